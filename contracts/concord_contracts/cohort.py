@@ -1,0 +1,114 @@
+"""A cohort and its outcomes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Flags: TypeAlias = NDArray[np.bool_]
+Positions: TypeAlias = NDArray[np.intp]
+OutcomeKind: TypeAlias = Literal["activity", "response", "survival"]
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """One outcome per sample, turned so that higher `values` are always better.
+
+    An activity rises with sensitivity, a response is 1 or 0, and survival is a time with `event`
+    1 where the event was seen. NaN is missing; a method never sees one.
+    """
+
+    kind: OutcomeKind
+    label: str
+    values: Floats
+    event: Floats | None = None
+
+    @property
+    def known(self) -> Flags:
+        return ~np.isnan(self.values if self.event is None else self.values + self.event)
+
+    def take(self, rows: Positions | Flags) -> Outcome:
+        event = None if self.event is None else self.event[rows]
+        return replace(self, values=self.values[rows], event=event)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """A samples x features matrix `x`, optionally with an outcome and covariates."""
+
+    samples: pd.Index[str]
+    features: pd.Index[str]
+    x: Floats
+    outcome: Outcome | None = None
+    covariates: pd.DataFrame | None = None
+
+    @property
+    def y(self) -> Outcome:
+        """The outcome of a cohort whose role requires one."""
+        if self.outcome is None:
+            raise ValueError("This cohort has no outcome.")
+        return self.outcome
+
+    def take(self, rows: Positions | Flags) -> Cohort:
+        """Keep some samples."""
+        return Cohort(
+            self.samples[rows],
+            self.features,
+            self.x[rows],
+            None if self.outcome is None else self.outcome.take(rows),
+            None if self.covariates is None else self.covariates.iloc[rows],
+        )
+
+    def select(self, features: Sequence[str] | pd.Index[str]) -> Cohort:
+        """Keep some features, in the order given."""
+        wanted = pd.Index(list(features), dtype=object)
+        columns = self.features.get_indexer(wanted)
+        if (columns < 0).any():
+            raise KeyError(f"Not in the cohort: {list(wanted[columns < 0][:5])}")
+        return replace(self, features=wanted, x=self.x.take(columns, axis=1))
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(self.x, index=self.samples, columns=self.features, copy=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the parsed ids and values, so the file format does not matter."""
+        hashed = hashlib.sha256(json.dumps([list(self.samples), list(self.features)]).encode())
+        arrays = [self.x]
+        if self.outcome is not None:
+            hashed.update(self.outcome.kind.encode())
+            arrays += [a for a in (self.outcome.values, self.outcome.event) if a is not None]
+        for array in arrays:
+            # NaN and zero each have several bit patterns.
+            hashed.update(np.where(np.isnan(array), np.nan, array + 0.0).astype("<f8").tobytes())
+        if self.covariates is not None:
+            hashed.update(self.covariates.to_csv(lineterminator="\n").encode())
+        return hashed.hexdigest()
+
+
+@dataclass(frozen=True, eq=False)
+class Cohorts:
+    """A study's cohorts by role, as `fit` receives them: scaled as asked, and free of blanks."""
+
+    training: tuple[Cohort, ...]
+    reference: Cohort
+    tuning: Cohort | None = None
+    concordance: tuple[Cohort, ...] = ()
+    reference_role: Literal["reference", "tuning", "training"] = "reference"
+
+    def shared(self, panel: int = 0) -> pd.Index[str]:
+        """The features that one training panel shares with the cohorts of every other role."""
+        features = self.reference.features
+        for cohort in (*self.training[panel : panel + 1], self.tuning, *self.concordance):
+            if cohort is not None:
+                features = features[features.isin(cohort.features)]
+        return features

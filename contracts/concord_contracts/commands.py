@@ -1,0 +1,85 @@
+"""A plugin's command, and the part of the host that it may use."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from pathlib import Path
+
+    import pandas as pd
+
+    from concord_contracts.cohort import Cohort, Cohorts
+    from concord_contracts.diagnostics import Diagnostic
+    from concord_contracts.method import Meaning, Thresholds
+    from concord_contracts.params import Params
+
+
+@dataclass(frozen=True)
+class SignatureView:
+    """What a command may know of a version."""
+
+    ref: str
+    digest: str
+    method: str
+    features: Sequence[str]
+    weights: Mapping[str, float]
+    meaning: Meaning
+    thresholds: Thresholds
+
+
+@dataclass(frozen=True)
+class StudyView:
+    """A study's cohorts and parameters, as its method's `fit` would receive them."""
+
+    method: str
+    cohorts: Cohorts
+    params: Params
+    seed: int
+
+
+class Host(Protocol):
+    def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
+        """Read a table as text cells, None where missing."""
+        ...
+
+    def cohort(self, description: Mapping[str, Any], features: Sequence[str] = ()) -> Cohort:
+        """Read a cohort, described as in a study file: mapped and transformed, but not scaled.
+
+        Some expected `features` tell the host which way round the file is.
+        """
+        ...
+
+    def study(self, path: Path) -> StudyView: ...
+
+    def signature(self, ref: str) -> SignatureView: ...
+
+    def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
+        """Read a cohort's values of a version's features, through its frozen map and transform."""
+        ...
+
+    def score(self, ref: str, cohort: Cohort, reference: Cohort | None = None) -> pd.DataFrame:
+        """Give the `score`, `percentile` and `call` of a cohort from `measure`, for analysis.
+
+        Blanks take the reference mean and QC is skipped, so this is no patient's result. With
+        `reference`, the version is first bridged to those samples, in memory.
+        """
+        ...
+
+    def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
+        """Score a cohort as `concord score` does, QC included, though also with a draft."""
+        ...
+
+
+@dataclass(frozen=True)
+class Command:
+    """`concord NAME`, and `Registry.run(NAME)`.
+
+    `run` takes a `Host`, then arguments, then keyword-only options. Annotate each as
+    `Annotated[type, "help"]`. Its docstring is the help. The first table is its result.
+    """
+
+    name: str
+    run: Callable[..., Sequence[Diagnostic]]

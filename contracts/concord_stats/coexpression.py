@@ -1,0 +1,49 @@
+"""The COXEN coefficient: does a gene keep its relations to the others in a second cohort?
+
+For gene j it is the correlation between column j of the two cohorts' gene-gene correlation
+matrices. The diagonal is left out: its point (1, 1) would make even noise look concordant.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from concord_contracts.cohort import Floats, Positions
+from concord_stats.scaling import standardise
+
+FEWEST_GENES = 4
+
+
+def gene_correlations(x: Floats) -> Floats:
+    z = standardise(x)
+    return z.T @ z / (len(x) - 1)
+
+
+def profiles(x: Floats) -> Floats:
+    """Give each gene's correlations with the others as a centred row of unit length.
+
+    Its own entry is zero, so a coefficient is the dot product of two rows.
+    """
+    rows = gene_correlations(x)
+    np.fill_diagonal(rows, 0)
+    rows -= rows.sum(axis=1, keepdims=True) / (len(rows) - 1)
+    np.fill_diagonal(rows, 0)
+    length = np.linalg.norm(rows, axis=1, keepdims=True)
+    unit: Floats = rows / np.where(length > 0, length, np.inf)
+    return unit
+
+
+def coefficients(first: Floats, second: Floats) -> Floats:
+    """Give every gene's COXEN coefficient from two cohorts' `profiles`."""
+    dots: Floats = np.vecdot(first, second)
+    return dots
+
+
+def null_coefficients(first: Floats, second: Floats, relabellings: Iterable[Positions]) -> Floats:
+    """Give the coefficients after each relabelling of the first cohort's genes, a row for each."""
+    return np.array(
+        [
+            coefficients(first.take(order, axis=0).take(order, axis=1), second)
+            for order in relabellings
+        ]
+    )

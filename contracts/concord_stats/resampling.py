@@ -1,0 +1,83 @@
+"""Folds, and parallel tasks whose results do not depend on the number of workers."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Literal, TypeVar
+
+import joblib
+import numpy as np
+import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limited too)
+from threadpoolctl import ThreadpoolController
+
+from concord_contracts.cohort import Outcome, Positions
+from concord_contracts.progress import track, tracking
+
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def folds(outcome: Outcome, count: int, rng: np.random.Generator) -> Positions:
+    """Deal the samples into folds, balanced in class, in events or across the activity's range."""
+    n = len(outcome.values)
+    order = rng.permutation(n)
+    strata = outcome.values if outcome.event is None else outcome.event
+    order = order[np.argsort(strata[order], kind="stable")]
+    if outcome.kind == "activity":
+        for start in range(0, n, count):
+            rng.shuffle(order[start : start + count])
+    fold = np.empty(n, dtype=np.intp)
+    fold[order] = np.arange(n) % count
+    return fold
+
+
+@cache
+def _pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, as its last bits depend on the count."""
+    with _pools().limit(limits=1, user_api="blas"):
+        yield
+
+
+@contextmanager
+def all_cores() -> Iterator[None]:
+    """Let `run_tasks` use every core, or CONCORD_JOBS of them."""
+    jobs = os.environ.get("CONCORD_JOBS", "")
+    with joblib.parallel_config(n_jobs=int(jobs) if jobs.isdecimal() and int(jobs) else -1):
+        yield
+
+
+def run_tasks(
+    task: Callable[[Shared, Item, np.random.Generator], Result],
+    shared: Shared,
+    items: Sequence[Item],
+    seed: int,
+    label: str,
+    prefer: Literal["threads", "processes"] = "threads",
+) -> list[Result]:
+    """Run `task(shared, item, rng)` for each item on joblib's workers, each with its own seed.
+
+    Threads suit tasks that spend their time in NumPy or in numba without the GIL.
+    """
+    seeds = np.random.SeedSequence(seed).spawn(len(items))
+    calls = (joblib.delayed(_run)(task, shared, *pair) for pair in zip(items, seeds, strict=True))
+    with one_thread():
+        results = joblib.Parallel(return_as="generator", prefer=prefer)(calls)
+        return list(track(results, len(items), label))
+
+
+def _run(
+    task: Callable[[Shared, Item, np.random.Generator], Result],
+    shared: Shared,
+    item: Item,
+    seed: np.random.SeedSequence,
+) -> Result:
+    # The outer loop has the cores and the progress bar.
+    with one_thread(), tracking(None), joblib.parallel_config(backend="sequential"):
+        return task(shared, item, np.random.default_rng(seed))

@@ -1,0 +1,29 @@
+"""ROC analysis. A higher score always predicts a case; nothing is ever flipped."""
+
+import numpy as np
+from scipy.stats import rankdata
+
+from concord_contracts.cohort import Flags, Floats
+
+
+def auc(scores: Floats, cases: Flags) -> Floats:
+    """Give the Mann-Whitney share, ties worth a half, for each column of scores."""
+    m, n = cases.sum(), (~cases).sum()
+    share: Floats = (rankdata(scores, axis=0)[cases].sum(axis=0) - m * (m + 1) / 2) / (m * n)
+    return share
+
+
+def youden(scores: Floats, cases: Flags) -> float:
+    """Give the midpoint between neighbouring scores that maximises sensitivity + specificity.
+
+    Among ties, the best balanced wins, then the lowest. There must be two distinct scores.
+    """
+    distinct = np.unique(scores)
+    m, n = int(cases.sum()), int((~cases).sum())
+    # Both rates are scaled by m * n, so that they are integers and ties are exact.
+    sensitivity = n * (m - np.searchsorted(np.sort(scores[cases]), distinct[1:]))
+    specificity = m * np.searchsorted(np.sort(scores[~cases]), distinct[1:])
+    best = np.lexsort((np.abs(sensitivity - specificity), -(sensitivity + specificity)))[0]
+    below, above = distinct[best : best + 2]
+    # Between adjacent floats the midpoint can round down onto the lower score.
+    return float(max((below + above) / 2, np.nextafter(below, above)))
