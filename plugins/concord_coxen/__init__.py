@@ -1,0 +1,17 @@
+"""Co-expression extrapolation: carry a drug's markers from cell lines to patients."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from concord_contracts import hookimpl
+
+if TYPE_CHECKING:
+    from concord_contracts.method import Method
+
+
+@hookimpl
+def concord_methods() -> list[Method]:
+    from concord_coxen.methods import CoxenPcr
+
+    return [CoxenPcr()]

@@ -1,0 +1,40 @@
+"""The parameters of the COXEN methods."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from concord_contracts.params import Params
+
+
+class MarkerParams(Params):
+    test: Literal["pearson", "spearman", "t"] = Field(
+        default="pearson", description="How features are ranked against the activity"
+    )
+    extremes: float = Field(
+        default=0.25, gt=0, le=0.5, description="Share of lines in each extreme, for the t-test"
+    )
+    top: int = Field(default=200, ge=4, le=5000, description="Number of markers kept")
+    fdr: float | None = Field(
+        default=None, gt=0, lt=1, description="Keep the markers under this FDR instead of `top`"
+    )
+    coxen_fdr: float = Field(
+        default=0.2, gt=0, le=1, description="A marker's co-expression must pass this FDR"
+    )
+    coxen_percentile: float | None = Field(
+        default=None,
+        gt=0,
+        lt=1,
+        description="Require this quantile of the null, such as 0.98, instead of `coxen_fdr`",
+    )
+    relabellings: int = Field(
+        default=1000, ge=10, le=100_000, description="Gene relabellings in the null"
+    )
+
+
+class PcrParams(MarkerParams):
+    max_components: int = Field(default=5, ge=1, description="Most principal components tried")
+    window: int = Field(
+        default=11, ge=1, description="Consecutive model sizes over which performance is averaged"
+    )
+    folds: int = Field(default=10, ge=2, description="Folds, where there is no tuning cohort")
