@@ -1,0 +1,25 @@
+"""`python -m benchmarks [NAME...]` prints a Markdown table of times and ratios."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+
+# Concord and each peer get one thread, unless a benchmark says otherwise.
+for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+    os.environ[variable] = "1"
+
+known = sorted(
+    path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
+)
+if unknown := set(sys.argv[1:]) - set(known):
+    sys.exit(f"No benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(known)}.")
+print(
+    "| job | Concord, s | peer | peer, s | ratio | target | answers |", "|---" * 7 + "|", sep="\n"
+)
+for name in sys.argv[1:] or known:
+    for row in import_module(f"benchmarks.bench_{name}").run():
+        peer = row.peer_seconds
+        times = ["", ""] if peer is None else [f"{peer:.3g}", f"{peer / row.seconds:,.1f}x"]
+        cells = [row.job, f"{row.seconds:.3g}", row.peer, *times, row.target, row.agreement]
+        print(f"| {' | '.join(cells)} |", flush=True)

@@ -1,0 +1,55 @@
+"""What the benchmarks share: clocks, the result row, and peers' environments."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+PEERS = Path(__file__).parent / ".peers"
+
+
+@dataclass(frozen=True)
+class Row:
+    """One job. Seconds are CPU time unless `job` says otherwise.
+
+    `agreement` says how closely the answers agreed; a benchmark raises if they did not.
+    """
+
+    job: str
+    seconds: float
+    peer: str = ""
+    peer_seconds: float | None = None
+    target: str = ""
+    agreement: str = ""
+
+
+def cpu_time() -> float:
+    """CPU seconds of this process and its finished children."""
+    spent = os.times()
+    return time.process_time() + spent.children_user + spent.children_system
+
+
+def timed(
+    job: Callable[[], T], repeats: int = 3, clock: Callable[[], float] = cpu_time
+) -> tuple[float, T]:
+    """Give the least time of several runs, and the last answer."""
+    seconds = []
+    for _ in range(repeats):
+        start = clock()
+        answer = job()
+        seconds.append(clock() - start)
+    return min(seconds), answer
+
+
+def peer_python(name: str, *requirements: str) -> Path:
+    """Give the interpreter of an environment that holds a peer, installing it on first use."""
+    python = PEERS / name / "bin" / "python"
+    if not python.exists():
+        subprocess.run(["uv", "venv", "--quiet", PEERS / name], check=True)
+    install = ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python"]
+    subprocess.run([*install, str(python), *requirements], check=True)
+    return python

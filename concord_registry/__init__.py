@@ -1,0 +1,17 @@
+"""Concord: train, lock and score gene-expression signatures, and prove it afterwards."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from concord_registry.registry import Registry
+
+__all__ = ["Registry"]
+
+
+def __getattr__(name: str) -> object:
+    # Loaded on demand, so that `concord --help` does not wait for pandas.
+    if name == "Registry":
+        from concord_registry.registry import Registry
+
+        return Registry
+    raise AttributeError(name)

@@ -1,0 +1,3 @@
+from concord_registry.cli import main
+
+main()

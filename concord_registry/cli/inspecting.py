@@ -1,0 +1,5 @@
+"""Inspecting files."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,51 @@
+"""Messages and progress bars, all on stderr."""
+
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from concord_contracts.errors import ConcordError
+from concord_contracts.progress import log, tracking
+
+
+def printable(text: object) -> str:
+    """Keep a user's text from acting on the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", str(text))
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def complain(kind: str, error: ConcordError) -> None:
+    say(f"{kind}: {error.cause}\n{error.remedy}")
+
+
+class _Say(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def _bar(items: Iterable[Any], total: int, label: str) -> Iterable[Any]:
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, label, total, console=Console(stderr=True), transient=True)
+
+
+@contextmanager
+def talking() -> Iterator[None]:
+    handler, level, propagate = _Say(), log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with tracking(_bar if sys.stderr.isatty() else None):
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate

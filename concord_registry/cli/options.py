@@ -1,0 +1,61 @@
+"""Arguments and options that several commands share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from concord_contracts.errors import InputError
+
+if TYPE_CHECKING:
+    from concord_registry import Registry
+
+
+@dataclass
+class Session:
+    store: Path | None
+    key: Path | None
+    as_json: bool
+
+
+def registry(context: typer.Context) -> Registry:
+    from concord_registry import Registry
+
+    return Registry(context.obj.store, context.obj.key)
+
+
+def wants_json(context: typer.Context) -> bool:
+    """`--json` may come before or after the command."""
+    return bool(context.obj.as_json or context.params.get("as_json"))
+
+
+Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON.")]
+Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME or NAME:VERSION.")]
+Reason = Annotated[str, typer.Option(help="Why; it is signed and kept in the ledger.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the result here.")]
+ClinicalFile = Annotated[Path | None, typer.Option("--clinical", help="A table, by sample id.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="COL=VALUE", help="Keep only these samples.")
+]
+Exclude = Annotated[
+    list[str] | None, typer.Option(metavar="COL=VALUE", help="Leave out these samples.")
+]
+
+
+def conditions(pairs: list[str] | None) -> dict[str, list[str]]:
+    """Gather COL=VALUE options. Values of one column are alternatives."""
+    gathered: dict[str, list[str]] = {}
+    for pair in pairs or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"'{pair}' is not a condition.", "Write it as COL=VALUE.")
+        gathered.setdefault(name.strip(), []).append(value)
+    return gathered
+
+
+def listed(text: str | None) -> list[str] | None:
+    """Split an option such as A,B."""
+    return None if text is None else [item.strip() for item in text.split(",")]

@@ -1,0 +1,92 @@
+"""Results on stdout: a table on a terminal, CSV in a pipe, JSON when asked."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+from concord_contracts.errors import InputError
+from concord_registry.cli.messages import printable
+from concord_registry.cli.options import wants_json
+from concord_registry.export import replacing, to_csv, to_records
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SHORT_DIGEST = 12
+
+
+def emit_json(value: object, file: Path | None = None) -> None:
+    _write(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n", file)
+
+
+def emit(context: typer.Context, frame: pd.DataFrame, file: Path | None = None) -> None:
+    if wants_json(context):
+        emit_json(to_records(frame), file)
+    elif file is None and sys.stdout.isatty():
+        print_table(frame)
+    else:
+        _write(to_csv(frame), file)
+
+
+def emit_row(context: typer.Context, row: Mapping[str, object]) -> None:
+    """Emit a result that is one record."""
+    import pandas as pd
+
+    if wants_json(context):
+        emit_json(row)
+    else:
+        emit(context, pd.DataFrame([row]))
+
+
+@contextmanager
+def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Path | None]:
+    """Give the file to emit to, or None for stdout."""
+    if output is None:
+        yield None
+        return
+    if output.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"{output} is also an input, and would be lost.", "Write to another file.")
+    with replacing(output) as draft:
+        yield draft
+
+
+def _write(text: str, file: Path | None) -> None:
+    if file is None:
+        sys.stdout.write(text)
+    else:
+        file.write_text(text, encoding="utf-8", newline="")
+
+
+def print_table(frame: pd.DataFrame, title: str = "", stderr: bool = False) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(
+        title=Text(printable(title)) if title else None, title_justify="left", box=box.SIMPLE_HEAD
+    )
+    for name, dtype in frame.dtypes.items():
+        table.add_column(
+            Text(printable(name)),
+            justify="right" if dtype.kind in "if" else "left",
+            overflow="fold",
+        )
+    for row in to_records(frame):
+        table.add_row(*(Text(_cell(name, value)) for name, value in row.items()))
+    Console(stderr=stderr).print(table)
+
+
+def _cell(column: str, value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
+    return printable(value)[:SHORT_DIGEST] if column in ("digest", "hash") else printable(value)

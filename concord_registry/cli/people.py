@@ -1,0 +1,5 @@
+"""People, approval, and carrying versions between stores."""
+
+import typer
+
+app = typer.Typer()

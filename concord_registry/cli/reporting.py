@@ -1,0 +1,5 @@
+"""Reports and comparisons of versions."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Cross-validation and screens."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,37 @@
+"""The `score` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from concord_registry.cli.messages import say
+from concord_registry.cli.options import Json, Output, Ref, registry, wants_json
+from concord_registry.cli.output import destination, emit
+
+app = typer.Typer()
+
+
+@app.command()
+def score(
+    context: typer.Context,
+    ref: Ref,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Expression files.")],
+    output: Output = None,
+    expect: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="Refuse any other signature.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score samples with a locked version, and record the results."""
+    with destination(output, files) as file:
+        results = registry(context).score(ref, files, expect=expect)
+        about = results.attrs
+        emit(
+            context,
+            results.assign(meaning=about["meaning"]) if wants_json(context) else results,
+            file,
+        )
+    counts = ", ".join(f"{n} {call}" for call, n in results["call"].value_counts().items())
+    say(f"{results['signature'].iloc[0]} scored {len(results)} sample(s): {counts}.")
+    say(f"Score: {about['meaning']}.\nCalls: {about['thresholds']}.")

@@ -1,0 +1,5 @@
+"""Trials."""
+
+import typer
+
+app = typer.Typer()

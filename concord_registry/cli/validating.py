@@ -1,0 +1,5 @@
+"""Validation against outcomes."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,90 @@
+"""How a study file, a command or a caller describes a cohort."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+
+from concord_contracts.cohort import OutcomeKind
+from concord_contracts.data import Data
+
+
+def locate(value: object, folder: Path) -> Path:
+    """Resolve a path against the folder of the file that names it."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("expected the path of a file")
+    path = folder / Path(value).expanduser()
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    return path
+
+
+def _source(value: object, info: ValidationInfo[Any]) -> object:
+    in_memory = hasattr(value, "shape")
+    return value if in_memory else locate(value, info.context["folder"])
+
+
+def _texts(value: object) -> object:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [str(item) if isinstance(item, bool) else item for item in values]
+
+
+FileOrFrame = Annotated[Any, PlainValidator(_source)]
+Texts = Annotated[list[str], BeforeValidator(_texts)]
+
+
+class OutcomeColumns(Data):
+    activity: str | None = None
+    sensitive: Literal["high", "low"] | None = None
+    response: str | None = None
+    time: str | None = None
+    event: str | None = None
+    positive: Texts = []
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if set(self.by_role) not in ({"activity"}, {"response"}, {"time", "event"}):
+            raise ValueError("give `activity`, or `response`, or both `time` and `event`")
+        if (self.activity is None) != (self.sensitive is None):
+            raise ValueError("`activity` and `sensitive: high` or `low` go together")
+        if self.activity is not None and self.positive:
+            raise ValueError("`positive` is for a response or an event")
+        return self
+
+    @property
+    def by_role(self) -> dict[str, str]:
+        names = {role: getattr(self, role) for role in ("activity", "response", "time", "event")}
+        return {role: name for role, name in names.items() if name is not None}
+
+    @property
+    def kind(self) -> OutcomeKind:
+        if self.activity is not None:
+            return "activity"
+        return "survival" if self.response is None else "response"
+
+
+class MapColumns(Data):
+    file: FileOrFrame
+    source: str = Field(alias="from")
+    target: str = Field(alias="to")
+
+
+class CohortDescription(Data):
+    expression: FileOrFrame
+    clinical: FileOrFrame | None = None
+    outcome: OutcomeColumns | None = None
+    covariates: Texts = []
+    where: dict[str, Texts] = {}
+    exclude: dict[str, Texts] = {}
+    map: MapColumns | None = None
+    transform: Literal["log2", "log-cpm"] | None = None
+
+    @model_validator(mode="after")
+    def _clinical_given(self) -> Self:
+        for key in ("outcome", "covariates", "where", "exclude"):
+            if getattr(self, key) and self.clinical is None:
+                raise ValueError(f"`{key}` needs a `clinical` table")
+        return self

@@ -1,0 +1,48 @@
+"""The folder in which the demo runs, and what its parts can do there."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from concord_contracts.errors import InputError
+from concord_registry.demo.simulation import write_cohorts
+
+STORE = "registry_store"
+LABEL = "SIMULATED. No real patient, cell line or drug stands behind this."
+
+
+@dataclass(frozen=True)
+class Stage:
+    folder: Path
+    command_line: Callable[[list[str]], None]
+    say: Callable[[str], None]
+
+    @contextmanager
+    def set(self) -> Iterator[None]:
+        """Make the folder, write the cohorts, and work there."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if any(self.folder.iterdir()):
+                raise InputError(f"{self.folder} is not empty.", "Give the demo a new folder.")
+            write_cohorts(self.folder / "simulated")
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.folder}: {error.strerror}.", "Give the demo another folder."
+            ) from None
+        with chdir(self.folder):
+            Path("README.txt").write_text(f"{LABEL}\n`concord demo` wrote every file here.\n")
+            self.say(LABEL)
+            yield
+
+    def heading(self, text: str) -> None:
+        self.say(f"\n== {text}")
+
+    def write(self, name: str, text: str) -> None:
+        """Write a YAML file, under the label."""
+        Path(name).write_text(f"# {LABEL}\n{text}")
+
+    def run(self, command: str) -> None:
+        self.say(f"\n$ concord {command}")
+        self.command_line(["--store", STORE, *shlex.split(command)])

@@ -1,0 +1,7 @@
+"""The demo's trial part."""
+
+from concord_registry.demo.stage import Stage
+
+
+def tell(stage: Stage) -> None:
+    pass

@@ -1,0 +1,59 @@
+"""Tables as CSV or JSON, and files that appear whole or not at all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from concord_contracts.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Write numbers in full, and text so that a spreadsheet does not run it as a formula."""
+    safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype == object else c)
+    return safe.rename(columns=lambda name: str(_as_text(name))).to_csv(
+        index=False, lineterminator="\n"
+    )
+
+
+def to_records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Give rows for JSON, with None for what is missing."""
+    return frame.astype(object).mask(frame.isna(), None).to_dict("records")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a file to write, which becomes `path` if the block succeeds.
+
+    It is made first, so that a bad destination is refused before any work is done.
+    """
+    draft = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
+    try:
+        if path.is_dir():
+            raise IsADirectoryError(0, "It is a folder")
+        draft.touch(exist_ok=False)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    try:
+        yield draft
+        draft.replace(path)
+    except OSError as error:
+        raise _unwritable(path, error) from error
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _unwritable(path: Path, error: OSError) -> InputError:
+    return InputError(f"Cannot write {path}: {error.strerror}.", "Choose another place.")

@@ -1,0 +1,129 @@
+"""The `Host` that a plugin's command is given."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.commands import Command, SignatureView, StudyView
+from concord_contracts.diagnostics import Diagnostic
+from concord_registry.canonical import canonical
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.documents import parse
+from concord_registry.cohorts.loading import read_for
+from concord_registry.cohorts.tables import read_table
+from concord_registry.plugins import Plugins
+from concord_registry.scoring import Batch, Scorers
+from concord_registry.signatures.calls import calls
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.store import Store
+from concord_registry.store.versions import Version
+from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.measuring import Measured, read_measured
+from concord_registry.training.roles import prepare, read_cohorts
+from concord_registry.training.study import read_study
+from concord_stats.resampling import all_cores
+
+
+class CommandHost:
+    """See `concord_contracts.commands.Host`. `scored` has the versions that scored anything."""
+
+    def __init__(self, store: Store, plugins: Plugins, scorers: Scorers) -> None:
+        self._store, self._plugins, self._scorers = store, plugins, scorers
+        self._loaded: dict[str, tuple[Version, Scorer]] = {}
+        self.scored: dict[str, Version] = {}
+
+    def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
+        return read_table(source)
+
+    def cohort(self, description: Mapping[str, Any], features: Sequence[str] = ()) -> Cohort:
+        return read_measured(_described(description), features).cohort
+
+    def study(self, path: Path) -> StudyView:
+        study = read_study(path, self._plugins)
+        cohorts = prepare(read_cohorts(study.file.cohorts), study.method.spec)
+        return StudyView(study.file.method, cohorts, study.params, study.file.seed)
+
+    def signature(self, ref: str) -> SignatureView:
+        version, scorer = self._load(ref)
+        found = scorer.signature
+        return SignatureView(
+            version.ref,
+            version.digest,
+            found.method.name,
+            tuple(found.panel.features),
+            dict(found.weights),
+            found.meaning,
+            found.thresholds,
+        )
+
+    def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
+        _, scorer = self._load(ref)
+        cohort = read_for(_described(description), scorer.reads, scorer.feature_reads)
+        features = pd.Index(scorer.signature.panel.features, dtype=object)
+        return replace(cohort, features=features, x=scorer.measure(cohort.x))
+
+    def score(self, ref: str, cohort: Cohort, reference: Cohort | None = None) -> pd.DataFrame:
+        _, scorer = self._load_to_score(ref)
+        if reference is not None:
+            reference = reference.select(reference.features[~np.isnan(reference.x.sum(axis=0))])
+            source = Measured("The reference", reference, Panel(features=list(reference.features)))
+            scorer = bridge_signature(scorer, source, self._plugins).scorer
+        scores = scorer.unchecked(cohort.select(scorer.signature.panel.features).x)
+        percentiles = scorer.ranking.percentile(scores)
+        called = calls(scorer.signature.thresholds, scores, percentiles)
+        return pd.DataFrame(
+            {"score": scores, "percentile": percentiles, "call": called}, cohort.samples
+        )
+
+    def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
+        version, scorer = self._load_to_score(ref)
+        cohort = read_for(_described(description), scorer.reads, scorer.feature_reads)
+        return Batch.score(version, scorer, cohort).frame()
+
+    def _load(self, ref: str) -> tuple[Version, Scorer]:
+        if ref not in self._loaded:
+            with self._store.reading() as transaction:
+                version = transaction.standing.resolve(ref)
+                self._loaded[ref] = version, self._scorers.load(transaction, version)
+        return self._loaded[ref]
+
+    def _load_to_score(self, ref: str) -> tuple[Version, Scorer]:
+        version, scorer = self._load(ref)
+        if version.ref not in self.scored:
+            with self._store.reading() as transaction:
+                transaction.require("analyse a version", "author")
+            self.scored[version.ref] = version
+        return version, scorer
+
+
+def _described(description: Mapping[str, Any]) -> CohortDescription:
+    return parse(CohortDescription, description, "the cohort")
+
+
+def run_command(
+    store: Store,
+    plugins: Plugins,
+    scorers: Scorers,
+    command: Command,
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+) -> list[Diagnostic]:
+    """Run a command. What it learned by scoring is recorded before it is returned."""
+    host = CommandHost(store, plugins, scorers)
+    with all_cores():
+        diagnostics = list(command.run(host, *arguments, **options))
+    if host.scored:
+        content = canonical([diagnostic.model_dump() for diagnostic in diagnostics])
+        with store.writing() as transaction:
+            for version in host.scored.values():
+                data = {"command": command.name, "version": version.ref, "digest": version.digest}
+                transaction.append("analysis", data, [content])
+    return diagnostics

@@ -1,0 +1,87 @@
+"""Finds installed plugins. Built-in ones come through the same entry-point group as any other."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import EntryPoint, entry_points
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import pluggy
+
+from concord_contracts import hooks
+from concord_contracts.errors import NotFoundError, PluginError, suggest
+
+if TYPE_CHECKING:
+    from concord_contracts.commands import Command
+    from concord_contracts.method import Method
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Offer(Generic[T]):
+    """Something that a plugin supplies, and the distribution that it came from."""
+
+    item: T
+    distribution: str
+    version: str
+
+
+class Plugins:
+    """The plugins of this environment. A broken one is noted in `problems` and stops no other."""
+
+    def __init__(self, points: Iterable[EntryPoint] | None = None) -> None:
+        self.problems: list[str] = []
+        self._manager = pluggy.PluginManager(hooks.GROUP)
+        self._manager.add_hookspecs(hooks)
+        self._owners: dict[str, tuple[str, str]] = {}
+        # pluggy's own loader skips a repeated name silently, and stops at the first broken plugin.
+        for point in entry_points(group=hooks.GROUP) if points is None else points:
+            owner = (point.dist.name, point.dist.version) if point.dist else (point.module, "0")
+            name = f"{owner[0]}:{point.name}"
+            self._owners[name] = owner
+            try:
+                self._manager.register(point.load(), name)
+            except Exception as error:
+                self.problems.append(f"The plugin {name} did not load: {error!r}")
+
+    def offers(self, hook: str, name_of: Callable[[Any], str]) -> dict[str, list[Offer[Any]]]:
+        """Call one hook of each plugin, and group what they return by name."""
+        found: dict[str, list[Offer[Any]]] = {}
+        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
+            plugin = implementation.plugin_name
+            try:
+                named = [(name_of(item), item) for item in implementation.function()]
+            except Exception as error:
+                self.problems.append(f"The plugin {plugin} failed in {hook}: {error!r}")
+                continue
+            for name, item in named:
+                found.setdefault(name, []).append(Offer(item, *self._owners[plugin]))
+        return dict(sorted(found.items()))
+
+    @cached_property
+    def methods(self) -> dict[str, list[Offer[Method]]]:
+        return self.offers("concord_methods", lambda method: method.spec.name)
+
+    @cached_property
+    def commands(self) -> dict[str, list[Offer[Command]]]:
+        return self.offers("concord_commands", lambda command: command.name)
+
+    def method(self, name: str) -> Offer[Method]:
+        return self._only("method", name, self.methods)
+
+    def command(self, name: str) -> Offer[Command]:
+        return self._only("command", name, self.commands)
+
+    def _only(self, kind: str, name: str, found: dict[str, list[Offer[T]]]) -> Offer[T]:
+        if name not in found:
+            raise NotFoundError(
+                f"No installed plugin has the {kind} '{name}'.",
+                " ".join([suggest(name, found), *self.problems]),
+            )
+        if len(found[name]) > 1:
+            owners = " and ".join(offer.distribution for offer in found[name])
+            raise PluginError(f"{owners} both have a {kind} '{name}'.", "Uninstall one of them.")
+        return found[name][0]

@@ -1,0 +1,36 @@
+"""What every part of `Registry` shares."""
+
+from concord_registry.plugins import Plugins
+from concord_registry.scoring import Scorers
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.store import PathLike, Store
+from concord_registry.store.versions import Version
+
+
+class Base:
+    def __init__(
+        self,
+        store: PathLike | None = None,
+        key: PathLike | None = None,
+        *,
+        plugins: Plugins | None = None,
+    ) -> None:
+        self._store = Store(store, key)
+        self._plugins = plugins or Plugins()
+        self._scorers = Scorers(self._plugins)
+
+    def close(self) -> None:
+        """Let go of the database's files, as before moving the store."""
+        self._store.records.close()
+
+    def _load(self, ref: str) -> tuple[Version, Scorer]:
+        with self._store.reading() as transaction:
+            version = transaction.standing.resolve(ref)
+            return version, self._scorers.load(transaction, version)
+
+    def _require(self, action: str, *roles: str) -> None:
+        """Refuse before long work. A store that has no owner yet will be the caller's."""
+        if self._store.records.exists():
+            with self._store.reading() as transaction:
+                if transaction.standing.people:
+                    transaction.require(action, *roles)

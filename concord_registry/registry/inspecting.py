@@ -1,0 +1,7 @@
+"""Inspecting files."""
+
+from concord_registry.registry.base import Base
+
+
+class Inspecting(Base):
+    pass

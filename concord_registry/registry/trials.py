@@ -1,0 +1,7 @@
+"""Trials."""
+
+from concord_registry.registry.base import Base
+
+
+class Trials(Base):
+    pass

@@ -1,0 +1,1 @@
+"""The signature document, and verification and scoring. Nothing here does I/O."""

@@ -1,0 +1,105 @@
+"""The signature: one JSON document, named by its SHA-256, that holds all that decides a call."""
+
+import json
+from typing import Any, Literal
+
+from pydantic import Field
+
+from concord_contracts.data import Data
+from concord_contracts.errors import StateError
+from concord_contracts.method import InputKind, Meaning, Metric, State, Thresholds
+from concord_registry.canonical import canonical
+from concord_registry.signatures.panel import Panel
+
+FORMAT = 1
+
+
+class Limits(Data):
+    low: float
+    typical: float
+    high: float
+
+
+class Structure(Data):
+    """The reference's top principal axes, and the least share of a sample that must lie in them."""
+
+    axes: list[list[float]]
+    least: float
+
+
+class Quality(Data):
+    """The frozen limits of sample QC."""
+
+    features: Limits
+    sentinels: Limits | None
+    identical: float = Field(description="The largest share of values that may be identical")
+    structure: Structure | None
+    standardised: bool = Field(description="Whether the reference arrived standardised")
+    shifts_caught: float = Field(description="Share of the reference refused if shifted by one row")
+
+
+class Reference(Data):
+    """What was frozen from the reference cohort. Means and SDs cover features, then sentinels."""
+
+    samples: int
+    mean: list[float]
+    sd: list[float]
+    scores: list[float] = Field(description="Ascending")
+    quality: Quality | None = Field(description="None for a combination: its components check")
+
+
+class MethodSource(Data):
+    name: str
+    input: InputKind
+    distribution: str
+    version: str
+
+
+class Component(Data):
+    """A combination's input: a whole signature, pinned by the digest of its canonical JSON."""
+
+    name: str
+    digest: str
+    document: dict[str, Any]
+
+
+class Provenance(Data):
+    origin: Literal["train", "bridge", "rethreshold"]
+    parent: str | None = None
+    cohorts: dict[str, list[str]] = Field(description="Digests by role")
+    params: dict[str, Any]
+    seed: int
+    libraries: dict[str, str]
+
+
+class Signature(Data):
+    format: Literal[1] = 1
+    intended_use: str
+    method: MethodSource
+    panel: Panel
+    weights: dict[str, float]
+    max_missing: float
+    reference: Reference
+    state: State
+    meaning: Meaning
+    thresholds: Thresholds
+    components: list[Component] = []
+    metrics: list[Metric] = []
+    cautions: list[str] = []
+    provenance: Provenance
+    known_answers: list[float] = []
+
+    def to_bytes(self) -> bytes:
+        return canonical(self.model_dump())
+
+    @staticmethod
+    def from_bytes(content: bytes) -> "Signature":
+        document = json.loads(content)
+        if document.get("format") != FORMAT:
+            release = document.get("provenance", {}).get("libraries", {}).get("concord-registry")
+            raise StateError(
+                f"This signature has format {document.get('format')}, written by Concord "
+                f"{release}; this release reads format {FORMAT}.",
+                "Upgrade Concord.",
+            )
+        return Signature.model_validate(document)

@@ -1,0 +1,96 @@
+"""Freezes the limits of sample QC from a reference cohort, out of fold."""
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_registry.signatures.document import Limits, Quality, Structure
+from concord_registry.signatures.quality import (
+    FEW_VALUES,
+    Inspector,
+    distance,
+    floored,
+    identical_share,
+    structure_share,
+    watched,
+)
+from concord_stats.scaling import moments
+
+MADS = 4
+FEW_GENES = 50
+AXES = 20
+STRUCTURE_SIZE = 100
+ENOUGH_SHIFTS = 0.99
+
+
+def freeze_quality(x: Floats, features: int) -> Quality:
+    """Take the reference's measurements: `features` columns, then the sentinels."""
+    mean, sd = moments(x)
+    commonest = identical_share(x.take(watched(x.shape[1]), axis=1))
+    # Sparse data are over half zeros by nature, but a constant sample must still fail.
+    sparse = np.quantile(commonest, 0.95) > 0.5
+    sentinels = x[:, features:]
+    quality = Quality(
+        features=_limits(x[:, :features]),
+        sentinels=_limits(sentinels) if sentinels.size else None,
+        identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
+        structure=None,
+        standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
+        shifts_caught=0,
+    )
+    quality = _tried_on_shifts(quality, x, features)
+    if quality.shifts_caught < ENOUGH_SHIFTS and min(x.shape) >= STRUCTURE_SIZE:
+        spread = np.concatenate([floored(part) for part in np.split(sd, [features]) if len(part)])
+        structure = _structure(((x - mean) / spread).take(watched(x.shape[1]), axis=1))
+        quality = _tried_on_shifts(quality.model_copy(update={"structure": structure}), x, features)
+    return quality
+
+
+def _limits(x: Floats) -> Limits:
+    n, width = x.shape
+    mean, sd = moments(x)
+    # Each sample against the mean and SD of the others, in closed form.
+    offset = (x - mean) * n / (n - 1)
+    variance = np.maximum(sd**2 * (n - 1) - offset**2 * (n - 1) / n, 0) / (n - 2)
+    logs = np.log(distance(offset / np.maximum(np.sqrt(variance), np.median(sd) / 2)) + 1e-12)
+    centre = np.median(logs)
+    reach = MADS * max(1.4826 * np.median(np.abs(logs - centre)), 0.01)
+    low, high = np.exp(centre - reach), np.exp(centre + reach)
+    if width < FEW_GENES:
+        # A few genes give a skewed distance, and by chance all may lie near their means.
+        low = 0 if width < FEW_VALUES else min(low, np.exp(logs.min()) / 1.1)
+        high = max(high, np.exp(logs.max()) * 1.1)
+    return Limits(low=low, typical=np.exp(centre), high=high)
+
+
+def _structure(z: Floats) -> Structure:
+    fold = np.arange(len(z)) % 5
+    shares = [structure_share(z[fold == k], _axes(z[fold != k])) for k in range(5)]
+    return Structure(axes=_axes(z).round(5).tolist(), least=np.median(np.concatenate(shares)) / 3)
+
+
+def _axes(z: Floats) -> Floats:
+    if len(z) > z.shape[1]:
+        return np.linalg.eigh(z.T @ z).eigenvectors[:, : -AXES - 1 : -1].T
+    return np.linalg.svd(z, full_matrices=False).Vh[:AXES]
+
+
+def _tried_on_shifts(quality: Quality, x: Floats, features: int) -> Quality:
+    shifted = np.roll(x[:500], 1, axis=1)
+    caught = len(Inspector(quality, *moments(x), features).faults(shifted)) / len(shifted)
+    return quality.model_copy(update={"shifts_caught": caught})
+
+
+def blind_spots(quality: Quality) -> list[str]:
+    """Say what QC cannot see with this reference."""
+    spots = []
+    if quality.standardised:
+        spots.append(
+            "The reference arrived standardised, so QC cannot tell it from other standardised "
+            "data. New samples must be scaled exactly as it was."
+        )
+    if quality.shifts_caught < ENOUGH_SHIFTS:
+        spots.append(
+            f"With ids shifted against their values, QC refused only {quality.shifts_caught:.0%} "
+            "of the reference's samples."
+        )
+    return spots

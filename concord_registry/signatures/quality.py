@@ -1,0 +1,144 @@
+"""Sample QC at scoring: is this sample like the reference? Each row is judged on its own."""
+
+import numpy as np
+
+from concord_contracts.cohort import Floats, Positions
+from concord_registry.signatures.document import Limits, Quality
+from concord_stats.sums import ordered_sum
+
+WATCHED = 1000
+FEW_VALUES = 10
+DRIFT_BATCH = 20
+
+
+def watched(width: int) -> Positions:
+    """An even spread of columns, which bounds the cost of the checks that need many."""
+    return np.arange(min(width, WATCHED)) * width // min(width, WATCHED)
+
+
+def floored(sd: Floats) -> Floats:
+    """Keep a nearly constant feature from ruling the distance."""
+    floor: Floats = np.maximum(sd, np.median(sd) / 2)
+    return floor
+
+
+def distance(z: Floats) -> Floats:
+    """Give the RMS of the z-scores that are present."""
+    absent = np.isnan(z)
+    present = np.maximum(z.shape[1] - absent.sum(axis=1), 1)
+    rms: Floats = np.sqrt(ordered_sum(np.where(absent, 0, z * z)) / present)
+    return rms
+
+
+def identical_share(x: Floats) -> Floats:
+    """Give the share of present values that equal the commonest one."""
+    # Single precision, so that averages of one constant still count as equal.
+    values = np.sort(x.astype(np.float32), axis=1)
+    position = np.arange(1, x.shape[1])
+    run_start = np.maximum.accumulate(
+        np.where(values[:, 1:] != values[:, :-1], position, 0), axis=1
+    )
+    longest = (position - run_start).max(axis=1, initial=0) + 1
+    present = (~np.isnan(values)).sum(axis=1)
+    # Among a handful of values a tie or two is ordinary; only total sameness counts.
+    counts = (longest > 1) & ((present >= FEW_VALUES) | (longest == present))
+    return np.where(counts, longest / np.maximum(present, 1), 0.0)
+
+
+def structure_share(z: Floats, axes: Floats) -> Floats:
+    """Give the share of a sample's squared z that lies along the axes."""
+    z = np.nan_to_num(z)
+    along = np.stack([ordered_sum(z * axis) for axis in axes], axis=1)
+    return ordered_sum(along * along) / np.maximum(ordered_sum(z * z), 1e-300)
+
+
+class Inspector:
+    """Holds measurements, features then sentinels, against a reference's frozen limits."""
+
+    def __init__(self, quality: Quality, mean: Floats, sd: Floats, features: int) -> None:
+        self._quality, self._mean, self._features = quality, mean, features
+        self._sd = np.concatenate([floored(part) for part in np.split(sd, [features]) if len(part)])
+        self._watched = watched(len(mean))
+        self._axes = np.array(quality.structure.axes if quality.structure else [])
+
+    def faults(self, x: Floats) -> dict[int, str]:
+        """Give, by row, the first reason to refuse a sample."""
+        quality, found = self._quality, {}
+        z = (x - self._mean) / self._sd
+        identical = identical_share(x.take(self._watched, axis=1))
+        for row in np.flatnonzero(identical > quality.identical):
+            found[int(row)] = (
+                f"{identical[row]:.0%} of the values are identical: the assay may have failed, "
+                "or blanks were filled with a constant"
+            )
+        blocks = zip(
+            ("signature", "sentinel"),
+            np.split(z, [self._features], axis=1),
+            (quality.features, quality.sentinels),
+            strict=True,
+        )
+        for name, block, limits in blocks:
+            if limits is not None:
+                found = self._distant(name, block, limits, x) | found
+        return self._unstructured(z) | found
+
+    def _distant(self, name: str, z: Floats, limits: Limits, x: Floats) -> dict[int, str]:
+        far = distance(z)
+        # A targeted panel has no sentinels, and still scores.
+        judged = np.isnan(z).mean(axis=1) <= 0.5
+        return {
+            int(row): f"unlike the reference (distance {far[row]:.3g} on {name} features, limits "
+            f"{limits.low:.3g} to {limits.high:.3g}): "
+            + self._likely_cause(x[row], far[row] < limits.low)
+            for row in np.flatnonzero(judged & ~((far >= limits.low) & (far <= limits.high)))
+        }
+
+    def _unstructured(self, z: Floats) -> dict[int, str]:
+        if self._quality.structure is None:
+            return {}
+        z = z.take(self._watched, axis=1)
+        judged = np.isnan(z).mean(axis=1) <= 0.2
+        lacking = structure_share(z, self._axes) < self._quality.structure.least
+        reason = (
+            "its genes do not vary together as the reference's do: the ids may be shifted "
+            "against the values, or it is another tissue"
+        )
+        return dict.fromkeys(np.flatnonzero(judged & lacking).tolist(), reason)
+
+    def _likely_cause(self, x: Floats, too_near: bool) -> str:
+        present = ~np.isnan(x)
+        size = np.sqrt(np.mean(x[present] ** 2) / np.mean((self._mean**2 + self._sd**2)[present]))
+        if size > 2 and self._quality.standardised:
+            return "the reference was standardised, and these values seem not to be"
+        if size > 2:
+            return "the values are far larger, so they may be counts or not logged"
+        if size < 0.6:
+            return "the values are far smaller, so they may be log10, logged twice or standardised"
+        if too_near:
+            return "it is nearer the mean than a real sample, so it may be pooled or imputed"
+        return (
+            "the ids may be shifted against the values, or it comes from another platform or "
+            "tissue, which needs a bridge"
+        )
+
+    def drift(self, x: Floats, percentiles: Floats, reference_size: int) -> str | None:
+        """Describe a batch that sits away from the reference as a whole. It changes no score."""
+        n = len(x)
+        if n < DRIFT_BATCH:
+            return None
+        columns = self._watched[~np.isnan(x.take(self._watched, axis=1)).any(axis=0)]
+        offsets = (x.take(columns, axis=1).mean(axis=0) - self._mean[columns]) / self._sd[columns]
+        chance, squared = (
+            1 / n + 1 / reference_size,
+            float(np.mean(offsets**2)) if len(columns) else 0,
+        )
+        shift, centre = np.sqrt(max(squared - chance, 0)), percentiles.mean()
+        # A percentile is uniform, with variance 1/12, in a batch like the reference.
+        scores_moved = abs(centre - 0.5) > max(0.15, 4 * np.sqrt(chance / 12))
+        if not scores_moved and not (shift > 0.4 and squared > 4 * chance):
+            return None
+        return (
+            f"This batch sits away from the reference: its features by {shift:.2f} SD, and its "
+            f"mean percentile is {centre:.2f} against 0.50. The scores are unchanged. If the "
+            "platform, laboratory or population differs, bridge the signature."
+        )

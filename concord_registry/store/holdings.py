@@ -1,0 +1,31 @@
+"""Fetches what was stored with a version when it was registered."""
+
+from pydantic import TypeAdapter
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.diagnostics import Diagnostic
+from concord_registry.store.packing import unpack_samples
+from concord_registry.store.store import Transaction
+from concord_registry.store.versions import Version
+
+
+def stored_diagnostics(transaction: Transaction, version: Version) -> list[Diagnostic]:
+    content = transaction.get(
+        version.registration.data["diagnostics"], f"A record of {version.ref}"
+    )
+    return TypeAdapter(list[Diagnostic]).validate_json(content)
+
+
+def stored_samples(transaction: Transaction, version: Version, role: str) -> list[Cohort]:
+    """Give the ids, features and sentinels of the version's own cohorts of one role."""
+    return [
+        unpack_samples([transaction.get(digest, f"A cohort of {version.ref}") for digest in parts])
+        for parts in version.registration.data["samples"].get(role, [])
+    ]
+
+
+def stored_reference(transaction: Transaction, version: Version) -> Cohort | None:
+    """Give the samples behind the version's reference, which a new threshold inherits."""
+    while not (found := stored_samples(transaction, version, "reference")) and version.parent:
+        version = transaction.standing.versions[version.parent]
+    return found[0] if found else None

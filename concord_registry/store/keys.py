@@ -1,0 +1,76 @@
+"""Ed25519 keys in OpenSSH format. Private keys are kept outside the store."""
+
+import base64
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as formats
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from platformdirs import user_config_path
+
+from concord_contracts.errors import InputError
+from concord_contracts.progress import log
+
+MAKE_ONE = "Make one with `ssh-keygen -t ed25519`."
+
+
+class Key:
+    def __init__(self, private: Ed25519PrivateKey) -> None:
+        self._private = private
+        openssh = formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH
+        self.public = private.public_key().public_bytes(*openssh).decode()
+
+    def sign(self, statement: bytes) -> str:
+        return base64.b64encode(self._private.sign(statement)).decode()
+
+
+def signed_by(public: str, statement: bytes, signature: str) -> bool:
+    try:
+        key = formats.load_ssh_public_key(public.encode())
+        if not isinstance(key, Ed25519PublicKey):
+            return False
+        key.verify(base64.b64decode(signature, validate=True), statement)
+    except (InvalidSignature, UnsupportedAlgorithm, ValueError):
+        return False
+    return True
+
+
+def load_key(path: str | os.PathLike[str] | None = None) -> Key:
+    """Load the key at `path`, else at CONCORD_KEY, else the user's own, made on first use."""
+    named = path or os.environ.get("CONCORD_KEY")
+    file = Path(named).expanduser() if named else user_config_path("concord") / "id_ed25519"
+    passphrase = os.environ.get("CONCORD_KEY_PASSPHRASE", "").encode() or None
+    try:
+        if not named and not file.exists():
+            create_key(file)
+        private = formats.load_ssh_private_key(file.read_bytes(), passphrase)
+    except OSError as error:
+        raise InputError(f"Cannot read the key {file}: {error.strerror}.", MAKE_ONE) from None
+    except (TypeError, ValueError, UnsupportedAlgorithm) as error:
+        raise InputError(
+            f"Cannot use the key {file}: {error}",
+            "Give an OpenSSH private key, and any passphrase in CONCORD_KEY_PASSPHRASE.",
+        ) from None
+    if not isinstance(private, Ed25519PrivateKey):
+        raise InputError(f"The key {file} is not an Ed25519 key.", MAKE_ONE)
+    return Key(private)
+
+
+def create_key(file: Path) -> None:
+    """Write a new key and its `.pub`, unless another process does so first."""
+    private = Ed25519PrivateKey.generate()
+    content = private.private_bytes(
+        formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+    )
+    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with tempfile.NamedTemporaryFile(dir=file.parent) as draft, suppress(FileExistsError):
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+        # Unlike a rename, a link never replaces a key that is already there.
+        os.link(draft.name, file)
+        file.with_name(f"{file.name}.pub").write_text(Key(private).public + "\n")
+        log.warning(f"Made your signing key at {file}. Back it up: stores know you by it.")

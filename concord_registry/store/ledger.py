@@ -1,0 +1,116 @@
+"""The append-only ledger. The chain hashes headers only, each of which pins a salted body."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from concord_contracts.errors import IntegrityError
+from concord_registry.canonical import canonical, digest_of
+from concord_registry.store.keys import Key, signed_by
+from concord_registry.store.records import RESTORE, entries
+
+GENESIS = "0" * 64
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A row of the ledger.
+
+    The body holds `person`, their `key`, the kind's own `data`, the digests of the `objects` that
+    it stored, a `salt`, `after` (the hash of the latest signed entry before it) and, if it is
+    signed itself, a `signature`.
+    """
+
+    seq: int
+    previous: str
+    time: str
+    kind: str
+    trial: str
+    body_digest: str
+    hash: str
+    body: bytes
+
+    @cached_property
+    def content(self) -> dict[str, Any]:
+        parsed: dict[str, Any] = json.loads(self.body)
+        return parsed
+
+    @property
+    def data(self) -> dict[str, Any]:
+        data: dict[str, Any] = self.content["data"]
+        return data
+
+    def check(self) -> None:
+        """Hold the entry against its own hashes and any signature."""
+        header = (self.seq, self.previous, self.time, self.kind, self.trial, self.body_digest)
+        if header_hash(*header) != self.hash:
+            raise self.fault("has an altered header")
+        if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
+            raise self.fault("has an altered body")
+        if "signature" in self.content:
+            statement = _statement(self.kind, self.time, self.trial, self.content)
+            if not signed_by(self.content["key"], statement, self.content["signature"]):
+                raise self.fault("has a signature that does not hold")
+
+    def fault(self, what: str) -> IntegrityError:
+        return IntegrityError(f"Ledger entry {self.seq} ({self.kind}) {what}.", RESTORE)
+
+
+def header_hash(seq: int, previous: str, time: str, kind: str, trial: str, body_digest: str) -> str:
+    return digest_of(f"{seq}\n{previous}\n{time}\n{kind}\n{trial}\n{body_digest}".encode())
+
+
+def _statement(kind: str, time: str, trial: str, body: Mapping[str, Any]) -> bytes:
+    signed = {name: value for name, value in body.items() if name != "signature"}
+    return b"concord ledger entry\n" + canonical([kind, time, trial, signed])
+
+
+def next_entry(
+    head: Entry | None,
+    kind: str,
+    body: Mapping[str, Any],
+    trial: str = "",
+    signer: Key | None = None,
+) -> Entry:
+    """Make the entry that follows `head`. Its time never precedes the head's."""
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    seq, previous, time = (
+        (head.seq + 1, head.hash, max(now, head.time)) if head else (1, GENESIS, now)
+    )
+    body = {**body, "salt": secrets.token_hex(16)}
+    if signer is not None:
+        body["signature"] = signer.sign(_statement(kind, time, trial, body))
+    content = canonical(body)
+    header = (seq, previous, time, kind, trial, digest_of(content))
+    return Entry(*header, header_hash(*header), content)
+
+
+def insert(connection: sa.Connection, new: Sequence[Entry]) -> None:
+    rows = [{column.name: getattr(entry, column.name) for column in entries.c} for entry in new]
+    connection.execute(entries.insert(), rows)
+
+
+def read_head(connection: sa.Connection) -> Entry | None:
+    row = connection.execute(sa.select(entries).order_by(entries.c.seq.desc()).limit(1)).first()
+    return None if row is None else Entry(*row)
+
+
+def read_entries(
+    connection: sa.Connection, kinds: Collection[str] | None = None, after: int | None = None
+) -> Iterator[Entry]:
+    """Yield entries in order, unchecked."""
+    query = sa.select(entries).order_by(entries.c.seq)
+    if after is not None:
+        query = query.where(entries.c.seq > after)
+    if kinds is not None:
+        query = query.where(entries.c.kind.in_(kinds))
+    for row in connection.execute(query):
+        yield Entry(*row)

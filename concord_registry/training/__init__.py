@@ -1,0 +1,1 @@
+"""From a study file to a signature, and from one signature to the next."""

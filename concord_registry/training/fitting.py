@@ -1,0 +1,161 @@
+"""Runs a study's method, and turns its fit into a signature. Nothing here touches a store."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
+from concord_contracts.errors import ConcordError, FitError, PluginError, some
+from concord_contracts.method import Fit, Meaning, Metric, State, Thresholds, Youden
+from concord_registry.canonical import canonical
+from concord_registry.plugins import Plugins
+from concord_registry.signatures.calls import Ranking
+from concord_registry.signatures.document import Component, MethodSource, Provenance, Signature
+from concord_registry.signatures.path import run_method
+from concord_registry.signatures.verification import seal
+from concord_registry.training.draft import Draft
+from concord_registry.training.freezing import freeze, library_versions
+from concord_registry.training.roles import StudyCohorts, prepare
+from concord_registry.training.study import Study
+from concord_stats.performance import MEASURES, performance
+from concord_stats.resampling import one_thread
+from concord_stats.roc import youden
+
+
+@one_thread()
+def fit_signature(
+    study: Study, cohorts: StudyCohorts, plugins: Plugins, components: Sequence[Component] = ()
+) -> Draft:
+    spec, prepared = study.method.spec, prepare(cohorts, study.method.spec)
+    fit = _fit(study, prepared)
+    state, meaning = plain_state(fit.state, spec.name), fit.meaning or spec.meaning
+    panel, reference = freeze(cohorts.reference, fit.features, study.method, state)
+    judged, metrics = _judge(study, prepared, fit, state, meaning)
+    rule = study.file.thresholds or fit.thresholds
+    if isinstance(rule, Youden):
+        rule = _choose_cut(rule, judged, np.array(reference.scores), meaning)
+    signature = Signature(
+        intended_use=study.file.intended_use,
+        method=MethodSource(
+            name=spec.name,
+            input=spec.input,
+            distribution=study.offer.distribution,
+            version=study.offer.version,
+        ),
+        panel=panel,
+        weights=dict(fit.weights),
+        max_missing=study.file.max_missing,
+        reference=reference,
+        state=state,
+        meaning=meaning,
+        thresholds=check_cuts(rule, meaning),
+        components=list(components),
+        metrics=[*metrics, *fit.metrics],
+        cautions=list(fit.cautions),
+        provenance=Provenance(
+            origin="train",
+            cohorts={
+                role: [m.cohort.digest for m in group] for role, group in cohorts.by_role.items()
+            },
+            params=study.params.model_dump(mode="json"),
+            seed=study.file.seed,
+            libraries=library_versions(),
+        ),
+    )
+    return Draft(seal(signature, plugins), fit.diagnostics, _samples(cohorts, panel.measured))
+
+
+def _fit(study: Study, cohorts: Cohorts) -> Fit:
+    name = study.method.spec.name
+    try:
+        fit = study.method.fit(cohorts, study.params, study.file.seed)
+    except ConcordError:
+        raise
+    except Exception as error:
+        raise PluginError(
+            f"The method '{name}' failed while fitting: {error!r}.",
+            "Tell its author; CONCORD_DEBUG=1 shows the traceback.",
+        ) from error
+    if not any(fit.weights.values()):
+        raise FitError(f"'{name}' found no feature that carries weight.", "Loosen its parameters.")
+    features = set(fit.features)
+    strangers = (set(fit.weights) - features) | (features - set(cohorts.reference.features))
+    if strangers or len(features) != len(fit.features):
+        raise PluginError(
+            f"'{name}' returned repeated or unknown features: "
+            f"{some(sorted(strangers) or fit.features)}.",
+            "Its `fit` must name distinct features of the reference cohort, and weigh only those.",
+        )
+    return fit
+
+
+def plain_state(state: State, method: str) -> State:
+    """Give the state as it will be read back, so that nothing is computed from anything else."""
+    try:
+        plain: State = json.loads(canonical(state))
+    except (TypeError, ValueError) as error:
+        raise PluginError(
+            f"The state of '{method}' is not plain data: {error}.",
+            "Use dicts, lists, text and finite numbers; `tolist()` converts an array.",
+        ) from None
+    return plain
+
+
+def _judge(
+    study: Study, cohorts: Cohorts, fit: Fit, state: State, meaning: Meaning
+) -> tuple[tuple[Floats, Outcome] | None, list[Metric]]:
+    """Give the scores and outcomes that may choose a threshold, and the tuning cohort's figure."""
+    if cohorts.tuning is None:
+        held_out = fit.out_of_fold
+        return None if held_out is None else (held_out, cohorts.training[fit.panel].y), []
+    outcome = cohorts.tuning.y
+    if absent := sorted(set(fit.features) - set(cohorts.tuning.features)):
+        raise FitError(
+            f"The tuning cohort lacks {some(absent)}.", "Use one that has every feature."
+        )
+    scores = run_method(study.method, state, cohorts.tuning.select(fit.features).x)
+    value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
+    note = f"on the tuning cohort ({len(scores)} samples)"
+    figure = (
+        [Metric(name=f"tuning_{MEASURES[outcome.kind]}", value=value, basis="apparent", note=note)]
+        if np.isfinite(value)
+        else []
+    )
+    return (scores, outcome), figure
+
+
+def _choose_cut(
+    rule: Youden, judged: tuple[Floats, Outcome] | None, reference: Floats, meaning: Meaning
+) -> Thresholds:
+    cut = 0.5 if rule.scale == "percentile" else float(np.median(reference))
+    if judged is not None and judged[1].kind == "response":
+        scores, outcome = judged
+        values = Ranking(reference).percentile(scores) if rule.scale == "percentile" else scores
+        if np.ptp(values) == 0:
+            raise FitError(
+                "The scores that should choose the threshold do not differ.",
+                "State `thresholds` in the study, or check the tuning cohort's scale.",
+            )
+        cut = youden(values, outcome.values == (meaning.favourable == "high"))
+    return Thresholds(cuts=[cut], calls=list(rule.calls), scale=rule.scale)
+
+
+def check_cuts(thresholds: Thresholds, meaning: Meaning) -> Thresholds:
+    low, high = meaning.bounds
+    if thresholds.scale == "score" and not low < thresholds.cuts[0] <= thresholds.cuts[-1] < high:
+        raise FitError(
+            f"The score is a {meaning.unit}, so it cannot be cut at {some(thresholds.cuts)}.",
+            f"Give cuts between {low:g} and {high:g}.",
+        )
+    return thresholds
+
+
+def _samples(cohorts: StudyCohorts, measured: Sequence[str]) -> dict[str, list[Cohort]]:
+    groups = {role: cohorts.by_role.get(role, []) for role in ("training", "tuning")}
+    return {
+        role: [m.cohort.select(m.cohort.features[m.cohort.features.isin(measured)]) for m in group]
+        for role, group in {**groups, "reference": [cohorts.reference]}.items()
+    }

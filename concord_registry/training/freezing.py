@@ -1,0 +1,55 @@
+"""Freezes a reference cohort into the constants with which each patient is scored alone."""
+
+import hashlib
+from collections.abc import Sequence
+from importlib.metadata import version
+
+import numpy as np
+
+from concord_contracts.errors import FitError
+from concord_contracts.method import Method, State
+from concord_registry.signatures.document import Reference
+from concord_registry.signatures.limits import freeze_quality
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.path import run_method
+from concord_registry.training.measuring import Measured
+from concord_stats.scaling import moments
+
+SENTINELS = 300
+FEWEST_SENTINELS = 20
+LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "scikit-learn", "scipy")
+
+
+def freeze(
+    measured: Measured, features: Sequence[str], method: Method, state: State
+) -> tuple[Panel, Reference]:
+    combination = method.spec.input == "components"
+    panel = measured.freeze(features, [] if combination else _sentinels(measured, features))
+    x = measured.cohort.select(panel.measured).x
+    mean, sd = moments(x)
+    inputs = (x - mean) / sd if method.spec.input == "standardised" else x
+    scores = run_method(method, state, inputs[:, : len(features)])
+    if not np.isfinite(scores).all() or np.ptp(scores) == 0:
+        raise FitError(
+            f"The model's scores on {measured.name} are all the same, or not all finite.",
+            "Check that this cohort has the scale and the features that the model expects.",
+        )
+    return panel, Reference(
+        samples=len(x),
+        mean=mean.tolist(),
+        sd=sd.tolist(),
+        scores=np.sort(scores).tolist(),
+        quality=None if combination else freeze_quality(x, len(features)),
+    )
+
+
+def _sentinels(measured: Measured, features: Sequence[str]) -> list[str]:
+    """Choose by a hash of the id: blind to the data, and alike from one cohort to the next."""
+    cohort = measured.cohort
+    others = cohort.features[(np.ptp(cohort.x, axis=0) > 0) & ~cohort.features.isin(features)]
+    chosen = sorted(others, key=lambda feature: hashlib.sha256(feature.encode()).digest())
+    return sorted(chosen[:SENTINELS]) if len(chosen) >= FEWEST_SENTINELS else []
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}

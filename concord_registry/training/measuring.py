@@ -1,0 +1,109 @@
+"""Maps and transforms a whole cohort, with the code that will later do so for each patient."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.errors import InputError, some
+from concord_contracts.progress import log
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.loading import aligned, load_cohort, read_map
+from concord_registry.cohorts.tables import label
+from concord_registry.signatures.panel import Gauge, Panel
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A cohort in feature ids, transformed, unscaled and free of blanks; and how it got so."""
+
+    name: str
+    cohort: Cohort
+    panel: Panel
+
+    def with_cohort(self, cohort: Cohort) -> Measured:
+        return replace(self, cohort=cohort)
+
+    def freeze(self, features: Sequence[str], sentinels: Sequence[str]) -> Panel:
+        """Cut the panel down to what a signature reads."""
+        whole = self.panel
+        mapped = [*features, *sentinels, *whole.library] if whole.sources else []
+        sources = {feature: whole.sources[feature] for feature in mapped}
+        return whole.model_copy(
+            update={"features": list(features), "sentinels": list(sentinels), "sources": sources}
+        )
+
+
+def read_measured(description: CohortDescription, features: Collection[str] = ()) -> Measured:
+    """Read a cohort for training or bridging. Some expected `features` help to orient the file."""
+    sources = read_map(description.map) if description.map else {}
+    expected = [source for group in sources.values() for source in group] or features
+    return measure(load_cohort(description, expected), description, sources)
+
+
+def measure(
+    cohort: Cohort, description: CohortDescription, sources: Mapping[str, Sequence[str]]
+) -> Measured:
+    """Drop samples that are over half blank, then features with blanks, and say so."""
+    name, blank = label(description.expression), np.isnan(cohort.x)
+    # A feature that nobody has counts against no sample.
+    empty = blank[:, ~blank.all(axis=0)].sum(axis=1) * 2 > (~blank.all(axis=0)).sum()
+    if empty.any():
+        lost = cohort.samples[empty]
+        log.warning(f"{name}: left out {len(lost)} sample(s) over half blank: {some(lost)}.")
+        cohort, blank = cohort.take(~empty), blank[~empty]
+    if (lost := cohort.features[np.flatnonzero(blank.any(axis=0))]).size:
+        log.warning(f"{name}: left out {len(lost):,} feature(s) with blanks: {some(lost)}.")
+        cohort = cohort.select(cohort.features.drop(lost))
+    if not cohort.x.size:
+        raise InputError(
+            f"Every feature of {name} has a blank.", "Remove or impute the samples with most."
+        )
+    panel = Panel(features=list(cohort.features), transform=description.transform)
+    if description.map:
+        panel = _mapped(panel, sources, name)
+    if description.transform:
+        _check_loggable(cohort, name)
+    if description.transform == "log-cpm":
+        counts = _apply(panel.model_copy(update={"transform": None}), cohort).x
+        shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1e-300)).mean(axis=0)
+        panel = panel.model_copy(
+            update={"library": panel.features, "library_shares": shares.tolist()}
+        )
+    return Measured(name, _apply(panel, cohort), panel)
+
+
+def _mapped(panel: Panel, sources: Mapping[str, Sequence[str]], name: str) -> Panel:
+    """Keep only the sources that this cohort has: a further probe would move its gene."""
+    has = set(panel.features)
+    present = {
+        feature: [s for s in group if s in has] for feature, group in sorted(sources.items())
+    }
+    present = {feature: group for feature, group in present.items() if group}
+    if not present:
+        raise InputError(
+            f"The map's `from` column ({some((g[0] for g in sources.values()), 3)}) has none of "
+            f"the ids in {name} ({some(panel.features, 3)}).",
+            "Check the `from` and `to` columns, or remove the map.",
+        )
+    return panel.model_copy(update={"features": list(present), "sources": present})
+
+
+def _check_loggable(cohort: Cohort, name: str) -> None:
+    if (negative := np.flatnonzero(cohort.x.min(axis=1) < 0)).size:
+        raise InputError(
+            f"{name} has negative values (in {some(cohort.samples[negative], 3)}), so it seems "
+            "logged already.",
+            "Remove the transform.",
+        )
+
+
+def _apply(panel: Panel, cohort: Cohort) -> Cohort:
+    if not panel.sources and panel.transform is None:
+        return cohort
+    gauge = Gauge(panel)
+    x = gauge.measure(aligned(cohort, gauge.reads).x).x
+    return replace(cohort, features=gauge.reads[: len(panel.features)], x=x)

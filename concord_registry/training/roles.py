@@ -1,0 +1,122 @@
+"""A study's cohorts by role: read once, then made ready for a method."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort, Cohorts
+from concord_contracts.errors import FitError, InputError, some
+from concord_contracts.method import InputKind, Spec
+from concord_contracts.progress import log, track
+from concord_registry.training.measuring import Measured, read_measured
+from concord_registry.training.study import Role, Roles
+from concord_stats.scaling import standardise
+
+FEWEST_SAMPLES = 10
+
+
+@dataclass(frozen=True)
+class StudyCohorts:
+    """Measured but unscaled, and with the samples whose outcome is missing."""
+
+    by_role: dict[Role, list[Measured]]
+
+    @property
+    def reference_role(self) -> Literal["reference", "tuning", "training"]:
+        if "reference" in self.by_role:
+            return "reference"
+        return "tuning" if "tuning" in self.by_role else "training"
+
+    @property
+    def reference(self) -> Measured:
+        return self.by_role[self.reference_role][0]
+
+
+def read_cohorts(roles: Roles) -> StudyCohorts:
+    by_role: dict[Role, list[Measured]] = {}
+    features: set[str] = set()
+    described = roles.described()
+    for role, description in track(described, len(described), "Reading cohorts"):
+        measured = read_measured(description, features)
+        features.update(measured.cohort.features)
+        by_role.setdefault(role, []).append(measured)
+    return StudyCohorts(by_role)
+
+
+def scaled(measured: Measured, kind: InputKind) -> Cohort:
+    """Drop constant features, and standardise by the cohort's own statistics if asked."""
+    cohort = measured.cohort
+    if len(cohort.samples) < FEWEST_SAMPLES:
+        raise FitError(
+            f"{measured.name} has {len(cohort.samples)} of the {FEWEST_SAMPLES} samples needed.",
+            "Add samples, or loosen `where` and `exclude`.",
+        )
+    if (constant := np.ptp(cohort.x, axis=0) == 0).any():
+        log.info(f"{measured.name}: left out {constant.sum():,} constant feature(s).")
+        cohort = cohort.select(cohort.features[~constant])
+    return replace(cohort, x=standardise(cohort.x)) if kind == "standardised" else cohort
+
+
+def prepare(cohorts: StudyCohorts, spec: Spec) -> Cohorts:
+    """Give the cohorts as `fit` takes them. Samples without an outcome still count in the scale."""
+    ready = {
+        role: [scaled(m, spec.input) for m in group] for role, group in cohorts.by_role.items()
+    }
+    reference = replace(ready[cohorts.reference_role][0], outcome=None)
+    for role in ("training", "tuning"):
+        ready[role] = [_with_outcomes(cohort, role, spec) for cohort in ready.get(role, [])]
+    prepared = Cohorts(
+        training=tuple(ready["training"]),
+        reference=reference,
+        tuning=next(iter(ready["tuning"]), None),
+        concordance=tuple(ready.get("concordance", [])),
+        reference_role=cohorts.reference_role,
+    )
+    if any(prepared.shared(panel).empty for panel in range(max(len(prepared.training), 1))):
+        ids = "; ".join(
+            f"{role}: {some(m.cohort.features, 3)}"
+            for role, group in cohorts.by_role.items()
+            for m in group
+        )
+        raise InputError(
+            f"The cohorts share no feature that varies ({ids}).",
+            "Give each a `map` to one kind of id.",
+        )
+    return prepared
+
+
+def _with_outcomes(cohort: Cohort, role: Role, spec: Spec) -> Cohort:
+    known, name = cohort.y.known, cohort.y.label
+    if not known.all():
+        log.warning(
+            f"Left out {(~known).sum()} of {len(known)} {role} samples, whose outcome is missing."
+        )
+    if not spec.covariates:
+        cohort = replace(cohort, covariates=None)
+    elif cohort.covariates is not None:
+        gaps = known & cohort.covariates.isna().any(axis=1).to_numpy()
+        if gaps.any():
+            log.warning(f"Left out {gaps.sum()} {role} samples, which lack a covariate.")
+        known = known & ~gaps
+    cohort = cohort if known.all() else cohort.take(known)
+    if len(cohort.samples) < FEWEST_SAMPLES:
+        raise FitError(
+            f"Only {len(cohort.samples)} {role} sample(s) have a value of '{name}', and it takes "
+            f"{FEWEST_SAMPLES}.",
+            "Add samples, or choose another outcome.",
+        )
+    outcome = cohort.y
+    if outcome.event is not None and not outcome.event.any():
+        raise FitError(
+            f"The {role} cohort has no events in '{name}'.", "Check that 1 marks an event, not 0."
+        )
+    if np.ptp(outcome.values) == 0:
+        what = {"response": "one class", "activity": "a constant activity", "survival": "one time"}
+        raise FitError(
+            f"The {role} cohort has only {what[outcome.kind]} in '{name}'.",
+            "Check the column, and any `where` or `exclude`.",
+        )
+    return cohort

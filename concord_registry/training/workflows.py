@@ -1,0 +1,56 @@
+"""Training and bridging from end to end: read, compute, and only then write."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field
+
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.documents import parse
+from concord_registry.plugins import Plugins
+from concord_registry.scoring import Scorers
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.holdings import stored_reference
+from concord_registry.store.store import Store
+from concord_registry.store.versions import Version, check_name
+from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.fitting import fit_signature
+from concord_registry.training.measuring import read_measured
+from concord_registry.training.registering import register
+from concord_registry.training.roles import FEWEST_SAMPLES, read_cohorts
+from concord_registry.training.study import StudySource, read_study
+from concord_stats.resampling import all_cores
+
+
+class BridgeRequest(CohortDescription):
+    min_coverage: float = Field(ge=0, le=1)
+    min_samples: int = Field(ge=FEWEST_SAMPLES)
+    name: str | None
+    intended_use: str | None
+
+
+def train(store: Store, plugins: Plugins, scorers: Scorers, source: StudySource) -> Version:
+    study = read_study(source, plugins)
+    with all_cores():
+        draft = fit_signature(study, read_cohorts(study.file.cohorts), plugins)
+    return register(store, study.file.name, draft)
+
+
+def bridge(
+    store: Store, plugins: Plugins, parent: Version, scorer: Scorer, asked: Mapping[str, Any]
+) -> Version:
+    request = parse(BridgeRequest, asked, "the bridge")
+    name = check_name(request.name or parent.name)
+    with store.reading() as transaction:
+        old_reference = stored_reference(transaction, parent)
+    source = read_measured(request, scorer.signature.panel.measured)
+    draft = bridge_signature(
+        scorer,
+        source,
+        plugins,
+        old_reference,
+        request.min_coverage,
+        request.min_samples,
+        request.intended_use,
+    )
+    return register(store, name, draft, parent)

@@ -1,0 +1,128 @@
+"""Fixtures for all tests. No test reads the developer's own key or store."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import HealthCheck, settings
+
+import concord_registry.store.offline  # noqa: F401
+from concord_registry import Registry
+from concord_registry.cli import main
+from concord_registry.demo.simulation import cell_lines, patients
+from concord_registry.store.keys import create_key
+from tests.support import study
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def once(tmp_path_factory):
+    """`once(name, build)` gives a folder that `build(folder)` filled, once for all workers."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def get(name, build):
+        folder = root / f"once-{name}"
+        with FileLock(root / f"{name}.lock"):
+            if not (root / f"{name}.done").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                (root / f"{name}.done").touch()
+        return folder
+
+    return get
+
+
+@pytest.fixture(scope="session", autouse=True)
+def environment(once):
+    home = once("home", lambda folder: create_key(folder / "owner"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [n for n in os.environ if n.startswith("CONCORD_") and n != "CONCORD_DATA"]:
+            patch.delenv(name)
+        patch.setenv("CONCORD_KEY", str(home / "owner"))
+        patch.setenv("CONCORD_STORE", str(home / "no-store"))
+        patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public cohorts, which are not part of the project."""
+    folder = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the public cohorts: set CONCORD_DATA to their folder")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def lines():
+    return cell_lines()
+
+
+@pytest.fixture(scope="session")
+def discovery():
+    return patients()
+
+
+@pytest.fixture(scope="session")
+def new_patients():
+    return patients(120, seed=3, prefix="NEW")
+
+
+@pytest.fixture(scope="session")
+def template(once, environment):
+    """A store in which `sim:1` is locked and `sim-draft:1` is a draft. Never write to it."""
+
+    def build(folder):
+        registry = Registry(folder)
+        registry.lock(registry.train(study()).ref, "for the tests")
+        registry.train(study(name="sim-draft", params={"top": 60}))
+        registry.close()
+
+    return once("template", build)
+
+
+@pytest.fixture
+def store(template, tmp_path):
+    """This test's own copy of the template."""
+    return shutil.copytree(template, tmp_path / "store")
+
+
+@pytest.fixture
+def registry(store):
+    opened = Registry(store)
+    yield opened
+    opened.close()
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def concord(store, capsys):
+    """Run the command line in this process, on this test's store unless `--store` is given."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            main(["--store", str(store), *map(str, arguments)])
+        return Ran(stopped.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,17 @@
+import pandas as pd
+
+
+def test_the_demo_scores_verifies_and_leaves_labelled_files(concord, tmp_path):
+    folder = tmp_path / "demo"
+    ran = concord("demo", folder)
+    assert ran.code == 0, ran.err
+    assert "The store verifies." in ran.err
+    assert set(pd.read_csv(folder / "scores.csv")["call"]) == {"sensitive", "resistant"}
+    assert all("SIMULATED" in study.read_text() for study in folder.glob("*.yaml"))
+
+
+def test_the_demo_overwrites_nothing(concord, tmp_path):
+    (tmp_path / "mine.csv").write_text("precious")
+    ran = concord("demo", tmp_path)
+    assert (ran.code, "is not empty" in ran.err) == (2, True)
+    assert not (tmp_path / "simulated").exists()
