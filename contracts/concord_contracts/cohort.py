@@ -7,11 +7,14 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from concord_contracts.method import Meaning
 
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -97,13 +100,17 @@ class Cohort:
 
 @dataclass(frozen=True, eq=False)
 class Cohorts:
-    """A study's cohorts by role, as `fit` receives them: scaled as asked, and free of blanks."""
+    """A study's cohorts by role, as `fit` receives them: scaled as asked, and free of blanks.
+
+    For a combination the features are its components' scores, and `components` has their meanings.
+    """
 
     training: tuple[Cohort, ...]
     reference: Cohort
     tuning: Cohort | None = None
     concordance: tuple[Cohort, ...] = ()
     reference_role: Literal["reference", "tuning", "training"] = "reference"
+    components: tuple[Meaning, ...] = ()
 
     def shared(self, panel: int = 0) -> pd.Index[str]:
         """The features that one training panel shares with the cohorts of every other role."""
