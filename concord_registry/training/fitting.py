@@ -29,7 +29,9 @@ from concord_stats.roc import youden
 def fit_signature(
     study: Study, cohorts: StudyCohorts, plugins: Plugins, components: Sequence[Component] = ()
 ) -> Draft:
-    spec, prepared = study.method.spec, prepare(cohorts, study.method.spec)
+    spec = study.method.spec
+    meanings = [Meaning.model_validate(part.document["meaning"]) for part in components]
+    prepared = prepare(cohorts, spec, meanings)
     fit = _fit(study, prepared)
     state, meaning = plain_state(fit.state, spec.name), fit.meaning or spec.meaning
     panel, reference = freeze(cohorts.reference, fit.features, study.method, state)

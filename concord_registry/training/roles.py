@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.errors import FitError, InputError, some
-from concord_contracts.method import InputKind, Spec
+from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
 from concord_registry.training.measuring import Measured, read_measured
 from concord_registry.training.study import Role, Roles
@@ -60,7 +61,7 @@ def scaled(measured: Measured, kind: InputKind) -> Cohort:
     return replace(cohort, x=standardise(cohort.x)) if kind == "standardised" else cohort
 
 
-def prepare(cohorts: StudyCohorts, spec: Spec) -> Cohorts:
+def prepare(cohorts: StudyCohorts, spec: Spec, components: Sequence[Meaning] = ()) -> Cohorts:
     """Give the cohorts as `fit` takes them. Samples without an outcome still count in the scale."""
     ready = {
         role: [scaled(m, spec.input) for m in group] for role, group in cohorts.by_role.items()
@@ -74,6 +75,7 @@ def prepare(cohorts: StudyCohorts, spec: Spec) -> Cohorts:
         tuning=next(iter(ready["tuning"]), None),
         concordance=tuple(ready.get("concordance", [])),
         reference_role=cohorts.reference_role,
+        components=tuple(components),
     )
     if any(prepared.shared(panel).empty for panel in range(max(len(prepared.training), 1))):
         ids = "; ".join(
