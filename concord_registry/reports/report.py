@@ -1,0 +1,133 @@
+"""A report as data, and the ways to write it out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import ClassVar, TypeAlias
+
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from concord_contracts.diagnostics import Boxes, Curves, Diagnostic, Heatmap
+from concord_contracts.errors import InputError
+from concord_registry.export import replacing
+from concord_registry.reports.drawing import draw
+from concord_registry.reports.folders import filling
+from concord_registry.reports.formats import slug
+from concord_registry.reports.images import ImageFormat, image, inline
+from concord_registry.reports.pages import render
+from concord_registry.reports.style import literal
+
+
+@dataclass(frozen=True)
+class Plot:
+    """A ready-made figure. Start it with `style.canvas`."""
+
+    kind: ClassVar[str] = "plot"
+    title: str
+    figure: Figure
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        literal(self.figure)
+
+    @cached_property
+    def svg(self) -> Markup:
+        return inline(self.figure, self.title)
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labelled values. A list is shown one item to a line."""
+
+    kind: ClassVar[str] = "facts"
+    values: Mapping[str, object]
+
+
+@dataclass(frozen=True)
+class Headline:
+    """A figure or word that the reader should see first."""
+
+    label: str
+    value: object
+    note: str = ""
+
+
+Part: TypeAlias = Diagnostic | Plot | Facts | str
+"""Text is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Section:
+    """Rows of a table beyond `fold` are one click away on screen, and are not printed."""
+
+    title: str
+    parts: Sequence[Part]
+    fold: int | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """`kind` says what sort of document it is, and `summary` is its first paragraph."""
+
+    title: str
+    kind: str = "Report"
+    summary: str = ""
+    headlines: Sequence[Headline] = ()
+    facts: Mapping[str, object] = field(default_factory=dict)
+    cautions: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    footer: str = ""
+
+    def html(self) -> str:
+        """Give a whole page, which has no script and fetches nothing."""
+        return render("page.html", report=self, body=self.body())
+
+    def body(self) -> Markup:
+        """Give the report alone, for a page that includes `pages.stylesheet()`."""
+        return render("report.html", report=self, sections=self._drawn)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        with replacing(Path(path)) as draft:
+            draft.write_text(self.html(), encoding="utf-8")
+        return Path(path)
+
+    def figures(self) -> dict[str, Figure]:
+        """Give each plot, under a name made from its title."""
+        figures: dict[str, Figure] = {}
+        for plot in (p for section in self._drawn for p in section.parts if isinstance(p, Plot)):
+            name = stem = slug(plot.title) or "plot"
+            copy = 1
+            while name in figures:
+                copy += 1
+                name = f"{stem}-{copy}"
+            figures[name] = plot.figure
+        return figures
+
+    def save_plots(self, folder: str | os.PathLike[str], format: ImageFormat = "svg") -> list[Path]:
+        if format not in ("svg", "png"):
+            raise InputError(f"Plots cannot be written as '{format}'.", "Choose svg or png.")
+        images = {name: image(figure, format) for name, figure in self.figures().items()}
+        paths = [Path(folder, f"{name}.{format}") for name in images]
+        with filling(Path(folder)):
+            for path, content in zip(paths, images.values(), strict=True):
+                with replacing(path) as draft:
+                    draft.write_bytes(content)
+        return paths
+
+    def _repr_html_(self) -> str:
+        return render("fragment.html", body=self.body())
+
+    @cached_property
+    def _drawn(self) -> list[Section]:
+        return [Section(s.title, [*map(_plotted, s.parts)], s.fold) for s in self.sections]
+
+
+def _plotted(part: Part) -> Part:
+    if isinstance(part, Curves | Boxes | Heatmap):
+        return Plot(part.title, draw(part), part.note)
+    return part
