@@ -12,6 +12,6 @@ if TYPE_CHECKING:
 
 @hookimpl
 def concord_methods() -> list[Method]:
-    from concord_coxen.methods import CoxenPcr
+    from concord_coxen.methods import CoxenLda, CoxenPcr
 
-    return [CoxenPcr()]
+    return [CoxenPcr(), CoxenLda()]

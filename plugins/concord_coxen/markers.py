@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats
+from concord_contracts.diagnostics import Table
 from concord_contracts.errors import FitError
 from concord_coxen.params import MarkerParams
 from concord_stats import coexpression, markers
@@ -14,6 +15,7 @@ from concord_stats.fdr import fdr
 
 SIGNIFICANT = 0.05
 MOST_MARKERS = 5000
+UNCHECKED = "No second cohort was given, so co-expression was not checked."
 
 
 def rank_features(panel: Cohort, params: MarkerParams) -> pd.DataFrame:
@@ -44,6 +46,26 @@ def partners(cohorts: Cohorts) -> list[Cohort]:
     """The cohorts, besides the training panel, in which co-expression must hold."""
     reference = [] if cohorts.reference_role == "training" else [cohorts.reference]
     return [*reference, *cohorts.concordance]
+
+
+def select_markers(
+    panel: Cohort, others: Sequence[Cohort], params: MarkerParams, rng: np.random.Generator
+) -> pd.DataFrame:
+    """Give the panel's markers, strongest first, and which are `concordant` with the others."""
+    return filter_markers(find_markers(panel, params), [panel, *others], params, rng)
+
+
+def survivors(markers: pd.DataFrame) -> "pd.Index[str]":
+    return markers.index[markers["concordant"]]
+
+
+def marker_tables(markers: pd.DataFrame, panels: pd.DataFrame) -> list[Table]:
+    table = Table.of(
+        "Markers",
+        markers.rename_axis("feature").reset_index(),
+        f"{len(survivors(markers))} of {len(markers)} markers are concordant.",
+    )
+    return [table, Table.of("Panels", panels)] if len(panels) > 1 else [table]
 
 
 def find_markers(panel: Cohort, params: MarkerParams) -> pd.DataFrame:
@@ -79,7 +101,7 @@ def filter_markers(
             "Raise `fdr`, or use cohorts that share more features.",
         )
     profiles = [coexpression.profiles(cohort.select(found.index).x) for cohort in cohorts]
-    pairs = [_test_pair(a, b, params, rng) for a, b in combinations(profiles, 2)]
+    pairs = [compare_pair(a, b, params, rng) for a, b in combinations(profiles, 2)]
     concordant = np.all([passed for _, passed in pairs], axis=0)
     if not concordant.any():
         raise FitError(
@@ -90,9 +112,10 @@ def filter_markers(
     return found.assign(coxen=np.min([rc for rc, _ in pairs], axis=0), concordant=concordant)
 
 
-def _test_pair(
+def compare_pair(
     first: Floats, second: Floats, params: MarkerParams, rng: np.random.Generator
 ) -> tuple[Floats, Flags]:
+    """Give each marker's coefficient between two cohorts' profiles, and whether it passes."""
     observed = coexpression.coefficients(first, second)
     relabellings = (rng.permutation(len(first)) for _ in range(params.relabellings))
     null = np.sort(coexpression.null_coefficients(first, second, relabellings), axis=None)

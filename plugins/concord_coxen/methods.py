@@ -1,8 +1,9 @@
 """The COXEN methods as the host sees them. Fitting is imported only when it is needed."""
 
-from concord_contracts.cohort import Cohorts
-from concord_contracts.method import Fit, Meaning, Spec
-from concord_coxen.params import PcrParams
+from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
+from concord_contracts.method import Fit, Meaning, Spec, State
+from concord_coxen import posterior
+from concord_coxen.params import LdaParams, PcrParams
 from concord_stats.linear import Linear
 
 
@@ -23,3 +24,33 @@ class CoxenPcr(Linear):
         from concord_coxen.pcr import fit
 
         return fit(cohorts, params, seed)
+
+
+class CoxenLda:
+    """Shrinkage LDA between sensitive and resistant lines, on the concordant markers."""
+
+    spec = Spec(
+        name="coxen-lda",
+        summary="Discriminant analysis of sensitive against resistant lines, on concordant markers",
+        meaning=Meaning(
+            text="uncalibrated probability of sensitivity",
+            higher="more sensitive",
+            unit="probability",
+        ),
+        params=LdaParams,
+        training=("activity", "response"),
+        panels=True,
+        concordance=True,
+    )
+
+    def fit(self, cohorts: Cohorts, params: LdaParams, seed: int) -> Fit:
+        from concord_coxen.lda import fit
+
+        return fit(cohorts, params, seed)
+
+    def score(self, state: State, x: Floats) -> Floats:
+        return posterior.probability(state, x)
+
+    def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
+        reduced = state | {key: [state[key][i] for i in kept] for key in ("weights", "midpoint")}
+        return reduced if state["spread"] is None else posterior.rescaled(reduced, reference.x)

@@ -8,13 +8,20 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import eigh
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats
-from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
+from concord_contracts.diagnostics import Curves, Diagnostic, Series
 from concord_contracts.method import Fit, Metric
-from concord_coxen.markers import choose_panel, filter_markers, find_markers, partners
+from concord_coxen.folding import out_of_fold
+from concord_coxen.markers import (
+    UNCHECKED,
+    choose_panel,
+    marker_tables,
+    partners,
+    select_markers,
+    survivors,
+)
 from concord_coxen.params import PcrParams
 from concord_stats.linear import linear_state
 from concord_stats.performance import MEASURES, performance
-from concord_stats.resampling import folds, run_tasks
 
 
 def pcr_path(x: Floats, y: Floats, components: int) -> tuple[Floats, Floats]:
@@ -58,7 +65,7 @@ class _Models:
 
     @property
     def survivors(self) -> "pd.Index[str]":
-        return self.markers.index[self.markers["concordant"]]
+        return survivors(self.markers)
 
     def predict(self, cohort: Cohort) -> Floats:
         return np.tensordot(cohort.select(self.survivors).x, self.weights, axes=1) + self.intercepts
@@ -67,8 +74,8 @@ class _Models:
 def _fit_models(
     panel: Cohort, others: list[Cohort], params: PcrParams, rng: np.random.Generator
 ) -> _Models:
-    markers = filter_markers(find_markers(panel, params), [panel, *others], params, rng)
-    x = panel.select(markers.index[markers["concordant"]]).x
+    markers = select_markers(panel, others, params, rng)
+    x = panel.select(survivors(markers)).x
     return _Models(markers, *pcr_path(x, panel.y.values, params.max_components))
 
 
@@ -80,20 +87,6 @@ def _predict_fold(
     predictions = _fit_models(rest, others, params, rng).predict(panel.take(held))
     # A fold with fewer survivors repeats its largest model.
     return predictions.take(np.arange(sizes), axis=1, mode="clip")
-
-
-def _out_of_fold(
-    panel: Cohort, others: list[Cohort], params: PcrParams, sizes: int, seed: int
-) -> Floats:
-    """Predict each sample with models whose markers were chosen without it."""
-    fold = folds(panel.y, params.folds, np.random.default_rng(seed))
-    parts = [fold == number for number in np.unique(fold)]
-    shared = (panel, others, params, sizes)
-    predictions = np.empty((len(fold), sizes, params.max_components))
-    results = run_tasks(_predict_fold, shared, parts, seed, "Cross-validating")
-    for held, result in zip(parts, results, strict=True):
-        predictions[held] = result
-    return predictions
 
 
 def choose_model(merit: Floats, window: int) -> tuple[int, int]:
@@ -112,8 +105,8 @@ def fit(cohorts: Cohorts, params: PcrParams, seed: int) -> Fit:
     panel, others = cohorts.training[number].select(cohorts.shared(number)), partners(cohorts)
     models = _fit_models(panel, others, params, np.random.default_rng(seed))
     if cohorts.tuning is None:
-        outcome = panel.y
-        predictions = _out_of_fold(panel, others, params, len(models.survivors), seed)
+        outcome, shared = panel.y, (panel, others, params, len(models.survivors))
+        predictions = out_of_fold(_predict_fold, shared, outcome, params.folds, seed)
     else:
         outcome, predictions = cohorts.tuning.y, models.predict(cohorts.tuning)
     merit = performance(predictions.reshape(len(predictions), -1), outcome)
@@ -135,9 +128,7 @@ def fit(cohorts: Cohorts, params: PcrParams, seed: int) -> Fit:
         out_of_fold=None if cohorts.tuning else predictions[:, *chosen],
         panel=number,
         metrics=[] if cohorts.tuning else [figure],
-        cautions=[]
-        if others
-        else ["No second cohort was given, so co-expression was not checked."],
+        cautions=[] if others else [UNCHECKED],
         diagnostics=_diagnostics(panels, models, merit, measure, size, components),
     )
 
@@ -158,9 +149,4 @@ def _diagnostics(
         ],
         x_marks=[size],
     )
-    markers = Table.of(
-        "Markers",
-        models.markers.rename_axis("feature").reset_index(),
-        f"{len(models.survivors)} of {len(models.markers)} markers are concordant.",
-    )
-    return [curves, markers, *([Table.of("Panels", panels)] if len(panels) > 1 else [])]
+    return [curves, *marker_tables(models.markers, panels)]

@@ -1,0 +1,92 @@
+"""Fits `coxen-lda`, the gene expression model (GEM) of one drug."""
+
+import numpy as np
+import pandas as pd
+from sklearn.covariance import ledoit_wolf_shrinkage
+
+from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats
+from concord_contracts.method import Fit, Metric, State, Youden
+from concord_coxen.folding import out_of_fold
+from concord_coxen.markers import (
+    UNCHECKED,
+    choose_panel,
+    marker_tables,
+    partners,
+    select_markers,
+    survivors,
+)
+from concord_coxen.params import LdaParams
+from concord_coxen.posterior import probability, rescaled
+from concord_stats.markers import classes
+from concord_stats.roc import auc
+
+
+def discriminant(sensitive: Floats, resistant: Floats, shrinkage: float | None) -> State:
+    """Solve S w = the difference of the class means. The priors are the classes' shares.
+
+    S is the pooled covariance (divisor n - 2), shrunk towards its own diagonal.
+    """
+    upper, lower = sensitive.mean(axis=0), resistant.mean(axis=0)
+    residuals = np.vstack([sensitive - upper, resistant - lower])
+    df = len(residuals) - 2
+    # The input is standardised, so this floor only stops a marker with no noise from ruling.
+    sd = np.maximum(np.sqrt((residuals**2).sum(axis=0) / df), 0.01)
+    z = residuals / sd
+    if shrinkage is None:
+        shrinkage = float(ledoit_wolf_shrinkage(z, assume_centered=True))
+    correlation = (1 - shrinkage) * z.T @ z / df
+    np.fill_diagonal(correlation, 1)
+    weights = np.linalg.lstsq(correlation, (upper - lower) / sd)[0] / sd
+    return {
+        "weights": weights.tolist(),
+        "midpoint": ((upper + lower) / 2).tolist(),
+        "prior": float(np.log(len(sensitive) / len(resistant))),
+        "shrinkage": shrinkage,
+        "spread": None,
+    }
+
+
+def _fit_model(
+    panel: Cohort, cohorts: Cohorts, params: LdaParams, rng: np.random.Generator
+) -> tuple[pd.DataFrame, list[str], State]:
+    sensitive, resistant = classes(panel.y, params.extremes)
+    markers = select_markers(panel, partners(cohorts), params, rng)
+    features = list(survivors(markers)[: params.max_markers])
+    x = panel.select(features).x
+    state = discriminant(x[sensitive], x[resistant], params.shrinkage)
+    if params.rescale:
+        state = rescaled(state, cohorts.reference.select(features).x)
+    return markers, features, state
+
+
+def _predict_fold(
+    shared: tuple[Cohort, Cohorts, LdaParams], held: Flags, rng: np.random.Generator
+) -> Floats:
+    panel, cohorts, params = shared
+    _, features, state = _fit_model(panel.take(~held), cohorts, params, rng)
+    return probability(state, panel.take(held).select(features).x)
+
+
+def fit(cohorts: Cohorts, params: LdaParams, seed: int) -> Fit:
+    number, panels = choose_panel(cohorts, params)
+    panel = cohorts.training[number].select(cohorts.shared(number))
+    markers, features, state = _fit_model(panel, cohorts, params, np.random.default_rng(seed))
+    held_out, metrics = None, []
+    # An activity chooses no threshold, so only a response needs the folds.
+    if cohorts.tuning is None and panel.y.kind == "response":
+        shared = (panel, cohorts, params)
+        held_out = out_of_fold(_predict_fold, shared, panel.y, params.folds, seed)
+        value = float(auc(held_out, panel.y.values == 1))
+        note = "out of fold on the training cohort, markers included"
+        metrics = [Metric(name="auc", value=value, basis="held-out", note=note)]
+    return Fit(
+        state=state,
+        features=features,
+        weights=dict(zip(features, state["weights"], strict=True)),
+        thresholds=Youden(scale="score"),
+        out_of_fold=held_out,
+        panel=number,
+        metrics=metrics,
+        cautions=[] if partners(cohorts) else [UNCHECKED],
+        diagnostics=marker_tables(markers, panels),
+    )
