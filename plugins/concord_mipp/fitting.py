@@ -1,0 +1,143 @@
+"""Fits `mipp` to a study's cohorts, and sets the paper's figures beside the nested ones."""
+
+from itertools import count
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Cohorts
+from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
+from concord_contracts.errors import FitError
+from concord_contracts.method import Fit, Metric, Thresholds, Youden
+from concord_mipp.ensemble import Classes, Ensemble, build
+from concord_mipp.method import scale_of
+from concord_mipp.nested import Nested, nest
+from concord_mipp.params import MippParams
+from concord_mipp.search import held_count, left_by_fold
+from concord_stats.markers import classes
+from concord_stats.roc import auc
+from concord_stats.scaling import moments
+
+EVEN_ODDS = Thresholds(cuts=[0.5], calls=["resistant", "sensitive"])
+
+
+def fit(cohorts: Cohorts, params: MippParams, seed: int) -> Fit:
+    panel = cohorts.training[0].select(cohorts.shared())
+    # A training cohort that is the reference has one scale, samples without an outcome included.
+    scale = cohorts.reference if cohorts.reference_role == "training" else panel
+    data = _classes(panel, scale.select(panel.features), params)
+    ensemble = build(data, params, np.random.default_rng(seed))
+    if not ensemble.qualified:
+        raise FitError(
+            f"No model of '{panel.y.label}' has a 5% sMiPP above {params.min_smipp:g}; the best "
+            f"has {ensemble.found[0].smipp_5:.2f}.",
+            "A few genes may not predict it. Raise `share` for more candidates, lower `extremes` "
+            "for an activity, or accept weaker models with a lower `min_smipp`.",
+        )
+    nested = nest(data, params, seed) if params.nested_repeats else None
+    features = list(panel.features[ensemble.genes])
+    slopes = np.mean([state["linear"] for state in ensemble.states], axis=0)
+    tuned = cohorts.tuning is not None and cohorts.tuning.y.kind == "response"
+    return Fit(
+        state=scale_of(cohorts.reference.select(features)) | {"models": ensemble.states},
+        features=features,
+        weights=dict(zip(features, slopes.tolist(), strict=True)),
+        thresholds=Youden(scale="score") if tuned else EVEN_ODDS,
+        metrics=[*_nested_metrics(nested, params), *_apparent_metrics(ensemble, data)],
+        cautions=_cautions(nested),
+        diagnostics=_diagnostics(ensemble, data, panel.features),
+    )
+
+
+def fewest_per_class(params: MippParams) -> int:
+    """The smallest class that has two samples left inside every split and fold."""
+
+    def innermost(size: int) -> int:
+        size = left_by_fold(size, params.nested_folds) if params.nested_repeats else size
+        return left_by_fold(size - held_count(size, params), params.folds)
+
+    return next(size for size in count(4) if innermost(size) >= 2)
+
+
+def _classes(panel: Cohort, scale: Cohort, params: MippParams) -> Classes:
+    sensitive, resistant = classes(panel.y, params.extremes, fewest_per_class(params))
+    x, (mean, sd) = panel.x[sensitive | resistant], moments(scale.x)
+    return Classes(x, (x - mean) / np.where(sd > 0, sd, np.inf), sensitive[sensitive | resistant])
+
+
+def _nested_metrics(nested: Nested | None, params: MippParams) -> list[Metric]:
+    if nested is None:
+        return []
+    note = (
+        f"the whole procedure in {params.nested_repeats} x {params.nested_folds} outer folds of "
+        f"{nested.cases.sum()} sensitive and {(~nested.cases).sum()} resistant samples"
+    )
+    if nested.unqualified:
+        note += f"; in {nested.unqualified}, no model passed `min_smipp` and the best stood in"
+    return [
+        Metric(name="nested_auc", value=nested.auc, basis="held-out", note=note),
+        Metric(name="nested_error", value=nested.error, basis="held-out", note="the same, at 0.5"),
+    ]
+
+
+def _apparent_metrics(ensemble: Ensemble, data: Classes) -> list[Metric]:
+    paper = "the MiPP paper's estimate, on samples that also chose the genes"
+    figures = {
+        "auc": (auc(ensemble.predict(data.z), data.cases), "on the samples that were fitted"),
+        "error": (np.mean([model.error for model in ensemble.chosen]), paper),
+        "smipp": (np.mean([model.smipp for model in ensemble.chosen]), paper),
+    }
+    return [
+        Metric(name=f"apparent_{name}", value=float(value), basis="apparent", note=note)
+        for name, (value, note) in figures.items()
+    ]
+
+
+def _cautions(nested: Nested | None) -> list[str]:
+    if nested is None:
+        return ["No nested estimate was made, and pure noise also gives good apparent figures."]
+    if nested.auc > nested.chance:
+        return []
+    return [
+        f"This model is no better than chance: its nested AUC is {nested.auc:.2f}, and with so "
+        f"many samples chance reaches {min(nested.chance, 1):.2f}. Disregard its apparent figures."
+    ]
+
+
+def _diagnostics(ensemble: Ensemble, data: Classes, features: "pd.Index[str]") -> list[Diagnostic]:
+    models = Table(
+        title="Models",
+        note=f"{len(ensemble.found)} models were found among {len(ensemble.candidates)} candidate "
+        "genes. These samples chose the genes, so every figure is apparent.",
+        columns=["genes", "round", "error", "smipp", "smipp_5", "used"],
+        rows=[
+            [", ".join(features[list(m.genes)]), m.round, m.error, m.smipp, m.smipp_5, used]
+            for m in ensemble.found
+            for used in [m in ensemble.chosen]
+        ],
+    )
+    planes = [
+        _plane(number, model.genes[:2], data, features)
+        for number, model in enumerate(ensemble.chosen, start=1)
+        if len(model.genes) > 1
+    ]
+    return [models, *planes]
+
+
+def _plane(number: int, genes: tuple[int, ...], data: Classes, features: "pd.Index[str]") -> Curves:
+    """Outline each class, as diagnostics leave the store and so may hold no sample's values."""
+    angles = np.linspace(0, 2 * np.pi, 61)
+    circle = np.sqrt(-2 * np.log(0.2)) * np.array([np.cos(angles), np.sin(angles)])
+    series = []
+    for label, members in (("sensitive", data.cases), ("resistant", ~data.cases)):
+        values = data.x[:, genes][members]
+        variances, axes = np.linalg.eigh(np.cov(values.T))
+        x, y = values.mean(axis=0)[:, None] + axes * np.sqrt(variances.clip(0)) @ circle
+        series.append(Series(label=label, x=x.tolist(), y=y.tolist()))
+    return Curves(
+        title=f"The first two genes of model {number}",
+        note="Each ellipse holds 80% of a normal class. The separation is apparent.",
+        x_label=features[genes[0]],
+        y_label=features[genes[1]],
+        series=series,
+    )
