@@ -17,35 +17,34 @@ from concord_stats.scaling import moments
 
 MADS = 4
 FEW_GENES = 50
+# A signature's genes move together, so its most sensitive patients lie far out on them.
+MODULE_STRETCH = 2
 AXES = 20
-STRUCTURE_SIZE = 100
+STRUCTURE_SAMPLES, STRUCTURE_GENES = 40, 100
 ENOUGH_SHIFTS = 0.99
 
 
 def freeze_quality(x: Floats, features: int) -> Quality:
     """Take the reference's measurements: `features` columns, then the sentinels."""
     mean, sd = moments(x)
-    commonest = identical_share(x.take(watched(x.shape[1]), axis=1))
+    columns = watched(x.shape[1])
+    commonest = identical_share(x.take(columns, axis=1))
     # Sparse data are over half zeros by nature, but a constant sample must still fail.
-    sparse = np.quantile(commonest, 0.95) > 0.5
+    sparse = np.quantile(commonest, 0.95) > 0.4
     sentinels = x[:, features:]
     quality = Quality(
-        features=_limits(x[:, :features]),
+        features=_limits(x[:, :features], MODULE_STRETCH if sentinels.size else 1),
         sentinels=_limits(sentinels) if sentinels.size else None,
         identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
-        structure=None,
+        structure=_structure(((x - mean) / floored(sd, features)).take(columns, axis=1)),
         standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
         shifts_caught=0,
     )
-    quality = _tried_on_shifts(quality, x, features)
-    if quality.shifts_caught < ENOUGH_SHIFTS and min(x.shape) >= STRUCTURE_SIZE:
-        spread = np.concatenate([floored(part) for part in np.split(sd, [features]) if len(part)])
-        structure = _structure(((x - mean) / spread).take(watched(x.shape[1]), axis=1))
-        quality = _tried_on_shifts(quality.model_copy(update={"structure": structure}), x, features)
-    return quality
+    return _tried_on_shifts(quality, x, features)
 
 
-def _limits(x: Floats) -> Limits:
+def _limits(x: Floats, stretch: float = 1) -> Limits:
+    """The upper limit may grow by `stretch`, so far as that lets the reference pass."""
     n, width = x.shape
     mean, sd = moments(x)
     # Each sample against the mean and SD of the others, in closed form.
@@ -58,20 +57,24 @@ def _limits(x: Floats) -> Limits:
     if width < FEW_GENES:
         # A few genes give a skewed distance, and by chance all may lie near their means.
         low = 0 if width < FEW_VALUES else min(low, np.exp(logs.min()) / 1.1)
-        high = max(high, np.exp(logs.max()) * 1.1)
+        stretch = np.inf
+    high = np.clip(np.exp(logs.max()) * 1.1, high, high * stretch)
     return Limits(low=low, typical=np.exp(centre), high=high)
 
 
-def _structure(z: Floats) -> Structure:
+def _structure(z: Floats) -> Structure | None:
+    """This sees the shifts that distance cannot: in standardised data, or rows sorted by level."""
+    if len(z) < STRUCTURE_SAMPLES or z.shape[1] < STRUCTURE_GENES:
+        return None
     fold = np.arange(len(z)) % 5
-    shares = [structure_share(z[fold == k], _axes(z[fold != k])) for k in range(5)]
-    return Structure(axes=_axes(z).round(5).tolist(), least=np.median(np.concatenate(shares)) / 3)
+    shares = np.concatenate([structure_share(z[fold == k], _axes(z[fold != k])) for k in range(5)])
+    return Structure(axes=_axes(z).round(5).tolist(), least=np.median(shares) / 3)
 
 
 def _axes(z: Floats) -> Floats:
     if len(z) > z.shape[1]:
         return np.linalg.eigh(z.T @ z).eigenvectors[:, : -AXES - 1 : -1].T
-    return np.linalg.svd(z, full_matrices=False).Vh[:AXES]
+    return np.linalg.svd(z, full_matrices=False).Vh[: min(AXES, len(z) // 4)]
 
 
 def _tried_on_shifts(quality: Quality, x: Floats, features: int) -> Quality:

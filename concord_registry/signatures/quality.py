@@ -16,10 +16,10 @@ def watched(width: int) -> Positions:
     return np.arange(min(width, WATCHED)) * width // min(width, WATCHED)
 
 
-def floored(sd: Floats) -> Floats:
-    """Keep a nearly constant feature from ruling the distance."""
-    floor: Floats = np.maximum(sd, np.median(sd) / 2)
-    return floor
+def floored(sd: Floats, features: int) -> Floats:
+    """Keep a nearly constant feature, or sentinel, from ruling its block's distance."""
+    blocks = [block for block in np.split(sd, [features]) if len(block)]
+    return np.concatenate([np.maximum(block, np.median(block) / 2) for block in blocks])
 
 
 def distance(z: Floats) -> Floats:
@@ -57,7 +57,7 @@ class Inspector:
 
     def __init__(self, quality: Quality, mean: Floats, sd: Floats, features: int) -> None:
         self._quality, self._mean, self._features = quality, mean, features
-        self._sd = np.concatenate([floored(part) for part in np.split(sd, [features]) if len(part)])
+        self._sd = floored(sd, features)
         self._watched = watched(len(mean))
         self._axes = np.array(quality.structure.axes if quality.structure else [])
 

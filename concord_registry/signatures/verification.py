@@ -88,7 +88,9 @@ def _probes(path: ScoringPath) -> Floats:
     uniform = np.frombuffer(stream, dtype="<u4").reshape(PROBES, width) / 2**32
     x = path.mean + (4 * uniform - 2) * path.sd
     x[-2, 0] = np.nan
-    # Blanks tie exactly once standardised, and equal values tie as they are.
+    # Features of like level share a value, which ties them raw; blanks tie once standardised.
+    first, second = np.argsort(path.mean, kind="stable")[: width // 2 * 2].reshape(-1, 2).T
+    alike = path.mean[second] - path.mean[first] < path.sd[second]
+    x[-1, first[alike]] = x[-1, second[alike]] = path.mean[first[alike]]
     x[-1, 1::3] = np.nan
-    x[-1, 2::3] = x[-1, 0]
     return path.gauge.unmeasure(x)

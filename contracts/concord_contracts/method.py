@@ -111,13 +111,14 @@ class Fit:
     `features` are the columns that `score` will receive, in order. `weights` names those that
     carry weight, each with a signed number for reports. `out_of_fold` has a score for each sample
     of training panel `panel`. `cautions` are repeated by `train`, `show` and `lock`. `meaning`
-    replaces the spec's where it depends on the parameters or the data.
+    replaces the spec's where it depends on the parameters or the data. With `thresholds` None, the
+    study must state them.
     """
 
     state: State
     features: Sequence[str]
     weights: Mapping[str, float]
-    thresholds: Thresholds | Youden = Youden()
+    thresholds: Thresholds | Youden | None = Youden()
     out_of_fold: Floats | None = None
     panel: int = 0
     metrics: Sequence[Metric] = ()
