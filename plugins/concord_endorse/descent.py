@@ -1,0 +1,277 @@
+"""The compiled core of LASSO-Cox: one fit, over a few penalties, on a working set of genes.
+
+Samples are in order of falling time, so a risk set is a prefix. `x` is genes x samples. A fit's
+`risks` has three rows: 1 for its samples, 1 for its events, and the number of events at each time,
+placed at the last sample with that time.
+
+A step linearises the likelihood and makes one sweep of coordinate descent. Anderson's method mixes
+the last few steps, and the mix is kept only if the objective falls. These are plain loops over
+arrays that the caller made, because NumPy calls would multiply the time to compile.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from concord_contracts.cohort import Floats, Positions
+from concord_endorse.compiling import kernel
+
+Singles = NDArray[np.float32]
+
+MEMORY = 6
+MOST_SWEEPS = 5000
+# A gene this near to entering is swept with those that are in.
+NEAR = 0.98
+# Rounding in the objective, which must not count as a rise.
+SLACK = 1e-9
+
+
+def descend(
+    x: Singles,
+    working: Positions,
+    scale: Floats,
+    risks: Floats,
+    judged: Floats,
+    penalties: Floats,
+    earlier: Floats,
+    tolerance: float,
+) -> tuple[Floats, Singles, Floats]:
+    """Minimise -log likelihood + penalty x sum(scale x |beta|) for each penalty in turn.
+
+    `earlier` holds the two solutions before. Gives, for as many penalties as converged, the
+    coefficients, the martingale residuals, and the log likelihoods under `risks` and `judged`.
+    """
+    count, samples, genes = len(penalties), x.shape[1], len(working)
+    betas = np.concatenate([earlier, np.empty((count, genes))])
+    residuals, likelihoods = np.empty((count, samples), np.float32), np.empty((count, 2))
+    scratch = (
+        np.empty((2 * MEMORY + 2, genes + samples)),
+        np.empty((MEMORY, 2 * MEMORY + 1)),
+        np.empty((2, samples)),
+        np.empty((3, samples), np.float32),
+        np.empty(genes, np.intp),
+    )
+    given = (x, working, scale, risks, judged, penalties, tolerance)
+    solved = _solve(*given, betas, residuals, likelihoods, *scratch)
+    return betas[2 : 2 + solved], residuals[:solved], likelihoods[:solved]
+
+
+@kernel(reorder=True)
+def _solve(
+    x: Singles,
+    working: Positions,
+    scale: Floats,
+    risks: Floats,
+    judged: Floats,
+    penalties: Floats,
+    tolerance: float,
+    betas: Floats,
+    residuals: Singles,
+    likelihoods: Floats,
+    points: Floats,
+    gram: Floats,
+    doubles: Floats,
+    singles: Singles,
+    active: Positions,
+) -> int:
+    # A point is the coefficients followed by the linear predictor, which mixes as they do.
+    genes = len(working)
+    point, before = points[-1], points[-2]
+    eta, weight, spare = point[genes:], singles[0], singles[1]
+    for k in range(len(penalties)):
+        penalty, residual = penalties[k], residuals[k]
+        for i in range(len(point)):
+            point[i] = 0.0
+        for j in range(genes):
+            ahead = 2 * betas[k + 1, j] - betas[k, j]
+            if ahead * betas[k + 1, j] > 0:
+                _move(x[working[j]], point, j, ahead, eta)
+        worst, objective = 0.0, math.inf
+        count = held = sweeps = np.int64(0)
+        while True:
+            likelihood = _linearise(eta, risks, doubles, residual, weight)
+            value = -likelihood
+            for j in range(genes):
+                value += penalty * scale[j] * abs(point[j])
+            sweeps += 1
+            if sweeps > MOST_SWEEPS:
+                return k
+            if not value <= objective + SLACK:
+                # Undo the mixing if there was any, and otherwise halve the step.
+                plain = points[(held - 1) % MEMORY]
+                for i in range(len(point)):
+                    point[i] = plain[i] if held > 1 else (point[i] + before[i]) / 2
+                held = np.int64(0)
+                continue
+            objective = value
+            if worst <= tolerance:
+                swept = count
+                worst, count = _scan(x, working, scale, penalty, point, residual, active)
+                if worst <= tolerance:
+                    break
+                held = held if count == swept else np.int64(0)
+            for i in range(len(point)):
+                before[i] = point[i]
+            worst = _sweep(x, working, scale, penalty, point, residual, singles, active, count)
+            _mix(x, working, points, gram, held)
+            held += 1
+        for j in range(genes):
+            betas[k + 2, j] = point[j]
+        likelihoods[k, 0] = likelihood
+        likelihoods[k, 1] = _linearise(eta, judged, doubles, spare, weight)
+    return len(penalties)
+
+
+@kernel(reorder=True, inner=True)
+def _move(column: Singles, point: Floats, j: int, value: float, eta: Floats) -> None:
+    step, point[j] = value - point[j], value
+    for i in range(len(eta)):
+        eta[i] += step * column[i]
+
+
+@kernel(reorder=True, inner=True)
+def _linearise(
+    eta: Floats, risks: Floats, doubles: Floats, residual: Singles, weight: Singles
+) -> float:
+    """Give Breslow's log likelihood, and each sample's residual and expected number of events."""
+    inside, event, ending = risks[0], risks[1], risks[2]
+    hazard, jump = doubles[0], doubles[1]
+    likelihood = at_risk = 0.0
+    for i in range(len(eta)):
+        hazard[i] = math.exp(eta[i]) if inside[i] else 0.0
+    for i in range(len(eta)):
+        at_risk += hazard[i]
+        jump[i] = 0.0
+        if ending[i]:
+            jump[i] = ending[i] / at_risk
+            likelihood -= ending[i] * math.log(at_risk)
+    cumulative = 0.0
+    for i in range(len(eta) - 1, -1, -1):
+        cumulative += jump[i]
+        hazard[i] *= cumulative
+    for i in range(len(eta)):
+        likelihood += event[i] * eta[i]
+        weight[i] = hazard[i]
+        residual[i] = event[i] - hazard[i]
+    return likelihood if cumulative < math.inf else -math.inf
+
+
+@kernel(reorder=True, inner=True)
+def _scan(
+    x: Singles,
+    working: Positions,
+    scale: Floats,
+    penalty: float,
+    point: Floats,
+    residual: Singles,
+    active: Positions,
+) -> tuple[float, int]:
+    """Give the worst breach of optimality, as a share of the penalty, and list what to sweep."""
+    worst, count = 0.0, 0
+    for j in range(len(working)):
+        column, score = x[working[j]], np.float32(0)
+        for i in range(len(residual)):
+            score += column[i] * residual[i]
+        pull = score / (penalty * scale[j])
+        breach = abs(pull - math.copysign(1.0, point[j])) if point[j] else abs(pull) - 1
+        worst = breach if breach > worst else worst
+        if point[j] or abs(pull) > NEAR:
+            active[count] = j
+            count += 1
+    return worst, count
+
+
+@kernel(reorder=True, inner=True)
+def _sweep(
+    x: Singles,
+    working: Positions,
+    scale: Floats,
+    penalty: float,
+    point: Floats,
+    residual: Singles,
+    singles: Singles,
+    active: Positions,
+    count: int,
+) -> float:
+    """Update each active gene once, and give the worst breach met on the way.
+
+    Each is centred by the weights, since the likelihood is blind to a shift of all samples.
+    """
+    weight, change = singles[0], singles[1]
+    total = worst = 0.0
+    for i in range(len(weight)):
+        total += weight[i]
+        change[i] = 0
+    for place in range(count):
+        j = active[place]
+        column, limit = x[working[j]], penalty * scale[j]
+        score = first = second = np.float32(0)
+        for i in range(len(weight)):
+            score += column[i] * residual[i]
+            first += column[i] * weight[i]
+            second += column[i] * weight[i] * column[i]
+        curvature = second - first * first / total + 1e-5 * second + 1e-12
+        target = score + curvature * point[j]
+        value = math.copysign(abs(target) - limit, target) / curvature if abs(target) > limit else 0
+        if value != point[j]:
+            breach = abs(value - point[j]) * curvature / limit
+            worst = breach if breach > worst else worst
+            step, mean = np.float32(value - point[j]), np.float32(first / total)
+            point[j] = value
+            for i in range(len(weight)):
+                residual[i] -= step * weight[i] * (column[i] - mean)
+                change[i] += step * column[i]
+    eta = point[len(working) :]
+    for i in range(len(eta)):
+        eta[i] += change[i]
+    return worst
+
+
+@kernel(reorder=True, inner=True)
+def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: int) -> None:
+    """Remember the step just made, and move to the mix of the last few whose step is least.
+
+    `points` holds where those steps led, then the steps, the point before, and the point.
+    """
+    genes, slot, size = len(working), held % MEMORY, held + 1 if held < MEMORY else MEMORY
+    point, before, latest, step = points[-1], points[-2], points[slot], points[MEMORY + slot]
+    for i in range(len(point)):
+        latest[i] = point[i]
+        step[i] = point[i] - before[i]
+    for a in range(size):
+        other, product = points[MEMORY + a], 0.0
+        for j in range(genes):
+            product += step[j] * other[j]
+        gram[a, slot] = gram[slot, a] = product
+    if size == 1:
+        return
+    total = _shares(gram, size)
+    for a in range(size):
+        share, other = gram[a, -1] / total, points[a]
+        for i in range(len(point)):
+            point[i] += share * (other[i] - latest[i])
+    eta = point[genes:]
+    for j in range(genes):
+        if point[j] and point[j] * latest[j] <= 0:
+            _move(x[working[j]], point, j, 0.0, eta)
+
+
+@kernel(inner=True)
+def _shares(gram: Floats, size: int) -> float:
+    """Solve G z = 1 by elimination in the spare columns. Leave z in the last, and give its sum."""
+    for a in range(size):
+        for b in range(size):
+            gram[a, MEMORY + b] = gram[a, b] * (1 + 1e-8 if a == b else 1.0)
+        gram[a, -1] = 1.0
+    for a in range(size):
+        for b in range(size):
+            factor = 0.0 if a == b else gram[b, MEMORY + a] / gram[a, MEMORY + a]
+            for c in range(MEMORY + a, MEMORY + size):
+                gram[b, c] -= factor * gram[a, c]
+            gram[b, -1] -= factor * gram[a, -1]
+    total = 0.0
+    for a in range(size):
+        gram[a, -1] /= gram[a, MEMORY + a]
+        total += gram[a, -1]
+    return total

@@ -1,0 +1,151 @@
+"""Single-sample gene set enrichment (Barbie 2009), equal to GSVA's raw score, ties included.
+
+Of p genes, let r be a gene's ascending rank, averaged over ties and truncated, and q its rank with
+ties going to the earlier column. The summed running difference of a set of k genes is then
+
+    sum(r^exponent q) / sum(r^exponent) - (p (p + 1) / 2 - sum(q)) / (p - k)
+
+with sums over the set. So only the members need ranks, and counting into buckets finds them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from concord_contracts.cohort import Floats, Positions
+from concord_endorse.compiling import kernel
+
+# Unsigned, so that the compiled code does not test each index for a minus sign.
+Counts = NDArray[np.uint32]
+BUCKETS_PER_GENE = 64
+
+
+def ssgsea(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
+    """Score each row for each set of columns. A set has some of the columns, and not all."""
+    x = np.require(x, np.float64, ["C", "W"])
+    genes = x.shape[1]
+    members = np.concatenate(sets).astype(np.uint32)
+    if members.max() >= genes or not all(0 < len(columns) < genes for columns in sets):
+        raise ValueError("A gene set must hold some of the columns, and not all.")
+    wanted = np.unique(members)
+    scores = np.empty((len(x), len(sets)))
+    _score(
+        x,
+        wanted,
+        members,
+        np.cumsum([0, *map(len, sets)]),
+        np.arange(genes + 1.0) ** exponent,
+        np.empty((2, min(BUCKETS_PER_GENE * len(wanted), genes) + 2), dtype=np.uint32),
+        np.empty((5, genes), dtype=np.uint32),
+        scores,
+    )
+    return scores
+
+
+def enrichment(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
+    """Divide by the number of genes ranked, so that the scale holds when a bridge drops some."""
+    return ssgsea(x, sets, exponent) / int(x.shape[1])
+
+
+@kernel()
+def _score(
+    x: Floats,
+    wanted: Counts,
+    members: Counts,
+    bounds: Positions,
+    powers: Floats,
+    by_bucket: Counts,
+    by_gene: Counts,
+    scores: Floats,
+) -> None:
+    genes = x.shape[1]
+    ends, marked = by_bucket[0], by_bucket[1]
+    bucket, kept, order, rank, walk = by_gene[0], by_gene[1], by_gene[2], by_gene[3], by_gene[4]
+    for sample in range(len(x)):
+        row = x[sample]
+        _deal(row, wanted, bucket, ends, marked, kept, order)
+        for gene in wanted:
+            b = bucket[gene]
+            if marked[b]:
+                marked[b] = 0
+                _rank(row, order, np.int64(ends[b - 1]), np.int64(ends[b]), rank, walk)
+        for number in range(len(bounds) - 1):
+            weighted = weights = plain = 0.0
+            for place in range(bounds[number], bounds[number + 1]):
+                gene = members[place]
+                weighted += powers[rank[gene]] * walk[gene]
+                weights += powers[rank[gene]]
+                plain += walk[gene]
+            others = genes - (bounds[number + 1] - bounds[number])
+            scores[sample, number] = weighted / weights - (genes * (genes + 1) / 2 - plain) / others
+
+
+@kernel(inner=True)
+def _deal(
+    row: Floats,
+    wanted: Counts,
+    bucket: Counts,
+    ends: Counts,
+    marked: Counts,
+    kept: Counts,
+    order: Counts,
+) -> None:
+    """Count the genes into buckets by value, and mark those that hold a wanted gene.
+
+    A marked bucket b gets its genes in `order[ends[b - 1]:ends[b]]`. Bucket 0 stays empty.
+    """
+    low = high = row[wanted[0]]
+    for gene in wanted:
+        low = row[gene] if row[gene] < low else low
+        high = row[gene] if row[gene] > high else high
+    top = len(ends) - 1.0
+    scale = (top - 3) / (high - low if high > low else 1.0)
+    for gene in range(len(row)):
+        place = (row[gene] - low) * scale + 2
+        place = place if place > 1.0 else 1.0
+        bucket[gene] = np.int32(place if place < top else top)
+    for b in range(len(ends)):
+        ends[b] = marked[b] = 0
+    for gene in wanted:
+        marked[bucket[gene]] = 1
+    count = np.uint64(0)
+    for gene in range(len(row)):
+        b = bucket[gene]
+        ends[b] += 1
+        kept[count] = gene
+        count += marked[b]
+    below = 0
+    for b in range(len(ends)):
+        size = ends[b]
+        ends[b] = below if marked[b] else below + size
+        below += size
+    for place in range(np.int64(count)):
+        b = bucket[kept[place]]
+        order[ends[b]] = kept[place]
+        ends[b] += 1
+
+
+@kernel(inner=True)
+def _rank(row: Floats, order: Counts, start: int, stop: int, rank: Counts, walk: Counts) -> None:
+    """Rank one bucket. Shell's sort stays quick when an outlier crowds all genes into it."""
+    gap = stop - start
+    while gap > 1:
+        gap = gap // 3 + 1 if gap > 12 else 1
+        for first in range(start + gap, stop):
+            gene, place = order[first], first
+            while place - gap >= start:
+                other = order[place - gap]
+                if row[other] < row[gene] or (row[other] == row[gene] and other > gene):
+                    break
+                order[place] = other
+                place -= gap
+            order[place] = gene
+    while start < stop:
+        end = start + 1
+        while end < stop and row[order[end]] == row[order[start]]:
+            end += 1
+        for place in range(start, end):
+            rank[order[place]] = (start + 1 + end) // 2
+            walk[order[place]] = place + 1
+        start = end
