@@ -1,1 +1,17 @@
-"""ENDORSE."""
+"""ENDORSE: a consensus gene set from repeated LASSO-Cox fits, scored one sample at a time."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from concord_contracts import hookimpl
+
+if TYPE_CHECKING:
+    from concord_contracts.method import Method
+
+
+@hookimpl
+def concord_methods() -> list[Method]:
+    from concord_endorse.method import Endorse
+
+    return [Endorse()]

@@ -23,7 +23,7 @@ PATIENCE = 10
 TOLERANCE = 1e-3
 BLOCK = 6
 # A gene joins the working set when its score is forecast to come this near to the penalty.
-REACH = 0.8
+REACH = 0.9
 
 
 class Design:

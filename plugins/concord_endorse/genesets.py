@@ -1,0 +1,76 @@
+"""Gene sets: read from a GMT file, and found among a cohort's features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from concord_contracts.cohort import Positions
+from concord_contracts.errors import InputError, some
+from concord_contracts.progress import log
+
+_LAYOUT = "Each line needs a name, a description and the genes, separated by tabs."
+
+
+class Genes:
+    """Finds a gene among features: as it is written, else in any letter case."""
+
+    def __init__(self, features: Iterable[str]) -> None:
+        self.features = list(features)
+        self._exact = {name: column for column, name in enumerate(self.features)}
+        self._folded = {name.casefold(): column for name, column in self._exact.items()}
+
+    def column(self, gene: str) -> int | None:
+        return self._exact.get(gene, self._folded.get(gene.casefold()))
+
+    def columns(self, genes: Iterable[str]) -> Positions:
+        """Give the distinct columns of those present, in order."""
+        found = {column for gene in genes if (column := self.column(gene)) is not None}
+        return np.array(sorted(found), dtype=np.intp)
+
+
+def read_gmt(path: Path) -> dict[str, list[str]]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}.", "Give a GMT file in UTF-8.") from None
+    sets: dict[str, list[str]] = {}
+    for number, line in enumerate(lines, start=1):
+        # Spreadsheets pad short lines with tabs, and may quote cells.
+        name, *cells = (cell.strip().strip('"') for cell in line.split("\t"))
+        if name.startswith("#") or not (name or any(cells)):
+            continue
+        genes = [gene for gene in cells[1:] if gene]
+        if not name or not genes:
+            raise InputError(f"Line {number} of {path.name} is not a gene set.", _LAYOUT)
+        if name in sets:
+            raise InputError(
+                f"{path.name} repeats the set {some([name])} on line {number}.",
+                "Give each its own name.",
+            )
+        sets[name] = genes
+    if not sets:
+        raise InputError(f"{path.name} holds no gene set.", _LAYOUT)
+    return sets
+
+
+def measured_sets(path: Path, features: Iterable[str], smallest: int) -> dict[str, Positions]:
+    """Give the columns of each set in a GMT file that can be scored, in order of name."""
+    listed, genes = read_gmt(path), Genes(features)
+    found = {name: genes.columns(listed[name]) for name in sorted(listed)}
+    sets = {name: c for name, c in found.items() if smallest <= len(c) < len(genes.features)}
+    if not sets:
+        raise InputError(
+            f"No set in {path.name} has at least {smallest} of the measured genes without having "
+            f"all. It has ids such as {some(next(iter(listed.values())), 3)}, and the cohort "
+            f"{some(genes.features, 3)}.",
+            "Use one kind of id in both, or lower the least set size.",
+        )
+    if lost := [name for name in found if name not in sets]:
+        log.warning(
+            f"{path.name}: left out {len(lost):,} of {len(found):,} sets, which have under "
+            f"{smallest} of the measured genes, or all: {some(lost, 3)}."
+        )
+    return sets

@@ -1,0 +1,50 @@
+"""The parameters of `endorse`."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from concord_contracts.params import InputFile, Params
+
+EXPONENT = 0.25
+SMALLEST_SET = 5
+
+
+class EndorseParams(Params):
+    repeats: int = Field(default=50, ge=1, le=1000, description="Repeats of the cross-validation")
+    folds: int = Field(default=10, ge=2, le=100, description="Folds in each repeat")
+    inner_folds: int = Field(
+        default=10, ge=3, le=100, description="Folds that choose each fit's penalty"
+    )
+    penalty: Literal["minimum", "one-standard-error"] = Field(
+        default="minimum",
+        description="The penalty of least deviance, or the paper's `one-standard-error` rule",
+    )
+    correlation: float = Field(
+        default=0.75,
+        gt=0,
+        le=1,
+        description="Add the genes correlated above this with a selected one; 1 adds none",
+    )
+    consensus: float = Field(
+        default=0.5, ge=0, lt=1, description="Keep what is chosen in over this share of the fits"
+    )
+    exponent: float = Field(default=EXPONENT, ge=0, le=2, description="ssGSEA's weight on ranks")
+    genes: list[str] | None = Field(
+        default=None, min_length=1, description="Use this gene set instead of searching for one"
+    )
+    min_coverage: float = Field(
+        default=0.8, gt=0, le=1, description="Share of `genes` that the cohorts must have"
+    )
+    gene_sets: InputFile | None = Field(
+        default=None, description="A GMT file: select among its sets' scores instead of genes"
+    )
+    min_set_size: int = Field(
+        default=SMALLEST_SET, ge=1, description="Leave out `gene_sets` with fewer measured genes"
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if self.genes is not None and self.gene_sets is not None:
+            raise ValueError("give `genes` or `gene_sets`, not both")
+        return self

@@ -1,0 +1,87 @@
+"""The repeated nested cross-validation: what each training part selects, and how well it does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Flags, Floats, Outcome, Positions
+from concord_endorse.lasso import Design, lasso_path
+from concord_endorse.params import EndorseParams
+from concord_stats.resampling import folds, run_tasks
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One training part's choice: the LASSO's own, and with the correlated genes added."""
+
+    held: Flags
+    selected: Positions
+    chosen: Positions
+    penalties: Floats
+    deviance: Floats
+    standard_error: Floats
+    index: int
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What the fits share. The design has the `candidates`, then any covariates."""
+
+    design: Design
+    outcome: Outcome
+    candidates: int
+    params: EndorseParams
+
+    @classmethod
+    def of(cls, inputs: Floats, training: Cohort, params: EndorseParams) -> Problem:
+        candidates = inputs.shape[1]
+        if training.covariates is not None:
+            inputs = np.hstack([inputs, _encoded(training.covariates)])
+        return cls(Design(inputs, *survival(training.y)), training.y, candidates, params)
+
+
+def survival(outcome: Outcome) -> tuple[Floats, Floats]:
+    """Give the times and the events."""
+    return outcome.values, np.asarray(outcome.event)
+
+
+def _encoded(covariates: pd.DataFrame) -> Floats:
+    # Under a penalty every level keeps its column, so that none is favoured as the baseline.
+    return pd.get_dummies(covariates).to_numpy(dtype=np.float64)
+
+
+def search(problem: Problem, seed: int) -> list[Selection]:
+    rng, params = np.random.default_rng(seed), problem.params
+    dealt = [folds(problem.outcome, params.folds, rng) for _ in range(params.repeats)]
+    parts = [fold == number for fold in dealt for number in range(params.folds)]
+    return run_tasks(select, problem, parts, seed, "Fitting LASSO-Cox models")
+
+
+def select(problem: Problem, held: Flags, rng: np.random.Generator) -> Selection:
+    """Choose genes or gene sets without a look at the `held` samples."""
+    params, fold = problem.params, np.full(len(held), -1)
+    fold[~held] = folds(problem.outcome.take(~held), params.inner_folds, rng)
+    path = lasso_path(problem.design, fold)
+    index = path.minimum if params.penalty == "minimum" else path.one_standard_error
+    beta = path.coefficients(index)[: problem.candidates]
+    # Genes are scored as one set, so they must all point one way. Sets get a coefficient each.
+    selected = chosen = np.flatnonzero(beta if params.gene_sets else beta > 0)
+    if not params.gene_sets and params.correlation < 1:
+        r = problem.design.correlations(selected, ~held, path.spread)[:, : problem.candidates]
+        chosen = np.union1d(selected, np.flatnonzero((r > params.correlation).any(axis=0)))
+    return Selection(
+        held, selected, chosen, path.penalties, path.deviance, path.standard_error, index
+    )
+
+
+def refitted(scores: Floats, outcome: Outcome, held: Flags) -> Floats:
+    """Give the log hazards of a Cox model fitted without the `held` samples.
+
+    A thousandth of the full penalty stands in for none, and keeps collinear scores solvable.
+    """
+    design = Design(scores, *survival(outcome))
+    path = lasso_path(design, np.where(held, -1, 0), np.geomspace(1, 1e-3, 12))
+    return scores @ path.coefficients(-1)
