@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 
-from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Table
-from concord_contracts.errors import FitError, some
-from concord_contracts.method import Adaptable, State
+from concord_contracts.errors import FitError
 from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.path import run_method
+from concord_registry.signatures.document import Component, Signature
+from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
+from concord_registry.training.adapting import (
+    adapted,
+    as_scores,
+    bridged_scores,
+    covered,
+    leaves,
+    measured_genes,
+    naming,
+)
 from concord_registry.training.draft import Draft
-from concord_registry.training.fitting import plain_state
 from concord_registry.training.freezing import freeze, library_versions
 from concord_registry.training.measuring import Measured
-from concord_registry.training.roles import FEWEST_SAMPLES, scaled
+from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_stats import coexpression
 from concord_stats.resampling import one_thread
 
 COMPARED_MARKERS = 500
+Row = tuple[str, float]
 
 
 @one_thread()
@@ -37,19 +47,64 @@ def bridge_signature(
     min_samples: int = FEWEST_SAMPLES,
     intended_use: str | None = None,
 ) -> Draft:
-    """With the parent's `old_reference` samples, the draft also says what the move costs."""
-    old = parent.signature
-    features = _covered(parent, source, min_coverage, min_samples)
-    state = _adapted(parent, source.with_cohort(source.cohort.select(features)))
+    """With the parent's `old_reference` samples, the draft also says what the move costs.
+
+    Both cohorts hold genes, also for a combination, whose components are bridged first.
+    """
+    if (count := len(source.cohort.samples)) < min_samples:
+        raise FitError(
+            f"{source.name} has {count} sample(s), and a bridge needs {min_samples}.",
+            "Add samples, or accept a rougher reference with --min-samples.",
+        )
+    scorer, _ = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
+    report = _report(parent, scorer, source, old_reference)
+    return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
+
+
+@one_thread()
+def moved(parent: Scorer, source: Measured, plugins: Plugins) -> Scorer:
+    """Bridge to values of the version's own features; a combination's are its scores."""
+    signature = _refrozen(parent, parent.digest, source, 0)
+    return seal(signature, plugins)
+
+
+def _bridged(
+    parent: ScoringPath,
+    digest: str,
+    source: Measured,
+    plugins: Plugins,
+    min_coverage: float,
+    intended_use: str | None,
+) -> tuple[Scorer, Measured]:
+    """Give the new signature, and the source as that reads it."""
+    old, components, scores = parent.signature, [], []
+    for part, path in zip(old.components, parent.components, strict=True):
+        with naming(part.name):
+            child, read = _bridged(path, part.digest, source, plugins, min_coverage, None)
+        components.append(embed(part.name, child))
+        scores.append(child.unchecked(read.cohort.select(child.signature.panel.features).x))
+    if components:
+        source = as_scores(source, old.panel.features, scores)
+    changes = {"intended_use": intended_use or old.intended_use, "components": components}
+    signature = _refrozen(parent, digest, source, min_coverage).model_copy(update=changes)
+    return seal(signature, plugins), source
+
+
+def embed(name: str, scorer: Scorer) -> Component:
+    return Component(name=name, digest=scorer.digest, document=json.loads(scorer.content))
+
+
+def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
+    old, present = parent.signature, covered(parent, source, min_coverage)
+    features, state = list(present.cohort.features), adapted(parent, present)
     panel, reference = freeze(source, features, parent.method, state)
     provenance = {
         "origin": "bridge",
-        "parent": parent.digest,
+        "parent": digest,
         "cohorts": {"reference": [source.cohort.digest]},
         "libraries": library_versions(),
     }
     changes = {
-        "intended_use": intended_use or old.intended_use,
         "panel": panel,
         "weights": {f: old.weights[f] for f in features if f in old.weights},
         "reference": reference,
@@ -58,110 +113,76 @@ def bridge_signature(
         "metrics": [],
         "provenance": old.provenance.model_copy(update=provenance),
     }
-    scorer = seal(old.model_copy(update=changes), plugins)
-    report = _report(parent, scorer, source, old_reference)
-    return Draft(scorer, [report], {"reference": [source.cohort.select(panel.measured)]})
-
-
-def _covered(parent: Scorer, source: Measured, min_coverage: float, min_samples: int) -> list[str]:
-    cohort, old = source.cohort, parent.signature
-    if len(cohort.samples) < min_samples:
-        raise FitError(
-            f"{source.name} has {len(cohort.samples)} sample(s), and a bridge needs {min_samples}.",
-            "Add samples, or accept a rougher reference with --min-samples.",
-        )
-    has = set(cohort.features[np.ptp(cohort.x, axis=0) > 0])
-    lost = [feature for feature in old.weights if feature not in has]
-    coverage = (len(old.weights) - len(lost)) / len(old.weights)
-    if coverage == 0:
-        raise FitError(
-            f"{source.name} has none of the weighted features. They have ids such as "
-            f"{some(lost, 3)}, and it has {some(cohort.features, 3)}.",
-            "Map its ids with --map, --from and --to.",
-        )
-    if coverage < min_coverage:
-        raise FitError(
-            f"{source.name} has {coverage:.1%} of the {len(old.weights)} weighted features, and a "
-            f"bridge needs {min_coverage:.0%}. It lacks {some(lost)}.",
-            "Check its ids, or accept the loss with --min-coverage.",
-        )
-    return [feature for feature in old.panel.features if feature in has]
-
-
-def _adapted(parent: Scorer, source: Measured) -> State:
-    old, method = parent.signature, parent.method
-    features = pd.Index(old.panel.features)
-    if isinstance(method, Adaptable):
-        reference = replace(scaled(source, old.method.input), outcome=None, covariates=None)
-        state = method.adapt(
-            plain_state(old.state, old.method.name),
-            reference,
-            features.get_indexer(reference.features),
-        )
-        return plain_state(state, old.method.name)
-    if (lost := features.difference(source.cohort.features)).size:
-        raise FitError(
-            f"{source.name} lacks {some(lost)}, and '{old.method.name}' needs every feature.",
-            "Use a source that has them all.",
-        )
-    return old.state
+    return old.model_copy(update=changes)
 
 
 def _report(parent: Scorer, child: Scorer, source: Measured, old: Cohort | None) -> Table:
-    before, after = parent.signature, child.signature
-    rows: list[tuple[str, float]] = [
-        ("reference samples", after.reference.samples),
-        ("features kept", len(after.panel.features)),
-        ("features lost", len(before.panel.features) - len(after.panel.features)),
-        ("weighted features kept", len(after.weights)),
-        ("weighted features lost", len(before.weights) - len(after.weights)),
-    ]
+    pairs = list(zip(_prefixes(parent), leaves(parent), leaves(child), strict=True))
+    rows: list[Row] = [("reference samples", child.signature.reference.samples)]
+    for prefix, before, after in pairs:
+        rows += [(prefix + check, n) for check, n in _counts(before.signature, after.signature)]
     note = "The old reference's samples are not in this store, so the cost is not known."
     if old is not None:
         rows += [("old reference samples", len(old.samples))]
-        rows += [("old reference calls changed by the lost features", _changed(parent, child, old))]
-        rows += _coexpression(after.weights, old, source.cohort)
+        # A combination's old reference may itself lack a feature that some component needs.
+        with suppress(FitError):
+            changed = _changed(parent, child, old)
+            rows += [("old reference calls changed by the lost features", changed)]
+        for prefix, _, after in pairs:
+            rows += _coexpression(prefix, after.signature.weights, old, source.cohort)
         note = "A COXEN coefficient near 0 means that the markers behave differently there."
     columns = ["check", "value"]
     return Table(title="Bridge", note=note, columns=columns, rows=[list(row) for row in rows])
 
 
+def _prefixes(path: ScoringPath) -> Iterator[str]:
+    """Label each of the `leaves`."""
+    if not path.components:
+        yield ""
+    for part, inner in zip(path.signature.components, path.components, strict=True):
+        yield from (f"{part.name}: {prefix}" for prefix in _prefixes(inner))
+
+
+def _counts(before: Signature, after: Signature) -> Sequence[Row]:
+    return [
+        ("features kept", len(after.panel.features)),
+        ("features lost", len(before.panel.features) - len(after.panel.features)),
+        ("weighted features kept", len(after.weights)),
+        ("weighted features lost", len(before.weights) - len(after.weights)),
+    ]
+
+
 def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
-    """Bridge the old reference to itself without the lost features, and compare the calls."""
-    signature = parent.signature
-    reduced = Measured(
-        "The old reference", old.select(child.signature.panel.features), signature.panel
+    """Bridge the old reference to itself with and without the lost features; compare the calls."""
+    had, has = (
+        {feature for leaf in leaves(path) for feature in leaf.signature.panel.features}
+        for path in (parent, child)
     )
-    inputs = scaled(reduced, signature.method.input).x
 
-    def called(scores: Floats) -> object:
-        return calls(signature.thresholds, scores, Ranking(scores).percentile(scores))
+    def called(features: set[str]) -> object:
+        cohort = old.select(old.features[old.features.isin(features)])
+        scores = bridged_scores(
+            parent, Measured("The old reference", cohort, parent.signature.panel)
+        )
+        return calls(parent.signature.thresholds, scores, Ranking(scores).percentile(scores))
 
-    if len(child.signature.panel.features) == len(signature.panel.features):
-        return 0
-    before = parent.unchecked(old.select(signature.panel.features).x)
-    after = run_method(parent.method, _adapted(parent, reduced), inputs)
-    return int(np.sum(called(before) != called(after)))
+    return 0 if had == has else int(np.sum(called(had) != called(has)))
 
 
-def _coexpression(weights: dict[str, float], old: Cohort, new: Cohort) -> list[tuple[str, float]]:
-    markers = sorted(weights, key=lambda feature: -abs(weights[feature]))[:COMPARED_MARKERS]
+def _coexpression(prefix: str, weights: dict[str, float], old: Cohort, new: Cohort) -> list[Row]:
+    present = [feature for feature in weights if feature in old.features]
+    markers = sorted(present, key=lambda feature: -abs(weights[feature]))[:COMPARED_MARKERS]
     if len(markers) < coexpression.FEWEST_GENES:
         return []
     first, second = (coexpression.profiles(cohort.select(markers).x) for cohort in (old, new))
-    rng = np.random.default_rng(0)
-    relabellings = (rng.permutation(len(markers)) for _ in range(200))
-    null = np.median(coexpression.null_coefficients(first, second, relabellings), axis=1)
-    median, chance = (
-        float(np.median(coexpression.coefficients(first, second))),
-        float(np.quantile(null, 0.95)),
-    )
+    median = float(np.median(coexpression.coefficients(first, second)))
+    chance = coexpression.chance_median(first, second, np.random.default_rng(0))
     if median <= chance:
         log.warning(
-            "The markers' co-expression holds no better than chance in the new source, so the "
-            "signature may not carry over."
+            f"{prefix}The markers' co-expression holds no better than chance in the new source, "
+            "so the signature may not carry over."
         )
     return [
-        ("median COXEN coefficient", median),
-        ("95th percentile of that median by chance", chance),
+        (f"{prefix}median COXEN coefficient", median),
+        (f"{prefix}95th percentile of that median by chance", chance),
     ]

@@ -13,11 +13,13 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.store.holdings import stored_reference
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version, check_name
+from concord_registry.training.adapting import measured_genes
 from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.components import read_inputs, with_components
 from concord_registry.training.fitting import fit_signature
 from concord_registry.training.measuring import read_measured
 from concord_registry.training.registering import register
-from concord_registry.training.roles import FEWEST_SAMPLES, read_cohorts
+from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_registry.training.study import StudySource, read_study
 from concord_stats.resampling import all_cores
 
@@ -32,8 +34,10 @@ class BridgeRequest(CohortDescription):
 def train(store: Store, plugins: Plugins, scorers: Scorers, source: StudySource) -> Version:
     study = read_study(source, plugins)
     with all_cores():
-        draft = fit_signature(study, read_cohorts(study.file.cohorts), plugins)
-    return register(store, study.file.name, draft)
+        inputs = read_inputs(store, scorers, study)
+        draft = fit_signature(study, inputs.cohorts, plugins, inputs.components)
+    draft = with_components(draft, inputs, plugins)
+    return register(store, study.file.name, draft, embeds=inputs.embeds)
 
 
 def bridge(
@@ -43,7 +47,7 @@ def bridge(
     name = check_name(request.name or parent.name)
     with store.reading() as transaction:
         old_reference = stored_reference(transaction, parent)
-    source = read_measured(request, scorer.signature.panel.measured)
+    source = read_measured(request, measured_genes([scorer]))
     draft = bridge_signature(
         scorer,
         source,

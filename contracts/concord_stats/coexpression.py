@@ -41,9 +41,18 @@ def coefficients(first: Floats, second: Floats) -> Floats:
 
 def null_coefficients(first: Floats, second: Floats, relabellings: Iterable[Positions]) -> Floats:
     """Give the coefficients after each relabelling of the first cohort's genes, a row for each."""
-    return np.array(
-        [
-            coefficients(first.take(order, axis=0).take(order, axis=1), second)
-            for order in relabellings
-        ]
-    )
+    from concord_stats.relabelling import relabelled_dots
+
+    orders = np.array(list(relabellings), dtype=np.uint32)
+    # The compiled loop checks no bounds.
+    if not first.shape == second.shape == orders.shape[1:] * 2 or orders.max() >= len(first):
+        raise ValueError("The profiles and the relabellings must cover the same genes.")
+    null: Floats = relabelled_dots(first, second, orders)
+    return null
+
+
+def chance_median(first: Floats, second: Floats, rng: np.random.Generator) -> float:
+    """Give the median coefficient that relabelled genes exceed one time in twenty."""
+    relabellings = (rng.permutation(len(first)) for _ in range(200))
+    medians = np.median(null_coefficients(first, second, relabellings), axis=1)
+    return float(np.quantile(medians, 0.95))

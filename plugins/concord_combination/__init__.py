@@ -1,1 +1,18 @@
 """Combinations of locked signatures."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from concord_contracts import hookimpl
+
+if TYPE_CHECKING:
+    from concord_contracts.method import Method
+
+
+@hookimpl
+def concord_methods() -> list[Method]:
+    from concord_combination.independence import Independence
+    from concord_combination.regression import Regression
+
+    return [Independence(), Regression()]

@@ -31,7 +31,7 @@ class MarkerParams(Params):
         description="Require this quantile of the null, such as 0.98, instead of `coxen_fdr`",
     )
     relabellings: int = Field(
-        default=1000, ge=10, le=100_000, description="Gene relabellings in the null"
+        default=1000, ge=10, le=10_000, description="Gene relabellings in the null"
     )
 
 

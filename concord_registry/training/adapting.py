@@ -1,0 +1,98 @@
+"""Fits a signature, or each component of a combination, to the features that a source has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import FitError, some
+from concord_contracts.method import Adaptable, State
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.path import ScoringPath, run_method
+from concord_registry.training.fitting import plain_state
+from concord_registry.training.measuring import Measured
+from concord_registry.training.roles import scaled
+
+
+def leaves(path: ScoringPath) -> list[ScoringPath]:
+    """The signatures that read genes: this one, or a combination's components at any depth."""
+    return [leaf for part in path.components for leaf in leaves(part)] or [path]
+
+
+def measured_genes(paths: Sequence[ScoringPath]) -> list[str]:
+    """The features and sentinels of all their leaves, each once."""
+    panels = (leaf.signature.panel for path in paths for leaf in leaves(path))
+    return list(dict.fromkeys(gene for panel in panels for gene in panel.measured))
+
+
+def as_scores(source: Measured, names: Sequence[str], scores: Sequence[Floats]) -> Measured:
+    """Give the source's samples as a combination sees them: a column for each component."""
+    features = pd.Index(list(names), dtype=object)
+    cohort = replace(source.cohort, features=features, x=np.column_stack(scores))
+    return Measured(source.name, cohort, Panel(features=list(names)))
+
+
+@contextmanager
+def naming(component: str, remedy: str = "") -> Iterator[None]:
+    """Say which component a refusal is about."""
+    try:
+        yield
+    except FitError as error:
+        raise FitError(f"Component {component}: {error.cause}", remedy or error.remedy) from None
+
+
+def bridged_scores(path: ScoringPath, source: Measured, min_coverage: float = 0) -> Floats:
+    """Score the source as a bridge to it would, without making the signature. QC is skipped."""
+    if path.components:
+        names = path.signature.panel.features
+        scores = [bridged_scores(part, source, min_coverage) for part in path.components]
+        source = as_scores(source, names, scores)
+    source = covered(path, source, min_coverage)
+    inputs = scaled(source, path.signature.method.input).x
+    return run_method(path.method, adapted(path, source), inputs)
+
+
+def covered(parent: ScoringPath, source: Measured, min_coverage: float) -> Measured:
+    """Cut the source down to the signature's features that vary there, in their order."""
+    cohort, old = source.cohort, parent.signature
+    has = set(cohort.features[np.ptp(cohort.x, axis=0) > 0])
+    lost = [feature for feature in old.weights if feature not in has]
+    coverage = (len(old.weights) - len(lost)) / len(old.weights)
+    if coverage == 0:
+        raise FitError(
+            f"{source.name} has none of the weighted features. They have ids such as "
+            f"{some(lost, 3)}, and it has {some(cohort.features, 3)}.",
+            "Map its ids with --map, --from and --to.",
+        )
+    if coverage < min_coverage:
+        raise FitError(
+            f"{source.name} has {coverage:.1%} of the {len(old.weights)} weighted features, and a "
+            f"bridge needs {min_coverage:.0%}. It lacks {some(lost)}.",
+            "Check its ids, or accept the loss with --min-coverage.",
+        )
+    return source.with_cohort(cohort.select([f for f in old.panel.features if f in has]))
+
+
+def adapted(parent: ScoringPath, source: Measured) -> State:
+    """Give the method's state for a source from `covered`."""
+    old, method = parent.signature, parent.method
+    features = pd.Index(old.panel.features)
+    if isinstance(method, Adaptable):
+        reference = replace(scaled(source, old.method.input), outcome=None, covariates=None)
+        state = method.adapt(
+            plain_state(old.state, old.method.name),
+            reference,
+            features.get_indexer(reference.features),
+        )
+        return plain_state(state, old.method.name)
+    if (lost := features.difference(source.cohort.features)).size:
+        raise FitError(
+            f"{source.name} lacks {some(lost)}, and '{old.method.name}' needs every feature.",
+            "Use a source that has them all.",
+        )
+    return old.state

@@ -1,0 +1,215 @@
+"""What a study is fitted on. A combination's cohorts are the scores of its locked components."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.errors import FitError, InputError, some
+from concord_contracts.progress import log, track
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.loading import aligned, read_for
+from concord_registry.cohorts.tables import label
+from concord_registry.plugins import Plugins
+from concord_registry.scoring import Scorers
+from concord_registry.signatures.document import Component
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.verification import Scorer, seal
+from concord_registry.store.holdings import stored_samples
+from concord_registry.store.store import Store, Transaction
+from concord_registry.store.versions import Version
+from concord_registry.training.adapting import (
+    as_scores,
+    bridged_scores,
+    leaves,
+    measured_genes,
+    naming,
+)
+from concord_registry.training.bridging import embed
+from concord_registry.training.draft import Draft
+from concord_registry.training.measuring import Measured, read_measured
+from concord_registry.training.roles import StudyCohorts, read_cohorts
+from concord_registry.training.study import Role, Roles, Study
+from concord_stats.resampling import one_thread
+
+MIN_COVERAGE = 0.8
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A study's cohorts, and for a combination all that comes with its components.
+
+    `embeds` lists their versions at any depth, and `genes` has the values behind the scores.
+    `cautions` says where the training samples are not new to a component.
+    """
+
+    cohorts: StudyCohorts
+    components: Sequence[Component] = ()
+    embeds: Sequence[str] = ()
+    genes: Mapping[str, Sequence[Cohort]] = field(default_factory=dict)
+    cautions: Sequence[str] = ()
+
+
+def read_inputs(store: Store, scorers: Scorers, study: Study) -> Inputs:
+    """Read a study's cohorts, whatever its method. Only a combination opens the store."""
+    if not study.file.components:
+        return Inputs(read_cohorts(study.file.cohorts))
+    with store.reading() as transaction:
+        versions = _locked(transaction, study.file.components)
+        parts = {version.name: scorers.load(transaction, version) for version in versions}
+        seen = {version.name: _fitted_ids(transaction, version) for version in versions}
+    cohorts, genes = _score_cohorts(study.file.cohorts, parts)
+    return Inputs(
+        cohorts,
+        [embed(name, scorer) for name, scorer in parts.items()],
+        list(dict.fromkeys(ref for version in versions for ref in (version.ref, *version.embeds))),
+        genes,
+        [c for panel in cohorts.by_role.get("training", []) for c in _reused(panel.cohort, seen)],
+    )
+
+
+def with_components(draft: Draft, inputs: Inputs, plugins: Plugins) -> Draft:
+    """Add to a combination's draft what only its components could tell."""
+    if not inputs.components:
+        return draft
+    scorer, signature = draft.scorer, draft.scorer.signature
+    if inputs.cautions:
+        changes = {
+            "cautions": [*signature.cautions, *inputs.cautions],
+            "metrics": [m.model_copy(update={"basis": "apparent"}) for m in signature.metrics],
+        }
+        scorer = seal(signature.model_copy(update=changes), plugins)
+    return replace(draft, scorer=scorer, samples=inputs.genes)
+
+
+def leaf_values(parts: Sequence[ScoringPath], cohort: Cohort) -> Cohort:
+    """Give the features and sentinels that the parts measure from the cohort's own ids.
+
+    A gene that no sample has is left out, and other blanks take the reference mean.
+    """
+    columns: dict[str, Floats] = {}
+    for leaf in (leaf for part in parts for leaf in leaves(part)):
+        x = leaf.gauge.measure(aligned(cohort, leaf.reads).x).x
+        filled, absent = np.where(np.isnan(x), leaf.mean, x), np.isnan(x).all(axis=0)
+        genes = leaf.signature.panel.measured
+        columns |= {genes[i]: filled[:, i] for i in np.flatnonzero(~absent)}
+    features = pd.Index(list(columns), dtype=object)
+    return replace(cohort, features=features, x=np.column_stack(list(columns.values())))
+
+
+def _locked(transaction: Transaction, refs: Sequence[str]) -> list[Version]:
+    versions = [transaction.standing.resolve(ref) for ref in refs]
+    for version in versions:
+        transaction.standing.require_locked(version)
+    for keys in ([v.name for v in versions], [v.digest for v in versions]):
+        if twice := [v.ref for v, key in zip(versions, keys, strict=True) if keys.count(key) > 1]:
+            raise InputError(
+                f"`components` lists one signature more than once: {some(twice)}.",
+                "List one version of each.",
+            )
+    return versions
+
+
+@one_thread()
+def _score_cohorts(
+    roles: Roles, parts: Mapping[str, Scorer]
+) -> tuple[StudyCohorts, dict[str, list[Cohort]]]:
+    described = roles.described()
+    cohorts = StudyCohorts({role: [] for role, _ in described})
+    genes: dict[Role, list[Cohort]] = {role: [] for role, _ in described}
+    for role, description in track(described, len(described), "Scoring components"):
+        # Patients will meet the components as they are locked, so the reference must too.
+        score = _as_locked if role == cohorts.reference_role else _bridged
+        measured, values = score(description, parts)
+        if (constant := measured.cohort.features[np.ptp(measured.cohort.x, axis=0) == 0]).size:
+            raise FitError(
+                f"The scores of {some(constant)} do not vary over {measured.name}.",
+                "Use a larger cohort, or leave that component out.",
+            )
+        cohorts.by_role[role].append(measured)
+        genes[role].append(values)
+    stored = {role: genes.get(role, []) for role in ("training", "tuning")}
+    return cohorts, {**stored, "reference": genes[cohorts.reference_role][:1]}
+
+
+def _as_locked(
+    description: CohortDescription, parts: Mapping[str, Scorer]
+) -> tuple[Measured, Cohort]:
+    name, paths = label(description.expression), list(parts.values())
+    if description.map or description.transform:
+        raise InputError(
+            f"{name} is the combination's reference, so each component reads it through the map "
+            "and transform that were locked with it.",
+            "Remove its `map` and `transform`; for another source, bridge the components first.",
+        )
+    reads = paths[0].reads.append([path.reads for path in paths[1:]]).unique()
+    needed = paths[0].feature_reads.append([path.feature_reads for path in paths[1:]]).unique()
+    cohort = read_for(description, reads, needed)
+    cohort = cohort.take(cohort.samples.argsort())
+    scored = [path.score(aligned(cohort, path.reads).x) for path in paths]
+    failed = np.isnan([result.score for result in scored])
+    lost = failed.sum(axis=0) > 0
+    if lost.any():
+        worst = int(failed.sum(axis=1).argmax())
+        reason = Counter(scored[worst].reason[failed[worst]]).most_common(1)[0][0]
+        count = f"{lost.sum()} of the {len(lost)} samples of {name}"
+        example = f"For example, {list(parts)[worst]}: {reason}."
+        if lost.mean() > 0.5:
+            raise FitError(
+                f"The components give no call to {count}. {example}",
+                "Add a `cohorts.reference` like their own, or first bridge each to this source "
+                "with `concord bridge`.",
+            )
+        log.warning(f"Left out {count} as no-calls: {some(cohort.samples[lost])}. {example}")
+    called = Measured(name, cohort.take(~lost), Panel(features=list(reads)))
+    scores = as_scores(called, list(parts), [result.score[~lost] for result in scored])
+    return scores, leaf_values(paths, called.cohort)
+
+
+def _bridged(
+    description: CohortDescription, parts: Mapping[str, Scorer]
+) -> tuple[Measured, Cohort]:
+    """Standardise the cohort by its own statistics, as training does with any cohort."""
+    genes = measured_genes(list(parts.values()))
+    source, scores = read_measured(description, genes), []
+    for name, path in parts.items():
+        with naming(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
+            scores.append(bridged_scores(path, source, MIN_COVERAGE))
+    present = source.cohort.features[source.cohort.features.isin(genes)]
+    return as_scores(source, list(parts), scores), source.cohort.select(present)
+
+
+def _fitted_ids(transaction: Transaction, version: Version) -> set[str]:
+    """The samples whose outcomes shaped a version, or any of its ancestors."""
+    ids = {
+        sample
+        for role in ("training", "tuning")
+        for cohort in stored_samples(transaction, version, role)
+        for sample in _plain(cohort.samples)
+    }
+    for ref in filter(None, [version.parent, *version.embeds]):
+        ids |= _fitted_ids(transaction, transaction.standing.versions[ref])
+    return ids
+
+
+def _plain(samples: Iterable[str]) -> list[str]:
+    # Panels spell one line as HS 578T, Hs-578-T and HS578T.
+    return [re.sub(r"[\W_]", "", sample).casefold() for sample in samples]
+
+
+def _reused(training: Cohort, seen: Mapping[str, set[str]]) -> list[str]:
+    ids = _plain(training.samples[training.y.known])
+    counts = {name: sum(sample in known for sample in ids) for name, known in seen.items()}
+    return [
+        f"By their ids, {count} of the {len(ids)} training samples also trained or tuned the "
+        f"component {name}, so even figures from held-out splits may be optimistic."
+        for name, count in counts.items()
+        if count
+    ]

@@ -1,0 +1,20 @@
+"""The inner loop of the COXEN null, apart so that only its callers wait for numba to load."""
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from concord_contracts.cohort import Floats
+
+
+@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def relabelled_dots(first: Floats, second: Floats, orders: NDArray[np.uint32]) -> Floats:
+    """Dot each row of `second` with that of `first[order][:, order]`, which is never formed."""
+    dots = np.empty(orders.shape)
+    for number, order in enumerate(orders):
+        for gene in range(len(order)):
+            moved, fixed, total = first[order[gene]], second[gene], 0.0
+            for other in range(len(order)):
+                total += moved[order[other]] * fixed[other]
+            dots[number, gene] = total
+    return dots
