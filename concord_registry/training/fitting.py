@@ -19,7 +19,7 @@ from concord_registry.signatures.verification import seal
 from concord_registry.training.draft import Draft
 from concord_registry.training.freezing import freeze, library_versions
 from concord_registry.training.roles import StudyCohorts, prepare
-from concord_registry.training.study import Study
+from concord_registry.training.study import Role, Study
 from concord_stats.performance import MEASURES, performance
 from concord_stats.resampling import one_thread
 from concord_stats.roc import youden
@@ -156,7 +156,8 @@ def check_cuts(thresholds: Thresholds, meaning: Meaning) -> Thresholds:
 
 
 def _samples(cohorts: StudyCohorts, measured: Sequence[str]) -> dict[str, list[Cohort]]:
-    groups = {role: cohorts.by_role.get(role, []) for role in ("training", "tuning")}
+    roles: tuple[Role, ...] = ("training", "tuning", "concordance")
+    groups = {role: cohorts.by_role.get(role, []) for role in roles}
     return {
         role: [m.cohort.select(m.cohort.features[m.cohort.features.isin(measured)]) for m in group]
         for role, group in {**groups, "reference": [cohorts.reference]}.items()

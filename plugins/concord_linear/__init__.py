@@ -1,1 +1,17 @@
-"""Linear signatures."""
+"""Linear signatures: ridge regression, and models that were fitted elsewhere."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from concord_contracts import hookimpl
+
+if TYPE_CHECKING:
+    from concord_contracts.method import Method
+
+
+@hookimpl
+def concord_methods() -> list[Method]:
+    from concord_linear.methods import ImportedLinear, Ridge
+
+    return [Ridge(), ImportedLinear()]

@@ -1,0 +1,171 @@
+"""Reads an author's coefficients and example scores, as R and papers write them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.params import InputFile
+from concord_linear.params import ImportedParams
+
+TERM_COLUMNS = ("term", "feature")
+COEFFICIENT_COLUMNS = ("coefficient", "coefficients", "coef", "estimate", "beta", "weight")
+RATIO_COLUMN = re.compile(r"(hr|or)\b|(hazard|odds).?ratio|exp\b", re.IGNORECASE)
+INTERCEPTS = ("(intercept)", "intercept", "x.intercept.", "constant", "const", "_cons")
+
+
+@dataclass(frozen=True)
+class Model:
+    """intercept + sum of coefficient x (value - mean) / sd, over the terms that carry weight."""
+
+    terms: list[str]
+    coefficients: Floats
+    intercept: float
+    mean: Floats
+    sd: Floats
+
+
+def read_model(params: ImportedParams) -> Model:
+    table, name = params.coefficients.table(), params.coefficients.path.name
+    term = params.feature_column or next(iter(_named(table, TERM_COLUMNS) or table.columns))
+    table = table.dropna(how="all")
+    table = table.set_axis(_column(table, term, name).fillna("").str.strip("`").tolist())
+    if (repeats := table.index[table.index.duplicated()]).size:
+        raise InputError(f"{name} repeats {some(repeats.unique())}.", "Keep one row for each term.")
+    column = params.coefficient_column or _coefficient_column(table.drop(columns=term), params)
+    # glmnet prints a zero as a dot.
+    values = _numbers(_column(table, column, name).replace(".", "0"), name)
+    constant = table.index.str.casefold().isin(INTERCEPTS)
+    weighted = ~constant & (values != 0)
+    if not weighted.any():
+        raise InputError(f"No feature in {name} has a coefficient but zero.", "Check the table.")
+    table = table[weighted]
+    mean, sd = (
+        np.full(len(table), usual) if key is None else _numbers(_column(table, key, name), name)
+        for key, usual in ((params.mean_column, 0.0), (params.sd_column, 1.0))
+    )
+    if (sd <= 0).any():
+        raise InputError(
+            f"{name} gives {some(table.index[sd <= 0])} an SD that is not positive.", "Correct it."
+        )
+    return Model(
+        list(table.index), values[weighted], _intercept(values[constant], params), mean, sd
+    )
+
+
+def _coefficient_column(table: pd.DataFrame, params: ImportedParams) -> str:
+    name = params.coefficients.path.name
+    others = table.drop(columns=[params.mean_column or "", params.sd_column or ""], errors="ignore")
+    found = _named(others, COEFFICIENT_COLUMNS) or list(others.columns)
+    if len(found) != 1:
+        raise InputError(
+            f"It is not clear which column of {name} holds the coefficients "
+            f"({some(found) or 'it has only the terms'}).",
+            "Name it with `coefficient_column`.",
+        )
+    if np.isfinite(_parsed(pd.Series(found))[0]) or found[0] == ".":
+        raise InputError(
+            f"{name} has no header, so its first term would be lost.",
+            "Add a first row: term,coefficient.",
+        )
+    if RATIO_COLUMN.match(found[0]):
+        raise InputError(
+            f"The column '{found[0]}' of {name} holds ratios, not coefficients.",
+            "Give their natural logarithms, in a column named `coefficient`.",
+        )
+    return found[0]
+
+
+def _intercept(rows: Floats, params: ImportedParams) -> float:
+    given = [*rows, *([] if params.intercept is None else [params.intercept])]
+    if len(given) > 1:
+        raise InputError(
+            f"The intercept is given more than once: {some(given)}.",
+            f"Keep one, in {params.coefficients.path.name} or as `intercept`.",
+        )
+    if not given and params.link == "logistic":
+        raise InputError(
+            f"{params.coefficients.path.name} has no intercept, and a probability needs one.",
+            "Add a row named (Intercept), or state `intercept`, even if it is 0.",
+        )
+    return float(given[0]) if given else 0.0
+
+
+def read_examples(file: InputFile, terms: list[str]) -> tuple[list[str], Floats, Floats]:
+    """Give the examples' names, their values of `terms`, and the author's scores."""
+    table, name = file.table().dropna(how="all"), file.path.name
+    if table.empty:
+        raise InputError(f"{name} holds no example.", "Give a row for each.")
+    columns = match(terms, table.columns, name, "Give it a column for each feature.")
+    score = _column(table, next(iter(_named(table, ["score"])), "score"), name)
+    unnamed = table.columns[0] in (*columns, score.name)
+    names = [f"row {i + 1}" if unnamed else str(cell) for i, cell in enumerate(table.iloc[:, 0])]
+    values = [_numbers(table[column].set_axis(names), name) for column in columns]
+    return names, np.column_stack(values), _numbers(score.set_axis(names), name)
+
+
+def match(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:
+    """Find each term's id: as written, else the one id that R or letter case would spell so."""
+    found, exact = dict.fromkeys(terms, ""), set(ids)
+    spellings: dict[str, list[str]] = {}
+    for known in exact if not exact.issuperset(terms) else ():
+        spellings.setdefault(_r_name(known), []).append(known)
+    for term in terms:
+        alike = [term] if term in exact else spellings.get(_r_name(term), [])
+        found[term] = alike[0] if len(alike) == 1 else ""
+    if absent := [term for term in terms if not found[term]]:
+        raise InputError(
+            f"{holder} lacks {len(absent)} of the model's {len(terms)} features: {some(absent)}. "
+            f"It has ids such as {some(sorted(exact)[:3])}.",
+            remedy,
+        )
+    matched = pd.Index(list(found.values()))
+    if matched.has_duplicates:
+        raise InputError(
+            f"Several terms name {some(matched[matched.duplicated()])}.", "Keep one for each."
+        )
+    return list(matched)
+
+
+def _r_name(text: str) -> str:
+    """Spell an id as R's `make.names` does, without letter case."""
+    return re.sub(r"[^\w.]", ".", text if text[:1].isalpha() else f"X{text}").casefold()
+
+
+def _named(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
+    return [column for column in table.columns if column.casefold() in names]
+
+
+def _column(table: pd.DataFrame, column: str, name: str) -> pd.Series[str]:
+    if column not in table.columns:
+        raise InputError(f"{name} has no column '{column}'.", suggest(column, table.columns))
+    return table[column]
+
+
+def _parsed(cells: pd.Series[str]) -> Floats:
+    def number(cell: object) -> float:
+        try:
+            # Typeset tables have a true minus or an en dash.
+            return float(re.sub("[\u2212\u2013] ?", "-", str(cell)))
+        except ValueError:
+            return np.nan
+
+    # Not `to_numeric`, which can be off in the last digits.
+    return np.array([number(cell) for cell in cells], dtype=np.float64)
+
+
+def _numbers(cells: pd.Series[str], name: str) -> Floats:
+    numbers = _parsed(cells)
+    if (bad := cells[~np.isfinite(numbers)].fillna("nothing")).size:
+        raise InputError(
+            f"The column '{cells.name}' of {name} must hold numbers, but "
+            f"{some(f'{row} has {cell}' for row, cell in bad.items())}.",
+            "Write each as a plain number with a decimal point.",
+        )
+    return numbers
