@@ -2,16 +2,35 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_origin
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
 
 import typer
 
-from concord_contracts.commands import Command
-from concord_registry.cli.diagnostics import present
+from concord_contracts.commands import Command, Host
+from concord_contracts.errors import PluginError
+from concord_contracts.progress import log
+from concord_registry.cli.diagnostics import present, save_tables
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Output, registry, wants_json
-from concord_registry.cli.output import destination, emit, emit_json
-from concord_registry.plugins import Plugins
+from concord_registry.cli.output import check_apart, destination, emit, emit_json
+from concord_registry.cli.publishing import (
+    Format,
+    PlotFormat,
+    Plots,
+    ReportFile,
+    folder,
+    publishing,
+)
+from concord_registry.plugins import Offer, Plugins
+
+if TYPE_CHECKING:
+    from concord_contracts.diagnostics import Diagnostic
+    from concord_registry.reports import Report
+
+Tables = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Write each table to this folder, as CSV.")
+]
 
 app = typer.Typer()
 
@@ -39,28 +58,108 @@ def methods(
         emit(context, pd.DataFrame(rows, columns=["parameter", "default", "description"]))
 
 
-def plugin_commands() -> typer.Typer:
-    commands = typer.Typer()
+def plugin_commands(host: typer.Typer | None = None) -> typer.Typer:
+    """Give the plugins' commands. None can replace one of the `host`'s, or break another."""
+    commands, taken = typer.Typer(), _names(host) if host else set()
     for name, offers in Plugins().commands.items():
-        commands.command(name)(_shell(offers[0].item))
+        if name in taken:
+            log.warning(
+                f"The '{name}' command of {offers[0].distribution} is ignored: "
+                "Concord has one of that name."
+            )
+            continue
+        try:
+            trial = typer.Typer(add_completion=False)
+            shell = trial.command()(_shell(offers[0].item))
+            typer.main.get_command(trial)
+        except Exception as error:
+            anything = {"allow_extra_args": True, "ignore_unknown_options": True}
+            commands.command(name, context_settings=anything)(_broken(offers[0], error))
+        else:
+            commands.command(name)(shell)
     return commands
+
+
+def _names(group: typer.Typer) -> set[str]:
+    """Typer's own listing would build every command a second time, at each start."""
+    names = {
+        command.name or typer.main.get_command_name(getattr(command.callback, "__name__", ""))
+        for command in group.registered_commands
+    }
+    for part in group.registered_groups:
+        if isinstance(part.name, str):
+            names.add(part.name)
+        elif part.typer_instance:
+            names |= _names(part.typer_instance)
+    return names
+
+
+def _broken(offer: Offer[Command], error: Exception) -> Callable[[], None]:
+    def refuse() -> None:
+        """This command's plugin is broken."""
+        raise PluginError(
+            f"The parameters of '{offer.item.name}' cannot be put on a command line: {error}.",
+            f"Tell the author of {offer.distribution}.",
+        )
+
+    return refuse
 
 
 def _shell(command: Command) -> Callable[..., None]:
     """Wrap a command in a function whose signature Typer can read."""
-    _, *own = inspect.signature(command.run, eval_str=True).parameters.values()
+    _, *own = inspect.signature(
+        command.run, eval_str=True, locals={"Host": Host}
+    ).parameters.values()
 
     def run(
-        context: typer.Context, *, output: Output = None, as_json: Json = False, **given: Any
+        context: typer.Context,
+        *,
+        output: Output = None,
+        report: ReportFile = None,
+        tables: Tables = None,
+        plots: Plots = None,
+        plot_format: PlotFormat = Format.svg,
+        as_json: Json = False,
+        **given: Any,
     ) -> None:
-        with destination(output) as file:
-            present(context, registry(context).run(command.name, **given), file)
+        values = [v for value in given.values() for v in _each(value)]
+        inputs = [value for value in values if isinstance(value, Path)]
+        check_apart(output, report)
+        with (
+            destination(output, inputs) as file,
+            publishing(report, plots, plot_format, inputs) as publish,
+            folder(tables),
+        ):
+            found = registry(context).run(command.name, **given)
+            present(context, found, file, kept=bool(report or tables))
+            if tables is not None:
+                save_tables(found, tables)
+            publish(lambda: _report(command, given, found))
+        if not (report or plots) and any(part.kind != "table" for part in found):
+            say("To see the plots, add --report FILE.html or --plots DIR.")
 
     context, *shared, _ = inspect.signature(run).parameters.values()
     run.__signature__ = inspect.Signature([context, *map(_for_typer, own), *shared])  # type: ignore[attr-defined]
     run.__annotations__ = {}
     run.__doc__ = command.run.__doc__
     return run
+
+
+def _each(value: object) -> list[object]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
+
+
+def _report(command: Command, given: dict[str, Any], found: "list[Diagnostic]") -> "Report":
+    from concord_registry.reports import Report
+
+    # A report is passed around, so it names files without their folders.
+    facts = {
+        name.replace("_", " ").capitalize(): [v.name if isinstance(v, Path) else v for v in values]
+        for name, value in given.items()
+        if (values := _each(value))
+    }
+    summary = inspect.cleandoc(command.run.__doc__ or "").partition("\n\n")[0]
+    return Report.of(f"concord {command.name}", found, summary, **facts)
 
 
 def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:

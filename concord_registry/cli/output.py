@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,14 +13,13 @@ from typing import TYPE_CHECKING
 import typer
 
 from concord_contracts.errors import InputError
+from concord_registry.cli.layout import lay_out
 from concord_registry.cli.messages import printable
 from concord_registry.cli.options import wants_json
 from concord_registry.export import replacing, to_csv, to_records
 
 if TYPE_CHECKING:
     import pandas as pd
-
-SHORT_DIGEST = 12
 
 
 def emit_json(value: object, file: Path | None = None) -> None:
@@ -57,6 +57,11 @@ def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Pa
         yield draft
 
 
+def check_apart(first: Path | None, second: Path | None) -> None:
+    if first and second and first.resolve() == second.resolve():
+        raise InputError(f"{first} is named for two outputs.", "Give each a file of its own.")
+
+
 def _write(text: str, file: Path | None) -> None:
     if file is None:
         sys.stdout.write(text)
@@ -65,28 +70,6 @@ def _write(text: str, file: Path | None) -> None:
 
 
 def print_table(frame: pd.DataFrame, title: str = "", stderr: bool = False) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(
-        title=Text(printable(title)) if title else None, title_justify="left", box=box.SIMPLE_HEAD
-    )
-    for name, dtype in frame.dtypes.items():
-        table.add_column(
-            Text(printable(name)),
-            justify="right" if dtype.kind in "if" else "left",
-            overflow="fold",
-        )
-    for row in to_records(frame):
-        table.add_row(*(Text(_cell(name, value)) for name, value in row.items()))
-    Console(stderr=stderr).print(table)
-
-
-def _cell(column: str, value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        return f"{value:.0f}" if value.is_integer() and abs(value) < 1e9 else f"{value:.4g}"
-    return printable(value)[:SHORT_DIGEST] if column in ("digest", "hash") else printable(value)
+    lines = lay_out(frame, shutil.get_terminal_size().columns)
+    heading = ["", printable(title)] if title else []
+    print(*heading, *lines, sep="\n", file=sys.stderr if stderr else sys.stdout)

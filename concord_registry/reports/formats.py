@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 NOTHING = "\N{EN DASH}"
 
@@ -18,6 +19,14 @@ def readable(value: object) -> str:
     return str(value)
 
 
-def slug(text: str) -> str:
-    """Make a file name's stem that is safe on any system."""
-    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:60].strip("-")
+def file_stems(titles: Iterable[str]) -> list[str]:
+    """Make names that are safe on any system, and all different."""
+    stems: list[str] = []
+    for title in titles:
+        name = stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:60].strip("-") or "untitled"
+        copy = 1
+        while name in stems:
+            copy += 1
+            name = f"{stem}-{copy}"
+        stems.append(name)
+    return stems

@@ -17,10 +17,12 @@ from concord_contracts.errors import InputError
 from concord_registry.export import replacing
 from concord_registry.reports.drawing import draw
 from concord_registry.reports.folders import filling
-from concord_registry.reports.formats import slug
+from concord_registry.reports.formats import file_stems
 from concord_registry.reports.images import ImageFormat, image, inline
 from concord_registry.reports.pages import render
 from concord_registry.reports.style import literal
+
+LONG_TABLE = 100
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,14 @@ class Report:
     sections: Sequence[Section] = ()
     footer: str = ""
 
+    @classmethod
+    def of(
+        cls, title: str, diagnostics: Sequence[Diagnostic], summary: str = "", **facts: object
+    ) -> Report:
+        """Make a report of what a plugin's command returned."""
+        sections = [Section(part.title, [part], fold=LONG_TABLE) for part in diagnostics]
+        return cls(title, "Analysis", summary, facts=facts, sections=sections)
+
     def html(self) -> str:
         """Give a whole page, which has no script and fetches nothing."""
         return render("page.html", report=self, body=self.body())
@@ -98,15 +108,9 @@ class Report:
 
     def figures(self) -> dict[str, Figure]:
         """Give each plot, under a name made from its title."""
-        figures: dict[str, Figure] = {}
-        for plot in (p for section in self._drawn for p in section.parts if isinstance(p, Plot)):
-            name = stem = slug(plot.title) or "plot"
-            copy = 1
-            while name in figures:
-                copy += 1
-                name = f"{stem}-{copy}"
-            figures[name] = plot.figure
-        return figures
+        plots = [p for section in self._drawn for p in section.parts if isinstance(p, Plot)]
+        names = file_stems(plot.title for plot in plots)
+        return {name: plot.figure for name, plot in zip(names, plots, strict=True)}
 
     def save_plots(self, folder: str | os.PathLike[str], format: ImageFormat = "svg") -> list[Path]:
         if format not in ("svg", "png"):

@@ -1,0 +1,89 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+
+from concord_contracts.commands import Command
+from concord_contracts.diagnostics import Curves, Series, Table
+from concord_contracts.errors import InputError
+from concord_registry.plugins import Offer, Plugins
+from tests.reports.support import MARKUP, Page
+
+
+def squares(
+    host,
+    file: Annotated[Path, "A table."],
+    *,
+    count: Annotated[int, "How many."] = 30,
+    label: Annotated[str, "A name."] = "x",
+):
+    """Square some numbers."""
+    if count < 0:
+        raise InputError("Too few.", "Ask for more.")
+    xs = list(range(count))
+    line = Series(label=label, x=xs, y=[x * x for x in xs])
+    return [
+        Curves(title="Growth", x_label=label, y_label="y", series=[line]),
+        Table(title="Summary", columns=["label", "n"], rows=[[label, count]], note="A note."),
+        Table(title="Squares", columns=["id", "y"], rows=[[f"row{x}", x / 7] for x in xs]),
+    ]
+
+
+def clashing(host, *, report: Annotated[str, "The host has this option."] = ""):
+    return []
+
+
+@pytest.fixture(autouse=True)
+def installed(monkeypatch):
+    commands = {"squares": squares, "clashing": clashing}
+    offers = {name: [Offer(Command(name, run), "toy", "1")] for name, run in commands.items()}
+    monkeypatch.setattr(Plugins, "commands", offers)
+
+
+def test_the_first_table_is_the_result_and_the_others_are_shown_whole(concord):
+    ran = concord("squares", "in.csv")
+    assert ran.out == "label,n\nx,30\n"
+    assert all(text in ran.err for text in ("A note.", "row29", "--report"))
+    assert json.loads(concord("squares", "in.csv", "--json").out) == [{"label": "x", "n": 30}]
+
+
+def test_report_plots_and_tables_hold_everything(concord, tmp_path):
+    out = tmp_path / "out"
+    options = ["--report", tmp_path / "r.html", "--plots", out, "--tables", out, "--count", 150]
+    ran = concord("squares", tmp_path / "in.csv", "--label", MARKUP, *options)
+    assert ran.code == 0
+    assert "first 20 of 150" in ran.err
+    assert sorted(p.name for p in out.iterdir()) == ["growth.svg", "squares.csv", "summary.csv"]
+    assert (out / "squares.csv").read_text().splitlines()[-1] == f"row149,{149 / 7}"
+    page = Page((tmp_path / "r.html").read_text())
+    assert all(text in page.text for text in ("Square some numbers.", "row149", "in.csv", MARKUP))
+    assert "script" not in page.tags
+    assert str(tmp_path) not in page.text
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["--count", "-1", "--report", "r.html", "--plots", "plots", "-o", "o.csv"],
+        ["--report", "in.csv"],
+        ["-o", "in.csv"],
+        ["--report", "same", "-o", "same"],
+        ["--report", "absent/r.html"],
+        ["--plots", "in.csv"],
+    ],
+)
+def test_a_refusal_writes_nothing(concord, tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text("precious")
+    ran = concord("squares", "in.csv", *options)
+    assert (ran.code, ran.out) == (2, "")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "store"]
+    assert Path("in.csv").read_text() == "precious"
+
+
+def test_a_broken_command_stops_no_other(concord):
+    ran = concord("clashing", "--report", "x")
+    assert ran.code == 2
+    assert "Tell the author of toy" in ran.err
+    assert concord("list").code == 0
