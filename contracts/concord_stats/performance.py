@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.stats import rankdata
 
-from concord_contracts.cohort import Floats, Outcome, OutcomeKind
+from concord_contracts.cohort import Floats, Outcome, OutcomeKind, Positions
 from concord_stats.markers import correlation
 from concord_stats.roc import auc
 
@@ -19,12 +19,37 @@ def c_index(scores: Floats, time: Floats, event: Floats) -> Floats:
 
     Someone censored at an event's time outlived it, and tied scores count a half.
     """
+    order, comparisons = _comparisons(time, event)
+    scores = scores[order]
     agreement, pairs = np.zeros(scores.shape[1:]), 0
-    for i in np.flatnonzero(event):
-        later = (time > time[i]) | ((time == time[i]) & (event == 0))
-        agreement += np.sign(scores[later] - scores[i]).sum(axis=0)
-        pairs += int(later.sum())
+    for i, later in comparisons:
+        agreement += np.sign(scores[later:] - scores[i]).sum(axis=0)
+        pairs += len(scores) - later
     return (agreement / pairs + 1) / 2 if pairs else agreement + np.nan
+
+
+def c_index_se(scores: Floats, time: Floats, event: Floats) -> float:
+    """Give C's standard error by the infinitesimal jackknife, as R's `concordance` does."""
+    order, comparisons = _comparisons(time, event)
+    scores = scores[order]
+    agreement, pairs = np.zeros(len(scores)), np.zeros(len(scores))
+    for i, later in comparisons:
+        signs = np.sign(scores[later:] - scores[i])
+        agreement[later:] += signs
+        agreement[i] += signs.sum()
+        pairs[later:] += 1
+        pairs[i] += len(signs)
+    # Each pair is counted at both its members.
+    influence = (agreement - pairs * agreement.sum() / pairs.sum()) / pairs.sum()
+    return float(np.linalg.norm(influence))
+
+
+def _comparisons(time: Floats, event: Floats) -> tuple[Positions, list[tuple[int, int]]]:
+    """Order the samples, and give each event's place with that of the first who outlived it."""
+    order = np.lexsort((event == 0, time))
+    time, events = time[order], np.flatnonzero(event[order])
+    last_tied = events[np.searchsorted(time[events], time[events], side="right") - 1]
+    return order, list(zip(events.tolist(), (last_tied + 1).tolist(), strict=True))
 
 
 def performance(scores: Floats, outcome: Outcome) -> Floats:

@@ -13,6 +13,25 @@ def auc(scores: Floats, cases: Flags) -> Floats:
     return share
 
 
+def delong_se(scores: Floats, cases: Flags) -> float:
+    """Give the AUC's standard error (DeLong 1988). Each class needs two members."""
+    ranks, variance = rankdata(scores), 0.0
+    for members in (cases, ~cases):
+        placements = (ranks[members] - rankdata(scores[members])) / (~members).sum()
+        variance += placements.var(ddof=1) / members.sum()
+    return float(np.sqrt(variance))
+
+
+def roc_curve(scores: Floats, cases: Flags) -> tuple[Floats, Floats]:
+    """Give the false and true positive rates, from (0, 0) to (1, 1). A tie is one sloping step."""
+    cuts = np.r_[np.inf, np.unique(scores)[::-1]]
+    false, true = (
+        1 - np.searchsorted(np.sort(scores[members]), cuts) / members.sum()
+        for members in (~cases, cases)
+    )
+    return false, true
+
+
 def youden(scores: Floats, cases: Flags) -> float:
     """Give the midpoint between neighbouring scores that maximises sensitivity + specificity.
 

@@ -1,0 +1,87 @@
+"""Recognises a sample by its values, even when it was renamed, reordered or processed anew.
+
+Plain correlation cannot: patients share so much biology that strangers reach 0.89, while true
+copies fall to 0.66. So each cohort is standardised by gene, each sample is centred, the main
+components are projected out, and what is left, which is the sample's own, is correlated.
+"""
+
+import numpy as np
+from scipy.linalg import eigh
+
+from concord_contracts.cohort import Floats, Positions
+
+SAME, ALIKE, SUSPECT = 0.95, 0.7, 0.5
+ENOUGH_FEATURES, FEWEST_FEATURES = 100, 20
+COMPONENTS = 20
+# With fewer samples, standardising them by each other leaves little of any one.
+FEWEST_TO_SCALE = 5
+TWINS, CERTAIN = 0.9, 0.98
+
+
+def bar(r: float, features: int) -> float:
+    """Raise a limit for few features, so that chance passes it as rarely as with enough."""
+    if features >= ENOUGH_FEATURES:
+        return r
+    return float(np.tanh(np.arctanh(r) * np.sqrt(ENOUGH_FEATURES / features)))
+
+
+def between(new: Floats, stored: Floats, groups: list[Positions]) -> Floats:
+    """Give r for each new and stored sample. Each of the `groups` of new rows is scaled apart."""
+    known = _scaled(stored, stored)
+    axes = _axes(known)
+    known = _residuals(known, axes)
+    r = np.zeros((len(new), len(stored)))
+    for rows in groups:
+        if len(rows) >= FEWEST_TO_SCALE:
+            r[rows] = _residuals(_scaled(new[rows], new[rows]), axes) @ known.T
+    # On the stored cohort's own scale, an unaltered copy shows whatever company it is in.
+    verbatim = _residuals(_scaled(new, stored), axes) @ known.T
+    return np.where(verbatim >= bar(SAME, new.shape[1]), np.maximum(verbatim, r), r)
+
+
+def within(x: Floats) -> Floats:
+    """Give r for each sample and those before it; zero elsewhere."""
+    if len(x) < FEWEST_TO_SCALE:
+        same = np.isclose(x[:, None], x[None], rtol=1e-4, equal_nan=True).all(axis=2)
+        return np.tril(same, -1).astype(float)
+    z = _scaled(x, x)
+    r = _correlations(z, np.empty((z.shape[1], 0)))
+    np.fill_diagonal(r, 0)
+    # In a small cohort a pair of copies makes a component of its own, and vanishes with it. So
+    # look again with components in which only one of them has a say. That view is keener than
+    # the one for which SAME was set, so it takes more to convict.
+    nearest, rows = r.argmax(axis=1), np.arange(len(x))
+    twin = (r.max(axis=1) >= TWINS) & (nearest < rows) & (nearest[nearest] == rows)
+    usual = _correlations(z, _axes(z))
+    keen = _correlations(z, _axes(z[~twin])) if twin.any() else usual
+    keen = np.where(keen >= CERTAIN, keen, np.minimum(keen, SAME - 0.01))
+    return np.tril(np.where(r > 0.999, r, np.maximum(usual, keen)), -1)
+
+
+def _correlations(z: Floats, axes: Floats) -> Floats:
+    own = _residuals(z, axes)
+    return own @ own.T
+
+
+def _scaled(x: Floats, by: Floats) -> Floats:
+    """Standardise the genes as in `by`, and centre each sample. A blank counts for nothing."""
+    present = np.maximum((~np.isnan(by)).sum(axis=0), 1)
+    mean = np.nansum(by, axis=0) / present
+    sd = np.sqrt(np.nansum((by - mean) ** 2, axis=0) / present)
+    z = (x - mean) / np.where(sd > 1e-9 * np.abs(mean), sd, np.inf)
+    centre = np.nansum(z, axis=1) / np.maximum((~np.isnan(z)).sum(axis=1), 1)
+    return np.nan_to_num(z - centre[:, None])
+
+
+def _axes(z: Floats) -> Floats:
+    count, width = min(COMPONENTS, min(z.shape) // 5), z.shape[1]
+    if not count:
+        return np.empty((width, 0))
+    axes: Floats = eigh(z.T @ z, subset_by_index=(width - count, width - 1))[1]
+    return axes
+
+
+def _residuals(z: Floats, axes: Floats) -> Floats:
+    rest = z - z @ axes @ axes.T
+    unit: Floats = rest / np.maximum(np.linalg.norm(rest, axis=1, keepdims=True), 1e-6)
+    return unit
