@@ -17,7 +17,9 @@ from scipy.special import xlogy
 from concord_contracts.cohort import Flags, Floats, Positions
 from concord_endorse.descent import Singles, descend
 
-PENALTIES = 100
+# glmnet's 100 penalties down to a hundredth. With more samples than genes it spreads them down to
+# a ten-thousandth; here the step stays and the path goes on, so that patience means one thing.
+FRACTIONS = np.geomspace(1, 1e-4, 199)
 PATIENCE = 10
 # The most by which a solution may breach the optimality conditions, as a share of the penalty.
 TOLERANCE = 1e-3
@@ -180,7 +182,7 @@ def lasso_path(
     for fit, gradient in zip(fits, np.array(residuals) @ design.x.T, strict=True):
         fit.start(gradient)
     if fractions is None:
-        fractions = np.geomspace(1, 0.01 if rows.sum() < len(design.x) else 1e-4, PENALTIES)
+        fractions = FRACTIONS[:100] if rows.sum() < len(design.x) else FRACTIONS
     penalties = max(fits[0].penalty, 1e-6) * fractions
     done, end = 0, min(len(penalties), patience + 1) if fits[1:] else len(penalties)
     while done < end:
