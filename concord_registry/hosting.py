@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,24 +10,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Cohort
-from concord_contracts.commands import Command, SignatureView, StudyView
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.method import Meaning
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.documents import parse
-from concord_registry.cohorts.loading import read_for
+from concord_registry.cohorts.documents import parse, read_yaml
+from concord_registry.cohorts.expression import read_expression
+from concord_registry.cohorts.loading import aligned, read_for
 from concord_registry.cohorts.tables import read_table
 from concord_registry.plugins import Plugins
 from concord_registry.scoring import Batch, Scorers
-from concord_registry.signatures.calls import calls
-from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.path import run_method
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
-from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.adapting import adapted, covered
+from concord_registry.training.components import read_inputs
 from concord_registry.training.measuring import Measured, read_measured
-from concord_registry.training.roles import prepare, read_cohorts
+from concord_registry.training.roles import prepare, scaled
 from concord_registry.training.study import read_study
 from concord_stats.resampling import all_cores
 
@@ -43,12 +46,25 @@ class CommandHost:
     def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
         return read_table(source)
 
-    def cohort(self, description: Mapping[str, Any], features: Sequence[str] = ()) -> Cohort:
-        return read_measured(_described(description), features).cohort
+    def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:
+        return read_expression(source, (), samples)
+
+    def document(self, source: Path | Mapping[str, Any], model: type[Model]) -> Model:
+        if isinstance(source, Mapping):
+            return parse(model, source, "the document")
+        path = Path(source)
+        return parse(model, read_yaml(path), path.name, path.parent)
+
+    def cohort(
+        self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
+    ) -> Cohort:
+        return read_measured(_described(description, folder), features).cohort
 
     def study(self, path: Path) -> StudyView:
         study = read_study(path, self._plugins)
-        cohorts = prepare(read_cohorts(study.file.cohorts), study.method.spec)
+        inputs = read_inputs(self._store, self._scorers, study)
+        meanings = [Meaning(**part.document["meaning"]) for part in inputs.components]
+        cohorts = prepare(inputs.cohorts, study.method.spec, meanings)
         return StudyView(study.file.method, cohorts, study.params, study.file.seed)
 
     def signature(self, ref: str) -> SignatureView:
@@ -70,14 +86,14 @@ class CommandHost:
         features = pd.Index(scorer.signature.panel.features, dtype=object)
         return replace(cohort, features=features, x=scorer.measure(cohort.x))
 
-    def score(self, ref: str, cohort: Cohort, reference: Cohort | None = None) -> pd.DataFrame:
+    def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
-        if reference is not None:
-            reference = reference.select(reference.features[~np.isnan(reference.x.sum(axis=0))])
-            source = Measured("The reference", reference, Panel(features=list(reference.features)))
-            scorer = bridge_signature(scorer, source, self._plugins).scorer
-        scores = scorer.unchecked(cohort.select(scorer.signature.panel.features).x)
-        percentiles = scorer.ranking.percentile(scores)
+        if bridged:
+            scores = _bridged(scorer, cohort)
+        else:
+            features = pd.Index(scorer.signature.panel.features, dtype=object)
+            scores = scorer.unchecked(aligned(cohort, features).x)
+        percentiles = (Ranking(scores) if bridged else scorer.ranking).percentile(scores)
         called = calls(scorer.signature.thresholds, scores, percentiles)
         return pd.DataFrame(
             {"score": scores, "percentile": percentiles, "call": called}, cohort.samples
@@ -104,8 +120,19 @@ class CommandHost:
         return version, scorer
 
 
-def _described(description: Mapping[str, Any]) -> CohortDescription:
-    return parse(CohortDescription, description, "the cohort")
+def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortDescription:
+    return parse(CohortDescription, description, "the cohort", folder)
+
+
+def _bridged(scorer: Scorer, cohort: Cohort) -> Floats:
+    """Score as a bridge to the cohort would, without the cost of freezing QC limits."""
+    present = ~np.isnan(cohort.x).all(axis=0)
+    x = cohort.x[:, present]
+    x = np.where(np.isnan(x), np.nanmean(x, axis=0), x)
+    filled = replace(cohort, features=cohort.features[present], x=x)
+    source = covered(scorer, Measured("The cohort", filled, scorer.signature.panel), 0)
+    inputs = scaled(source, scorer.signature.method.input).x
+    return run_method(scorer.method, adapted(scorer, source), inputs)
 
 
 def run_command(

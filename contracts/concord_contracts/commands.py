@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from concord_contracts.errors import InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping, Sequence
-    from pathlib import Path
+    from collections.abc import Callable, Collection, Mapping, Sequence
 
     import pandas as pd
+    from pydantic import BaseModel
 
     from concord_contracts.cohort import Cohort, Cohorts
     from concord_contracts.diagnostics import Diagnostic
     from concord_contracts.method import Meaning, Thresholds
     from concord_contracts.params import Params
+
+Model = TypeVar("Model", bound="BaseModel")
 
 
 @dataclass(frozen=True)
@@ -45,10 +50,21 @@ class Host(Protocol):
         """Read a table as text cells, None where missing."""
         ...
 
-    def cohort(self, description: Mapping[str, Any], features: Sequence[str] = ()) -> Cohort:
+    def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:
+        """Read numbers by sample as they are, blanks included. Expected `samples` orient them."""
+        ...
+
+    def document(self, source: Path | Mapping[str, Any], model: type[Model]) -> Model:
+        """Read a YAML file as a study is read, or take a mapping, and check it against `model`."""
+        ...
+
+    def cohort(
+        self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
+    ) -> Cohort:
         """Read a cohort, described as in a study file: mapped and transformed, but not scaled.
 
-        Some expected `features` tell the host which way round the file is.
+        Some expected `features` tell the host which way round the file is. Paths are relative to
+        `folder`.
         """
         ...
 
@@ -60,11 +76,12 @@ class Host(Protocol):
         """Read a cohort's values of a version's features, through its frozen map and transform."""
         ...
 
-    def score(self, ref: str, cohort: Cohort, reference: Cohort | None = None) -> pd.DataFrame:
+    def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         """Give the `score`, `percentile` and `call` of a cohort from `measure`, for analysis.
 
-        Blanks take the reference mean and QC is skipped, so this is no patient's result. With
-        `reference`, the version is first bridged to those samples, in memory.
+        Blanks take the reference mean and QC is skipped, so this is no patient's result. If
+        `bridged`, the version is first bridged to this cohort, in memory: it does without the
+        features that are absent or wholly blank, and raises `FitError` if it cannot.
         """
         ...
 
@@ -83,3 +100,14 @@ class Command:
 
     name: str
     run: Callable[..., Sequence[Diagnostic]]
+
+
+def conditions(pairs: Sequence[str] | None) -> dict[str, list[str]]:
+    """Gather COL=VALUE options for `where` or `exclude`. Values of one column are alternatives."""
+    gathered: dict[str, list[str]] = {}
+    for pair in [pairs] if isinstance(pairs, str) else pairs or []:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"'{pair}' is not a condition.", "Write it as COL=VALUE.")
+        gathered.setdefault(name.strip(), []).append(value)
+    return gathered
