@@ -1,4 +1,4 @@
-"""Fits adelie to each mask in `problem.npz`, and writes `adelie.npz`. Run in its own environment."""
+"""Fits adelie to each mask in `problem.npz`. It runs in the peer's own environment."""
 
 import sys
 import time

@@ -22,7 +22,9 @@ Singles = NDArray[np.float32]
 MEMORY = 6
 MOST_SWEEPS = 5000
 # A gene this near to entering is swept with those that are in.
-NEAR = 0.98
+NEAR = 0.95
+# How often the rest of the working set is looked at before the sweeps have settled.
+RESCAN = 8
 # Rounding in the objective, which must not count as a rise.
 SLACK = 1e-9
 
@@ -105,12 +107,10 @@ def _solve(
                 held = np.int64(0)
                 continue
             objective = value
-            if worst <= tolerance:
-                swept = count
+            if worst <= tolerance or sweeps % RESCAN == RESCAN // 2:
                 worst, count = _scan(x, working, scale, penalty, point, residual, active)
                 if worst <= tolerance:
                     break
-                held = held if count == swept else np.int64(0)
             for i in range(len(point)):
                 before[i] = point[i]
             worst = _sweep(x, working, scale, penalty, point, residual, singles, active, count)

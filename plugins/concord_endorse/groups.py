@@ -1,0 +1,162 @@
+"""What sets one risk group apart from the rest: gene sets by t-test, alterations by chi-square."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.commands import Host
+from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
+from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.method import NO_CALL
+from concord_contracts.progress import log
+from concord_endorse.genesets import measured_sets
+from concord_endorse.params import EXPONENT
+from concord_endorse.ssgsea import enrichment
+from concord_stats.fdr import fdr
+from concord_stats.markers import welch
+from concord_stats.scaling import standardise
+
+FEWEST = 3
+LARGE_EFFECT = 0.8
+SETS = "gene set"
+COLUMNS = ["kind", "feature", "n_group", "n_rest", "group", "rest", "cohens_d", "p", "fdr"]
+
+
+@dataclass(frozen=True)
+class Split:
+    """The patients with a call, and whether it is `group`."""
+
+    ref: str
+    group: str
+    inside: pd.Series[bool]
+
+    @classmethod
+    def of(cls, host: Host, ref: str, described: Mapping[str, Any], group: str | None) -> Split:
+        signature = host.signature(ref)
+        labels = signature.thresholds.calls
+        group = group or labels[0 if signature.meaning.favourable == "high" else -1]
+        if group not in labels:
+            raise InputError(f"{signature.ref} has no call '{group}'.", suggest(group, labels))
+        results = host.results(ref, described).set_index("sample").sort_index()
+        refused = results[results["call"] == NO_CALL]
+        if len(refused):
+            log.warning(
+                f"Left out {len(refused)} of {len(results)} samples as no-calls, such as "
+                f"{refused.index[0]}: {refused['reason'].iloc[0]}."
+            )
+        split = cls(signature.ref, group, results["call"].drop(refused.index) == group)
+        split.check(split.inside, "the cohort", "Give more patients, or another --group.")
+        return split
+
+    def check(self, inside: pd.Series[bool], where: str, remedy: str) -> None:
+        if min(inside.sum(), (~inside).sum()) < FEWEST:
+            raise InputError(
+                f"In {where}, {inside.sum()} patient(s) are called '{self.group}' and "
+                f"{(~inside).sum()} otherwise; each side needs {FEWEST}.",
+                remedy,
+            )
+
+    def sides(self, frame: pd.DataFrame, kind: str) -> tuple[Floats, Floats]:
+        """Give the values of the group and of the rest, joined by sample id."""
+        inside = self.inside[self.inside.index.isin(frame.index)]
+        ids = f"such as {some(self.inside.index, 3)}, not {some(frame.index, 3)}"
+        self.check(inside, f"the {kind} data", f"Use the expression's sample ids, {ids}.")
+        if lost := len(self.inside) - len(inside):
+            log.warning(f"Left out {lost} of {len(self.inside)} patients, who have no {kind} data.")
+        x, flags = frame.loc[inside.index].to_numpy(), inside.to_numpy()
+        return x[flags], x[~flags]
+
+
+def compare_sets(split: Split, cohort: Cohort, gmt: Path, smallest: int) -> pd.DataFrame:
+    """Score the sets on genes standardised among the called patients, and test by Welch's t."""
+    cohort = cohort.take(cohort.samples.isin(split.inside.index))
+    cohort = cohort.select(cohort.features[np.ptp(cohort.x, axis=0) > 0])
+    sets = measured_sets(gmt, cohort.features, smallest)
+    scores = enrichment(standardise(cohort.x), list(sets.values()), EXPONENT)
+    group, rest = split.sides(pd.DataFrame(scores, cohort.samples), SETS)
+    squares = len(group) * group.var(axis=0) + len(rest) * rest.var(axis=0)
+    pooled = np.sqrt(np.where(squares > 0, squares, np.nan) / (len(scores) - 2))
+    columns = {
+        "kind": SETS,
+        "feature": list(sets),
+        "n_group": len(group),
+        "n_rest": len(rest),
+        "group": group.mean(axis=0),
+        "rest": rest.mean(axis=0),
+        "cohens_d": (group.mean(axis=0) - rest.mean(axis=0)) / pooled,
+        "p": welch(group, rest).p,
+    }
+    return pd.DataFrame(columns)
+
+
+def compare_shares(
+    split: Split, kind: str, altered: pd.DataFrame, min_frequency: float
+) -> pd.DataFrame:
+    """Test each gene's 2 x 2 table by chi-square with Yates's correction, as R does."""
+    sides = split.sides(altered, kind)
+    hits = np.array([np.nansum(side, axis=0) for side in sides])
+    known = np.array([(~np.isnan(side)).sum(axis=0) for side in sides], dtype=np.float64)
+    share = hits.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
+    tested = (share >= min_frequency) & (share > 0) & (share < 1) & (known >= FEWEST).all(axis=0)
+    if not tested.any():
+        log.warning(f"No gene's {kind} is in at least {min_frequency:.0%} of patients and not all.")
+    hits, known, share = hits[:, tested], known[:, tested], share[tested]
+    excess = np.maximum(np.abs(hits[0] - known[0] * share) - 0.5, 0)
+    statistic = excess**2 * (1 / known).sum(axis=0) / (share * (1 - share))
+    columns = {
+        "kind": kind,
+        "feature": altered.columns[tested],
+        "n_group": known[0].astype(int),
+        "n_rest": known[1].astype(int),
+        "group": hits[0] / known[0],
+        "rest": hits[1] / known[1],
+        "p": chdtrc(1, statistic),
+    }
+    return pd.DataFrame(columns)
+
+
+def summarise(split: Split, tests: Sequence[pd.DataFrame]) -> list[Diagnostic]:
+    """Adjust each kind's p-values apart, and give one table and a volcano plot for each kind."""
+    tests = [
+        test.assign(fdr=fdr(test["p"].to_numpy())).sort_values(["p", "feature"])
+        for test in tests
+        if len(test)
+    ]
+    if not tests:
+        raise InputError("No alteration is frequent enough to test.", "Lower --min-frequency.")
+    note = (
+        f"{split.inside.sum():,} patients whom {split.ref} calls '{split.group}' against "
+        f"{(~split.inside).sum():,} others. `group` and `rest` are mean enrichment scores, or "
+        "shares of patients. A set that shares genes with the signature differs by construction."
+    )
+    table = Table.of("Risk groups compared", pd.concat(tests).reindex(columns=COLUMNS), note)
+    return [table, *(_volcano(test, split.group) for test in tests)]
+
+
+def _volcano(test: pd.DataFrame, group: str) -> Curves:
+    kind = test["kind"].iloc[0]
+    effect = test["cohens_d"].fillna(0) if kind == SETS else test["group"] - test["rest"]
+    height, found = -np.log10(test["fdr"].clip(lower=1e-300)), test["fdr"] < 0.05
+    series = [
+        Series(label=label, x=effect[rows].tolist(), y=height[rows].tolist(), style="points")
+        for label, rows in (("FDR under 0.05", found), ("others", ~found))
+        if rows.any()
+    ]
+    measure = "Cohen's d" if kind == SETS else "Difference in share"
+    return Curves(
+        title=f"{kind.capitalize()}: '{group}' against the rest",
+        note=f"Strongest: {some(test['feature'][found])}." if found.any() else "",
+        x_label=f"{measure}; above 0 is more in '{group}'",
+        y_label="-log10 of the FDR",
+        series=series,
+        x_marks=[-LARGE_EFFECT, LARGE_EFFECT] if kind == SETS else [0],
+        y_marks=[-np.log10(0.05)],
+    )
