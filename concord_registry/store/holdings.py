@@ -29,3 +29,13 @@ def stored_reference(transaction: Transaction, version: Version) -> Cohort | Non
     while not (found := stored_samples(transaction, version, "reference")) and version.parent:
         version = transaction.standing.versions[version.parent]
     return found[0] if found else None
+
+
+def lineage(transaction: Transaction, version: Version) -> list[Version]:
+    """Give the version, then all that it came from: parents, components, and theirs."""
+    found = [version]
+    for member in found:
+        for ref in filter(None, [member.parent, *member.embeds]):
+            if ref not in (known.ref for known in found):
+                found.append(transaction.standing.versions[ref])
+    return found

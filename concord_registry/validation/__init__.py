@@ -1,0 +1,1 @@
+"""Scores and outcomes in; leakage checks, statistics and a report out."""

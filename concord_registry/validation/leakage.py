@@ -1,0 +1,219 @@
+"""Finds the samples of a cohort that a version has seen before, and those that repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Flags, Floats, Positions
+from concord_contracts.errors import InputError, some
+from concord_registry.signatures.quality import watched
+from concord_registry.store.holdings import lineage, stored_samples
+from concord_registry.store.store import Transaction
+from concord_registry.store.versions import Version
+from concord_stats import likeness
+from concord_stats.likeness import ALIKE, ENOUGH_FEATURES, FEWEST_FEATURES, SAME, SUSPECT, bar
+
+FITTED = ("training", "tuning")
+ITSELF = "this cohort"
+OVERLAP = 3
+NAMED = 20
+
+
+@dataclass(frozen=True)
+class Match:
+    """`sample` is, or is like, `other` of the cohort `source`. `r` is None if only ids were met."""
+
+    sample: str
+    other: str
+    source: str
+    by: str
+    r: float | None
+
+    def __str__(self) -> str:
+        return self.sample if self.sample == self.other else f"{self.sample} (as {self.other})"
+
+
+class LeakageError(InputError):
+    """The cohort is not independent. `matches` has every sample, as the message may not."""
+
+    matches: Sequence[Match] = ()
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A cohort behind a version. `cohort` is None if the store does not hold its samples."""
+
+    version: str
+    role: str
+    cohort: Cohort | None
+
+    def __str__(self) -> str:
+        return f"the {self.role} cohort of {self.version}"
+
+
+@dataclass
+class Leakage:
+    """`leaked` samples make a result apparent; `alike` ones are only warned of."""
+
+    leaked: list[Match] = field(default_factory=list)
+    alike: list[Match] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    gaps: list[str] = field(default_factory=list)
+    allowed: list[str] = field(default_factory=list)
+
+    @property
+    def samples(self) -> list[str]:
+        return list(dict.fromkeys(match.sample for match in self.leaked))
+
+    @property
+    def warnings(self) -> list[str]:
+        return self.gaps + [
+            f"{len(found)} sample(s) resemble one in {source}, and were kept: "
+            + some(f"{m.sample} and {m.other} (r = {m.r:.2f})" for m in found)
+            + "."
+            for source, found in _by_source(self.alike).items()
+        ]
+
+    def summary(self) -> str:
+        return " ".join(
+            f"{len(found)} sample(s) {'repeat within' if source == ITSELF else 'are in'} {source}: "
+            f"{some(found, NAMED)}."
+            for source, found in _by_source(self.leaked).items()
+        )
+
+    def refusal(self, lead: str, remedy: str) -> LeakageError:
+        if any(match.by == "id" for match in self.leaked):
+            remedy += " If other patients merely have the same ids, rename them."
+        error = LeakageError(f"{lead} {self.summary()}", remedy)
+        error.matches = self.leaked
+        return error
+
+
+def _by_source(matches: Sequence[Match]) -> dict[str, list[Match]]:
+    groups: dict[str, list[Match]] = {}
+    for match in matches:
+        groups.setdefault(match.source, []).append(match)
+    return groups
+
+
+def seen_by(transaction: Transaction, version: Version) -> list[Seen]:
+    """Give every cohort of the version and its ancestors, those that were fitted on first."""
+    found = []
+    for member in lineage(transaction, version):
+        held = member.registration.data["samples"]
+        for role in held:
+            found += [Seen(member.ref, role, c) for c in stored_samples(transaction, member, role)]
+        if member.parent is None and not any(held.get(role) for role in FITTED):
+            found.append(Seen(member.ref, FITTED[0], None))
+    return sorted(found, key=lambda seen: seen.role not in FITTED)
+
+
+def find_leakage(
+    profiles: pd.DataFrame, called: Flags, counted: Flags, seen: Sequence[Seen]
+) -> Leakage:
+    """Check the `counted` samples. The others only help to standardise the cohort."""
+    found = Leakage()
+    for earlier in seen:
+        if earlier.cohort is None:
+            found.gaps.append(
+                f"This store holds no samples that trained {earlier.version}, so the leakage check "
+                "against them was not made."
+            )
+            continue
+        same, alike, width = _compare(profiles, called, counted, earlier.cohort, str(earlier))
+        known = set(found.samples)
+        same = [match for match in same if match.sample not in known]
+        if earlier.role in FITTED:
+            _add(found, same, alike, width, str(earlier))
+        elif same:
+            found.allowed.append(
+                f"{len(same)} sample(s) are in {earlier}. That use read no outcomes, so it is "
+                "allowed."
+            )
+    _add(found, *_repeats(profiles[called & counted]), ITSELF)
+    known = set(found.samples)
+    found.alike = [match for match in found.alike if match.sample not in known]
+    return found
+
+
+def _add(found: Leakage, same: list[Match], alike: list[Match], width: int, source: str) -> None:
+    found.leaked += same
+    found.alike += alike
+    what = "for repeats within this cohort" if source == ITSELF else f"against {source}"
+    if width < FEWEST_FEATURES:
+        found.gaps.append(
+            f"The check by values {what} was not made: there are {width} features to compare. "
+            "Only ids were checked."
+        )
+        return
+    found.checks.append(f"Checked {what}, by id and on {width:,} features: {len(same)} found.")
+    if width < ENOUGH_FEATURES:
+        found.gaps.append(f"The check {what} is weak: there are only {width} features to compare.")
+
+
+def _comparable(profiles: pd.DataFrame) -> pd.Index[str]:
+    """The features that at least half the samples have."""
+    return profiles.columns[np.isnan(profiles.to_numpy()).sum(axis=0) * 2 <= len(profiles)]
+
+
+def _compare(
+    profiles: pd.DataFrame, called: Flags, counted: Flags, stored: Cohort, source: str
+) -> tuple[list[Match], list[Match], int]:
+    """Give the samples that are in `stored`, those merely like one there, and the features used."""
+    shared = _comparable(profiles.loc[:, profiles.columns.isin(stored.features)]).sort_values()
+    shared, samples = shared[watched(len(shared))], profiles.index
+    by_id = pd.Series(range(len(stored.samples)), stored.samples.str.casefold())
+    by_id = by_id[~by_id.index.duplicated()]
+    namesake = by_id.reindex(samples.str.casefold(), fill_value=-1).to_numpy()
+    named = counted & (namesake >= 0)
+    if len(shared) < FEWEST_FEATURES:
+        rows = np.flatnonzero(named)
+        ids = [Match(samples[i], stored.samples[namesake[i]], source, "id", None) for i in rows]
+        return ids, [], len(shared)
+    # One sample on the wrong scale would flatten all the others, so no-calls are scaled apart.
+    groups = [np.flatnonzero(called), np.flatnonzero(~called)]
+    r = likeness.between(profiles[shared].to_numpy(), stored.select(shared).x, groups)
+    best = r.max(axis=1)
+    alike = best >= bar(ALIKE, len(shared))
+    # Where cohorts do overlap, copies that were processed anew fall well below ALIKE.
+    copied = counted & (best >= bar(SUSPECT if alike.sum() >= OVERLAP else SAME, len(shared)))
+    other = np.where(named & ~copied, namesake, r.argmax(axis=1))
+    by = np.select([named & copied, named], ["id and values", "id"], "values")
+
+    def matches(rows: Flags) -> list[Match]:
+        return list(_matches(samples, stored.samples, r, other, rows, source, by.tolist()))
+
+    return matches(named | copied), matches(counted & alike & ~named & ~copied), len(shared)
+
+
+def _repeats(profiles: pd.DataFrame) -> tuple[list[Match], list[Match], int]:
+    """Of a set of repeats, the first counts as the original."""
+    features, samples = _comparable(profiles), profiles.index
+    features = features[watched(len(features))]
+    if len(features) < FEWEST_FEATURES or len(samples) < 2:
+        return [], [], len(features)
+    r = likeness.within(profiles[features].to_numpy())
+    best, other, by = r.max(axis=1), r.argmax(axis=1), ["values"] * len(samples)
+    same = best >= bar(SAME, len(features))
+    alike = ~same & (best >= bar(ALIKE, len(features)))
+    first, second = (
+        list(_matches(samples, samples, r, other, f, ITSELF, by)) for f in (same, alike)
+    )
+    return first, second, len(features)
+
+
+def _matches(
+    samples: pd.Index[str],
+    others: pd.Index[str],
+    r: Floats,
+    other: Positions,
+    rows: Flags,
+    source: str,
+    by: Sequence[str],
+) -> Iterator[Match]:
+    for i in np.flatnonzero(rows).tolist():
+        yield Match(samples[i], others[other[i]], source, by[i], round(float(r[i, other[i]]), 4))

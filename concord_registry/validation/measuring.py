@@ -1,0 +1,88 @@
+"""A cohort's values in the ids and on the scale that a signature uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_registry.signatures.panel import Gauge, Panel
+from concord_registry.signatures.path import ScoringPath
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A signature that reads genes, with its measurements: features, then sentinels."""
+
+    path: ScoringPath
+    x: Floats
+
+    @property
+    def features(self) -> list[str]:
+        return self.path.signature.panel.features
+
+
+def measured_leaves(path: ScoringPath, values: Floats) -> list[Leaf]:
+    """Give the signature itself, or the innermost components of a combination."""
+    if not path.components:
+        return [Leaf(path, path.gauge.measure(values).x)]
+    parts = zip(path.components, path.columns, strict=True)
+    return [
+        leaf
+        for part, columns in parts
+        for leaf in measured_leaves(part, values.take(columns, axis=1))
+    ]
+
+
+def rescore(path: ScoringPath, features: Iterator[Floats]) -> Floats:
+    """Score whatever QC says, from the features of each leaf in the order of `measured_leaves`."""
+    if not path.components:
+        return path.unchecked(next(features))
+    return path.unchecked(np.column_stack([rescore(part, features) for part in path.components]))
+
+
+def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
+    """Give all that a file holds, under the panel's transform."""
+    if like.transform is None:
+        return whole.frame()
+    features = list(whole.features)
+    library = features if like.transform == "log-cpm" else []
+    panel = Panel(
+        features=features,
+        transform=like.transform,
+        library=library,
+        library_shares=[0.0] * len(library),
+    )
+    return pd.DataFrame(Gauge(panel).measure(whole.x).x, whole.samples, whole.features)
+
+
+def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:
+    """Give the leaves' features and sentinels, and then the rest of the file."""
+    frames = [
+        pd.DataFrame(leaf.x, others.index, leaf.path.signature.panel.measured).dropna(
+            axis=1, how="all"
+        )
+        for leaf in parts
+    ]
+    joined = pd.concat([*frames, others], axis=1)
+    return joined.loc[:, ~joined.columns.duplicated()]
+
+
+def heaviest(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
+    """Give the values of the genes with most weight, in SDs from the reference mean."""
+    genes, frames = weighted(parts)[:count], []
+    for leaf in parts:
+        columns = np.flatnonzero(pd.Index(leaf.features).isin(genes))
+        z = (leaf.x[:, columns] - leaf.path.mean[columns]) / leaf.path.sd[columns]
+        frames.append(pd.DataFrame(z, columns=[leaf.features[i] for i in columns]))
+    joined = pd.concat(frames, axis=1)
+    return joined.loc[:, ~joined.columns.duplicated()].fillna(0)
+
+
+def weighted(parts: list[Leaf]) -> pd.Index[str]:
+    """Give the genes that carry weight, heaviest first."""
+    weights = pd.concat([pd.Series(leaf.path.signature.weights).abs() for leaf in parts])
+    return weights.sort_values(ascending=False, kind="stable").index.unique()

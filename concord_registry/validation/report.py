@@ -1,0 +1,143 @@
+"""The validation report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from concord_contracts.diagnostics import Table
+from concord_registry.reports import Facts, Headline, Report, Section
+from concord_registry.reports.report import Part
+from concord_registry.validation import overviews, plots
+from concord_registry.validation.leakage import Match
+from concord_registry.validation.models import EFFECTS
+from concord_registry.validation.result import Validation
+from concord_registry.validation.statistic import Statistic, for_reading
+
+FOLD = 15
+BESIDE_THE_HEADLINE = {
+    "response": ("ppv", "npv"),
+    "survival": ("hazard_ratio",),
+    "activity": ("slope",),
+}
+MODELS = ("adjusted_", "treatment_", "added_value", "interaction", "covariate_correlation")
+ROBUSTNESS = ("random_", "dropout")
+FOOTER = (
+    "Limits are 95%. Tests are two-sided, bar the rank among random signatures, and none is "
+    "corrected for multiplicity. Concord claims no clinical validity for any signature."
+)
+
+
+def validation_report(result: Validation) -> Report:
+    signature = result.patients.signature
+    missing = [] if result.headline.computed else result.not_computed[:1]
+    return Report(
+        title=result.version,
+        kind="Validation report" if result.basis == "independent" else "Apparent performance",
+        summary=signature.intended_use,
+        headlines=_headlines(result),
+        facts={
+            "Cohort": result.source,
+            "Outcome": _outcome(result),
+            "Score": str(signature.meaning),
+            "Frozen calls": str(signature.thresholds),
+        },
+        cautions=[*missing, *result.warnings, *signature.cautions],
+        sections=[
+            Section("Patient flow", [overviews.patient_flow(result)]),
+            *_findings(result),
+            Section("Clustered heat map", _present(overviews.heat_map(result))),
+            Section("Independence", _independence(result), FOLD),
+            Section("No-calls", _no_calls(result), FOLD),
+            Section("Record", [_record(result)]),
+        ],
+        footer=FOOTER,
+    )
+
+
+def _present(*parts: Part | None) -> list[Part]:
+    return [part for part in parts if part is not None]
+
+
+def _headlines(result: Validation) -> list[Headline]:
+    names = BESIDE_THE_HEADLINE[result.patients.outcome.kind]
+    cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.basis}")]
+    for statistic in (result.headline, *map(result.get, names)):
+        estimate, _, limits = statistic.figure.partition(" (")
+        cards.append(Headline(statistic.title, estimate, limits.removesuffix(")")))
+    return cards
+
+
+def _outcome(result: Validation) -> list[str]:
+    asked, lines = result.asked, [result.outcome]
+    if positive := asked["outcome"].get("positive"):
+        lines.append(f"counted where it is {' or '.join(positive)}")
+    if sensitive := asked["outcome"].get("sensitive"):
+        lines.append(f"{sensitive} is sensitive")
+    for key, word in (("where", "only"), ("exclude", "without")):
+        lines += [f"{word} {name} = {' or '.join(v)}" for name, v in asked.get(key, {}).items()]
+    return lines
+
+
+def _findings(result: Validation) -> list[Section]:
+    patients, kind = result.patients, result.patients.outcome.kind
+    models = [s for s in result.statistics if s.name.startswith((EFFECTS[kind][0], *MODELS))]
+    robustness = [s for s in result.statistics if s.name.startswith(ROBUSTNESS)]
+    own = [s for s in result.statistics if s not in models and s not in robustness]
+    drawn: list[Part] = []
+    if kind == "response":
+        drawn += [] if patients.obstacle else [plots.roc(result)]
+        drawn += [plots.predictive_value(result)]
+    elif kind == "survival":
+        drawn += [plots.survival_curves(result)]
+    return [
+        Section(kind.capitalize(), [*drawn, plots.scores_by_outcome(patients), _table(own)]),
+        Section("Regression", _present(overviews.forest(result), _table(models))),
+        Section("Random and missing genes", [_table(robustness)]),
+    ]
+
+
+def _table(statistics: Iterable[Statistic]) -> Table:
+    frame = for_reading(statistics)
+    # So that an estimate and its limits stay on one line.
+    frame.iloc[:, 2] = frame.iloc[:, 2].str.replace(" ", "\N{NO-BREAK SPACE}")
+    return Table.of("", frame)
+
+
+def _independence(result: Validation) -> list[Part]:
+    leakage = result.leakage
+    fate = "kept" if result.basis == "apparent" else "left out"
+    return _present(
+        *leakage.checks,
+        *leakage.gaps,
+        *leakage.allowed,
+        _matches(f"Leaked or repeated, and {fate}", leakage.leaked),
+        _matches("Alike, and kept", leakage.alike),
+    )
+
+
+def _matches(title: str, matches: Sequence[Match]) -> Table | None:
+    if not matches:
+        return None
+    return Table(
+        title=title,
+        columns=["sample", "matches", "in", "by", "r"],
+        rows=[[m.sample, m.other, m.source, m.by, m.r and round(m.r, 2)] for m in matches],
+    )
+
+
+def _no_calls(result: Validation) -> list[Part]:
+    rows = result.no_calls.items()
+    table = Table(title="", columns=["sample", "reason"], rows=[list(row) for row in rows])
+    return [table] if rows else []
+
+
+def _record(result: Validation) -> Facts:
+    return Facts(
+        {
+            "Version": f"{result.version}, {result.state} when validated",
+            "Signature digest": result.digest,
+            "Cohort digest": result.cohort,
+            "Ledger entry": f"{result.entry}, at {result.time[:19].replace('T', ' ')} UTC",
+            "Look": f"validation {result.look} of this signature, counting all its versions",
+        }
+    )
