@@ -37,7 +37,8 @@ class Smoother:
 
     def coefficients(self, y: Floats, penalties: Floats) -> Floats:
         """Give a row of coefficients for each penalty."""
-        return (self._gains(penalties) * (self._weighted @ y @ self._axes)) @ self._axes.T
+        rows: Floats = self._gains(penalties) * (self._weighted @ y @ self._axes) @ self._axes.T
+        return rows
 
     def _gains(self, penalties: Floats) -> Floats:
         gains: Floats = 1 / (self._shares + np.outer(penalties, 1 - self._shares))

@@ -1,5 +1,6 @@
 """The paper's whole procedure: filter the genes, search them, and keep the best models."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,11 @@ from concord_stats.markers import welch
 from concord_stats.moderated import lpe, sam
 
 FEWEST_CANDIDATES = 10
-FILTERS = {"sam": sam, "lpe": lpe, "t": lambda upper, lower: welch(upper, lower).statistic}
+FILTERS: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "sam": sam,
+    "lpe": lpe,
+    "t": lambda upper, lower: welch(upper, lower).statistic,
+}
 
 
 @dataclass(frozen=True)

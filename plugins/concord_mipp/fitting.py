@@ -99,8 +99,8 @@ def _cautions(nested: Nested | None) -> list[str]:
     if nested.auc > nested.chance:
         return []
     return [
-        f"This model is no better than chance: its nested AUC is {nested.auc:.2f}, and with so "
-        f"many samples chance reaches {min(nested.chance, 1):.2f}. Disregard its apparent figures."
+        f"This model is no better than chance: its nested AUC is {nested.auc:.2f}, and in classes "
+        f"this size chance reaches {min(nested.chance, 1):.2f}. Disregard its apparent figures."
     ]
 
 

@@ -10,7 +10,8 @@ from concord_stats.sums import ordered_dot, ordered_sum
 
 
 def posterior(log_odds: Floats) -> Floats:
-    return 1 / (1 + np.exp(-log_odds.clip(-700, 700)))
+    odds_against: Floats = np.exp(-log_odds.clip(-700, 700))
+    return 1 / (1 + odds_against)
 
 
 def mean_posterior(models: list[State], z: Floats) -> Floats:
