@@ -13,6 +13,7 @@ from concord_registry.cli import (
     extending,
     inspecting,
     people,
+    plugin,
     reporting,
     resampling,
     scoring,
@@ -59,6 +60,7 @@ def build() -> typer.Typer:
         trials,
         auditing,
         extending,
+        plugin,
     ):
         app.add_typer(part.app)
     app.add_typer(extending.plugin_commands())

@@ -1,12 +1,17 @@
 """What plugins add: methods and commands."""
 
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.errors import RefusedError
 from concord_contracts.method import Method
-from concord_contracts.progress import log
+from concord_contracts.progress import log, track
 from concord_registry.plugins import Offer
 from concord_registry.registry.base import Base
+from concord_registry.store.store import PathLike
 
 
 class Extending(Base):
@@ -19,6 +24,30 @@ class Extending(Base):
         for problem in plugins.problems:
             log.warning(problem)
         return [_describe(offer) for offer in offers]
+
+    def plugin_new(self, folder: PathLike) -> list[Path]:
+        """Write an installable package with a working method, named after its new folder."""
+        from concord_registry.scaffold import write_plugin
+
+        return write_plugin(Path(folder), self._plugins)
+
+    def plugin_check(self, method: str) -> pd.DataFrame:
+        """Run the conformance checks: a row for each, with any `cause` and `remedy`."""
+        from concord_contracts.conformance import CHECKS, Subject
+        from concord_stats.resampling import one_thread
+
+        subject, rows = Subject(self._plugins.method(method).item), []
+        for name, check in track(CHECKS.items(), len(CHECKS), "Checking"):
+            try:
+                with one_thread():
+                    check(subject)
+                rows.append((name, True, "", ""))
+            except RefusedError as error:
+                rows.append((name, False, error.cause, error.remedy))
+                if len(rows) == 1:
+                    # Every other check needs a fit that scores.
+                    break
+        return pd.DataFrame(rows, columns=["check", "passed", "cause", "remedy"])
 
     def run(self, command: str, /, *arguments: Any, **options: Any) -> list[Diagnostic]:
         """Run a plugin's command, such as `doses`, and give its tables and curves."""

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import PluginError, some
-from concord_contracts.method import NO_CALL, Method, State
+from concord_contracts.errors import some
+from concord_contracts.invariance import run_method as run_method
+from concord_contracts.method import NO_CALL, Method
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge, Measurements
@@ -29,24 +30,6 @@ class Scored:
     call: NDArray[np.object_]
     reason: NDArray[np.object_]
     components: dict[str, Floats] = field(default_factory=dict)
-
-
-def run_method(method: Method, state: State, x: Floats) -> Floats:
-    """Call a plugin's `score`, and hold it to one number per sample."""
-    name = method.spec.name
-    try:
-        with np.errstate(all="ignore"):
-            scores = np.asarray(method.score(state, np.array(x, order="C")), dtype=np.float64)
-    except Exception as error:
-        raise PluginError(
-            f"The method '{name}' failed while scoring: {error!r}.", "Tell its author."
-        ) from error
-    if scores.shape != (len(x),):
-        raise PluginError(
-            f"The method '{name}' gave scores of shape {scores.shape} for {len(x)} sample(s).",
-            "Its `score` must return one number per row.",
-        )
-    return scores
 
 
 class ScoringPath:

@@ -8,6 +8,7 @@ import numpy as np
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import IntegrityError, NotFoundError, PluginError
+from concord_contracts.invariance import check_range
 from concord_contracts.method import Method
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.plugins import Plugins
@@ -53,6 +54,7 @@ def seal(signature: Signature, plugins: Plugins) -> Scorer:
             f"The method '{signature.method.name}' gave NaN or infinity for ordinary inputs.",
             "Its `score` must be finite for values within two SDs of the reference's mean.",
         )
+    check_range(path.method, signature.meaning, np.array(signature.reference.scores))
     content = signature.model_copy(update={"known_answers": answers.tolist()}).to_bytes()
     return Scorer(content, digest_of(content), plugins)
 

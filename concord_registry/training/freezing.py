@@ -7,14 +7,15 @@ from importlib.metadata import version
 import numpy as np
 
 from concord_contracts.errors import FitError
+from concord_contracts.invariance import check_invariance, run_method
 from concord_contracts.method import Method, State
 from concord_registry.signatures.document import Reference
 from concord_registry.signatures.limits import freeze_quality
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import run_method
 from concord_registry.training.measuring import Measured
 from concord_stats.scaling import moments
 
+CHECKED_SAMPLES = 64
 SENTINELS = 300
 FEWEST_SENTINELS = 20
 LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "scikit-learn", "scipy")
@@ -28,7 +29,9 @@ def freeze(
     x = measured.cohort.select(panel.measured).x
     mean, sd = moments(x)
     inputs = (x - mean) / sd if method.spec.input == "standardised" else x
-    scores = run_method(method, state, inputs[:, : len(features)])
+    inputs = inputs[:, : len(features)]
+    check_invariance(method, state, inputs[:CHECKED_SAMPLES])
+    scores = run_method(method, state, inputs)
     if not np.isfinite(scores).all() or np.ptp(scores) == 0:
         raise FitError(
             f"The model's scores on {measured.name} are all the same, or not all finite.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
 
 from pydantic import Field, model_validator
@@ -149,4 +150,13 @@ class Adaptable(Protocol):
 
         `kept` holds the old positions of the features that remain, which are `reference`'s columns.
         """
+        ...
+
+
+@runtime_checkable
+class Exemplified(Protocol):
+    """A method whose default parameters do not suit the conformance checks."""
+
+    def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
+        """Give parameters for data like `planted`. Any CSV file among them goes in `folder`."""
         ...

@@ -1,0 +1,163 @@
+"""Calls a method, and holds it to its contract. Training does so for each new signature."""
+
+import copy
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Real
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
+from concord_contracts.errors import ConcordError, FitError, PluginError, some
+from concord_contracts.method import Adaptable, Fit, Meaning, Method, State
+from concord_contracts.params import Params
+
+ALONE = 24
+USE_ORDERED_SUMS = (
+    "If the difference is tiny, replace `@`, `dot` and `sum` with `ordered_dot` and `ordered_sum` "
+    "from concord_stats.sums. Otherwise take every statistic from `state`, not from `x`."
+)
+
+
+def plain_state(state: State, method: str) -> State:
+    """Give the state as it will be read back, so that nothing is computed from anything else."""
+    try:
+        plain: State = json.loads(json.dumps(state, sort_keys=True, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise PluginError(
+            f"The state of '{method}' is not plain data: {error}.",
+            "Use dicts, lists, text and finite numbers; `tolist()` converts an array.",
+        ) from None
+    if not isinstance(plain, dict):
+        raise PluginError(f"The state of '{method}' is not a dict.", "Give each part a key.")
+    return plain
+
+
+def run_fit(method: Method, cohorts: Cohorts, params: Params, seed: int) -> Fit:
+    """Call `fit`, and hold it to features that the reference has."""
+    name = method.spec.name
+    with _blamed(name, "fitting"):
+        # On a copy, since whatever `fit` leaves on the instance is gone when a signature is loaded.
+        fit = copy.deepcopy(method).fit(cohorts, params, seed)
+    if not isinstance(fit, Fit):
+        raise PluginError(
+            f"The `fit` of '{name}' returned {type(fit).__name__}.", "Return a `Fit`."
+        )
+    if not all(isinstance(w, Real) and math.isfinite(w) for w in fit.weights.values()):
+        raise PluginError(
+            f"'{name}' gave a weight that is not a finite number.", "Guard its `fit`."
+        )
+    if not any(fit.weights.values()):
+        raise FitError(f"'{name}' found no feature that carries weight.", "Loosen its parameters.")
+    features = set(fit.features)
+    strangers = (set(fit.weights) - features) | (features - set(cohorts.reference.features))
+    if strangers or len(features) != len(fit.features):
+        raise PluginError(
+            f"'{name}' returned repeated or unknown features: {some(strangers or fit.features)}.",
+            "Its `fit` must name distinct features of the reference cohort, and weigh only those.",
+        )
+    return fit
+
+
+def run_adapt(method: Method, state: State, reference: Cohort, kept: Positions) -> State:
+    """Call `adapt` on a copy of the state. Without `adapt`, a method needs every feature."""
+    name = method.spec.name
+    if not isinstance(method, Adaptable):
+        return state
+    with _blamed(name, "adapting"):
+        return plain_state(method.adapt(copy.deepcopy(state), reference, kept), name)
+
+
+@contextmanager
+def _blamed(name: str, doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ConcordError:
+        raise
+    except Exception as error:
+        raise PluginError(
+            f"The method '{name}' failed while {doing}: {error!r}.",
+            "Its author can run `concord plugin check`; CONCORD_DEBUG=1 shows the traceback.",
+        ) from error
+
+
+def run_method(method: Method, state: State, x: Floats) -> Floats:
+    """Call `score` on a copy of `x`, and hold it to one number per sample."""
+    return _call(method, state, np.array(x, order="C"))
+
+
+def _call(method: Method, state: State, x: Floats) -> Floats:
+    name = method.spec.name
+    with _blamed(name, f"scoring {len(x)} sample(s)"), np.errstate(all="ignore"):
+        scores = np.array(method.score(state, x), dtype=np.float64)
+    if scores.shape != (len(x),):
+        raise PluginError(
+            f"The method '{name}' gave scores of shape {scores.shape} for {len(x)} sample(s).",
+            "Its `score` must return one number per row.",
+        )
+    return scores
+
+
+def check_finite(method: Method, state: State, x: Floats) -> None:
+    if bad := int((~np.isfinite(run_method(method, state, x))).sum()):
+        raise PluginError(
+            f"The method '{method.spec.name}' gave NaN or infinity for {bad} of {len(x)} samples.",
+            "Guard its divisions, logarithms and exponentials, or raise `FitError` when fitting.",
+        )
+
+
+def check_range(method: Method, meaning: Meaning, scores: Floats) -> None:
+    low, high = meaning.bounds
+    if scores.min() < low or scores.max() > high:
+        raise PluginError(
+            f"'{method.spec.name}' declares a {meaning.unit}, but its scores run from "
+            f"{scores.min():.3g} to {scores.max():.3g}.",
+            "Correct the `unit` of its Meaning, or its `score`.",
+        )
+
+
+def check_unchanged(method: Method, state: State, x: Floats) -> None:
+    own_state, own_x = copy.deepcopy(state), np.array(x, order="C")
+    _call(method, own_state, own_x)
+    if not np.array_equal(own_x, x) or repr(own_state) != repr(state):
+        raise PluginError(
+            f"The `score` of '{method.spec.name}' changes its state or its input.",
+            "Work on copies: write `x = x - mean`, not `x -= mean`.",
+        )
+
+
+def check_repeatable(method: Method, state: State, x: Floats) -> None:
+    again = [run_method(method, state, x) for _ in range(2)]
+    remedy = "Draw random numbers only in `fit`, and keep nothing between calls."
+    require_same(method, *again, "when it is scored again", remedy)
+
+
+def check_alone(method: Method, state: State, x: Floats) -> None:
+    together = run_method(method, state, x)
+    rows = np.arange(len(x))[:: max(len(x) // ALONE, 1)]
+    alone = np.concatenate([run_method(method, state, x[[row]]) for row in rows])
+    require_same(method, together[rows], alone, "alone than in a batch", USE_ORDERED_SUMS)
+
+
+def check_row_order(method: Method, state: State, x: Floats) -> None:
+    rows = np.random.default_rng(0).permutation(len(x))[1:]
+    moved = run_method(method, state, x[rows])
+    together = run_method(method, state, x)
+    require_same(method, together[rows], moved, "when the rows are reordered", USE_ORDERED_SUMS)
+
+
+def require_same(method: Method, first: Floats, second: Floats, when: str, remedy: str) -> None:
+    if not np.array_equal(first, second):
+        raise PluginError(
+            f"The method '{method.spec.name}' gives a sample another score {when} (by up to "
+            f"{np.abs(first - second).max():.2g}).",
+            remedy,
+        )
+
+
+def check_invariance(method: Method, state: State, x: Floats) -> None:
+    """Raise `PluginError` unless a score depends, bit for bit, on its own row and nothing else."""
+    for check in (check_finite, check_unchanged, check_repeatable, check_alone, check_row_order):
+        check(method, state, x)
