@@ -63,5 +63,5 @@ def build() -> typer.Typer:
         plugin,
     ):
         app.add_typer(part.app)
-    app.add_typer(extending.plugin_commands())
+    app.add_typer(extending.plugin_commands(app))
     return app

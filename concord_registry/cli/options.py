@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_contracts.errors import InputError
+from concord_contracts.commands import conditions as conditions
 
 if TYPE_CHECKING:
     from concord_registry import Registry
@@ -43,17 +43,6 @@ Where = Annotated[
 Exclude = Annotated[
     list[str] | None, typer.Option(metavar="COL=VALUE", help="Leave out these samples.")
 ]
-
-
-def conditions(pairs: list[str] | None) -> dict[str, list[str]]:
-    """Gather COL=VALUE options. Values of one column are alternatives."""
-    gathered: dict[str, list[str]] = {}
-    for pair in pairs or []:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise InputError(f"'{pair}' is not a condition.", "Write it as COL=VALUE.")
-        gathered.setdefault(name.strip(), []).append(value)
-    return gathered
 
 
 def listed(text: str | None) -> list[str] | None:

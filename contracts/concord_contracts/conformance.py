@@ -61,6 +61,12 @@ class Subject:
     def fit(self) -> Fit:
         return self.fitted(copy.deepcopy(self.study.cohorts))
 
+    @cached_property
+    def refit(self) -> tuple[Fit, Cohorts]:
+        """A second fit, and its cohorts as it left them."""
+        given = copy.deepcopy(self.study.cohorts)
+        return self.fitted(given), given
+
     @property
     def state(self) -> State:
         return plain_state(self.fit.state, self.name)
@@ -102,15 +108,13 @@ def _leaves_inputs(subject: Subject) -> None:
     def digests(cohorts: Cohorts) -> list[str]:
         return [replace(cohort).digest for cohort in (*cohorts.training, cohorts.reference)]
 
-    given = copy.deepcopy(subject.study.cohorts)
-    subject.fitted(given)
-    if digests(given) != digests(subject.study.cohorts):
+    if digests(subject.refit[1]) != digests(subject.study.cohorts):
         raise PluginError(f"The `fit` of '{subject.name}' changes its cohorts.", "Work on copies.")
     invariance.check_unchanged(subject.method, subject.state, subject.x)
 
 
 def _repeats(subject: Subject) -> None:
-    first, again = subject.fit, subject.fitted(copy.deepcopy(subject.study.cohorts))
+    first, again = subject.fit, subject.refit[0]
     same = list(first.features) == list(again.features) and first.weights == again.weights
     if not same or subject.state != plain_state(again.state, subject.name):
         raise PluginError(
@@ -150,7 +154,7 @@ def _any_column_order(subject: Subject) -> None:
     cohorts = replace(
         cohorts, training=tuple(map(turned, cohorts.training)), reference=turned(cohorts.reference)
     )
-    if subject.signal(subject.fit) >= SIGNAL > subject.signal(subject.fitted(cohorts)):
+    if subject.signal(subject.fit) - subject.signal(subject.fitted(cohorts)) > SIGNAL:
         raise PluginError(
             f"'{subject.name}' loses the signal when the cohorts' columns are in another order.",
             "Find columns by id, and list `Fit.features` in the order that `score` expects.",

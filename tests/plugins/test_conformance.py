@@ -2,9 +2,9 @@ import pytest
 
 from concord_contracts.conformance import CHECKS, Subject
 from concord_contracts.errors import PluginError
-from concord_coxen.methods import CoxenPcr
 from concord_registry import Registry
 from concord_registry.plugins import Offer, Plugins
+from concord_stats.linear import Linear
 from tests.plugins import faulty
 from tests.support import study
 
@@ -59,8 +59,8 @@ def test_each_fault_is_caught_with_a_message_to_act_on(method, check, said):
 
 
 def test_the_command_exits_2_with_every_failure_listed(concord, monkeypatch):
-    monkeypatch.setattr(CoxenPcr, "score", lambda self, state, x: x[:, 0] - x[:, 0].mean())
-    ran = concord("plugin", "check", "coxen-pcr")
+    monkeypatch.setattr(Linear, "score", lambda self, state, x: x[:, 0] - x[:, 0].mean())
+    ran = concord("plugin", "check", "ridge")
     assert ran.code == 2
     assert "scores alone as in a batch,False" in ran.out and "repeats under a seed,True" in ran.out
 
