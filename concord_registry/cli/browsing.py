@@ -6,9 +6,8 @@ from typing import Any
 import typer
 
 from concord_contracts.errors import some
-from concord_registry.cli.messages import printable
 from concord_registry.cli.options import Json, Ref, registry, wants_json
-from concord_registry.cli.output import emit, emit_json
+from concord_registry.cli.output import emit, emit_fields, emit_json
 
 app = typer.Typer()
 
@@ -26,37 +25,40 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
     if wants_json(context):
         emit_json(card)
     else:
-        import pandas as pd
-
-        emit(
-            context,
-            pd.DataFrame([(k, printable(v)) for k, v in _lines(card)], columns=["field", "value"]),
-        )
+        emit_fields(context, [(label, str(value)) for label, value in _lines(card)])
 
 
 def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
+    from concord_registry.signatures.card import heaviest, statistic, when
 
     weights, provenance = card["weights"], card["provenance"]
-    heaviest = sorted(weights, key=lambda feature: -abs(weights[feature]))
     yield "version", f"{card['name']}:{card['version']}"
-    yield from ((key.replace("_", " "), card[key]) for key in ("state", "digest", "intended_use"))
+    yield "state", card["state"] + (f", but stopped: {card['stopped']}" if card["stopped"] else "")
+    yield from ((key.replace("_", " "), card[key]) for key in ("digest", "intended_use"))
     yield "method", f"{card['method']}, from {card['plugin']}"
     if card["parent"]:
         yield "parent", f"{card['parent']}, by {provenance['origin']}"
     yield "score", card["meaning"]
     yield "calls", Thresholds(**card["thresholds"])
-    yield "features", f"{len(card['features']):,} read, and {card['sentinels']} sentinels"
-    yield "weighted", f"{len(weights):,}: {some(heaviest, 8)}"
-    yield "input", ", ".join(["mapped"] * card["mapped"] + [card["transform"] or "no transform"])
-    yield "reference", f"{card['reference']['samples']} samples"
-    yield from (("component", f"{c['name']} {c['digest']}") for c in card["components"])
+    yield "input", card["input"]
+    yield "weighted", f"{len(weights):,}: {some(heaviest(weights), 8)}"
+    yield "reference", f"{card['reference']['samples']:,} samples"
+    yield from (("component", f"{c['name']} {c['digest'][:12]}") for c in card["components"])
     for metric in card["metrics"]:
-        yield metric["name"], f"{metric['value']:.3g} ({metric['basis']}) {metric['note']}"
+        yield (
+            "training",
+            f"{metric['name']} {metric['value']:.3g} ({metric['basis']}) {metric['note']}",
+        )
+    yield "validations", len(card["validations"])
+    for look in card["validations"]:
+        about = f"{look['basis']}, n = {look['n']:,}, {look['source']}, {look['outcome']}"
+        yield "validation", f"{statistic(look['headline'])}, {about}, entry {look['entry']}"
     yield from (("caution", caution) for caution in card["cautions"])
     yield "libraries", ", ".join(f"{name} {v}" for name, v in provenance["libraries"].items())
     for event in card["history"]:
+        who = event["person"] + " in another store" * event["imported"]
         yield (
             event["action"],
-            f"{event['time']} by {event['person']}: {event['reason']}".removesuffix(": "),
+            f"{when(event['time'])} by {who}: {event['reason']}".removesuffix(": "),
         )

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from concord_contracts.errors import InputError
-from concord_registry.cli.layout import lay_out
+from concord_registry.cli.layout import fields, lay_out
 from concord_registry.cli.messages import printable
 from concord_registry.cli.options import wants_json
 from concord_registry.export import replacing, to_csv, to_records
@@ -43,6 +43,17 @@ def emit_row(context: typer.Context, row: Mapping[str, object]) -> None:
         emit_json(row)
     else:
         emit(context, pd.DataFrame([row]))
+
+
+def emit_fields(context: typer.Context, pairs: Sequence[tuple[str, str]]) -> None:
+    """Emit a description, as labels and their values."""
+    import pandas as pd
+
+    shown = [(printable(label), printable(value)) for label, value in pairs]
+    if sys.stdout.isatty():
+        print(*fields(shown, shutil.get_terminal_size().columns), sep="\n")
+    else:
+        emit(context, pd.DataFrame(shown, columns=["field", "value"]))
 
 
 @contextmanager

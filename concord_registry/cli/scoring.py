@@ -8,6 +8,7 @@ import typer
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Output, Ref, registry, wants_json
 from concord_registry.cli.output import destination, emit
+from concord_registry.cli.publishing import folder
 
 app = typer.Typer()
 
@@ -21,17 +22,25 @@ def score(
     expect: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="Refuse any other signature.")
     ] = None,
+    pages: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write a one-page result for each sample to this folder."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score samples with a locked version, and record the results."""
-    with destination(output, files) as file:
-        results = registry(context).score(ref, files, expect=expect)
+    store = registry(context)
+    with folder(pages), destination(output, files) as file:
+        results = store.score(ref, files, expect=expect)
         about = results.attrs
         emit(
             context,
             results.assign(meaning=about["meaning"]) if wants_json(context) else results,
             file,
         )
-    counts = ", ".join(f"{n} {call}" for call, n in results["call"].value_counts().items())
-    say(f"{results['signature'].iloc[0]} scored {len(results)} sample(s): {counts}.")
+    counts = ", ".join(f"{n:,} {call}" for call, n in results["call"].value_counts().items())
+    say(f"{results['signature'].iloc[0]} scored {len(results):,} sample(s): {counts}.")
     say(f"Score: {about['meaning']}.\nCalls: {about['thresholds']}.")
+    say(f"Recorded as ledger entry {about['entry']}.")
+    if pages is not None:
+        say(f"Wrote {len(store.patient_pages(results).save(pages)):,} page(s) to {pages}.")

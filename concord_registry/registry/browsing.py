@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
 
 from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.errors import StateError
 from concord_registry.registry.base import Base
 from concord_registry.signatures.card import describe
 from concord_registry.signatures.document import Signature
 from concord_registry.store.holdings import stored_diagnostics
-from concord_registry.store.ledger import Entry
+from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
 
@@ -29,15 +32,45 @@ class Browsing(Base):
     def show(self, ref: str) -> dict[str, Any]:
         """Describe a version. This works without its plugin."""
         with self._store.reading() as transaction:
-            version = transaction.standing.resolve(ref)
-            content = transaction.get(version.digest, f"The signature of {version.ref}")
-        history = [_event(entry) for entry in version.history]
-        return _identity(version) | describe(Signature.from_bytes(content)) | {"history": history}
+            return read_card(transaction, transaction.standing.resolve(ref))
 
     def diagnostics(self, ref: str) -> builtins.list[Diagnostic]:
         """Give the tables and curves from a version's training or bridge."""
         with self._store.reading() as transaction:
             return stored_diagnostics(transaction, transaction.standing.resolve(ref))
+
+
+def stored_signature(transaction: Transaction, digest: str, ref: str) -> Signature:
+    """Read a signature to describe it. Only a `Scorer` may score."""
+    return Signature.from_bytes(transaction.get(digest, f"The signature of {ref}"))
+
+
+def read_card(transaction: Transaction, version: Version) -> dict[str, Any]:
+    return {
+        **_identity(version),
+        **describe(stored_signature(transaction, version.digest, version.ref)),
+        "stopped": _stopped(transaction, version),
+        "history": [_event(entry) for entry in version.history],
+        "validations": list(_validations(transaction, version)),
+    }
+
+
+def _stopped(transaction: Transaction, version: Version) -> str | None:
+    """Say why a locked version cannot score, as when it embeds a retired one."""
+    try:
+        transaction.standing.require_components(version)
+    except StateError as error:
+        return error.cause
+    return None
+
+
+def _validations(transaction: Transaction, version: Version) -> Iterator[dict[str, Any]]:
+    """Match by digest: a look at a cohort still counts when a signature takes another name."""
+    for entry in read_entries(transaction.connection, ["validate"]):
+        entry.check()
+        if entry.data["digest"] == version.digest:
+            shown = ("version", "source", "cohort", "outcome", "n", "basis", "headline")
+            yield {"entry": entry.seq, "time": entry.time} | {key: entry.data[key] for key in shown}
 
 
 def _identity(version: Version) -> dict[str, Any]:
@@ -59,4 +92,6 @@ def _event(entry: Entry) -> dict[str, Any]:
         "time": entry.time,
         "reason": entry.data["reason"],
         "entry": entry.seq,
+        "meaning": "",
+        "imported": False,
     }

@@ -1,7 +1,60 @@
-"""Reports and comparisons of versions."""
+"""Reports and comparisons of versions. matplotlib is slow to import, so it loads on demand."""
 
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from concord_contracts.errors import InputError
+from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
+from concord_registry.registry.browsing import read_card, stored_signature
+from concord_registry.store.holdings import stored_diagnostics
+
+if TYPE_CHECKING:
+    from concord_registry.comparison import Comparison
+    from concord_registry.reports import Report
 
 
 class Reporting(Base):
-    pass
+    def report(self, ref: str) -> Report:
+        """Give a version's card, to `save` as HTML or to take the `figures` from."""
+        from concord_registry.reports.card import signature_card
+
+        with self._store.reading() as transaction:
+            version = step = transaction.standing.resolve(ref)
+            ancestors = []
+            while step.parent:
+                step = transaction.standing.versions[step.parent]
+                ancestors.append(read_card(transaction, step))
+            card = read_card(transaction, version)
+            signature = stored_signature(transaction, version.digest, version.ref)
+            diagnostics = stored_diagnostics(transaction, version)
+        return signature_card(card, signature, diagnostics, ancestors)
+
+    def diff(
+        self,
+        old: str,
+        new: str,
+        expression: Source | None = None,
+        *,
+        clinical: Source | None = None,
+        where: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+    ) -> Comparison:
+        """Say what changed between two versions and, given `expression`, how many calls change.
+
+        That count is recorded in the ledger as an analysis.
+        """
+        from concord_registry.cohorts.description import CohortDescription
+        from concord_registry.cohorts.documents import parse
+        from concord_registry.comparison import compare
+
+        if expression is None:
+            if clinical is not None or where or exclude:
+                raise InputError("There is no cohort to choose from.", "Give an expression file.")
+            return compare(self._store, self._scorers, old, new)
+        keys = {"clinical": clinical, "where": where or {}, "exclude": exclude or {}}
+        with self._store.recording_refusal("diff", ref=new):
+            cohort = parse(CohortDescription, {"expression": expression, **keys}, "the cohort")
+            return compare(self._store, self._scorers, old, new, cohort)

@@ -1,12 +1,25 @@
 """Scoring patients."""
 
+from __future__ import annotations
+
+import json
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from concord_contracts.errors import InputError, StateError, some
 from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
-from concord_registry.scoring import score
+from concord_registry.registry.browsing import stored_signature
+from concord_registry.scoring import SCORING_ROLES, score
+from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.store.store import Transaction
+
+if TYPE_CHECKING:
+    from concord_registry.reports.patient import PatientPages
+
+UNCHANGED = "Give the frame that `score` returned, or some of its rows."
 
 
 class Scoring(Base):
@@ -22,3 +35,41 @@ class Scoring(Base):
         if isinstance(expression, str) or not isinstance(expression, Sequence):
             expression = [expression]
         return score(self._store, self._scorers, ref, expression, expect)
+
+    def patient_pages(self, results: pd.DataFrame) -> PatientPages:
+        """Give a one-page report for each row of what `score` returned, by sample id.
+
+        The pages show what the ledger recorded, whatever has since been done to the frame.
+        """
+        from concord_registry.reports.patient import PatientPages
+
+        with self._store.reading() as transaction:
+            transaction.require("print results", *SCORING_ROLES)
+            entry = _scoring_entry(transaction, results)
+            if entry.content["key"] != self._store.key.public:
+                transaction.require("print the results of another person", "auditor")
+            signature = stored_signature(transaction, entry.data["digest"], entry.data["version"])
+            recorded = json.loads(transaction.get(entry.content["objects"][0], "A result"))
+            warnings = list(results.attrs.get("warnings", ()))
+            try:
+                transaction.standing.require_locked(
+                    transaction.standing.resolve(entry.data["version"])
+                )
+            except StateError as error:
+                warnings.append(f"Since this result was recorded: {error.cause}")
+        rows = {sample: row for row, sample in enumerate(recorded["sample"])}
+        if unknown := [sample for sample in results["sample"] if sample not in rows]:
+            raise InputError(f"Ledger entry {entry.seq} did not score {some(unknown)}.", UNCHANGED)
+        chosen = {sample: rows[sample] for sample in results["sample"]}
+        return PatientPages(signature, entry, recorded, chosen, warnings)
+
+
+def _scoring_entry(transaction: Transaction, results: pd.DataFrame) -> Entry:
+    seq = results.attrs.get("entry")
+    if isinstance(seq, int) and {"sample", "digest"} <= set(results.columns):
+        entry = next(read_entries(transaction.connection, ["score"], after=seq - 1), None)
+        if entry and entry.seq == seq:
+            entry.check()
+            if (results["digest"] == entry.data["digest"]).all():
+                return entry
+    raise InputError("These are not the results of one scoring in this store.", UNCHANGED)

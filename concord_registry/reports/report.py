@@ -84,6 +84,7 @@ class Report:
     cautions: Sequence[str] = ()
     sections: Sequence[Section] = ()
     footer: str = ""
+    print_scale: float = 1.0
 
     @classmethod
     def of(

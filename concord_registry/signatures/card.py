@@ -1,11 +1,17 @@
 """What people want to know of a signature, as plain data."""
 
+import json
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from concord_contracts.errors import some
+from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.limits import blind_spots
+
+STATISTICS = {"auc": "AUC", "c_index": "C-index", "spearman": "Spearman"}
 
 
 def cautions(signature: Signature) -> list[str]:
@@ -30,6 +36,7 @@ def describe(signature: Signature) -> dict[str, Any]:
         "thresholds": signature.thresholds.model_dump(),
         "features": panel.features,
         "weights": signature.weights,
+        "input": describe_input(signature),
         "sentinels": len(panel.sentinels),
         "mapped": bool(panel.sources),
         "transform": panel.transform,
@@ -44,3 +51,63 @@ def describe(signature: Signature) -> dict[str, Any]:
         "cautions": cautions(signature),
         "provenance": signature.provenance.model_dump(),
     }
+
+
+def score_cuts(signature: Signature) -> list[float]:
+    """Give the thresholds as scores. They are for display: a call uses the frozen scale."""
+    if signature.thresholds.scale == "score":
+        return signature.thresholds.cuts
+    scores = np.array(signature.reference.scores)
+    distinct = np.unique(scores)
+    ranks = Ranking(scores).percentile(distinct)
+    return [float(np.interp(cut, ranks, distinct)) for cut in signature.thresholds.cuts]
+
+
+def heaviest(weights: Mapping[str, float]) -> list[str]:
+    return sorted(weights, key=lambda feature: -abs(weights[feature]))
+
+
+def outline(signature: Signature, nested: bool = True) -> Iterator[tuple[str, str, Signature]]:
+    """Give the name, digest and signature of each component, and of those within it."""
+    for component in signature.components:
+        part = Signature.model_validate(component.document)
+        yield component.name, component.digest, part
+        for name, digest, inner in outline(part) if nested else ():
+            yield f"{component.name} / {name}", digest, inner
+
+
+def describe_input(signature: Signature) -> str:
+    panel = signature.panel
+    if signature.components:
+        return f"the scores of {some(panel.features, 12)}"
+    sources = len(
+        {source for feature in panel.features for source in panel.sources.get(feature, [])}
+    )
+    mapped = f", mapped from {sources:,} source ids" if sources else ""
+    sentinels = f", and {len(panel.sentinels):,} sentinels for QC" if panel.sentinels else ""
+    transform = f"Concord applies {panel.transform}" if panel.transform else "no transform"
+    return f"{len(panel.features):,} features{mapped}{sentinels}; {transform}"
+
+
+def statistic(headline: Mapping[str, Any]) -> str:
+    """Word a validation's main figure."""
+    name = STATISTICS.get(headline["name"], headline["name"])
+    estimate, low, high = (headline[key] for key in ("estimate", "low", "high"))
+    if estimate is None:
+        return f"{name} not computable"
+    interval = "" if low is None or high is None else f" ({low:.3f} to {high:.3f})"
+    return f"{name} {estimate:.3f}{interval}"
+
+
+def when(time: str) -> str:
+    """Word a ledger's time."""
+    return f"{time[:10]} {time[11:16]} UTC"
+
+
+def brief(value: object) -> str:
+    """Word a parameter, which may be a list of thousands."""
+    if isinstance(value, dict):
+        return "{" + some((f"{key}: {brief(item)}" for key, item in value.items()), 8) + "}"
+    if isinstance(value, list):
+        return f"[{some(map(brief, value), 12)}]"
+    return value if isinstance(value, str) else json.dumps(value)

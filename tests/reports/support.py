@@ -1,5 +1,7 @@
 from html.parser import HTMLParser
 
+from concord_registry.signatures.card import describe
+
 MARKUP = '--><b>"x"</b><script>$^$</script>'
 
 
@@ -20,3 +22,16 @@ class Page(HTMLParser):
     def handle_data(self, data):
         if self.lasttag != "style":
             self.text += f" {data}"
+
+
+def signature_of(registry, ref):
+    return registry._load(ref)[1].signature
+
+
+def resized(registry, ref, count):
+    """Give a version's signature and card, as if it had this many features."""
+    signature = signature_of(registry, ref)
+    weights = {f"feature-{i}": (-1) ** i / (i + 1) for i in range(count)}
+    panel = signature.panel.model_copy(update={"features": list(weights)})
+    signature = signature.model_copy(update={"panel": panel, "weights": weights})
+    return signature, registry.show(ref) | describe(signature)

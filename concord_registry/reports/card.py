@@ -1,0 +1,222 @@
+"""The signature card: all that a reader should know of one version."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from matplotlib.figure import Figure
+
+from concord_contracts.diagnostics import Cell, Diagnostic, Table
+from concord_registry.reports import style
+from concord_registry.reports.distribution import call_table, distribution
+from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
+from concord_registry.signatures.card import brief, heaviest, outline, statistic, when
+from concord_registry.signatures.document import Limits, Signature
+
+Card: TypeAlias = Mapping[str, Any]
+"""What `Registry.show` gives."""
+
+MOST_BARS = 20
+MOST_ROWS = 15
+CLAIM = "Concord records how a result was reached. It makes no claim of clinical validity."
+STATES = {
+    "draft": "It cannot score patients.",
+    "locked": "Frozen and signed.",
+    "retired": "It no longer scores.",
+}
+
+
+def signature_card(
+    card: Card, signature: Signature, diagnostics: Sequence[Diagnostic], ancestors: Sequence[Card]
+) -> Report:
+    ref, looks = f"{card['name']}:{card['version']}", card["validations"]
+    apparent = sum(look["basis"] == "apparent" for look in looks)
+    unit = "Components" if signature.components else "Features"
+    return Report(
+        title=ref,
+        kind="Signature card",
+        summary=f"Intended use: {signature.intended_use}",
+        headlines=[
+            Headline(
+                "State", card["state"], STATES["retired" if card["stopped"] else card["state"]]
+            ),
+            Headline(unit, f"{len(card['features']):,}", f"{len(card['weights']):,} carry weight"),
+            Headline("Reference", f"{signature.reference.samples:,}", "samples"),
+            Headline("Validations", len(looks), f"{apparent} apparent" if apparent else ""),
+        ],
+        cautions=[*filter(None, [card["stopped"]]), *card["cautions"]],
+        facts={
+            "Score": card["meaning"],
+            "Favourable": f"a {signature.meaning.favourable} score",
+            "Method": f"{card['method']}, from {card['plugin']}",
+            "Input": card["input"],
+            "Digest": card["digest"],
+        },
+        sections=[
+            Section("Thresholds", _thresholds(signature)),
+            Section("Validations", _validations(looks)),
+            Section("Lineage", _lineage(card, signature, ancestors)),
+            Section("Signings", _signings(card)),
+            Section(*_weights(signature), fold=MOST_ROWS),
+            Section("Quality control", _quality(signature)),
+            Section("Diagnostics", _diagnostics(card, signature, diagnostics), fold=MOST_ROWS),
+            Section("Provenance", [Facts(_provenance(signature))]),
+        ],
+        footer=f"{ref}, digest {card['digest'][:12]}. {CLAIM}",
+    )
+
+
+def _thresholds(signature: Signature) -> list[Part]:
+    note = "A value at a threshold takes the upper call."
+    plot = Plot("Thresholds over the reference", distribution(signature), note)
+    return [plot, call_table(signature)]
+
+
+def _validations(looks: Sequence[Card]) -> list[Part]:
+    if not looks:
+        return ["This store has no record of a validation of this signature."]
+    rows: list[list[Cell]] = [
+        [
+            look["entry"],
+            when(look["time"]),
+            f"{look['source']} ({look['cohort'][:12]})",
+            look["outcome"],
+            look["n"],
+            statistic(look["headline"]),
+            look["basis"],
+        ]
+        for look in looks
+    ]
+    columns = ["Entry", "Time", "Cohort", "Outcome", "n", "Result (95% CI)", "Basis"]
+    note = "Every validation on record is listed, including those made while it was a draft."
+    return [Table(title="", note=note, columns=columns, rows=rows)]
+
+
+def _lineage(card: Card, signature: Signature, ancestors: Sequence[Card]) -> list[Part]:
+    line = [*reversed(ancestors), card]
+    rows: list[list[Cell]] = [
+        [
+            f"{step['name']}:{step['version']}",
+            step["provenance"]["origin"] + (", then imported" if _imported(step) else ""),
+            step["state"],
+            len(step["features"]),
+            len(step["validations"]),
+            step["digest"][:12],
+        ]
+        for step in line
+    ]
+    columns = ["Version", "Made by", "State", "Features", "Validations", "Digest"]
+    absent = line[0]["provenance"]["parent"]
+    note = f"The parent of the first, {absent[:12]}, is not in this store." if absent else ""
+    parts: list[Part] = [Table(title="", note=note, columns=columns, rows=rows)]
+    if signature.components:
+        embedded: list[list[Cell]] = [
+            [name, part.method.name, len(part.panel.features), str(part.meaning), digest[:12]]
+            for name, digest, part in outline(signature)
+        ]
+        columns = ["Component", "Method", "Features", "Score", "Digest"]
+        parts.append(Table(title="Embedded signatures", columns=columns, rows=embedded))
+    return parts
+
+
+def _signings(card: Card) -> list[Part]:
+    def table(title: str, events: Sequence[Card], note: str = "") -> Table:
+        rows: list[list[Cell]] = [
+            [e["entry"], e["action"], when(e["time"]), e["person"], e["meaning"], e["reason"]]
+            for e in events
+        ]
+        columns = ["Entry", "Action", "Time", "Person", "Meaning", "Reason"]
+        return Table(title=title, note=note, columns=columns, rows=rows)
+
+    history = card["history"]
+    # Two stores may each have a person of one name.
+    people = dict.fromkeys((_signer(event), event["key"]) for event in history)
+    keys = Table(title="", columns=["Person", "Public key"], rows=[[*pair] for pair in people])
+    if not _imported(card):
+        return [table("", history), keys]
+    note = "The names are those of the other store, and the entry is that of the import."
+    return [
+        table("Made in another store", [e for e in history if e["imported"]], note),
+        table("Made in this store", [e for e in history if not e["imported"]]),
+        keys,
+    ]
+
+
+def _signer(event: Card) -> str:
+    return f"{event['person']}{' (other store)' * event['imported']}"
+
+
+def _imported(card: Card) -> bool:
+    return any(event["action"] == "import" for event in card["history"])
+
+
+def _weights(signature: Signature) -> tuple[str, list[Part]]:
+    weights, order = signature.weights, heaviest(signature.weights)
+    unweighted = [feature for feature in signature.panel.features if feature not in weights]
+    rows: list[list[Cell]] = [[n, name, weights[name]] for n, name in enumerate(order, 1)]
+    note = "As the method reports them; the score need not be their weighted sum."
+    if len(order) > MOST_BARS:
+        total = sum(map(abs, weights.values())) or 1
+        share = sum(abs(weights[name]) for name in order[:MOST_BARS]) / total
+        note += f" These {MOST_BARS} of {len(order):,} hold {share:.0%} of the absolute weight."
+    parts: list[Part] = [Plot("Largest weights", _bars(order[:MOST_BARS], weights), note)]
+    parts.append(Table(title="Every weight", columns=["Rank", "Feature", "Weight"], rows=rows))
+    if unweighted:
+        parts.append(
+            f"{len(unweighted):,} more features are read, but have no weight of their own."
+        )
+    return "Weights", parts
+
+
+def _bars(names: Sequence[str], weights: Mapping[str, float]) -> Figure:
+    figure, axes = style.canvas(height=0.7 + 0.16 * len(names))
+    values = [weights[name] for name in names]
+    axes.barh(range(len(names)), values, 0.7, color=[style.colour(v < 0) for v in values])
+    axes.set_yticks(range(len(names)), [style.shorten(name, 40) for name in names])
+    axes.axvline(0, color=style.MUTED, linewidth=0.8)
+    axes.grid(axis="x", color=style.FAINT, linewidth=0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)
+    axes.set(ylim=(len(names) - 0.4, -0.6), xlabel="Weight")
+    return figure
+
+
+def _quality(signature: Signature) -> list[Part]:
+    def limits(found: Limits | None) -> str:
+        if found is None:
+            return "not checked"
+        return f"{found.low:.3g} to {found.high:.3g}; typically {found.typical:.3g}"
+
+    quality = signature.reference.quality
+    if quality is None:
+        return ["Each component checks the sample. A no-call from any of them is a no-call."]
+    facts = {
+        "Missing features": f"at most {signature.max_missing:.0%}; they take the reference mean",
+        "Feature distance": limits(quality.features),
+        "Sentinel distance": limits(quality.sentinels),
+        "Identical values": f"at most {quality.identical:.0%}",
+        "Co-variation of genes": "checked" if quality.structure else "not checked",
+    }
+    rule = "A sample outside any limit gets no call. A distance is its root mean square z-score."
+    return [rule, Facts(facts)]
+
+
+def _diagnostics(card: Card, signature: Signature, found: Sequence[Diagnostic]) -> list[Part]:
+    parts: list[Part] = []
+    if signature.metrics:
+        rows: list[list[Cell]] = [[m.name, m.value, m.basis, m.note] for m in signature.metrics]
+        note = "An apparent figure comes from data that chose the model or the threshold."
+        columns = ["Figure", "Value", "Basis", "Note"]
+        parts.append(Table(title="Performance in training", note=note, columns=columns, rows=rows))
+    if _imported(card) and not found:
+        parts.append("This version was imported. Its diagnostics stay in the store that made it.")
+    return [*parts, *found]
+
+
+def _provenance(signature: Signature) -> dict[str, object]:
+    provenance = signature.provenance
+    return {
+        **{f"{role.capitalize()} cohort": found for role, found in provenance.cohorts.items()},
+        "Parameters": [f"{k}: {brief(v)}" for k, v in provenance.params.items()] or "none",
+        "Seed": provenance.seed,
+        "Libraries": ", ".join(f"{name} {v}" for name, v in provenance.libraries.items()),
+    }

@@ -1,0 +1,86 @@
+"""The thresholds over the reference's scores, as the card and a patient's page show them."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator, MaxNLocator
+
+from concord_contracts.cohort import Floats
+from concord_contracts.diagnostics import Cell, Table
+from concord_registry.reports import style
+from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.card import score_cuts
+from concord_registry.signatures.document import Signature
+
+
+def call_table(signature: Signature, digits: int = 4) -> Table:
+    thresholds, scores = signature.thresholds, np.array(signature.reference.scores)
+    called = calls(thresholds, scores, Ranking(scores).percentile(scores))
+    spans = {"Score": _spans(score_cuts(signature), digits)}
+    if thresholds.scale == "percentile":
+        spans = {"Percentile": _spans(thresholds.cuts, digits), "As a score": spans["Score"]}
+    rows: list[list[Cell]] = [
+        [call, *span, f"{(called == call).sum():,} ({(called == call).mean():.0%})"]
+        for call, *span in zip(thresholds.calls, *spans.values(), strict=True)
+    ]
+    return Table(title="", columns=["Call", *spans, "Reference samples"], rows=rows)
+
+
+def _spans(cuts: Sequence[float], digits: int) -> list[str]:
+    texts = [f"{cut:.{digits}g}" for cut in cuts]
+    between = [f"{low} to under {high}" for low, high in pairwise(texts)]
+    return [f"under {texts[0]}", *between, f"{texts[-1]} or more"]
+
+
+def distribution(signature: Signature, score: float | None = None, height: float = 2.2) -> Figure:
+    """Draw the reference's histogram, shaded by call, and mark a patient's `score`."""
+    figure, axes = style.canvas(height=height)
+    scores, cuts = np.array(signature.reference.scores), score_cuts(signature)
+    marked = [] if score is None else [score]
+    logarithmic = signature.meaning.unit == "ratio" and min(*scores[:1], *cuts, *marked) > 0
+    edges = _edges(scores, cuts[0], logarithmic)
+    counts, _ = np.histogram(scores, edges)
+    keys: list[tuple[Artist, str]] = []
+    for index, call in enumerate(signature.thresholds.calls):
+        # A bar that a cut passes through changes colour at the cut.
+        low, high = [-np.inf, *cuts, np.inf][index : index + 2]
+        part = np.clip(edges, low, high)
+        shade = _shade(signature, index)
+        axes.stairs(counts, part, fill=True, facecolor=shade, linewidth=0)
+        keys.append((Patch(facecolor=shade), call))
+    style.guides(axes, x=cuts)
+    keys.append((axes.lines[0], "threshold"))
+    top = 1.15 * counts.max()
+    if score is not None:
+        (mark,) = axes.plot([score] * 2, [0, top], "v-", color="black", markevery=[1], ms=8, lw=1.8)
+        keys.append((mark, "this sample"))
+    axes.set(ylim=(0, 1.08 * top), xlabel="Score", ylabel="Reference\nsamples")
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    if logarithmic:
+        axes.set(xscale="log", xlabel="Score (logarithmic scale)")
+        if edges[-1] < 1000 * edges[0]:
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    style.legend(figure, keys)
+    return figure
+
+
+def _shade(signature: Signature, index: int) -> tuple[str, float]:
+    """The favourable end is blue and the other vermilion, and they differ in grey too."""
+    last = len(signature.thresholds.cuts)
+    rank = last - index if signature.meaning.favourable == "high" else index
+    hue = style.colour(0 if rank == 0 else 1 if rank == last else rank + 1)
+    return hue, 0.7 - 0.35 * rank / last
+
+
+def _edges(scores: Floats, cut: float, logarithmic: bool) -> Floats:
+    """Make equal bins, with an edge at the first cut."""
+    values, anchor = (np.log(scores), np.log(cut)) if logarithmic else (scores, cut)
+    bins = int(np.clip(2 * np.sqrt(len(values)), 8, 45))
+    step = np.ptp(values) / bins or 1.0
+    first, last = np.floor((np.array([values.min(), values.max()]) - anchor) / step)
+    edges: Floats = anchor + step * np.arange(first - 1, last + 3)
+    return np.exp(edges) if logarithmic else edges

@@ -1,0 +1,169 @@
+"""A one-page result for each patient."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from concord_contracts.diagnostics import Cell, Table
+from concord_contracts.method import NO_CALL
+from concord_contracts.progress import track
+from concord_registry.reports.card import CLAIM
+from concord_registry.reports.distribution import call_table, distribution
+from concord_registry.reports.folders import filling
+from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
+from concord_registry.signatures.card import cautions, outline, score_cuts, when
+from concord_registry.signatures.document import Signature
+from concord_registry.store.ledger import Entry
+
+PAGE_HEIGHT = 710
+NO_RESULT = (
+    "A no-call has no score, and says nothing about the patient's outcome, either way. "
+    "Correct the cause, and score the sample again."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class PatientPages(Mapping[str, Report]):
+    """The pages of one recorded scoring, by sample id. Each is made when it is asked for.
+
+    `recorded` holds the results by column, as the ledger has them; `rows` finds a sample.
+    """
+
+    signature: Signature
+    entry: Entry
+    recorded: Mapping[str, Any]
+    rows: Mapping[str, int]
+    warnings: Sequence[str] = ()
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.rows)
+
+    def __contains__(self, sample: object) -> bool:
+        return sample in self.rows
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} patient page(s) of ledger entry {self.entry.seq}>"
+
+    def __getitem__(self, sample: str) -> Report:
+        row = self.rows[sample]
+        call, reason = self.recorded["call"][row], self.recorded["reason"][row]
+        headlines, result = _no_call(reason) if call == NO_CALL else self._result(row)
+        noted = [f"Features {reason}." if not self.signature.components else reason]
+        page = Report(
+            title=f"Sample {sample}",
+            kind="Patient result",
+            summary=f"Intended use: {self.signature.intended_use}",
+            headlines=headlines,
+            cautions=[*(noted if reason and call != NO_CALL else []), *self.warnings],
+            sections=[result, Section("Signature and record", [Facts(self._record())])],
+            footer=" ".join([*cautions(self.signature), CLAIM]),
+        )
+        return replace(page, print_scale=_one_page(page))
+
+    def save(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
+        """Write every page, and give each sample's file."""
+        names = _file_names(list(self), self.entry.seq)
+        with filling(Path(folder)):
+            return {
+                sample: self[sample].save(Path(folder, names[sample]))
+                for sample in track(self, len(self), "Writing pages")
+            }
+
+    def _result(self, row: int) -> tuple[list[Headline], Section]:
+        signature, recorded = self.signature, self.recorded
+        score, percentile = recorded["score"][row], recorded["percentile"][row]
+        digits = _digits(score, percentile, signature)
+        among = f"0 to 1, among {signature.reference.samples:,} reference samples"
+        headlines = [
+            Headline("Call", recorded["call"][row], f"by {self.entry.data['version']}"),
+            Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
+            Headline("Percentile", f"{percentile:.{digits}g}", among),
+        ]
+        plot = Plot("Score and reference", distribution(signature, score, height=2.0))
+        parts: list[Part] = [plot, call_table(signature, digits)]
+        if signature.components:
+            rows: list[list[Cell]] = [
+                [name, recorded["components"][name][row], str(part.meaning)]
+                for name, _, part in outline(signature, nested=False)
+            ]
+            parts.append(Table(title="", columns=["Component", "Score", "Meaning"], rows=rows))
+        return headlines, Section(plot.title, parts)
+
+    def _record(self) -> dict[str, object]:
+        entry, meaning = self.entry, self.signature.meaning
+        return {
+            "What is scored": f"{meaning}. A {meaning.favourable} score is favourable.",
+            "Version": f"{entry.data['version']} ({self.signature.method.name})",
+            "Digest": entry.data["digest"],
+            "Scored": f"{when(entry.time)}, by {entry.content['person']}",
+            f"Ledger entry {entry.seq}": entry.hash,
+        }
+
+
+def _no_call(reason: str) -> tuple[list[Headline], Section]:
+    headline = Headline("Call", NO_CALL, "The sample did not pass quality control.")
+    return [headline], Section("Why there is no call", [Facts({"Reason": reason}), NO_RESULT])
+
+
+def _one_page(page: Report) -> float:
+    """Give a scale at which the page fits A4 and Letter, so that long text is never cut.
+
+    Heights are in points, rounded up from those of the stylesheet.
+    """
+
+    def height(text: object, per_line: int, line: float = 14) -> float:
+        return line * (1 + len(str(text)) // per_line)
+
+    used = (
+        200 + height(page.title, 40, 21) + height(page.summary, 85) + height(page.footer, 115, 11)
+    )
+    used += max(height(h.value, 16, 18) + height(h.note, 30, 12) for h in page.headlines)
+    used += sum(10 + height(caution, 85) for caution in page.cautions)
+    for part in (part for section in page.sections for part in section.parts):
+        if isinstance(part, Table):
+            used += 35 + sum(5 + height(max(map(str, row), key=len), 40, 12) for row in part.rows)
+        elif isinstance(part, Facts):
+            used += sum(3 + height(value, 65) for value in part.values.values())
+        else:
+            used += (
+                20 + 72 * part.figure.get_figheight()
+                if isinstance(part, Plot)
+                else height(part, 85)
+            )
+    return min(1.0, PAGE_HEIGHT / used)
+
+
+def _digits(score: float, percentile: float, signature: Signature) -> int:
+    """Give enough digits that a value just under a threshold does not read as equal to it."""
+    pairs = [(score, cut) for cut in score_cuts(signature)]
+    if signature.thresholds.scale == "percentile":
+        pairs += [(percentile, cut) for cut in signature.thresholds.cuts]
+    for digits in range(4, 17):
+        if all(
+            value >= cut or f"{value:.{digits}g}" != f"{cut:.{digits}g}" for value, cut in pairs
+        ):
+            return digits
+    return 17
+
+
+def _file_names(samples: Sequence[str], entry: int) -> dict[str, str]:
+    """Name each page so that none replaces another, even where file names ignore case.
+
+    The entry's number keeps the pages of an earlier scoring.
+    """
+    stems = {sample: re.sub(r"[^A-Za-z0-9._-]", "_", sample)[:80] for sample in samples}
+    uses = Counter(stem.lower() for stem in stems.values())
+    for sample, stem in stems.items():
+        if stem != sample or uses[stem.lower()] > 1:
+            stems[sample] += "~" + hashlib.sha256(sample.encode()).hexdigest()[:12]
+    return {sample: f"entry{entry}-{stem}.html" for sample, stem in stems.items()}

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from concord_contracts.errors import InputError
+from tests.reports.support import MARKUP, Page
+from tests.support import read_results
+
+
+def test_each_sample_gets_its_own_page_inside_the_folder(concord, new_patients, tmp_path):
+    ids = ["P1", "p1", "../up", "__/up", MARKUP, "x" * 300]
+    batch = new_patients.expression.iloc[: len(ids)].set_axis(ids).rename_axis("sample")
+    batch.iloc[1:] *= 50
+    batch.to_csv(tmp_path / "batch.csv")
+    ran = concord("score", "sim:1", tmp_path / "batch.csv", "--pages", tmp_path / "pages")
+    files = list(tmp_path.rglob("*.html"))
+    assert {file.parent for file in files} == {tmp_path / "pages"}
+    assert len({file.name.lower() for file in files}) == len(ids)
+    pages = [Page(file.read_text()) for file in files]
+    assert not any({"script", "b"} & set(page.tags) for page in pages)
+    for sample, row in zip(ids, read_results(ran.out).itertuples(), strict=True):
+        (page,) = [page for page in pages if page.text.startswith(f"Sample {sample} ")]
+        assert all(text in page.text for text in (f"Call {row.call}", row.digest, row.reason))
+        assert ("says nothing about the patient" in page.text) == (sample != "P1")
+        assert (f"Score {row.score:.4g}" in page.text) == (sample == "P1")
+
+
+def test_a_page_shows_the_record_and_not_an_edited_frame(registry, new_patients):
+    results = registry.score("both", new_patients.expression.iloc[:3])
+    row, entry = results.iloc[1].copy(), results.attrs["entry"]
+    results["score"], results["call"] = 0.123456, "forged"
+    pages = registry.patient_pages(results.iloc[1:2])
+    assert list(pages) == [row["sample"]]
+    page = pages[row["sample"]]
+    assert page.figures()["score-and-reference"].axes[0].lines[-1].get_xdata()[0] == row["score"]
+    text = Page(page.html()).text
+    assert f"Call {row['call']} by both:1 Score {row['score']:.4g}" in text
+    assert f"Ledger entry {entry} {registry.audit_log().set_index('seq').at[entry, 'hash']}" in text
+    assert all(f"{score:.4g}" in text for score in row.filter(like="score_"))
+    for wrong in (results.assign(sample="stranger"), results.assign(digest="0"), results[["call"]]):
+        with pytest.raises(InputError):
+            registry.patient_pages(wrong)
+
+
+def test_filled_features_and_a_later_retirement_are_cautions(registry, new_patients):
+    lost = registry.show("sim:1")["features"][0]
+    results = registry.score("sim:1", new_patients.expression.iloc[:1].assign(**{lost: np.nan}))
+    registry.retire("sim:1", "superseded")
+    filled, retired = registry.patient_pages(results)["NEW-001"].cautions
+    assert lost in filled
+    assert "sim:1 is retired" in retired
+
+
+def test_a_score_just_under_the_cut_does_not_read_as_the_cut(registry, new_patients):
+    patient = new_patients.expression.iloc[:1]
+    score = registry.score("sim:1", patient)["score"][0]
+    version = registry.rethreshold("sim:1", [score + 1e-7], "close", scale="score")
+    registry.lock(version.ref, "close")
+    page = registry.patient_pages(registry.score(version.ref, patient))["NEW-001"]
+    call, shown, _ = (headline.value for headline in page.headlines)
+    assert call == "resistant"
+    assert float(shown) < float(page.sections[0].parts[1].rows[0][1].removeprefix("under "))
+
+
+def test_a_bad_folder_is_refused_before_anything_is_scored(
+    concord, registry, new_patients, tmp_path
+):
+    file = tmp_path / "one.csv"
+    new_patients.expression.iloc[:1].to_csv(file)
+    ran = concord("score", "sim:1", file, "--pages", file)
+    assert (ran.code, ran.out) == (2, "")
+    assert "score" not in set(registry.audit_log()["kind"])
