@@ -1,7 +1,7 @@
 """Freezes a reference cohort into the constants with which each patient is scored alone."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from importlib.metadata import version
 
 import numpy as np
@@ -22,10 +22,17 @@ LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "sciki
 
 
 def freeze(
-    measured: Measured, features: Sequence[str], method: Method, state: State
+    measured: Measured,
+    features: Sequence[str],
+    method: Method,
+    state: State,
+    inherited: Collection[str] = (),
 ) -> tuple[Panel, Reference]:
+    """A parent's `inherited` sentinels come first, so that leakage checks reach its samples."""
     combination = method.spec.input == "components"
-    panel = measured.freeze(features, [] if combination else _sentinels(measured, features))
+    panel = measured.freeze(
+        features, [] if combination else _sentinels(measured, features, set(inherited))
+    )
     x = measured.cohort.select(panel.measured).x
     mean, sd = moments(x)
     inputs = (x - mean) / sd if method.spec.input == "standardised" else x
@@ -46,11 +53,11 @@ def freeze(
     )
 
 
-def _sentinels(measured: Measured, features: Sequence[str]) -> list[str]:
+def _sentinels(measured: Measured, features: Sequence[str], first: set[str]) -> list[str]:
     """Choose by a hash of the id: blind to the data, and alike from one cohort to the next."""
     cohort = measured.cohort
     others = cohort.features[(np.ptp(cohort.x, axis=0) > 0) & ~cohort.features.isin(features)]
-    chosen = sorted(others, key=lambda feature: hashlib.sha256(feature.encode()).digest())
+    chosen = sorted(others, key=lambda f: (f not in first, hashlib.sha256(f.encode()).digest()))
     return sorted(chosen[:SENTINELS]) if len(chosen) >= FEWEST_SENTINELS else []
 
 

@@ -48,8 +48,8 @@ def test_a_scaffold_by_its_readme_and_then_on_real_data(env, tmp_path, data):
     script = """
         concord train real.yaml
         concord lock paclitaxel-breast --reason test
-        concord score paclitaxel-breast "$CONCORD_DATA/breast_hatzis_validation/expression.parquet" \
-            -o scores.csv
+        cohort="$CONCORD_DATA/breast_hatzis_validation"
+        concord score paclitaxel-breast "$cohort/expression.parquet" -o scores.csv
         concord audit replay
     """
     subprocess.run(

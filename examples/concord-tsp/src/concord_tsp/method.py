@@ -1,4 +1,4 @@
-"""Top-scoring pairs. Only the order of two genes within a sample matters, so it takes raw values."""
+"""Top-scoring pairs. Only two genes' order within a sample matters, so it takes raw values."""
 
 import numpy as np
 from pydantic import Field
