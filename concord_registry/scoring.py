@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +21,10 @@ from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.ledger import Entry
 from concord_registry.store.packing import pack_values
+from concord_registry.store.rules import SCORING_ROLES
 from concord_registry.store.store import Store, Transaction
 from concord_registry.store.versions import Version
 
-SCORING_ROLES = ("operator", "author")
 SHORTEST_DIGEST = 12
 
 
@@ -78,7 +79,9 @@ class Batch:
         }
         return frame
 
-    def record(self, transaction: Transaction) -> Entry:
+    def record(
+        self, transaction: Transaction, kind: str = "score", trial: str = "", **more: Any
+    ) -> Entry:
         """Append the results with the values needed to replay them."""
         transaction.standing.require_locked(self.version)
         inputs, results = pack_values(self.cohort.x), pack_results(self.cohort.samples, self.scored)
@@ -87,15 +90,18 @@ class Batch:
             "digest": self.version.digest,
             "samples": len(self.cohort.samples),
             "no_calls": int(np.isnan(self.scored.score).sum()),
+            **more,
         }
         # The entry's objects are the results, then the inputs.
-        return transaction.append("score", data, [results, *inputs])
+        return transaction.append(kind, data, [results, *inputs], trial)
+
+
+def numbers(values: Floats) -> list[float | None]:
+    """Give values for JSON, which has no NaN."""
+    return [None if value != value else value for value in values.tolist()]
 
 
 def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
-    def numbers(values: Floats) -> list[float | None]:
-        return [None if value != value else value for value in values.tolist()]
-
     return canonical(
         {
             "sample": samples.tolist(),
@@ -115,7 +121,7 @@ def score(
         with store.reading() as transaction:
             transaction.require("score", *SCORING_ROLES)
             version = transaction.standing.resolve(ref, expect)
-            _check_expected(version, expect)
+            check_expected(version, expect)
             transaction.standing.require_locked(version)
             scorer = scorers.load(transaction, version)
         batch = Batch.score(
@@ -130,7 +136,7 @@ def score(
     return results
 
 
-def _check_expected(version: Version, expect: str | None) -> None:
+def check_expected(version: Version, expect: str | None) -> None:
     if expect is None:
         return
     if len(expect) < SHORTEST_DIGEST:

@@ -10,7 +10,8 @@ from concord_contracts.errors import IntegrityError, StoreError, some
 from concord_registry.canonical import digest_of
 from concord_registry.store.ledger import GENESIS, read_entries
 from concord_registry.store.records import objects
-from concord_registry.store.standing import RULES, Standing
+from concord_registry.store.rules import RULES, replay
+from concord_registry.store.standing import Standing
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
 
@@ -46,7 +47,7 @@ def _check_chain(connection: sa.Connection, found: Verification) -> tuple[Standi
         if entry.seq != found.entries + 1:
             raise entry.fault(f"stands where entry {found.entries + 1} should")
         if entry.kind in RULES:
-            standing = standing.replay(entry)
+            standing = replay(standing, entry)
         else:
             entry.check()
             standing.check_follows(entry)
@@ -62,7 +63,7 @@ def _check_objects(
     connection: sa.Connection, owners: dict[str, int], found: Verification
 ) -> list[str]:
     faults = []
-    for digest, content in connection.execute(sa.select(objects)):
+    for digest, content in connection.execute(sa.select(objects.c.digest, objects.c.content)):
         found.objects += 1
         if (seq := owners.pop(digest, None)) is None:
             faults.append(f"The object {digest[:12]} belongs to no ledger entry.")
@@ -109,7 +110,7 @@ def _state_changes(version: Version, tags: dict[str, str], found: Verification) 
         return []
     state, states = "draft", {"": "draft"}
     for entry in version.history:
-        state = states[str(entry.seq)] = {"lock": "locked", "retire": "retired"}.get(
+        state = states[str(entry.seq)] = {"lock": "locked", "import": "locked", "retire": "retired"}.get(
             entry.kind, state
         )
     if tags.get(STATE) == states.get(tags.get(ENTRY, ""), "unknown"):

@@ -1,5 +1,121 @@
 """People, approval, and carrying versions between stores."""
 
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from concord_registry.cli.messages import say
+from concord_registry.cli.options import Json, Reason, Ref, listed, registry, wants_json
+from concord_registry.cli.output import emit, emit_json, emit_row
+
+if TYPE_CHECKING:
+    from concord_registry.store.standing import Person
+    from concord_registry.store.versions import Version
+
 app = typer.Typer()
+people = typer.Typer(help="Admit and revoke keys.", no_args_is_help=True)
+app.add_typer(people, name="people")
+
+Name = Annotated[str, typer.Argument(help="The person, as signings will name them.")]
+ROLE_HELP = "author, approver, operator or auditor. Repeat it for several."
+
+
+def _roles(given: list[str] | None) -> list[str]:
+    return [role for text in given or [] for role in listed(text) or []]
+
+
+def _emit_person(context: typer.Context, person: Person) -> None:
+    from concord_registry.people import describe
+
+    emit_row(context, describe(person))
+
+
+def _emit_version(context: typer.Context, version: Version) -> None:
+    signers = {
+        column: "; ".join(signing.person for signing in version.signed(action))
+        for column, action in (("locked_by", "lock"), ("approved_by", "approve"))
+    }
+    row = {"name": version.name, "version": version.number, "state": version.state}
+    emit_row(context, row | {"digest": version.digest} | signers)
+
+
+@people.command()
+def add(
+    context: typer.Context,
+    name: Name,
+    public_key: Annotated[str, typer.Argument(help="Their .pub file, or its line.")],
+    role: Annotated[list[str], typer.Option(help=ROLE_HELP)],
+    reason: Reason = "admitted",
+    as_json: Json = False,
+) -> None:
+    """As the owner, admit a key, or give it further roles."""
+    _emit_person(context, registry(context).people_add(name, public_key, _roles(role), reason))
+
+
+@people.command("list")
+def list_people(context: typer.Context, as_json: Json = False) -> None:
+    """List every key that was ever admitted."""
+    emit(context, registry(context).people_list())
+
+
+@people.command()
+def revoke(
+    context: typer.Context,
+    name: Name,
+    role: Annotated[list[str] | None, typer.Option(help="Withdraw only this role.")] = None,
+    reason: Reason = "revoked",
+    as_json: Json = False,
+) -> None:
+    """As the owner, revoke a key. Its earlier signings stay valid."""
+    _emit_person(context, registry(context).people_revoke(name, _roles(role), reason))
+
+
+@people.command()
+def key(context: typer.Context, as_json: Json = False) -> None:
+    """Print your own public key."""
+    public = registry(context).people_key()
+    if wants_json(context):
+        emit_json({"key": public})
+    else:
+        typer.echo(public)
+
+
+@app.command()
+def approve(context: typer.Context, ref: Ref, reason: Reason, as_json: Json = False) -> None:
+    """Sign a version that someone else locked, so that a trial can use it."""
+    version = registry(context).approve(ref, reason)
+    say(f"{version.ref} is approved.")
+    _emit_version(context, version)
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    ref: Ref,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Write a locked version and its signings, with no patient data, for another store."""
+    version = registry(context).export(ref, output)
+    say(f"Wrote {output}. Whoever imports it needs your public key: `concord people key`.")
+    _emit_version(context, version)
+
+
+@app.command("import")
+def import_version(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A file from `concord export`.")],
+    signer: Annotated[
+        str, typer.Option(metavar="PUBLIC_KEY", help="The exporter's .pub file, or its line.")
+    ],
+    name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
+    reason: Reason = "imported",
+    as_json: Json = False,
+) -> None:
+    """Verify an exported version, and lock it in this store."""
+    version = registry(context).import_(file, signer, name=name, reason=reason)
+    say(f"{version.ref} is {version.state}, and ready to score.")
+    _emit_version(context, version)

@@ -1,7 +1,68 @@
 """People, approval, and carrying versions between stores."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from concord_registry import exchange, people
 from concord_registry.registry.base import Base
+from concord_registry.signing import sign
+from concord_registry.store.standing import Person
+from concord_registry.store.store import PathLike
+from concord_registry.store.versions import Version
 
 
 class People(Base):
-    pass
+    def people_add(
+        self, name: str, public_key: PathLike, roles: str | Sequence[str], reason: str = "admitted"
+    ) -> Person:
+        """As the owner, admit a key, or give it further roles.
+
+        `public_key` is a `.pub` file or its line. The roles are author, approver, operator and
+        auditor.
+        """
+        with self._store.recording_refusal("people add"):
+            return people.admit(self._store, name, public_key, _several(roles), reason)
+
+    def people_revoke(
+        self, name: str, roles: str | Sequence[str] = (), reason: str = "revoked"
+    ) -> Person:
+        """As the owner, withdraw some roles, or by default the key. Its signings stay valid."""
+        with self._store.recording_refusal("people revoke"):
+            return people.revoke(self._store, name, _several(roles), reason)
+
+    def people_list(self) -> pd.DataFrame:
+        """Give every key that was ever admitted, with its roles now."""
+        return people.listing(self._store.standing())
+
+    def people_key(self) -> str:
+        """Give your own public key, for an owner to admit. This needs no store."""
+        return self._store.actor.require_signer().public
+
+    def approve(self, ref: str, reason: str) -> Version:
+        """Verify a version that someone else locked, and sign it as approved."""
+        with self._store.recording_refusal("approve", ref=ref):
+            return sign(self._store, "approve", self._load(ref)[0], reason)
+
+    def export(self, ref: str, output: PathLike) -> Version:
+        """Write a locked version and its signings to a file that you sign."""
+        with self._store.recording_refusal("export", ref=ref):
+            return exchange.export_version(self._store, self._scorers, ref, Path(output))
+
+    def import_(
+        self, file: PathLike, signer: PathLike, *, name: str | None = None, reason: str = "imported"
+    ) -> Version:
+        """Verify an exported version against its exporter's public key, and lock it here.
+
+        It keeps its digest, and takes this store's next number under its name, or under `name`.
+        """
+        with self._store.recording_refusal("import"):
+            self._require("import a version", "author")
+            return exchange.import_version(
+                self._store, self._plugins, Path(file), signer, name, reason
+            )
+
+
+def _several(roles: str | Sequence[str]) -> Sequence[str]:
+    return [roles] if isinstance(roles, str) else roles

@@ -13,7 +13,7 @@ import json
 import os
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -79,11 +79,16 @@ class Catalogue:
             )
             return int(created.version)
 
-    def mirror(self, version: Version) -> None:
-        """Copy a version's state from the ledger, then the entry up to which it is current."""
-        with self._errors():
-            for tag, value in ((STATE, version.state), (ENTRY, version.history[-1].seq)):
-                self._client.set_model_version_tag(version.name, str(version.number), tag, value)
+    def mirror(self, versions: Iterable[Version]) -> None:
+        """Copy the state of each version that lags, then the entry up to which it is current."""
+        listed = self.versions()
+        for version in versions:
+            tags, seq = listed.get((version.name, version.number)), str(version.history[-1].seq)
+            if len(version.history) == 1 or tags is None or tags.get(ENTRY) == seq:
+                continue
+            with self._errors():
+                for tag in ((STATE, version.state), (ENTRY, seq)):
+                    self._client.set_model_version_tag(version.name, str(version.number), *tag)
 
     def attach(
         self, version: Version, files: Mapping[str, bytes], metrics: Mapping[str, float]

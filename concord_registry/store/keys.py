@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,16 +16,44 @@ from concord_contracts.errors import InputError
 from concord_contracts.progress import log
 
 MAKE_ONE = "Make one with `ssh-keygen -t ed25519`."
+LONGEST_KEY = 1 << 14
 
 
 class Key:
     def __init__(self, private: Ed25519PrivateKey) -> None:
         self._private = private
-        openssh = formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH
-        self.public = private.public_key().public_bytes(*openssh).decode()
+        self.public = _spelled(private.public_key())
 
     def sign(self, statement: bytes) -> str:
         return base64.b64encode(self._private.sign(statement)).decode()
+
+
+def _spelled(key: Ed25519PublicKey) -> str:
+    return key.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode()
+
+
+def read_public_key(source: str | os.PathLike[str]) -> str:
+    """Give the one spelling of a public key, from its `.pub` file or from that file's line."""
+    line = os.fspath(source).strip().encode(errors="replace")
+    remedy = "Give the .pub file of an Ed25519 key, or its line that starts with ssh-ed25519."
+    # The argument is not repeated in errors, in case a private key was pasted.
+    if not re.match(rb"(ssh|ecdsa|sk)-\S+\s|-----", line):
+        try:
+            with Path(source).expanduser().open("rb") as file:
+                line = file.read(LONGEST_KEY).strip()
+        except OSError as error:
+            raise InputError(f"Cannot read {source}: {error.strerror}.", remedy) from None
+    if b"PRIVATE KEY" in line:
+        raise InputError("That is a private key, which only its holder should have.", remedy)
+    if len(line.splitlines()) > 1:
+        raise InputError("That is more than one line, so it is not one public key.", remedy)
+    try:
+        key = formats.load_ssh_public_key(line) if line.startswith(b"ssh-ed25519") else None
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, Ed25519PublicKey):
+        raise InputError("That is not an Ed25519 public key in OpenSSH format.", remedy)
+    return _spelled(key)
 
 
 def signed_by(public: str, statement: bytes, signature: str) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -12,12 +12,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from concord_contracts.errors import IntegrityError
+from concord_contracts.errors import IntegrityError, RefusedError
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.store.keys import Key, signed_by
-from concord_registry.store.records import RESTORE, entries
+from concord_registry.store.records import RESTORE, batched, entries
 
 GENESIS = "0" * 64
+HEADER = ("seq", "previous", "time", "kind", "trial", "body_digest", "hash")
+ROWS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -56,21 +58,38 @@ class Entry:
         if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
             raise self.fault("has an altered body")
         if "signature" in self.content:
-            statement = _statement(self.kind, self.time, self.trial, self.content)
+            statement = _statement(self.previous, self.time, self.kind, self.trial, self.content)
             if not signed_by(self.content["key"], statement, self.content["signature"]):
                 raise self.fault("has a signature that does not hold")
 
+    def portable(self) -> dict[str, Any]:
+        """Give the entry as plain data, to be checked outside its store."""
+        return {name: getattr(self, name) for name in HEADER} | {"body": self.body.decode()}
+
+    @classmethod
+    def from_portable(cls, fields: Mapping[str, Any]) -> Entry:
+        return cls(**{**fields, "body": fields["body"].encode()})
+
     def fault(self, what: str) -> IntegrityError:
         return IntegrityError(f"Ledger entry {self.seq} ({self.kind}) {what}.", RESTORE)
+
+    def disallowed(self, refusal: RefusedError) -> IntegrityError:
+        return self.fault(f"was not allowed: {refusal.cause.rstrip('.')}")
 
 
 def header_hash(seq: int, previous: str, time: str, kind: str, trial: str, body_digest: str) -> str:
     return digest_of(f"{seq}\n{previous}\n{time}\n{kind}\n{trial}\n{body_digest}".encode())
 
 
-def _statement(kind: str, time: str, trial: str, body: Mapping[str, Any]) -> bytes:
+def _statement(previous: str, time: str, kind: str, trial: str, body: Mapping[str, Any]) -> bytes:
+    """What is signed. With `previous` in it, a signing vouches for every entry before it."""
     signed = {name: value for name, value in body.items() if name != "signature"}
-    return b"concord ledger entry\n" + canonical([kind, time, trial, signed])
+    return b"concord ledger entry\n" + canonical([previous, time, kind, trial, signed])
+
+
+def timestamp(moment: datetime) -> str:
+    """Spell a time as the ledger does, so that text order is time order."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def next_entry(
@@ -81,13 +100,13 @@ def next_entry(
     signer: Key | None = None,
 ) -> Entry:
     """Make the entry that follows `head`. Its time never precedes the head's."""
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    now = timestamp(datetime.now(UTC))
     seq, previous, time = (
         (head.seq + 1, head.hash, max(now, head.time)) if head else (1, GENESIS, now)
     )
     body = {**body, "salt": secrets.token_hex(16)}
     if signer is not None:
-        body["signature"] = signer.sign(_statement(kind, time, trial, body))
+        body["signature"] = signer.sign(_statement(previous, time, kind, trial, body))
     content = canonical(body)
     header = (seq, previous, time, kind, trial, digest_of(content))
     return Entry(*header, header_hash(*header), content)
@@ -104,13 +123,33 @@ def read_head(connection: sa.Connection) -> Entry | None:
 
 
 def read_entries(
-    connection: sa.Connection, kinds: Collection[str] | None = None, after: int | None = None
+    connection: sa.Connection,
+    kinds: Collection[str] | None = None,
+    after: int | None = None,
+    trial: str | None = None,
 ) -> Iterator[Entry]:
     """Yield entries in order, unchecked."""
     query = sa.select(entries).order_by(entries.c.seq)
     if after is not None:
         query = query.where(entries.c.seq > after)
+    if trial is not None:
+        query = query.where(entries.c.trial == trial)
     if kinds is not None:
-        query = query.where(entries.c.kind.in_(kinds))
-    for row in connection.execute(query):
-        yield Entry(*row)
+        # Sorting by an expression keeps the planner on the index of kinds, off a full scan.
+        query = query.where(entries.c.kind.in_(kinds)).order_by(None).order_by(entries.c.seq + 0)
+    with connection.execute(query.execution_options(yield_per=ROWS_AT_ONCE)) as result:
+        for rows in result.partitions():
+            for row in rows:
+                yield Entry(*row)
+
+
+def read_numbered(connection: sa.Connection, numbers: Iterable[int]) -> Iterator[Entry]:
+    """Yield the entries with these numbers in order, each checked. None may be missing."""
+    for batch in batched(sorted(set(numbers))):
+        rows = connection.execute(sa.select(entries).where(entries.c.seq.in_(batch)))
+        found = {row.seq: Entry(*row) for row in rows}
+        for seq in batch:
+            if seq not in found:
+                raise IntegrityError(f"Ledger entry {seq} is missing.", RESTORE)
+            found[seq].check()
+            yield found[seq]

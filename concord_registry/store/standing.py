@@ -1,51 +1,73 @@
-"""Who may do what, and which version is in which state.
+"""Who may do what, which version is in which state, and which trial pins which version.
 
-No table holds this. It is derived from the ledger's signed entries, by the same rules when they
-are written and whenever they are read, so there is nothing else to tamper with.
+No table holds this. It is derived from the ledger's signed entries, by the same rules (rules.py)
+when they are written and whenever they are read, so there is nothing else to tamper with.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from concord_contracts.errors import NotAllowedError, RefusedError, StateError
+from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
 from concord_registry.store.ledger import GENESIS, Entry
 from concord_registry.store.versions import Version, resolve
 
-ROLES = frozenset({"author", "approver", "operator", "auditor"})
+ROLES = ("author", "approver", "operator", "auditor")
+OWNER = "owner"
 
 
 @dataclass(frozen=True)
 class Person:
+    """The holder of a key. A revoked key stays on record, with no roles."""
+
     name: str
     key: str
     roles: frozenset[str]
+    admitted: str
+    revoked: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`id` marks its entries in the ledger. `history` has its opening, amendments and closing."""
+
+    id: str
+    name: str
+    history: tuple[Entry, ...]
+
+    @property
+    def state(self) -> str:
+        return "closed" if self.history[-1].kind == "close" else "open"
+
+    @property
+    def terms(self) -> list[dict[str, Any]]:
+        """The data of its opening and of each amendment. The last is in force."""
+        return [entry.data for entry in self.history if entry.kind != "close"]
+
+    @property
+    def ref(self) -> str:
+        ref: str = self.terms[-1]["version"]
+        return ref
+
+    def require_open(self) -> None:
+        if self.state != "open":
+            raise StateError(f"The trial {self.name} is closed.", "Its records can only be read.")
 
 
 @dataclass(frozen=True)
 class Standing:
-    """The store as of the signed entry `seq`, whose hash is `after`."""
+    """The store as of the signed entry `seq`, whose hash is `after`.
+
+    People are held by key, versions by reference, and trials by id.
+    """
 
     seq: int = 0
     after: str = GENESIS
     people: Mapping[str, Person] = field(default_factory=dict)
     versions: Mapping[str, Version] = field(default_factory=dict)
-
-    def then(self, entry: Entry) -> Standing:
-        """Give the standing after a signed entry, or refuse the entry."""
-        return replace(RULES[entry.kind](self, entry), seq=entry.seq, after=entry.hash)
-
-    def replay(self, entry: Entry) -> Standing:
-        """Follow a stored signed entry, which must be intact and must have been allowed."""
-        entry.check()
-        self.check_follows(entry)
-        if "signature" not in entry.content:
-            raise entry.fault("is not signed")
-        try:
-            return self.then(entry)
-        except RefusedError as error:
-            raise entry.fault(f"was not allowed: {error.cause.rstrip('.')}") from None
+    trials: Mapping[str, Trial] = field(default_factory=dict)
 
     def check_follows(self, entry: Entry) -> None:
         """Each entry names the signed one before it, so that none of those can vanish unseen."""
@@ -55,17 +77,25 @@ class Standing:
     def require(self, key: str, action: str, *roles: str) -> Person:
         """Give the key's person, who must hold one of the roles."""
         person = self.people.get(key)
-        if person is None or person.roles.isdisjoint(roles):
-            who = (
-                "Your key is not admitted to this store"
-                if person is None
-                else f"{person.name} lacks it"
-            )
-            raise NotAllowedError(
-                f"It takes the {' or '.join(roles)} role to {action}. {who}.",
-                "Give the right key with --key, or ask the store's owner.",
-            )
-        return person
+        if person is None:
+            lack = "Your key is not admitted to this store"
+        elif person.revoked:
+            lack = f"This key of {person.name} was revoked"
+        elif person.roles.isdisjoint(roles):
+            lack = f"{person.name} lacks it"
+        else:
+            return person
+        raise NotAllowedError(
+            f"It takes the {' or '.join(roles)} role to {action}. {lack}.",
+            "Give the right key with --key, or ask the store's owner.",
+        )
+
+    def trial(self, name: str) -> Trial:
+        named = {trial.name: trial for trial in self.trials.values()}
+        if name not in named:
+            remedy = suggest(name, named) if named else "Open one with `concord trial open`."
+            raise NotFoundError(f"This store has no trial '{name}'.", remedy)
+        return named[name]
 
     def resolve(self, ref: str, digest: str | None = None) -> Version:
         return resolve(self.versions.values(), ref, digest)
@@ -84,68 +114,34 @@ class Standing:
             )
         self.require_components(version)
 
+    def require_approved(self, version: Version) -> None:
+        self.require_locked(version)
+        if not self.versions[version.ref].signed("approve"):
+            raise StateError(
+                f"{version.ref} is not approved, and a trial needs a second person's signing.",
+                f"Have an approver run `concord approve {version.ref} --reason TEXT`.",
+            )
+
     def require_components(self, version: Version) -> None:
-        for ref in version.embeds:
-            if self.versions[ref].state == "retired":
+        for part in self.components(version):
+            if part.state == "retired":
                 raise StateError(
-                    f"{version.ref} embeds {ref}, which is retired.",
+                    f"{version.ref} embeds {part.ref}, which is retired.",
                     "Train the combination again on locked components.",
                 )
+
+    def components(self, version: Version) -> list[Version]:
+        """Give the versions that a combination embeds. An import knows them only by digest."""
+        parts = [self.versions[ref] for ref in version.embeds]
+        if digests := {d for entry in version.imports for d in entry.data["components"]}:
+            parts += [other for other in self.versions.values() if other.digest in digests]
+        return parts + (self.components(self.versions[version.parent]) if version.parent else [])
+
+    def with_person(self, person: Person) -> Standing:
+        return replace(self, people={**self.people, person.key: person})
 
     def with_version(self, version: Version) -> Standing:
         return replace(self, versions={**self.versions, version.ref: version})
 
-
-def _found(standing: Standing, entry: Entry) -> Standing:
-    if standing.people:
-        raise StateError("This store has an owner already.", "Ask them to admit you.")
-    owner = Person(entry.content["person"], entry.content["key"], ROLES | {"owner"})
-    return replace(standing, people={owner.key: owner})
-
-
-def _register(standing: Standing, entry: Entry) -> Standing:
-    standing.require(entry.content["key"], "register a version", "author")
-    data = entry.data
-    version = Version(data["name"], data["number"], data["digest"], "draft", (entry,))
-    if version.ref in standing.versions:
-        raise StateError(
-            f"MLflow gave out the number of {version.ref} a second time.",
-            "Run `concord audit verify`, and restore MLflow's database from a backup.",
-        )
-    return standing.with_version(version)
-
-
-def signed_version(standing: Standing, entry: Entry) -> Version:
-    """The version that a signing is about, with the signing added to its history."""
-    version = standing.resolve(entry.data["version"])
-    if version.digest != entry.data["digest"]:
-        raise StateError(f"{version.ref} does not have the signed digest.", "Sign it again.")
-    return replace(version, history=(*version.history, entry))
-
-
-def _lock(standing: Standing, entry: Entry) -> Standing:
-    standing.require(entry.content["key"], "lock a version", "author")
-    version = signed_version(standing, entry)
-    if version.state != "draft":
-        raise StateError(
-            f"{version.ref} is {version.state}, and only a draft can be locked.",
-            "Name a draft from `concord list` as NAME:VERSION.",
-        )
-    standing.require_components(version)
-    return standing.with_version(replace(version, state="locked"))
-
-
-def _retire(standing: Standing, entry: Entry) -> Standing:
-    standing.require(entry.content["key"], "retire a version", "approver")
-    version = signed_version(standing, entry)
-    if version.state == "retired":
-        raise StateError(f"{version.ref} is retired already.", "There is nothing to do.")
-    return standing.with_version(replace(version, state="retired"))
-
-
-RULES: dict[str, Callable[[Standing, Entry], Standing]] = {
-    "found": _found,
-    "register": _register,
-    "lock": _lock,
-    "retire": _retire,
-}
+    def with_trial(self, trial: Trial) -> Standing:
+        return replace(self, trials={**self.trials, trial.id: trial})

@@ -4,25 +4,41 @@ from __future__ import annotations
 
 import getpass
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from concord_contracts.errors import ConcordError, NotFoundError, StoreError
-from concord_registry.store import ledger
+from concord_contracts.errors import ConcordError, InputError, NotAllowedError, NotFoundError, StoreError
+from concord_contracts.progress import log
+from concord_registry.canonical import digest_of
+from concord_registry.store import ledger, lookups, rules
 from concord_registry.store.keys import Key, load_key
 from concord_registry.store.ledger import Entry
-from concord_registry.store.records import Records, get_object, put_object
-from concord_registry.store.standing import RULES, Standing
+from concord_registry.store.records import Records, get_objects, put_objects, store_errors
+from concord_registry.store.standing import Person, Standing
 
 if TYPE_CHECKING:
     from concord_registry.store.catalogue import Catalogue
 
 PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Actor:
+    """Who is acting: `key` finds them among the people. Without a `signer` they cannot sign."""
+
+    key: str
+    signer: Key | None = None
+
+    def require_signer(self) -> Key:
+        if self.signer is None:
+            raise NotAllowedError("This has to be signed.", "Use the command line, with your key.")
+        return self.signer
 
 
 class Transaction:
@@ -31,33 +47,60 @@ class Transaction:
     def __init__(
         self, store: Store, connection: sa.Connection, standing: Standing, head: Entry | None
     ) -> None:
-        self._store, self.connection, self.standing, self.head = store, connection, standing, head
+        self._store, self._connection, self.standing, self.head = store, connection, standing, head
+        self._entries: list[Entry] = []
+        self._objects: dict[str, tuple[int, bytes]] = {}
 
-    def require(self, action: str, *roles: str) -> None:
-        self.standing.require(self._store.key.public, action, *roles)
+    @cached_property
+    def actor(self) -> Actor:
+        """Whose roles are checked and whom entries name. Assign to it to act for another."""
+        return self._store.actor
+
+    @property
+    def connection(self) -> sa.Connection:
+        """The connection, on which everything appended so far can be read."""
+        self.flush()
+        return self._connection
+
+    def require(self, action: str, *roles: str) -> Person:
+        return self.standing.require(self.actor.key, action, *roles)
 
     def get(self, digest: str, what: str) -> bytes:
-        return get_object(self.connection, digest, what)
+        return self.get_many([digest], what)[digest]
+
+    def get_many(self, digests: Iterable[str], what: str) -> dict[str, bytes]:
+        return get_objects(self.connection, digests, what)
 
     def append(
         self, kind: str, data: Mapping[str, Any], objects: Sequence[bytes] = (), trial: str = ""
     ) -> Entry:
         """Add an entry. A kind that changes the standing is signed, and must pass its rule."""
-        key = self._store.key
-        person = self.standing.people.get(key.public)
+        person, signed = self.standing.people.get(self.actor.key), kind in rules.RULES
+        digests = [digest_of(content) for content in objects]
         body = {
             "person": person.name if person else _login_name(),
-            "key": key.public,
+            "key": self.actor.key,
             "data": data,
-            "objects": [put_object(self.connection, content) for content in objects],
+            "objects": digests,
             "after": self.standing.after,
         }
-        entry = ledger.next_entry(self.head, kind, body, trial, key if kind in RULES else None)
-        if kind in RULES:
-            self.standing = self.standing.then(entry)
-        ledger.insert(self.connection, [entry])
+        signer = self.actor.require_signer() if signed else None
+        entry = ledger.next_entry(self.head, kind, body, trial, signer)
+        if signed:
+            self.standing = rules.follow(self.standing, entry)
+        self._entries.append(entry)
+        for digest, content in zip(digests, objects, strict=True):
+            self._objects.setdefault(digest, (entry.seq, content))
         self.head = entry
         return entry
+
+    def flush(self) -> None:
+        """Write what was appended, with one statement a table however many entries there are."""
+        if self._entries:
+            ledger.insert(self._connection, self._entries)
+            put_objects(self._connection, self._objects)
+            lookups.insert(self._connection, self._entries, lambda d: self._objects[d][1])
+            self._entries, self._objects = [], {}
 
 
 def _login_name() -> str:
@@ -77,8 +120,9 @@ class Store:
         self._standing = Standing()
 
     @cached_property
-    def key(self) -> Key:
-        return load_key(self._key_file)
+    def actor(self) -> Actor:
+        key = load_key(self._key_file)
+        return Actor(key.public, key)
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -89,7 +133,7 @@ class Store:
 
     def create(self) -> None:
         """Make the store if there is none. Its first writer is its owner."""
-        _ = self.key
+        self.actor.require_signer()
         self.records.create()
         with self.writing() as transaction:
             if not transaction.standing.people:
@@ -101,6 +145,11 @@ class Store:
                 f"There is no store at {self.folder}.",
                 "Give its folder with --store or CONCORD_STORE, or start one with `concord train`.",
             )
+
+    def require_outside(self, output: Path) -> None:
+        """Refuse to write a result over the store's own files."""
+        if output.resolve().is_relative_to(self.folder) and output.exists():
+            raise InputError(f"{output} is a file in the store.", "Write to another place.")
 
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
@@ -114,32 +163,52 @@ class Store:
         self.require_exists()
         known = self._standing
         with self.records.writing() as connection:
-            yield self._catch_up(connection, known)
+            transaction = self._catch_up(connection, known)
+            yield transaction
+            transaction.flush()
 
     def standing(self) -> Standing:
         with self.reading() as transaction:
             return transaction.standing
 
-    @contextmanager
-    def recording_refusal(self, action: str, **about: str) -> Iterator[None]:
-        """Record why the block was refused, if the ledger can still be written."""
+    def mirror(self) -> None:
+        """Bring MLflow up to date with every signing, those of interrupted commands too.
+
+        A failure is only a warning, as the ledger decides.
+        """
         try:
-            yield
+            with store_errors(self.folder), self.records.exclusive():
+                self.catalogue.mirror(self.standing().versions.values())
+        except StoreError as error:
+            log.warning(f"MLflow does not show the latest signings yet. {error.cause}")
+
+    @contextmanager
+    def recording_refusal(self, action: str, **about: Any) -> Iterator[dict[str, Any]]:
+        """Record why the block was refused, if the ledger can still be written.
+
+        The block may add to `about`. Its `trial` is a name, and its `subjects` can be looked up.
+        """
+        try:
+            yield about
         except StoreError:
             raise
         except ConcordError as error:
             with suppress(ConcordError), self.writing() as transaction:
-                transaction.append("refusal", {"action": action, **about, "cause": error.cause})
+                trials = {trial.name: trial.id for trial in transaction.standing.trials.values()}
+                data = {"action": action, **about, "cause": error.cause}
+                transaction.append("refusal", data, trial=trials.get(about.get("trial", ""), ""))
             raise
 
     def _catch_up(self, connection: sa.Connection, standing: Standing) -> Transaction:
         head = ledger.read_head(connection)
         if head is None or head.seq < standing.seq:
             standing = Standing()
-        for entry in ledger.read_entries(connection, list(RULES), after=standing.seq):
-            standing = standing.replay(entry)
-        if head is not None and head.hash != standing.after:
+        if head is not None:
             head.check()
-            standing.check_follows(head)
+            if head.kind in rules.RULES or head.content["after"] != standing.after:
+                for entry in ledger.read_entries(connection, list(rules.RULES), standing.seq):
+                    standing = rules.replay(standing, entry)
+            if head.hash != standing.after:
+                standing.check_follows(head)
         self._standing = standing
         return Transaction(self, connection, standing, head)

@@ -14,6 +14,23 @@ NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}"
 
 
 @dataclass(frozen=True)
+class Signing:
+    """What a person signed about a version.
+
+    One that was `imported` was made in another store; its `entry` is that of the import.
+    """
+
+    action: str
+    person: str
+    key: str
+    time: str
+    meaning: str
+    reason: str
+    entry: int
+    imported: bool
+
+
+@dataclass(frozen=True)
 class Version:
     """A signature under a name and number. `history` has its registration, then its signings."""
 
@@ -42,11 +59,44 @@ class Version:
         embeds: list[str] = self.registration.data["embeds"]
         return embeds
 
+    @property
+    def imports(self) -> list[Entry]:
+        return [entry for entry in self.history if entry.kind == "import"]
 
-def check_name(name: str) -> str:
+    def signed_entries(self) -> list[tuple[Entry, Entry]]:
+        """Give each signed entry with the one of `history` that holds it: itself, or an import."""
+        found: dict[str, tuple[Entry, Entry]] = {}
+        for entry in self.history:
+            for carried in map(Entry.from_portable, entry.data.get("signings", ())):
+                found.setdefault(carried.hash, (carried, entry))
+            found[entry.hash] = entry, entry
+        return list(found.values())
+
+    @property
+    def signings(self) -> list[Signing]:
+        """The history, with the signings that each import carried placed before it."""
+        return [
+            Signing(
+                entry.kind,
+                entry.content["person"],
+                entry.content["key"],
+                entry.time,
+                entry.data.get("meaning", ""),
+                entry.data["reason"],
+                holder.seq,
+                entry is not holder,
+            )
+            for entry, holder in self.signed_entries()
+        ]
+
+    def signed(self, action: str) -> list[Signing]:
+        return [signing for signing in self.signings if signing.action == action]
+
+
+def check_name(name: str, what: str = "a signature") -> str:
     if not re.fullmatch(NAME, name):
         raise InputError(
-            f"'{name}' cannot name a signature.",
+            f"'{name}' cannot name {what}.",
             "Use up to 100 letters, digits, '.', '_', '+' and '-'; start with a letter or digit.",
         )
     return name

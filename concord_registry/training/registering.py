@@ -39,6 +39,7 @@ def register(
             version = _enter(store, name, draft, parent, embeds, reason)
         else:
             log.info(f"This signature is {version.ref} already ({version.state}).")
+    store.mirror()
     for caution in cautions(draft.scorer.signature):
         log.warning(caution)
     return version

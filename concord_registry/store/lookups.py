@@ -1,0 +1,79 @@
+"""The look-up tables: which entries mention a subject or sample, and who has been assigned.
+
+Their rows follow from the ledger by `mentioned` and `enrolled`, and `audit verify` derives them
+again. They only point at entries; what an entry says is read from the entry.
+"""
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+
+import sqlalchemy as sa
+
+from concord_registry.store.ledger import Entry
+from concord_registry.store.records import assignments, batched, entries, mentions
+
+LONGEST_ID = 200
+# The first object of these kinds is a batch of results, and the rest are its inputs.
+RESULT_KINDS = frozenset({"score", "run", "rescore"})
+ASSIGNING_KINDS = ("assign", "correct")
+
+
+def folded(identifier: str) -> str:
+    """Give the form in which ids are compared, so that no respelling makes a second subject."""
+    return unicodedata.normalize("NFKC", identifier).strip().casefold()[:LONGEST_ID]
+
+
+def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
+    """Give the folded subject and sample ids that an entry is about."""
+    data = entry.data
+    if entry.kind in ASSIGNING_KINDS:
+        return {folded(data["subject"]), folded(data["sample"])}
+    ids = data.get("subjects", []) if entry.trial else []
+    if entry.kind in RESULT_KINDS:
+        ids = ids + json.loads(fetch(entry.content["objects"][0]).decode())["sample"]
+    return set(map(folded, ids))
+
+
+def enrolled(entry: Entry) -> str | None:
+    """Give the folded subject, if this entry is their first assignment in its trial."""
+    first = entry.kind == "assign" and entry.data["supersedes"] is None
+    return folded(entry.data["subject"]) if first else None
+
+
+def insert(connection: sa.Connection, new: Sequence[Entry], fetch: Callable[[str], bytes]) -> None:
+    named = [{"seq": e.seq, "id": name} for e in new for name in sorted(mentioned(e, fetch))]
+    if named:
+        connection.execute(mentions.insert(), named)
+    first = [{"seq": e.seq, "trial": e.trial, "subject": s} for e in new if (s := enrolled(e))]
+    if first:
+        connection.execute(assignments.insert(), first)
+
+
+def mentioning(connection: sa.Connection, ids: Iterable[str], trial: str | None = None) -> set[int]:
+    """Give the entries that mention any of the ids; with `trial`, only its assignments."""
+    query = sa.select(mentions.c.seq)
+    if trial is not None:
+        # As a subquery it cannot lead the plan, which would then grow with the trial.
+        header = sa.select(entries.c.trial).where(
+            entries.c.seq == mentions.c.seq, entries.c.kind.in_(ASSIGNING_KINDS)
+        )
+        query = query.where(header.scalar_subquery() == trial)
+    return {
+        seq
+        for batch in batched(set(map(folded, ids)))
+        for seq in connection.scalars(query.where(mentions.c.id.in_(batch)))
+    }
+
+
+def first_assignments(
+    connection: sa.Connection, trial: str, subjects: Iterable[str] | None = None
+) -> dict[str, int]:
+    """Give the first assignment of each of these subjects that has one, or of all the trial's."""
+    query = sa.select(assignments.c.subject, assignments.c.seq).where(assignments.c.trial == trial)
+    queries = (
+        [query]
+        if subjects is None
+        else [query.where(assignments.c.subject.in_(b)) for b in batched(map(folded, subjects))]
+    )
+    return {subject: seq for query in queries for subject, seq in connection.execute(query)}

@@ -1,0 +1,49 @@
+"""The rule of each signed kind of entry: who may sign it, when, and what it changes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from concord_contracts.errors import RefusedError
+from concord_registry.store.ledger import Entry
+from concord_registry.store.rules import people, trials, versions
+from concord_registry.store.standing import Standing
+
+SCORING_ROLES = ("operator", "author")
+
+RULES: dict[str, Callable[[Standing, Entry], Standing]] = {
+    "found": people.found,
+    "admit": people.admit,
+    "revoke": people.revoke,
+    "register": versions.register,
+    "lock": versions.lock,
+    "approve": versions.approve,
+    "import": versions.accept,
+    "retire": versions.retire,
+    "open": trials.open_trial,
+    "amend": trials.amend,
+    "correct": trials.correct,
+    "close": trials.close,
+}
+TRIAL_KINDS = frozenset({"open", "amend", "correct", "close"})
+
+
+def follow(standing: Standing, entry: Entry) -> Standing:
+    """Give the standing after a signed entry, or refuse the entry."""
+    return replace(RULES[entry.kind](standing, entry), seq=entry.seq, after=entry.hash)
+
+
+def replay(standing: Standing, entry: Entry) -> Standing:
+    """Follow a stored signed entry, which must be intact and must have been allowed."""
+    entry.check()
+    standing.check_follows(entry)
+    if "signature" not in entry.content:
+        raise entry.fault("is not signed")
+    if bool(entry.trial) != (entry.kind in TRIAL_KINDS):
+        raise entry.fault("has a trial id that does not suit its kind")
+    try:
+        after = follow(standing, entry)
+    except RefusedError as error:
+        raise entry.disallowed(error) from None
+    if after.people[entry.content["key"]].name != entry.content["person"]:
+        raise entry.fault("names someone other than the holder of its key")
+    return after

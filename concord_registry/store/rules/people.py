@@ -1,0 +1,61 @@
+"""Rules for founding a store, and for admitting and revoking keys."""
+
+from dataclasses import replace
+
+from concord_contracts.errors import InputError, StateError, suggest
+from concord_registry.store.ledger import Entry
+from concord_registry.store.standing import OWNER, ROLES, Person, Standing
+
+
+def found(standing: Standing, entry: Entry) -> Standing:
+    if standing.people:
+        raise StateError("This store has an owner already.", "Ask them to admit you.")
+    roles = frozenset({OWNER, *ROLES})
+    return standing.with_person(
+        Person(entry.content["person"], entry.content["key"], roles, entry.time)
+    )
+
+
+def check_roles(roles: list[str]) -> frozenset[str]:
+    if not roles:
+        raise InputError("No role was given.", f"Choose from: {', '.join(ROLES)}.")
+    for role in roles:
+        if role not in ROLES:
+            raise InputError(f"'{role}' is not a role that can be given.", suggest(role, ROLES))
+    return frozenset(roles)
+
+
+def admit(standing: Standing, entry: Entry) -> Standing:
+    """Admit a key, or give an admitted one further roles."""
+    standing.require(entry.content["key"], "admit people", OWNER)
+    name, key, roles = entry.data["name"], entry.data["key"], check_roles(entry.data["roles"])
+    person = standing.people.get(key, Person(name, key, frozenset(), entry.time))
+    if person.revoked:
+        raise StateError(f"This key of {person.name} was revoked.", "Admit a new key.")
+    if person.name != name:
+        raise StateError(
+            f"This key is admitted already, as {person.name}.", "Each person needs their own key."
+        )
+    if roles <= person.roles:
+        raise StateError(f"{name} has these roles already.", "There is nothing to do.")
+    for other in standing.people.values():
+        if other.key != key and not other.revoked and other.name.casefold() == name.casefold():
+            raise StateError(
+                f"{other.name} has another key already.", "Revoke it first, or use another name."
+            )
+    return standing.with_person(replace(person, roles=person.roles | roles))
+
+
+def revoke(standing: Standing, entry: Entry) -> Standing:
+    """Withdraw roles. A key that is left with none is revoked for good."""
+    standing.require(entry.content["key"], "revoke keys", OWNER)
+    person = standing.people[entry.data["key"]]
+    if OWNER in person.roles:
+        raise StateError("The owner's key cannot be revoked.", "Name someone else.")
+    roles = check_roles(entry.data["roles"])
+    if lacking := roles - person.roles:
+        raise StateError(
+            f"{person.name} is no {' or '.join(sorted(lacking))}.", "See `concord people list`."
+        )
+    left = person.roles - roles
+    return standing.with_person(replace(person, roles=left, revoked=None if left else entry.time))
