@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
 from concord_contracts.progress import log
 from concord_contracts.schemas import RESULTS
@@ -54,6 +54,14 @@ class Batch:
     @classmethod
     def score(cls, version: Version, scorer: Scorer, cohort: Cohort) -> Batch:
         return cls(version, scorer, cohort, scorer.score(cohort.x))
+
+    def take(self, rows: Positions) -> Batch:
+        old = self.scored
+        parts = {name: column[rows] for name, column in old.components.items()}
+        scored = Scored(
+            old.score[rows], old.percentile[rows], old.call[rows], old.reason[rows], parts
+        )
+        return Batch(self.version, self.scorer, self.cohort.take(rows), scored)
 
     def frame(self) -> pd.DataFrame:
         """Give the results, with the score's meaning and any warning in `attrs`."""
@@ -112,6 +120,12 @@ def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
             "components": {name: numbers(column) for name, column in scored.components.items()},
         }
     )
+
+
+def several(expression: Source | Sequence[Source]) -> Sequence[Source]:
+    if isinstance(expression, str) or not isinstance(expression, Sequence):
+        return [expression]
+    return expression
 
 
 def score(

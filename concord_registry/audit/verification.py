@@ -110,9 +110,11 @@ def _state_changes(version: Version, tags: dict[str, str], found: Verification) 
         return []
     state, states = "draft", {"": "draft"}
     for entry in version.history:
-        state = states[str(entry.seq)] = {"lock": "locked", "import": "locked", "retire": "retired"}.get(
-            entry.kind, state
-        )
+        state = states[str(entry.seq)] = {
+            "lock": "locked",
+            "import": "locked",
+            "retire": "retired",
+        }.get(entry.kind, state)
     if tags.get(STATE) == states.get(tags.get(ENTRY, ""), "unknown"):
         found.notes.append(
             f"MLflow still shows {version.ref} as {tags[STATE]}; it is {version.state}."

@@ -1,5 +1,173 @@
-"""Trials."""
+"""The `trial` commands."""
+
+from __future__ import annotations
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from concord_registry.cli.messages import say
+from concord_registry.cli.options import Json, Output, Reason, registry, wants_json
+from concord_registry.cli.output import destination, emit, emit_json, emit_row
+from concord_registry.cli.publishing import ReportFile, publishing
+
+if TYPE_CHECKING:
+    from concord_registry.store.standing import Trial
+    from concord_registry.trials.status import TrialStatus
+
 app = typer.Typer()
+trial = typer.Typer(help="Assign subjects to arms under a protocol.", no_args_is_help=True)
+app.add_typer(trial, name="trial")
+
+Name = Annotated[str, typer.Argument(metavar="TRIAL", help="The trial's name.")]
+
+
+class StatusTable(StrEnum):
+    accrual = "accrual"
+    arms = "arms"
+    controls = "controls"
+    assignments = "assignments"
+    history = "history"
+
+
+def _announce(context: typer.Context, found: Trial) -> None:
+    say(f"{found.name} is {found.state}, on {found.ref}.")
+    row = {"trial": found.name, "state": found.state, "signature": found.ref}
+    emit_row(context, row | {"digest": found.terms[-1]["digest"]})
+
+
+@trial.command("open")
+def open_trial(
+    context: typer.Context,
+    protocol: Annotated[Path, typer.Argument(help="A protocol file.")],
+    reason: Reason = "opened",
+    as_json: Json = False,
+) -> None:
+    """Open a trial on a locked, approved version."""
+    _announce(context, registry(context).trial_open(protocol, reason))
+
+
+@trial.command()
+def assign(
+    context: typer.Context,
+    name: Name,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One run's expression.")],
+    subjects: Annotated[
+        Path | None, typer.Option(help="A table with the columns sample and subject.")
+    ] = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Score a run, and give each subject one standing assignment."""
+    with destination(output, [*files, *([subjects] if subjects else [])]) as file:
+        results = registry(context).trial_assign(name, files, subjects)
+        emit(context, results, file)
+    new = results.attrs["new"]
+    arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
+    say(f"{name}: {new} assigned now, {len(results) - new} before. Arms: {arms or 'none'}.")
+    if borderline := results["borderline"].sum():
+        say(f"{borderline} result(s) are borderline.")
+    if retests := (results["retests_left"] > 0).sum():
+        say(f"{retests} no-call(s) may be retested.")
+
+
+@trial.command()
+def correct(
+    context: typer.Context,
+    name: Name,
+    subject: Annotated[str, typer.Argument(help="Whose assignment to supersede.")],
+    reason: Reason,
+    arm: Annotated[str | None, typer.Option(help="Keep the result, and give this arm.")] = None,
+    file: Annotated[
+        list[Path] | None, typer.Option(help="Assign again from this run, with its controls.")
+    ] = None,
+    sample: Annotated[str | None, typer.Option(help="The subject's sample in that run.")] = None,
+    void: Annotated[bool, typer.Option("--void", help="Leave the subject with no arm.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Supersede an assignment, signed and with a reason. The original stays."""
+    corrected = registry(context).trial_correct(
+        name, subject, reason, arm=arm, expression=file or None, sample=sample, void=void
+    )
+    was, now = (arm or "void" for arm in (corrected.attrs["was"], corrected["arm"].iloc[0]))
+    say(f"The assignment of {subject} was {was}, and is now {now}.")
+    emit(context, corrected)
+
+
+@trial.command()
+def amend(
+    context: typer.Context,
+    name: Name,
+    reason: Reason,
+    ref: Annotated[str | None, typer.Argument(help="The approved version to move to.")] = None,
+    protocol: Annotated[Path | None, typer.Option(help="A whole new protocol instead.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the comparison.")] = False,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Move to another version, and show who would be reclassified. Earlier assignments stand."""
+    with destination(output, [protocol] if protocol else []) as file:
+        compared = registry(context).trial_amend(
+            name, ref, reason=reason, protocol=protocol, dry_run=dry_run
+        )
+        emit(context, compared, file)
+    changed, pins = compared["reclassified"], compared.attrs
+    say(f"{name} {'would move' if dry_run else 'moved'} from {pins['from']} to {pins['to']}.")
+    say(f"{changed.sum()} of {len(changed)} subject(s) would be reclassified. Their arms stand.")
+    if unknown := changed.isna().sum():
+        say(
+            f"For {unknown}, the stored values lack too many of the new version's features to tell."
+        )
+
+
+@trial.command()
+def status(
+    context: typer.Context,
+    name: Name,
+    table: Annotated[
+        StatusTable | None, typer.Option(help="The table to write. Default: accrual.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="Write the table here; to FILE.html, the report."),
+    ] = None,
+    report: ReportFile = None,
+    as_json: Json = False,
+) -> None:
+    """Show accrual, arm counts, no-calls, and positivity and controls over time."""
+    if report is None and output is not None and output.suffix.lower() in (".html", ".htm"):
+        report, output = output, None
+    with publishing(report) as publish, destination(output, [report] if report else []) as file:
+        found = registry(context).trial_status(name)
+        publish(found.report)
+        if table is None and wants_json(context):
+            emit_json(found.to_dict(), file)
+        else:
+            emit(context, getattr(found, table or "accrual"), file)
+    _summarise(found)
+
+
+def _summarise(found: TrialStatus) -> None:
+    summary = found.summary
+    arms = ", ".join(f"{n} {arm}" for arm, n, _ in found.arms.itertuples(index=False))
+    say(f"{summary['trial']} is {summary['state']}, on {summary['signature']}.")
+    if summary["state"] == "stopped":
+        say("That version, or one that it embeds, is retired. Amend the trial to go on.")
+    say(
+        f"{summary['subjects']} subject(s): {arms}. {summary['no_calls']} no-call(s), "
+        f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s)."
+    )
+
+
+@trial.command("list")
+def list_trials(context: typer.Context, as_json: Json = False) -> None:
+    """List the trials."""
+    emit(context, registry(context).trial_list())
+
+
+@trial.command()
+def close(context: typer.Context, name: Name, reason: Reason, as_json: Json = False) -> None:
+    """End a trial for good."""
+    _announce(context, registry(context).trial_close(name, reason))

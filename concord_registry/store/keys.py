@@ -75,6 +75,7 @@ def load_key(path: str | os.PathLike[str] | None = None) -> Key:
     try:
         if not named and not file.exists():
             create_key(file)
+            log.warning(f"Made your signing key at {file}. Back it up: stores know you by it.")
         private = formats.load_ssh_private_key(file.read_bytes(), passphrase)
     except OSError as error:
         raise InputError(f"Cannot read the key {file}: {error.strerror}.", MAKE_ONE) from None
@@ -102,4 +103,3 @@ def create_key(file: Path) -> None:
         # Unlike a rename, a link never replaces a key that is already there.
         os.link(draft.name, file)
         file.with_name(f"{file.name}.pub").write_text(Key(private).public + "\n")
-        log.warning(f"Made your signing key at {file}. Back it up: stores know you by it.")

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
 
-from concord_contracts.errors import ConcordError, InputError, NotAllowedError, NotFoundError, StoreError
+from concord_contracts.errors import (
+    ConcordError,
+    InputError,
+    NotAllowedError,
+    NotFoundError,
+    StoreError,
+)
 from concord_contracts.progress import log
 from concord_registry.canonical import digest_of
 from concord_registry.store import ledger, lookups, rules

@@ -69,7 +69,9 @@ def approve(standing: Standing, entry: Entry) -> Standing:
             "`concord people add NAME PUBLIC_KEY --role approver`.",
         )
     if "approve" in own:
-        raise StateError(f"{person.name} approved {version.ref} already.", "There is nothing to do.")
+        raise StateError(
+            f"{person.name} approved {version.ref} already.", "There is nothing to do."
+        )
     return standing.with_version(_signed(standing, entry))
 
 

@@ -1,0 +1,1 @@
+"""Trials: a protocol pins one version, and each subject gets one standing assignment."""

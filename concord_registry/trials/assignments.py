@@ -1,0 +1,135 @@
+"""Assignments as the ledger holds them, and the rule by which one may follow another."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import IntegrityError
+from concord_contracts.method import NO_CALL
+from concord_registry.canonical import digest_of
+from concord_registry.store import lookups
+from concord_registry.store.ledger import Entry, read_entries, read_numbered
+from concord_registry.store.lookups import ASSIGNING_KINDS, folded
+from concord_registry.store.records import RESTORE
+from concord_registry.store.standing import Trial
+from concord_registry.store.store import Transaction
+
+Histories = dict[str, list[Entry]]
+"""By folded subject, their assignments in order. The last one stands."""
+
+COLUMNS = [
+    *("subject", "sample", "call", "arm", "score", "percentile", "borderline", "reason"),
+    *("attempt", "retests_left", "correction", "trial", "signature", "digest", "entry", "time"),
+]
+
+
+class Latest(NamedTuple):
+    """What the rule needs to know of a subject's standing assignment."""
+
+    seq: int
+    attempt: int
+    may_retest: bool
+
+    @classmethod
+    def of(cls, entry: Entry) -> Latest:
+        data = entry.data
+        return cls(entry.seq, data["attempt"], entry.kind == "assign" and data["call"] == NO_CALL)
+
+    def allows_retest(self, retests: int) -> bool:
+        return self.may_retest and self.attempt <= retests
+
+
+def check_succession(latest: Latest | None, entry: Entry, trial: Trial) -> None:
+    """Hold a stored assignment to the one before it, and to the terms that were in force."""
+    data = entry.data
+    if data["supersedes"] != (latest and latest.seq):
+        if latest is None:
+            raise entry.fault("supersedes an assignment that is missing")
+        raise entry.fault(f"is a second assignment of the subject of entry {latest.seq}")
+    if entry.kind == "correct":
+        return
+    terms = next(e.data for e in reversed(trial.history) if e.seq < entry.seq and e.kind != "close")
+    protocol = terms["protocol"]
+    if latest is not None and not latest.allows_retest(protocol["retests"]):
+        raise entry.fault("is a retest that the protocol did not allow")
+    if data["attempt"] != (latest.attempt + 1 if latest else 1):
+        raise entry.fault("miscounts the subject's attempts")
+    if (data["version"], data["digest"]) != (terms["version"], terms["digest"]):
+        raise entry.fault("uses a version that the trial did not pin")
+    if data["arm"] != protocol["arms"].get(data["call"]):
+        raise entry.fault("gives an arm that the protocol does not give for its call")
+
+
+def gather(entries: Iterable[Entry], trial: Trial) -> Histories:
+    """Group a trial's assignments by subject, checking each against those before it."""
+    histories: Histories = {}
+    for entry in entries:
+        history = histories.setdefault(folded(entry.data["subject"]), [])
+        check_succession(Latest.of(history[-1]) if history else None, entry, trial)
+        history.append(entry)
+    return histories
+
+
+def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> Histories:
+    """Give the histories of the subjects who have one of these ids, as theirs or their sample's."""
+    connection = transaction.connection
+    found = list(read_numbered(connection, lookups.mentioning(connection, ids, trial.id)))
+    subjects = {folded(entry.data["subject"]) for entry in found} | set(map(folded, ids))
+    if others := subjects - set(map(folded, ids)):
+        more = lookups.mentioning(connection, others, trial.id) - {entry.seq for entry in found}
+        found = sorted([*found, *read_numbered(connection, more)], key=lambda entry: entry.seq)
+    histories = gather((e for e in found if folded(e.data["subject"]) in subjects), trial)
+    _check_enrolled(histories, lookups.first_assignments(connection, trial.id, subjects), trial)
+    return histories
+
+
+def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[Entry]]:
+    """Give every subject's history, and the trial's runs."""
+    entries = list(read_entries(transaction.connection, trial=trial.id))
+    for entry in entries:
+        entry.check()
+    histories = gather((entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial)
+    _check_enrolled(histories, lookups.first_assignments(transaction.connection, trial.id), trial)
+    return histories, [entry for entry in entries if entry.kind == "run"]
+
+
+def _check_enrolled(histories: Histories, listed: Mapping[str, int], trial: Trial) -> None:
+    """Two tables lead to a subject, so that a row lost from either makes nobody look new."""
+    first = {subject: history[0].seq for subject, history in histories.items()}
+    if differing := first.items() ^ listed.items():
+        raise IntegrityError(
+            f"The look-up tables of {trial.name} disagree about ledger entry "
+            f"{min(seq for _, seq in differing)}.",
+            RESTORE,
+        )
+
+
+def values_digest(values: Floats) -> str:
+    """Name one sample's values. Blanks and zeros each have several bit patterns, but one name."""
+    return digest_of(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
+
+
+def is_void(entry: Entry) -> bool:
+    return entry.data["arm"] is None
+
+
+def table(entries: Sequence[Entry], trial: Trial) -> pd.DataFrame:
+    rows = [_row(entry) | {"trial": trial.name} for entry in entries]
+    numbers = {"score": float, "percentile": float, "borderline": bool}
+    return pd.DataFrame(rows, columns=COLUMNS).astype(numbers)
+
+
+def _row(entry: Entry) -> dict[str, Any]:
+    data = entry.data
+    return data | {
+        "reason": data["quality"],
+        "correction": data["reason"] if entry.kind == "correct" else "",
+        "signature": data["version"],
+        "entry": entry.seq,
+        "time": entry.time,
+    }

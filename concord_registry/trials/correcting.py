@@ -1,0 +1,99 @@
+"""Supersedes an assignment, signed and with a reason. The original stays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
+from concord_registry.cohorts.tables import Source
+from concord_registry.scoring import Scorers
+from concord_registry.signing import stating
+from concord_registry.store.ledger import Entry
+from concord_registry.store.lookups import folded
+from concord_registry.store.standing import Trial
+from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.assignments import look_up, table
+from concord_registry.trials.runs import Run, read_run
+
+ACTION = "correct an assignment"
+
+
+def correct_arm(
+    store: Store, name: str, subject: str, arm: str | None, reason: str
+) -> pd.DataFrame:
+    """Keep the result and change the arm. With no arm, the assignment is void."""
+    with (
+        store.recording_refusal("correct", trial=name, subjects=[subject]),
+        store.writing() as transaction,
+    ):
+        transaction.require(ACTION, "approver")
+        trial = transaction.standing.trial(name)
+        standing = _standing(transaction, trial, subject)
+        arms = {arm for terms in trial.terms for arm in terms["protocol"]["arms"].values()}
+        if arm is not None and arm not in arms:
+            raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
+        if arm == standing.data["arm"]:
+            raise StateError(
+                f"The assignment of {subject} is so already.", "There is nothing to do."
+            )
+        return _supersede(transaction, trial, standing, {"arm": arm}, reason)
+
+
+def correct_values(
+    store: Store,
+    scorers: Scorers,
+    name: str,
+    subject: str,
+    sources: Sequence[Source],
+    sample: str | None,
+    reason: str,
+) -> pd.DataFrame:
+    """Assign again from the right values, as after a sample swap. The run's controls must pass."""
+    with store.recording_refusal("correct", trial=name, subjects=[subject]):
+        stating("correct", reason)
+        run = read_run(store, scorers, name, sources, ACTION, "approver")
+        with store.writing() as transaction:
+            transaction.require(ACTION, "approver")
+            trial = run.pinned.confirm(transaction)
+            standing = _standing(transaction, trial, subject)
+            row = _row(run, sample, standing)
+            recorded = run.record(transaction, {row: standing.data["subject"]})
+            if run.passed:
+                changes = run.outcome(row) | {"run": recorded.seq, "row": 0}
+                return _supersede(transaction, trial, standing, changes, reason)
+    raise run.failure(recorded)
+
+
+def _standing(transaction: Transaction, trial: Trial, subject: str) -> Entry:
+    history = look_up(transaction, trial, [subject]).get(folded(subject))
+    if history is None:
+        raise NotFoundError(
+            f"{trial.name} has no subject '{subject}'.",
+            f"See `concord trial status {trial.name} --table assignments`.",
+        )
+    return history[-1]
+
+
+def _row(run: Run, sample: str | None, standing: Entry) -> int:
+    """Find the sample that was named; else the one on record, else the run's only one."""
+    rows, samples = run.patient_rows, run.batch.cohort.samples
+    row = run.rows.get(folded(sample or standing.data["sample"]))
+    if row is not None and row in rows:
+        return row
+    if sample is None and len(rows) == 1:
+        return rows[0]
+    raise InputError(
+        f"Beside its controls, the run has no sample '{sample or standing.data['sample']}'.",
+        f"Name the subject's sample with --sample. It has: {some(samples[rows]) or 'none'}.",
+    )
+
+
+def _supersede(
+    transaction: Transaction, trial: Trial, standing: Entry, changes: dict[str, Any], reason: str
+) -> pd.DataFrame:
+    data = standing.data | changes | {"supersedes": standing.seq, "retests_left": 0}
+    entry = transaction.append("correct", data | stating("correct", reason), trial=trial.id)
+    corrected = table([entry], trial)
+    corrected.attrs = {"was": standing.data["arm"]}
+    return corrected

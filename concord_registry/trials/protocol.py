@@ -1,0 +1,113 @@
+"""A trial's protocol, and what it makes of a result."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self, TypeAlias
+
+from pydantic import Field, StringConstraints, model_validator
+
+from concord_contracts.data import Data
+from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.method import NO_CALL, Thresholds
+from concord_registry.cohorts.documents import parse, read_yaml
+from concord_registry.store.lookups import LONGEST_ID, folded
+from concord_registry.store.store import PathLike
+from concord_registry.store.versions import check_name
+
+ProtocolSource: TypeAlias = PathLike | Mapping[str, Any]
+Label = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1, max_length=LONGEST_ID)
+]
+
+
+class Range(Data):
+    """The scores at which a control passes, both ends included."""
+
+    low: float
+    high: float
+
+    @model_validator(mode="after")
+    def _rising(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("`low` must be below `high`")
+        return self
+
+    def holds(self, score: float | None) -> bool:
+        return score is not None and self.low <= score <= self.high
+
+
+class Protocol(Data):
+    trial: str
+    signature: str
+    digest: str | None = None
+    arms: dict[str, Label]
+    controls: dict[Label, Range] = {}
+    borderline: float = Field(default=0, ge=0)
+    retests: int = Field(default=0, ge=0, le=10)
+    positive: str | None = None
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        if len(set(map(folded, self.controls))) < len(self.controls):
+            raise ValueError("two controls differ only in case")
+        return self
+
+
+class Terms(Data):
+    """A protocol with the version that it pins: what an opening or an amendment signs."""
+
+    trial: str
+    version: str
+    digest: str
+    thresholds: Thresholds
+    protocol: Protocol
+    meaning: str
+    reason: str
+
+    @property
+    def positive(self) -> str:
+        return self.protocol.positive or self.thresholds.calls[-1]
+
+    def is_borderline(self, score: float | None, percentile: float | None) -> bool:
+        value = score if self.thresholds.scale == "score" else percentile
+        if value is None or not self.protocol.borderline:
+            return False
+        return any(abs(value - cut) <= self.protocol.borderline for cut in self.thresholds.cuts)
+
+
+def read_protocol(source: ProtocolSource) -> Protocol:
+    if isinstance(source, Mapping):
+        protocol = parse(Protocol, source, "the protocol")
+    else:
+        protocol = parse(Protocol, read_yaml(Path(source)), Path(source).name)
+    check_name(protocol.trial, "a trial")
+    return protocol
+
+
+def check_fits(protocol: Protocol, thresholds: Thresholds) -> None:
+    """Refuse a protocol that does not say what to do with every result of its version."""
+    calls, ref = [*thresholds.calls, NO_CALL], protocol.signature
+    for call in protocol.arms:
+        if call not in calls:
+            raise InputError(
+                f"The protocol gives an arm for '{call}', which is no call of {ref}.",
+                suggest(call, calls),
+            )
+    if lacking := [call for call in calls if call not in protocol.arms]:
+        raise InputError(
+            f"The protocol gives no arm for {some(lacking)}.",
+            f"Under `arms`, give one for each of: {', '.join(calls)}.",
+        )
+    if protocol.positive not in (None, *thresholds.calls):
+        raise InputError(
+            f"`positive` is '{protocol.positive}', which is no call of {ref}.",
+            suggest(str(protocol.positive), thresholds.calls),
+        )
+    if thresholds.scale == "percentile" and protocol.borderline >= 1:
+        raise InputError(
+            f"`borderline` is {protocol.borderline:g}, but the cuts of {ref} are percentiles, "
+            "which run from 0 to 1.",
+            "For five percentile points, write 0.05.",
+        )

@@ -1,0 +1,145 @@
+"""How a trial is going: accrual, arms, no-calls, positivity and controls."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from concord_contracts.method import NO_CALL
+from concord_registry.export import to_records
+from concord_registry.store.ledger import Entry
+from concord_registry.store.standing import Standing, Trial
+from concord_registry.trials.assignments import Histories, is_void, table
+from concord_registry.trials.protocol import Terms
+
+if TYPE_CHECKING:
+    from concord_registry.reports import Report
+
+READERS = ("operator", "approver", "auditor")
+TABLES = ("accrual", "arms", "controls", "assignments", "history")
+
+
+@dataclass(frozen=True)
+class TrialStatus:
+    """Counts are of standing assignments that are not void.
+
+    `assignments` has each subject's standing one, and `history` the superseded ones too.
+    """
+
+    summary: dict[str, Any]
+    accrual: pd.DataFrame
+    arms: pd.DataFrame
+    controls: pd.DataFrame
+    assignments: pd.DataFrame
+    history: pd.DataFrame
+    trial: Trial
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.summary | {name: to_records(getattr(self, name)) for name in TABLES}
+
+    def report(self) -> Report:
+        from concord_registry.trials.pages import status_report
+
+        return status_report(self)
+
+
+def status(
+    standing: Standing, trial: Trial, histories: Histories, runs: Sequence[Entry]
+) -> TrialStatus:
+    terms = [Terms.model_validate(data) for data in trial.terms]
+    arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.arms.values()))
+    kept = [history for history in histories.values() if not is_void(history[-1])]
+    counted = table([history[-1] for history in kept], trial)
+    positive = {each.version: each.positive for each in terms}
+    counted["positive"] = counted["call"] == counted["signature"].map(positive)
+    counted["enrolled"] = [history[0].time for history in kept]
+    every = sorted((e for history in histories.values() for e in history), key=lambda e: e.seq)
+    summary = {
+        **describe(standing, trial),
+        **_rates(counted),
+        "positive_call": terms[-1].positive,
+        "borderline": int(counted["borderline"].sum()),
+        "retests": sum(e.kind == "assign" and e.data["attempt"] > 1 for e in every),
+        "corrections": sum(entry.kind == "correct" for entry in every),
+        "void": len(histories) - len(kept),
+        "runs": len(runs),
+        "failed_runs": sum(not run.data["passed"] for run in runs),
+    }
+    sizes = counted["arm"].value_counts().reindex(arms, fill_value=0)
+    latest = [history[-1] for history in histories.values()]
+    history = table(every, trial)
+    return TrialStatus(
+        summary,
+        _accrual(counted, arms),
+        pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / len(kept)).array}),
+        _controls(runs),
+        table(latest, trial),
+        history.assign(
+            person=[entry.content["person"] for entry in every],
+            stands=history["entry"].isin([entry.seq for entry in latest]),
+        ),
+        trial,
+    )
+
+
+def describe(standing: Standing, trial: Trial) -> dict[str, Any]:
+    version = standing.versions[trial.ref]
+    retired = any(v.state == "retired" for v in (version, *standing.components(version)))
+    return {
+        "trial": trial.name,
+        "state": "stopped" if retired and trial.state == "open" else trial.state,
+        "signature": version.ref,
+        "digest": version.digest,
+        "opened": trial.history[0].time,
+        "amendments": len(trial.terms) - 1,
+    }
+
+
+def listing(standing: Standing) -> pd.DataFrame:
+    rows = [describe(standing, trial) for trial in standing.trials.values()]
+    columns = ["trial", "state", "signature", "digest", "opened", "amendments"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _rates(counted: pd.DataFrame) -> dict[str, Any]:
+    subjects, positives = len(counted), int(counted["positive"].sum())
+    no_calls = int((counted["call"] == NO_CALL).sum())
+    return {
+        "subjects": subjects,
+        "no_calls": no_calls,
+        "no_call_rate": no_calls / subjects if subjects else None,
+        "positives": positives,
+        "positivity": positives / (subjects - no_calls) if subjects > no_calls else None,
+    }
+
+
+def _accrual(counted: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
+    """Give a row for each day, week or month, as suits the span, by when subjects first came."""
+    days = pd.DatetimeIndex([time[:10] for time in counted["enrolled"]])
+    rows: list[dict[str, Any]] = []
+    if len(days):
+        span = (days.max() - days.min()).days
+        periods = days.to_period("D" if span <= 31 else "W" if span <= 182 else "M")
+        for period in pd.period_range(periods.min(), periods.max()):
+            part = counted[periods == period]
+            rows.append(
+                {"from": f"{period.start_time:%Y-%m-%d}", "to": f"{period.end_time:%Y-%m-%d}"}
+                | {"accrued": int((periods <= period).sum()), **_rates(part)}
+                | {f"arm_{arm}": int((part["arm"] == arm).sum()) for arm in arms}
+            )
+    columns = ["from", "to", "subjects", "accrued", *(f"arm_{arm}" for arm in arms)]
+    columns += ["no_calls", "no_call_rate", "positives", "positivity"]
+    return pd.DataFrame(rows, columns=columns).astype({"no_call_rate": float, "positivity": float})
+
+
+def _controls(runs: Sequence[Entry]) -> pd.DataFrame:
+    rows = [
+        {"entry": run.seq, "time": run.time, "passed": not control["fault"], **control}
+        for run in runs
+        for control in run.data["controls"]
+    ]
+    columns = ["entry", "time", "control", "score", "low", "high", "passed", "fault"]
+    return pd.DataFrame(rows, columns=columns).astype({"score": float, "passed": bool})

@@ -1,0 +1,1 @@
+from tests.trials.support import acting, keys, staffed, store  # noqa: F401

@@ -1,0 +1,114 @@
+import json
+import re
+import shutil
+
+import pandas as pd
+import pytest
+
+from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
+from concord_registry import Registry
+from concord_registry.store import statements
+from tests.support import sql
+from tests.trials.support import count, protocol, samples
+
+
+@pytest.fixture
+def exported(registry, tmp_path):
+    registry.trial_assign("T", samples())
+    registry.export("sim:2", tmp_path / "sim.json")
+    return tmp_path / "sim.json"
+
+
+@pytest.fixture
+def lab(tmp_path, keys, template):
+    """A new store with another owner. MLflow's emptied database saves making one."""
+    folder = tmp_path / "lab"
+    folder.mkdir()
+    shutil.copy(template / "mlflow.db", folder)
+    for table in ("model_version_tags", "model_versions", "registered_models"):
+        sql(folder / "mlflow.db", f"DELETE FROM {table}")
+    opened = Registry(folder, keys / "stranger")
+    yield opened
+    opened.close()
+
+
+def test_an_import_keeps_digest_scores_and_signings(registry, exported, lab, tmp_path):
+    version = lab.import_(exported, registry.people_key())
+    assert (version.ref, version.state) == ("sim:1", "locked")
+    assert [(s.action, s.imported) for s in version.signings] == [
+        ("register", False),
+        ("lock", True),
+        ("approve", True),
+        ("import", False),
+    ]
+    here, there = registry.score("sim:2", samples()), lab.score("sim", samples())
+    pd.testing.assert_frame_equal(
+        here.drop(columns="signature"), there.drop(columns="signature"), check_exact=True
+    )
+    assert lab.diagnostics("sim") == []
+    assert lab.trial_open(protocol(digest=version.digest)).state == "open"
+    assert lab.import_(exported, registry.people_key()).history == version.history
+    lab.audit_verify()
+
+    lab.export("sim", tmp_path / "onward.json")
+    onward = json.loads((tmp_path / "onward.json").read_text())["content"]
+    assert [signing["kind"] for signing in onward["signings"]] == ["lock", "approve"]
+    lab.retire("sim", "withdrawn")
+    with pytest.raises(StateError, match="retired"):
+        lab.import_(exported, registry.people_key(), name="other")
+
+
+def test_a_later_approval_is_carried_by_a_second_import(registry, acting, lab, keys, tmp_path):
+    file = tmp_path / "draft.json"
+    with pytest.raises(StateError, match="draft"):
+        registry.export("sim-draft", file)
+    assert not file.exists()
+    acting("author").lock("sim-draft", "frozen")
+    acting("author").export("sim-draft", file)
+    lab.import_(file, keys / "author.pub")
+    with pytest.raises(StateError, match="not approved"):
+        lab.trial_open(protocol(signature="sim-draft"))
+    lab.people_add("visitor", keys / "author.pub", "approver")
+    with pytest.raises(NotAllowedError, match="cannot approve"):
+        Registry(tmp_path / "lab", keys / "author").approve("sim-draft", "mine")
+    acting("approver").approve("sim-draft", "reviewed")
+    acting("author").export("sim-draft", file)
+    version = lab.import_(file, keys / "author.pub")
+    assert [len(version.signed(action)) for action in ("lock", "approve")] == [1, 1]
+
+
+def test_an_export_holds_no_patient_ids_or_values(exported, discovery, store):
+    text = exported.read_text()
+    assert not any(prefix in text for prefix in ("NEW-0", "SIM-0", "LINE-0"))
+    numbers = set(re.findall(r"\d+\.\d+", text))
+    for frame in (samples(), discovery.expression):
+        assert max(len(numbers & set(map(str, row))) for row in frame.to_numpy().tolist()) < 40
+    assert count(store, "export") == 1
+
+
+def test_a_wrong_signer_or_an_altered_file_imports_nothing(
+    registry, exported, keys, tmp_path, monkeypatch
+):
+    lab, signer, text = Registry(tmp_path / "none"), registry.people_key(), exported.read_text()
+    with pytest.raises(IntegrityError, match="not signed with the key"):
+        lab.import_(exported, keys / "approver.pub")
+    for content, error in [
+        (text.replace("reviewed", "REVIEWED"), IntegrityError),
+        (text.replace('\\"cuts\\":[0.2]', '\\"cuts\\":[0.3]'), IntegrityError),
+        (text[:-100], InputError),
+        ("[" * 100_000, InputError),
+        ("", InputError),
+    ]:
+        exported.write_text(content)
+        with pytest.raises(error):
+            lab.import_(exported, signer)
+    exported.write_text(text)
+    monkeypatch.setattr(statements, "LARGEST_FILE", 1000)
+    with pytest.raises(InputError, match="is over"):
+        lab.import_(exported, signer)
+    assert not (tmp_path / "none").exists()
+
+
+def test_an_export_never_replaces_a_file_of_the_store(concord, store):
+    assert concord("export", "sim:1", "-o", store / "records.db").code == 2
+    assert concord("list").code == 0
