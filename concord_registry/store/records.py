@@ -209,7 +209,8 @@ def get_objects(connection: sa.Connection, digests: Iterable[str], what: str) ->
     found: dict[str, bytes] = {}
     query = sa.select(objects.c.digest, objects.c.content)
     for batch in batched(set(digests)):
-        found.update(connection.execute(query.where(objects.c.digest.in_(batch))).tuples().all())
+        rows = connection.execute(query.where(objects.c.digest.in_(batch)))
+        found |= {row.digest: row.content for row in rows}
         for digest in batch:
             content = found.get(digest)
             if not isinstance(content, bytes) or digest_of(content) != digest:

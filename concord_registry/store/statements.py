@@ -39,7 +39,7 @@ def write_statement(kind: str, content: Data, key: Key) -> bytes:
 
 
 def parse_statement(kind: str, model: type[Content], text: bytes, name: str) -> tuple[Content, str]:
-    """Give the content and the key that signed it. Whether to trust that key is the caller's say."""
+    """Give the content and the key that signed it. The caller decides whether to trust it."""
     unusable = InputError(f"{name} is not a Concord {kind}, or it is cut short.", "Check the file.")
     try:
         statement = _Statement.model_validate(json.loads(text))

@@ -108,7 +108,7 @@ def _accrual(status: TrialStatus) -> Section:
 
 def _periods(axes: Axes, accrual: pd.DataFrame) -> None:
     ticks = range(0, len(accrual), -(-len(accrual) // 3))
-    axes.set_xticks(ticks, accrual["from"].iloc[list(ticks)])
+    axes.set_xticks(ticks, [accrual["from"][tick] for tick in ticks])
     axes.set_xlim(-0.9, len(accrual) - 0.1)
 
 

@@ -1,5 +1,4 @@
 import json
-from datetime import UTC, datetime
 from pathlib import Path
 
 import pandas as pd
@@ -93,7 +92,7 @@ def test_status_counts_by_period(registry, concord, monkeypatch):
     runs = {1: samples(0, 10), 9: pd.concat([samples(10, 18), unlogged(samples(18, 20))])}
     positives = []
     for month, run in runs.items():
-        moment = ledger.timestamp(datetime(2100, month, 15, tzinfo=UTC))
+        moment = f"2100-{month:02d}-15T00:00:00.000000Z"
         monkeypatch.setattr(ledger, "timestamp", lambda _, moment=moment: moment)
         positives.append(int((registry.trial_assign("T", run)["call"] == "sensitive").sum()))
     accrual = read_results(concord("trial", "status", "T").out)
