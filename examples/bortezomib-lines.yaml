@@ -1,0 +1,9 @@
+# A component of vorinostat-bortezomib. Data: NCI-60 (Reinhold 2012).
+name: bortezomib-lines
+method: coxen-pcr
+intended_use: Research on the sensitivity of cell lines to bortezomib, HG-U133A
+cohorts:
+  training:
+    expression: ${CONCORD_DATA}/nci60_u133a/expression.parquet
+    clinical: ${CONCORD_DATA}/nci60_u133a/activity.csv
+    outcome: {activity: Bortezomib, sensitive: high}
