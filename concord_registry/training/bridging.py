@@ -61,13 +61,6 @@ def bridge_signature(
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
 
 
-@one_thread()
-def moved(parent: Scorer, source: Measured, plugins: Plugins) -> Scorer:
-    """Bridge to values of the version's own features; a combination's are its scores."""
-    signature = _refrozen(parent, parent.digest, source, 0)
-    return seal(signature, plugins)
-
-
 def _bridged(
     parent: ScoringPath,
     digest: str,

@@ -47,14 +47,18 @@ class Inputs:
     """A study's cohorts, and for a combination all that comes with its components.
 
     `embeds` lists their versions at any depth, and `genes` has the values behind the scores.
-    `cautions` says where the training samples are not new to a component.
+    `reused` says, by role, which samples with an outcome are not new to a component.
     """
 
     cohorts: StudyCohorts
     components: Sequence[Component] = ()
     embeds: Sequence[str] = ()
     genes: Mapping[str, Sequence[Cohort]] = field(default_factory=dict)
-    cautions: Sequence[str] = ()
+    reused: Mapping[Role, Sequence[str]] = field(default_factory=dict)
+
+    @property
+    def cautions(self) -> Sequence[str]:
+        return self.reused.get("training", ())
 
 
 def read_inputs(store: Store, scorers: Scorers, study: Study) -> Inputs:
@@ -71,7 +75,11 @@ def read_inputs(store: Store, scorers: Scorers, study: Study) -> Inputs:
         [embed(name, scorer) for name, scorer in parts.items()],
         list(dict.fromkeys(ref for version in versions for ref in (version.ref, *version.embeds))),
         genes,
-        [c for panel in cohorts.by_role.get("training", []) for c in _reused(panel.cohort, seen)],
+        {
+            role: [text for measured in group for text in _reused(role, measured.cohort, seen)]
+            for role, group in cohorts.by_role.items()
+            if role in ("training", "tuning")
+        },
     )
 
 
@@ -204,11 +212,11 @@ def _plain(samples: Iterable[str]) -> list[str]:
     return [re.sub(r"[\W_]", "", sample).casefold() for sample in samples]
 
 
-def _reused(training: Cohort, seen: Mapping[str, set[str]]) -> list[str]:
-    ids = _plain(training.samples[training.y.known])
+def _reused(role: Role, cohort: Cohort, seen: Mapping[str, set[str]]) -> list[str]:
+    ids = _plain(cohort.samples[cohort.y.known])
     counts = {name: sum(sample in known for sample in ids) for name, known in seen.items()}
     return [
-        f"By their ids, {count} of the {len(ids)} training samples also trained or tuned the "
+        f"By their ids, {count} of the {len(ids)} {role} samples also trained or tuned the "
         f"component {name}, so even figures from held-out splits may be optimistic."
         for name, count in counts.items()
         if count

@@ -1,13 +1,13 @@
 """The inner loop of the COXEN null, apart so that only its callers wait for numba to load."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats
+from concord_stats.compiling import kernel
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+@kernel(reorder=True)
 def relabelled_dots(first: Floats, second: Floats, orders: NDArray[np.uint32]) -> Floats:
     """Dot each row of `second` with that of `first[order][:, order]`, which is never formed."""
     dots = np.empty(orders.shape)

@@ -1,17 +1,9 @@
 """`concord transfer`. `concord --help` loads this module, so the work is imported on demand."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from concord_contracts.commands import Host
-
-if TYPE_CHECKING:
-    from concord_contracts.diagnostics import Diagnostic
-else:
-    Diagnostic = Any
 
 
 def transfer(
@@ -21,7 +13,7 @@ def transfer(
     *,
     bootstraps: Annotated[int, "Resamplings of the patients, for the intervals."] = 500,
     seed: Annotated[int, "Seed of the resamplings and of the relabelled null."] = 0,
-) -> Sequence[Diagnostic]:
+) -> list[Any]:
     """Find the cancers to which a drug's markers can move.
 
     Compares the markers' co-expression between the original cancer and each other one with that

@@ -5,6 +5,7 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import FitError
 from concord_contracts.method import State
+from concord_stats.linear import logistic
 from concord_stats.sums import ordered_dot
 
 
@@ -14,8 +15,7 @@ def log_odds(state: State, x: Floats) -> Floats:
 
 
 def probability(state: State, x: Floats) -> Floats:
-    scaled = log_odds(state, x) / float(state["spread"] or 1)
-    return np.exp(-np.logaddexp(0, -scaled))
+    return logistic(log_odds(state, x) / float(state["spread"] or 1))
 
 
 def rescaled(state: State, reference: Floats) -> State:

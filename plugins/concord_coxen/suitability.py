@@ -42,9 +42,7 @@ class Coefficients:
         return medians - float(np.median(self.within[self.lowest]))
 
 
-def judge(
-    sources: Sources, rows: Mapping[str, Floats], bootstraps: int, seed: int
-) -> pd.DataFrame:
+def judge(sources: Sources, rows: Mapping[str, Floats], bootstraps: int, seed: int) -> pd.DataFrame:
     """Give a row for each other cohort, the most alike first."""
     found = Coefficients.of(sources, rows)
     lowest, between = found.within[found.lowest], list(found.between.values())

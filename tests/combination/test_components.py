@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import spearmanr
 from sklearn.metrics import roc_curve
 
 from concord_contracts.errors import FitError, IntegrityError, RefusedError, StateError
@@ -109,10 +108,11 @@ def test_a_reference_of_another_source_is_refused_with_the_remedy(registry, disc
         registry.train(independence(cohorts={"reference": reference | {"transform": "log2"}}))
 
 
-def test_the_regression_predicts_lines_that_it_has_not_seen(registry):
+def test_the_regression_beats_each_component_on_lines_that_it_has_not_seen(registry):
     lines = doublet_lines(200)
     results = registry.score("fitted", lines.expression.iloc[60:]).set_index("sample").dropna()
-    assert spearmanr(results.score, lines.clinical.doublet[results.index]).statistic > 0.75
+    merit = results.filter(like="score").corrwith(lines.clinical.doublet, method="spearman")
+    assert merit.score > max(merit.score_simulatin, merit.score_mockimab) > 0.3
 
 
 def test_training_lines_of_another_scale_and_ids_give_the_same_regression(registry):
@@ -123,7 +123,9 @@ def test_training_lines_of_another_scale_and_ids_give_the_same_regression(regist
         registry.train(regression(cohort(foreign, outcome=DOUBLET)))
     ids = {"file": pd.DataFrame({"a": "p" + genes, "b": genes}), "from": "a", "to": "b"}
     version = registry.train(regression(cohort(foreign, outcome=DOUBLET, map=ids), name="other"))
-    assert registry.show(version.ref)["weights"] == pytest.approx(registry.show("fitted")["weights"])
+    assert registry.show(version.ref)["weights"] == pytest.approx(
+        registry.show("fitted")["weights"]
+    )
 
 
 def test_lines_that_trained_a_component_or_its_parent_are_pointed_out(registry, lines, discovery):

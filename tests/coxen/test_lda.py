@@ -69,7 +69,8 @@ def test_the_declared_direction_decides_which_lines_are_sensitive(scorer, lines)
     )
 
 
-@pytest.mark.parametrize(("informative", "low", "high"), [(True, 0.7, 1), (False, 0.3, 0.65)])
+# By chance the AUC of 150 patients has an SD of 0.05.
+@pytest.mark.parametrize(("informative", "low", "high"), [(True, 0.65, 1), (False, 0.35, 0.65)])
 def test_a_training_response_is_judged_out_of_fold(informative, low, high):
     treated = patients(150)
     if not informative:

@@ -64,7 +64,7 @@ def test_each_cancer_is_judged_against_the_least_alike_original_pair(registry):
 
 
 def test_noise_is_not_suitable_for_being_no_worse_than_noise(registry):
-    a, b, c = (scrambled(tumours(80, seed)) for seed in (11, 12, 13))
+    a, b, c = (scrambled(tumours(80, seed), seed=seed) for seed in (11, 12, 13))
     found = registry.run("transfer", "sim", described({"a": a, "b": b}, {"c": c}), bootstraps=50)
     (row,) = table(found, "Transfer").itertuples()
     assert row.p_adjusted > 0.025 and row.verdict == "no better than chance"
