@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row, timed
-from concord_registry.demo.simulation import cell_lines, patients
+from concord_contracts.simulation import cell_lines, patients
 from concord_stats.coexpression import null_coefficients, profiles
 
 GENES, RELABELLINGS = 600, 1000

@@ -1,6 +1,6 @@
 """The demo's combination part: a model for each of two drugs, joined in both ways."""
 
-from concord_registry.demo.simulation import Simulated, cell_lines
+from concord_contracts.simulation import Simulated, cell_lines
 from concord_registry.demo.stage import Stage
 
 DRUG = """\

@@ -11,10 +11,10 @@ import pandas as pd
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import FitError, some
+from concord_contracts.invariance import run_adapt, run_method
 from concord_contracts.method import Adaptable, State
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import ScoringPath, run_method
-from concord_registry.training.fitting import plain_state
+from concord_registry.signatures.path import ScoringPath
 from concord_registry.training.measuring import Measured
 from concord_registry.training.roles import scaled
 
@@ -84,12 +84,7 @@ def adapted(parent: ScoringPath, source: Measured) -> State:
     features = pd.Index(old.panel.features)
     if isinstance(method, Adaptable):
         reference = replace(scaled(source, old.method.input), outcome=None, covariates=None)
-        state = method.adapt(
-            plain_state(old.state, old.method.name),
-            reference,
-            features.get_indexer(reference.features),
-        )
-        return plain_state(state, old.method.name)
+        return run_adapt(method, old.state, reference, features.get_indexer(reference.features))
     if (lost := features.difference(source.cohort.features)).size:
         raise FitError(
             f"{source.name} lacks {some(lost)}, and '{old.method.name}' needs every feature.",

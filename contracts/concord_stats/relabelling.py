@@ -11,7 +11,8 @@ from concord_stats.compiling import kernel
 def relabelled_dots(first: Floats, second: Floats, orders: NDArray[np.uint32]) -> Floats:
     """Dot each row of `second` with that of `first[order][:, order]`, which is never formed."""
     dots = np.empty(orders.shape)
-    for number, order in enumerate(orders):
+    for number in range(len(orders)):
+        order = orders[number]
         for gene in range(len(order)):
             moved, fixed, total = first[order[gene]], second[gene], 0.0
             for other in range(len(order)):

@@ -82,7 +82,9 @@ def _boxes(sources: Sources, found: Coefficients, table: pd.DataFrame) -> Boxes:
         for pair, values in found.within.items()
     ]
     between = [
-        Box(label=name, values=found.between[name].tolist(), group=verdict)
+        Box(
+            label=f"{name}: {verdict}", values=found.between[name].tolist(), group="between cancers"
+        )
         for name, verdict in zip(table["cohort"], table["verdict"], strict=True)
     ]
     return Boxes(

@@ -6,9 +6,9 @@ import pytest
 from sklearn.metrics import roc_curve
 
 from concord_contracts.errors import FitError, IntegrityError, RefusedError, StateError
+from concord_contracts.simulation import Simulated, patients
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.demo.combination import doublet_lines
-from concord_registry.demo.simulation import Simulated, patients
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.holdings import stored_samples

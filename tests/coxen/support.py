@@ -4,9 +4,9 @@ from functools import cache
 
 import numpy as np
 
+from concord_contracts.simulation import cell_lines, patients
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
-from concord_registry.demo.simulation import cell_lines, patients
 from concord_registry.plugins import Plugins
 from concord_registry.training.fitting import fit_signature
 from concord_registry.training.measuring import read_measured

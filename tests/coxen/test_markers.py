@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from concord_contracts.errors import FitError
-from concord_registry.demo.simulation import Simulated, cell_lines, patients
+from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_stats.coexpression import coefficients, null_coefficients, profiles
 from tests.coxen.support import draft_of, gem, scrambled, table
 from tests.support import cohort, oracle

@@ -8,10 +8,10 @@ from scipy.stats import mannwhitneyu
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import RefusedError
+from concord_contracts.simulation import patients, write_cohorts
 from concord_coxen.params import MarkerParams
 from concord_coxen.sources import Sources
 from concord_coxen.suitability import judge
-from concord_registry.demo.simulation import patients, write_cohorts
 from concord_stats.coexpression import profiles
 from tests.coxen.support import scrambled, table
 
