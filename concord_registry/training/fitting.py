@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
 from concord_contracts.errors import ConcordError, FitError, PluginError, some
-from concord_contracts.method import Fit, Meaning, Metric, State, Thresholds, Youden
+from concord_contracts.method import Adaptable, Fit, Meaning, Method, Metric, State, Thresholds, Youden
 from concord_registry.canonical import canonical
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking
@@ -25,20 +27,29 @@ from concord_stats.resampling import one_thread
 from concord_stats.roc import youden
 
 
+@dataclass(frozen=True)
+class Model:
+    """A method's fit, checked against its contract."""
+
+    fit: Fit
+    state: State
+    meaning: Meaning
+
+
+def meanings(components: Sequence[Component]) -> list[Meaning]:
+    return [Meaning.model_validate(part.document["meaning"]) for part in components]
+
+
 @one_thread()
 def fit_signature(
     study: Study, cohorts: StudyCohorts, plugins: Plugins, components: Sequence[Component] = ()
 ) -> Draft:
     spec = study.method.spec
-    meanings = [Meaning.model_validate(part.document["meaning"]) for part in components]
-    prepared = prepare(cohorts, spec, meanings)
-    fit = _fit(study, prepared)
-    state, meaning = plain_state(fit.state, spec.name), fit.meaning or spec.meaning
-    panel, reference = freeze(cohorts.reference, fit.features, study.method, state)
-    judged, metrics = _judge(study, prepared, fit, state, meaning)
-    rule = study.file.thresholds or fit.thresholds
-    if isinstance(rule, Youden):
-        rule = _choose_cut(rule, judged, np.array(reference.scores), meaning)
+    prepared = prepare(cohorts, spec, meanings(components))
+    model = fit_model(study, prepared)
+    fit = model.fit
+    panel, reference = freeze(cohorts.reference, fit.features, study.method, model.state)
+    thresholds, metrics = choose_thresholds(study, prepared, model, np.array(reference.scores))
     signature = Signature(
         intended_use=study.file.intended_use,
         method=MethodSource(
@@ -51,9 +62,9 @@ def fit_signature(
         weights=dict(fit.weights),
         max_missing=study.file.max_missing,
         reference=reference,
-        state=state,
-        meaning=meaning,
-        thresholds=check_cuts(rule, meaning),
+        state=model.state,
+        meaning=model.meaning,
+        thresholds=thresholds,
         components=list(components),
         metrics=[*metrics, *fit.metrics],
         cautions=list(fit.cautions),
@@ -70,7 +81,7 @@ def fit_signature(
     return Draft(seal(signature, plugins), fit.diagnostics, _samples(cohorts, panel.measured))
 
 
-def _fit(study: Study, cohorts: Cohorts) -> Fit:
+def fit_model(study: Study, cohorts: Cohorts) -> Model:
     name = study.method.spec.name
     try:
         fit = study.method.fit(cohorts, study.params, study.file.seed)
@@ -91,7 +102,7 @@ def _fit(study: Study, cohorts: Cohorts) -> Fit:
             f"{some(sorted(strangers) or fit.features)}.",
             "Its `fit` must name distinct features of the reference cohort, and weigh only those.",
         )
-    return fit
+    return Model(fit, plain_state(fit.state, name), fit.meaning or study.method.spec.meaning)
 
 
 def plain_state(state: State, method: str) -> State:
@@ -106,10 +117,38 @@ def plain_state(state: State, method: str) -> State:
     return plain
 
 
+def choose_thresholds(
+    study: Study, cohorts: Cohorts, model: Model, reference_scores: Floats
+) -> tuple[Thresholds, list[Metric]]:
+    """Give the study's thresholds, else the method's; and the tuning cohort's figure."""
+    judged, metrics = _judge(study, cohorts, model)
+    rule = study.file.thresholds or model.fit.thresholds
+    if isinstance(rule, Youden):
+        rule = _choose_cut(rule, judged, reference_scores, model.meaning)
+    return check_cuts(rule, model.meaning), metrics
+
+
+def moved(method: Method, model: Model, source: Cohort) -> tuple[State, Cohort]:
+    """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
+    features = pd.Index(model.fit.features, dtype=object)
+    kept = np.flatnonzero(features.isin(source.features))
+    source = replace(source.select(features[kept]), outcome=None, covariates=None)
+    name = method.spec.name
+    if isinstance(method, Adaptable) and source.features.isin(list(model.fit.weights)).any():
+        return plain_state(method.adapt(plain_state(model.state, name), source, kept), name), source
+    if len(kept) < len(features):
+        raise FitError(
+            f"The cohort to be scored lacks {some(features.delete(kept))}.",
+            "Use one that has the model's features.",
+        )
+    return model.state, source
+
+
 def _judge(
-    study: Study, cohorts: Cohorts, fit: Fit, state: State, meaning: Meaning
+    study: Study, cohorts: Cohorts, model: Model
 ) -> tuple[tuple[Floats, Outcome] | None, list[Metric]]:
     """Give the scores and outcomes that may choose a threshold, and the tuning cohort's figure."""
+    fit, state, meaning = model.fit, model.state, model.meaning
     if cohorts.tuning is None:
         held_out = fit.out_of_fold
         return None if held_out is None else (held_out, cohorts.training[fit.panel].y), []
@@ -118,6 +157,9 @@ def _judge(
         raise FitError(
             f"The tuning cohort lacks {some(absent)}.", "Use one that has every feature."
         )
+    if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
+        # Such a state holds the reference's scale, and each cohort is judged on its own.
+        state = moved(study.method, model, cohorts.tuning)[0]
     scores = run_method(study.method, state, cohorts.tuning.select(fit.features).x)
     value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
     note = f"on the tuning cohort ({len(scores)} samples)"

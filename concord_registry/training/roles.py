@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from concord_stats.scaling import standardise
 
 FEWEST_SAMPLES = 10
 
+ReferenceRole: TypeAlias = Literal["reference", "tuning", "training"]
+
 
 @dataclass(frozen=True)
 class StudyCohorts:
@@ -26,7 +28,7 @@ class StudyCohorts:
     by_role: dict[Role, list[Measured]]
 
     @property
-    def reference_role(self) -> Literal["reference", "tuning", "training"]:
+    def reference_role(self) -> ReferenceRole:
         if "reference" in self.by_role:
             return "reference"
         return "tuning" if "tuning" in self.by_role else "training"
@@ -61,27 +63,37 @@ def scaled(measured: Measured, kind: InputKind) -> Cohort:
     return replace(cohort, x=standardise(cohort.x)) if kind == "standardised" else cohort
 
 
+def scale_all(cohorts: StudyCohorts, kind: InputKind) -> dict[Role, list[Cohort]]:
+    return {role: [scaled(m, kind) for m in group] for role, group in cohorts.by_role.items()}
+
+
 def prepare(cohorts: StudyCohorts, spec: Spec, components: Sequence[Meaning] = ()) -> Cohorts:
     """Give the cohorts as `fit` takes them. Samples without an outcome still count in the scale."""
-    ready = {
-        role: [scaled(m, spec.input) for m in group] for role, group in cohorts.by_role.items()
-    }
-    reference = replace(ready[cohorts.reference_role][0], outcome=None)
-    for role in ("training", "tuning"):
-        ready[role] = [_with_outcomes(cohort, role, spec) for cohort in ready.get(role, [])]
+    return assemble(scale_all(cohorts, spec.input), cohorts.reference_role, spec, components)
+
+
+def assemble(
+    ready: Mapping[Role, Sequence[Cohort]],
+    reference_role: ReferenceRole,
+    spec: Spec,
+    components: Sequence[Meaning],
+) -> Cohorts:
+    """Finish `prepare` on cohorts that are scaled already."""
+    training = [_with_outcomes(cohort, "training", spec) for cohort in ready.get("training", [])]
+    tuning = [_with_outcomes(cohort, "tuning", spec) for cohort in ready.get("tuning", [])]
     prepared = Cohorts(
-        training=tuple(ready["training"]),
-        reference=reference,
-        tuning=next(iter(ready["tuning"]), None),
+        training=tuple(training),
+        reference=replace(ready[reference_role][0], outcome=None),
+        tuning=next(iter(tuning), None),
         concordance=tuple(ready.get("concordance", [])),
-        reference_role=cohorts.reference_role,
+        reference_role=reference_role,
         components=tuple(components),
     )
     if any(prepared.shared(panel).empty for panel in range(max(len(prepared.training), 1))):
         ids = "; ".join(
-            f"{role}: {some(m.cohort.features, 3)}"
-            for role, group in cohorts.by_role.items()
-            for m in group
+            f"{role}: {some(cohort.features, 3)}"
+            for role, group in ready.items()
+            for cohort in group
         )
         raise InputError(
             f"The cohorts share no feature that varies ({ids}).",
