@@ -11,7 +11,16 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
 from concord_contracts.errors import ConcordError, FitError, PluginError, some
-from concord_contracts.method import Adaptable, Fit, Meaning, Method, Metric, State, Thresholds, Youden
+from concord_contracts.method import (
+    Adaptable,
+    Fit,
+    Meaning,
+    Method,
+    Metric,
+    State,
+    Thresholds,
+    Youden,
+)
 from concord_registry.canonical import canonical
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking

@@ -1,0 +1,52 @@
+"""Finds where the samples of a folded cohort turn up again in a study, by id or by their values."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort, Flags, Positions
+from concord_contracts.progress import log
+from concord_registry.signatures.quality import watched
+from concord_registry.training.study import Role
+from concord_stats import likeness
+
+Place: TypeAlias = tuple[Role, int]
+"""A cohort of a study: its role, and its number within that role."""
+
+
+def find_copies(
+    cohorts: Mapping[Place, Cohort], folded: Place
+) -> dict[Place, tuple[Positions, Positions]]:
+    """Give for each cohort the pairs of a folded row and its own row that are one sample."""
+    ours, found = cohorts[folded], {}
+    for place, theirs in cohorts.items():
+        same = ours.samples.to_numpy()[:, None] == theirs.samples.to_numpy()
+        same |= _alike(ours, theirs, place == folded)
+        rows, columns = np.nonzero(same)
+        found[place] = rows, columns
+        if place != folded and same.any():
+            log.info(
+                f"{same.any(axis=1).sum()} {folded[0]} sample(s) are also in a {place[0]} cohort, "
+                "by id or by their values. Each leaves it while held out."
+            )
+        elif place == folded and (repeated := (same.sum(axis=1) > 1).sum()):
+            log.warning(
+                f"{repeated} {folded[0]} samples repeat one another's values. None is fitted while "
+                "its copy is held out, but each counts in the figures."
+            )
+    return found
+
+
+def _alike(ours: Cohort, theirs: Cohort, itself: bool) -> Flags:
+    shared = ours.features[ours.features.isin(theirs.features)]
+    if len(shared) < likeness.FEWEST_FEATURES:
+        return np.zeros((len(ours.samples), len(theirs.samples)), dtype=bool)
+    shared = shared[watched(len(shared))]
+    x = ours.select(shared).x
+    if itself:
+        r = likeness.within(x)
+        return r + r.T >= likeness.bar(likeness.SAME, len(shared))
+    # A false match costs one fitting sample in one fold, so the lower limit will do.
+    r = likeness.between(x, theirs.select(shared).x, [np.arange(len(x))])
+    return r >= likeness.bar(likeness.ALIKE, len(shared))

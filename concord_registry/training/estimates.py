@@ -1,0 +1,72 @@
+"""From the folds' figures to an estimate, its interval and its test.
+
+Figures are taken within folds and then averaged. Each fold's model has a scale and an intercept of
+its own, so pooling their scores would bias the figure downwards, on noise to below chance.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import ndtr, stdtr, stdtrit
+
+from concord_contracts.cohort import Floats, Outcome, OutcomeKind
+from concord_stats.performance import performance
+
+CHANCE: dict[OutcomeKind, float] = {"response": 0.5, "activity": 0.0, "survival": 0.5}
+FEWEST_HELD = 3
+
+
+def usable(outcome: Outcome) -> bool:
+    """Whether these samples can tell a good score from a bad one."""
+    return len(outcome.values) >= FEWEST_HELD and bool(_order(outcome).any())
+
+
+def figure(merit: Floats | None, outcome: Outcome) -> float:
+    """A fold whose fit was refused predicts nothing, so it counts as chance."""
+    return CHANCE[outcome.kind] if merit is None else float(performance(merit, outcome))
+
+
+def corrected_t(figures: Floats, folds: int) -> tuple[float, float, float]:
+    """Give the folds' mean, the half-width of its 95% interval, and the two-sided p against zero.
+
+    Folds share most of their fitting samples, so the variance of the mean is s^2 (1/count +
+    1/(folds - 1)) and not s^2/count (Nadeau and Bengio, Machine Learning 52:239, 2003).
+    """
+    mean, count = float(figures.mean()), len(figures)
+    error = float(figures.std(ddof=1) * np.sqrt(1 / count + 1 / (folds - 1)))
+    p = 2 * stdtr(count - 1, -abs(mean) / error) if error else mean == 0
+    return mean, float(stdtrit(count - 1, 0.975) * error), float(p)
+
+
+def chance_test(folds: Sequence[tuple[Floats | None, Outcome]]) -> tuple[float, float]:
+    """Give the mean figure of one round of folds, and the one-sided p that it is only chance.
+
+    Any two samples meet twice, each once fitted while the other is held out. That about doubles
+    the variance under chance, which a test of held-out scores as if they were new would miss.
+    """
+    mean = float(np.mean([figure(*fold) for fold in folds]))
+    variance = 2 * sum(null_variance(merit, y) for merit, y in folds if merit is not None)
+    excess = (mean - CHANCE[folds[0][1].kind]) * len(folds)
+    return mean, float(ndtr(-excess / np.sqrt(variance))) if variance else 1.0
+
+
+def null_variance(merit: Floats, outcome: Outcome) -> float:
+    """Give the figure's variance over all orders of the scores (Daniels, Biometrika 33:129)."""
+    n = len(merit)
+    if outcome.kind == "activity":
+        return float(np.ptp(merit) > 0) / (n - 1)
+    signs = _order(outcome), np.sign(merit[:, None] - merit)
+    pairs = [np.abs(sign).sum() for sign in signs]
+    triples = [(s.sum(axis=1) ** 2).sum() - count for s, count in zip(signs, pairs, strict=True)]
+    variance = (4 * triples[0] * triples[1] / (n - 2) + 2 * pairs[0] * pairs[1]) / (n * (n - 1))
+    return float(variance / (2 * pairs[0]) ** 2)
+
+
+def _order(outcome: Outcome) -> Floats:
+    """Give 1 where the row's sample did better than the column's, -1 where worse, else 0."""
+    y, event = outcome.values, outcome.event
+    better = y[:, None] > y
+    if event is not None:
+        better = (better | ((y[:, None] == y) & (event[:, None] == 0))) & (event == 1)
+    order: Floats = better.astype(float) - better.T
+    return order
