@@ -86,7 +86,9 @@ def _transfer(
             scorer = fit_signature(study, cohorts, Plugins()).scorer
     except FitError:
         return np.nan
-    return panels.spearman(drug, nci60, scorer.score(aligned(nci60, scorer.reads).x).score)
+    rho = panels.spearman(drug, nci60, scorer.score(aligned(nci60, scorer.reads).x).score)
+    print(f"{study.file.method}, {drug}: {rho:.4f}", file=sys.stderr)
+    return rho
 
 
 def main(methods: list[str]) -> None:

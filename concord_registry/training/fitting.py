@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
-from concord_contracts.errors import ConcordError, FitError, PluginError, some
+from concord_contracts.errors import FitError, some
+from concord_contracts.invariance import plain_state as plain_state
+from concord_contracts.invariance import run_adapt, run_fit, run_method
 from concord_contracts.method import (
     Adaptable,
     Fit,
@@ -21,11 +22,9 @@ from concord_contracts.method import (
     Thresholds,
     Youden,
 )
-from concord_registry.canonical import canonical
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Component, MethodSource, Provenance, Signature
-from concord_registry.signatures.path import run_method
 from concord_registry.signatures.verification import seal
 from concord_registry.training.draft import Draft
 from concord_registry.training.freezing import freeze, library_versions
@@ -91,39 +90,8 @@ def fit_signature(
 
 
 def fit_model(study: Study, cohorts: Cohorts) -> Model:
-    name = study.method.spec.name
-    try:
-        fit = study.method.fit(cohorts, study.params, study.file.seed)
-    except ConcordError:
-        raise
-    except Exception as error:
-        raise PluginError(
-            f"The method '{name}' failed while fitting: {error!r}.",
-            "Tell its author; CONCORD_DEBUG=1 shows the traceback.",
-        ) from error
-    if not any(fit.weights.values()):
-        raise FitError(f"'{name}' found no feature that carries weight.", "Loosen its parameters.")
-    features = set(fit.features)
-    strangers = (set(fit.weights) - features) | (features - set(cohorts.reference.features))
-    if strangers or len(features) != len(fit.features):
-        raise PluginError(
-            f"'{name}' returned repeated or unknown features: "
-            f"{some(sorted(strangers) or fit.features)}.",
-            "Its `fit` must name distinct features of the reference cohort, and weigh only those.",
-        )
-    return Model(fit, plain_state(fit.state, name), fit.meaning or study.method.spec.meaning)
-
-
-def plain_state(state: State, method: str) -> State:
-    """Give the state as it will be read back, so that nothing is computed from anything else."""
-    try:
-        plain: State = json.loads(canonical(state))
-    except (TypeError, ValueError) as error:
-        raise PluginError(
-            f"The state of '{method}' is not plain data: {error}.",
-            "Use dicts, lists, text and finite numbers; `tolist()` converts an array.",
-        ) from None
-    return plain
+    spec, fit = study.method.spec, run_fit(study.method, cohorts, study.params, study.file.seed)
+    return Model(fit, plain_state(fit.state, spec.name), fit.meaning or spec.meaning)
 
 
 def choose_thresholds(
@@ -142,15 +110,15 @@ def moved(method: Method, model: Model, source: Cohort) -> tuple[State, Cohort]:
     features = pd.Index(model.fit.features, dtype=object)
     kept = np.flatnonzero(features.isin(source.features))
     source = replace(source.select(features[kept]), outcome=None, covariates=None)
-    name = method.spec.name
-    if isinstance(method, Adaptable) and source.features.isin(list(model.fit.weights)).any():
-        return plain_state(method.adapt(plain_state(model.state, name), source, kept), name), source
-    if len(kept) < len(features):
+    adaptable = (
+        isinstance(method, Adaptable) and source.features.isin(list(model.fit.weights)).any()
+    )
+    if len(kept) < len(features) and not adaptable:
         raise FitError(
             f"The cohort to be scored lacks {some(features.delete(kept))}.",
             "Use one that has the model's features.",
         )
-    return model.state, source
+    return run_adapt(method, model.state, source, kept), source
 
 
 def _judge(

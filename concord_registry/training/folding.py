@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Positions
 from concord_contracts.errors import FitError, InputError
+from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
 from concord_contracts.progress import log
 from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.path import run_method
 from concord_registry.training.components import Inputs
 from concord_registry.training.copies import Place, find_copies
 from concord_registry.training.fitting import choose_thresholds, fit_model, meanings, moved

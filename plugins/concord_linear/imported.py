@@ -1,6 +1,7 @@
 """Turns an author's coefficients into a state, and holds it to the author's own scores."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from concord_linear.methods import LINKS, ImportedLinear
 from concord_linear.params import ImportedParams, Link
 from concord_linear.tables import Model, match, read_examples, read_model
 from concord_stats.linear import Linear, linear_state
+from concord_stats.markers import correlation
 from concord_stats.scaling import moments
 
 UNITS: dict[Link, Literal["score", "probability", "ratio"]] = {
@@ -108,3 +110,12 @@ def _likely_cause(sums: Floats, expected: Floats, slack: float) -> str:
         "Check the intercept, the ids against their rows, and any centring: R's coxph subtracts "
         "the means, which `mean_column` gives. For rounded figures, raise `tolerance`."
     )
+
+
+def example_params(planted: Cohort, folder: Path) -> dict[str, Any]:
+    """Stand in for an author, so that the conformance checks have a model to import."""
+    r = pd.Series(correlation(planted.x, planted.y.values), planted.features, name="coefficient")
+    (r[r.abs().nlargest(20).index] / 4).to_csv(folder / "model.csv", index_label="term")
+    declared = {"score": "chance of a good outcome", "higher": "better", "favourable": "high"}
+    model = {"link": "logistic", "intercept": 0, "standardised": True}
+    return {"coefficients": folder / "model.csv", **model, **declared}

@@ -1,6 +1,8 @@
 """The linear methods as the host sees them. Fitting is imported only when it is needed."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +51,11 @@ class ImportedLinear:
         from concord_linear.imported import fit
 
         return fit(cohorts.reference, params)
+
+    def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
+        from concord_linear.imported import example_params
+
+        return example_params(planted, folder)
 
     def score(self, state: State, x: Floats) -> Floats:
         return LINKS[state["link"]](Linear().score(state, x))
