@@ -90,7 +90,7 @@ def embed(name: str, scorer: Scorer) -> Component:
 def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
     old, present = parent.signature, covered(parent, source, min_coverage)
     features, state = list(present.cohort.features), adapted(parent, present)
-    panel, reference = freeze(source, features, parent.method, state)
+    panel, reference = freeze(source, features, parent.method, state, inherited=old.panel.sentinels)
     provenance = {
         "origin": "bridge",
         "parent": digest,

@@ -60,7 +60,8 @@ def test_each_cancer_is_judged_against_the_least_alike_original_pair(registry):
     p = mannwhitneyu(between, lowest, alternative="less").pvalue
     assert result.p_adjusted["half"] == pytest.approx(3 * p, rel=1e-6, abs=0)
     (boxes,) = (plot for plot in found if plot.kind == "boxes")
-    assert [box.label for box in boxes.boxes] == ["a / b", "a / c", "b / c", *result.index]
+    assert [box.label for box in boxes.boxes][:4] == ["a / b", "a / c", "b / c", "alike: suitable"]
+    np.testing.assert_allclose(sorted(boxes.boxes[4].values), np.sort(between))
 
 
 def test_noise_is_not_suitable_for_being_no_worse_than_noise(registry):
