@@ -3,11 +3,12 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Annotated, Any, get_args, get_origin, get_type_hints
 
 import typer
 
-from concord_contracts.commands import Command, Host
+from concord_contracts.commands import Command
 from concord_contracts.errors import PluginError
 from concord_contracts.progress import log
 from concord_registry.cli.diagnostics import present, save_tables
@@ -107,9 +108,7 @@ def _broken(offer: Offer[Command], error: Exception) -> Callable[[], None]:
 
 def _shell(command: Command) -> Callable[..., None]:
     """Wrap a command in a function whose signature Typer can read."""
-    _, *own = inspect.signature(
-        command.run, eval_str=True, locals={"Host": Host}
-    ).parameters.values()
+    own = _parameters(command)
 
     def run(
         context: typer.Context,
@@ -143,6 +142,15 @@ def _shell(command: Command) -> Callable[..., None]:
     run.__annotations__ = {}
     run.__doc__ = command.run.__doc__
     return run
+
+
+def _parameters(command: Command) -> list[inspect.Parameter]:
+    """Resolve these annotations alone: those of the host and result may name what is not loaded."""
+    _, *own = inspect.signature(command.run).parameters.values()
+    written = SimpleNamespace(__annotations__={p.name: p.annotation for p in own})
+    namespace = getattr(inspect.unwrap(command.run), "__globals__", {})
+    hints = get_type_hints(written, namespace, include_extras=True)
+    return [parameter.replace(annotation=hints[parameter.name]) for parameter in own]
 
 
 def _each(value: object) -> list[object]:

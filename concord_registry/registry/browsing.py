@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
@@ -14,7 +15,7 @@ from concord_registry.registry.base import Base
 from concord_registry.signatures.card import describe
 from concord_registry.signatures.document import Signature
 from concord_registry.store.holdings import stored_diagnostics
-from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.store.ledger import read_entries
 from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
@@ -50,7 +51,7 @@ def read_card(transaction: Transaction, version: Version) -> dict[str, Any]:
         **_identity(version),
         **describe(stored_signature(transaction, version.digest, version.ref)),
         "stopped": _stopped(transaction, version),
-        "history": [_event(entry) for entry in version.history],
+        "history": [asdict(signing) for signing in version.signings],
         "validations": list(_validations(transaction, version)),
     }
 
@@ -81,17 +82,4 @@ def _identity(version: Version) -> dict[str, Any]:
         "digest": version.digest,
         "parent": version.parent,
         "registered": version.registration.time,
-    }
-
-
-def _event(entry: Entry) -> dict[str, Any]:
-    return {
-        "action": entry.kind,
-        "person": entry.content["person"],
-        "key": entry.content["key"],
-        "time": entry.time,
-        "reason": entry.data["reason"],
-        "entry": entry.seq,
-        "meaning": "",
-        "imported": False,
     }

@@ -12,8 +12,9 @@ from concord_contracts.errors import InputError, StateError, some
 from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import stored_signature
-from concord_registry.scoring import SCORING_ROLES, score
-from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.scoring import score
+from concord_registry.store.ledger import Entry, read_numbered
+from concord_registry.store.rules import SCORING_ROLES
 from concord_registry.store.store import Transaction
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Scoring(Base):
         with self._store.reading() as transaction:
             transaction.require("print results", *SCORING_ROLES)
             entry = _scoring_entry(transaction, results)
-            if entry.content["key"] != self._store.key.public:
+            if entry.content["key"] != transaction.actor.key:
                 transaction.require("print the results of another person", "auditor")
             signature = stored_signature(transaction, entry.data["digest"], entry.data["version"])
             recorded = json.loads(transaction.get(entry.content["objects"][0], "A result"))
@@ -65,11 +66,9 @@ class Scoring(Base):
 
 
 def _scoring_entry(transaction: Transaction, results: pd.DataFrame) -> Entry:
-    seq = results.attrs.get("entry")
-    if isinstance(seq, int) and {"sample", "digest"} <= set(results.columns):
-        entry = next(read_entries(transaction.connection, ["score"], after=seq - 1), None)
-        if entry and entry.seq == seq:
-            entry.check()
-            if (results["digest"] == entry.data["digest"]).all():
-                return entry
+    seq, head = results.attrs.get("entry", 0), transaction.head
+    if head and 0 < seq <= head.seq and {"sample", "digest"} <= set(results.columns):
+        (entry,) = read_numbered(transaction.connection, [seq])
+        if entry.kind == "score" and (results["digest"] == entry.data["digest"]).all():
+            return entry
     raise InputError("These are not the results of one scoring in this store.", UNCHANGED)

@@ -170,7 +170,7 @@ def _weights(signature: Signature) -> tuple[str, list[Part]]:
 def _bars(names: Sequence[str], weights: Mapping[str, float]) -> Figure:
     figure, axes = style.canvas(height=0.7 + 0.16 * len(names))
     values = [weights[name] for name in names]
-    axes.barh(range(len(names)), values, 0.7, color=[style.colour(v < 0) for v in values])
+    axes.barh(range(len(names)), values, 0.7, color=style.colour(0))
     axes.set_yticks(range(len(names)), [style.shorten(name, 40) for name in names])
     axes.axvline(0, color=style.MUTED, linewidth=0.8)
     axes.grid(axis="x", color=style.FAINT, linewidth=0.6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 import re
 from collections import Counter
@@ -22,7 +23,7 @@ from concord_registry.signatures.card import cautions, outline, score_cuts, when
 from concord_registry.signatures.document import Signature
 from concord_registry.store.ledger import Entry
 
-PAGE_HEIGHT = 710
+PAGE_HEIGHT, FIXED_HEIGHT = 710, 620
 NO_RESULT = (
     "A no-call has no score, and says nothing about the patient's outcome, either way. "
     "Correct the cause, and score the sample again."
@@ -140,7 +141,11 @@ def _one_page(page: Report) -> float:
                 if isinstance(part, Plot)
                 else height(part, 85)
             )
-    return min(1.0, PAGE_HEIGHT / used)
+    # Smaller text also takes fewer lines: solve fixed * scale + text * scale ** 2 = PAGE_HEIGHT.
+    tables = [part for s in page.sections for part in s.parts if isinstance(part, Table)]
+    fixed = FIXED_HEIGHT + 17 * sum(len(table.rows) for table in tables)
+    text = max(used - fixed, 1)
+    return min(1.0, (math.sqrt(fixed**2 + 4 * text * PAGE_HEIGHT) - fixed) / (2 * text))
 
 
 def _digits(score: float, percentile: float, signature: Signature) -> int:

@@ -6,10 +6,10 @@ A fit's diagnostics are copied to MLflow and into reports, so they name no sampl
 from __future__ import annotations
 
 import math
-from typing import Annotated, Literal, TypeAlias
+from typing import Annotated, Literal, Self, TypeAlias
 
 import pandas as pd
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from concord_contracts.data import Data
 
@@ -22,6 +22,12 @@ class Table(Data):
     note: str = ""
     columns: list[str]
     rows: list[list[Cell]]
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        if any(len(row) != len(self.columns) for row in self.rows):
+            raise ValueError("each row needs a cell for each column")
+        return self
 
     @classmethod
     def of(cls, title: str, frame: pd.DataFrame, note: str = "") -> Table:
@@ -43,6 +49,12 @@ class Series(Data):
     style: Literal["line", "points", "steps"] = "line"
     low: list[float] | None = None
     high: list[float] | None = None
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if any(v is not None and len(v) != len(self.x) for v in (self.y, self.low, self.high)):
+            raise ValueError("`y`, `low` and `high` need a value for each `x`")
+        return self
 
 
 class Curves(Data):
@@ -85,6 +97,12 @@ class Heatmap(Data):
     values: list[list[float]]
     value_label: str
     limit: float = 1.0
+
+    @model_validator(mode="after")
+    def _rectangular(self) -> Self:
+        if [len(row) for row in self.values] != [len(self.columns)] * len(self.rows):
+            raise ValueError("`values` needs a value for each row and column")
+        return self
 
 
 Diagnostic: TypeAlias = Annotated[Table | Curves | Boxes | Heatmap, Field(discriminator="kind")]

@@ -1,11 +1,15 @@
+import os
+
 import numpy as np
 import pytest
 
 from concord_contracts.method import Meaning, Thresholds
+from concord_registry import Registry
 from concord_registry.reports.card import signature_card
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.card import score_cuts
+from concord_registry.store.keys import create_key
 from tests.reports.support import MARKUP, Page, resized, signature_of
 
 
@@ -83,3 +87,17 @@ def test_validations_are_listed_on_their_own_version_and_counted_in_the_lineage(
     assert registry.show("sim:1")["validations"] == []
     features = len(registry.show("sim:2")["features"])
     assert f"sim:2 rethreshold draft {features} 2 " in Page(registry.report("sim:3").html()).text
+
+
+def test_an_imported_version_keeps_the_other_store_s_signings_apart(registry, tmp_path):
+    registry.export("both", tmp_path / "both.concord")
+    create_key(tmp_path / "key")
+    there = Registry(tmp_path / "there", tmp_path / "key")
+    there.import_(tmp_path / "both.concord", os.environ["CONCORD_KEY"] + ".pub", reason="site two")
+    text = Page(there.report("both").html()).text
+    there.close()
+    abroad, here = text.split("Made in another store")[1].split("Made in this store")
+    assert MARKUP in abroad
+    assert "site two" in here
+    assert "site two" not in abroad
+    assert "diagnostics stay in the store that made it" in text

@@ -12,12 +12,12 @@ from tests.reports.support import MARKUP, Page
 
 
 def squares(
-    host,
+    host: "NotImported",  # noqa: F821
     file: Annotated[Path, "A table."],
     *,
-    count: Annotated[int, "How many."] = 30,
+    count: "Annotated[int, 'How many.']" = 30,
     label: Annotated[str, "A name."] = "x",
-):
+) -> "list[NotImported]":  # noqa: F821
     """Square some numbers."""
     if count < 0:
         raise InputError("Too few.", "Ask for more.")
@@ -36,7 +36,7 @@ def clashing(host, *, report: Annotated[str, "The host has this option."] = ""):
 
 @pytest.fixture(autouse=True)
 def installed(monkeypatch):
-    commands = {"squares": squares, "clashing": clashing}
+    commands = {"list": squares, "squares": squares, "clashing": clashing}
     offers = {name: [Offer(Command(name, run), "toy", "1")] for name, run in commands.items()}
     monkeypatch.setattr(Plugins, "commands", offers)
 
@@ -82,8 +82,13 @@ def test_a_refusal_writes_nothing(concord, tmp_path, monkeypatch, options):
     assert Path("in.csv").read_text() == "precious"
 
 
-def test_a_broken_command_stops_no_other(concord):
+def test_a_broken_command_is_refused_by_itself(concord):
     ran = concord("clashing", "--report", "x")
     assert ran.code == 2
     assert "Tell the author of toy" in ran.err
-    assert concord("list").code == 0
+
+
+def test_a_plugin_cannot_replace_a_command_of_the_host(concord):
+    ran = concord("list")
+    assert ran.out.startswith("name,version,state")
+    assert "'list' command of toy is ignored" in ran.err

@@ -90,3 +90,20 @@ def test_plots_of_nothing_are_drawn():
         Heatmap(title="h", rows=[], columns=[], values=[], value_label=""),
     ]
     assert Page(Report("R", sections=[Section("S", parts)]).html()).tags.count("svg") == 3
+
+
+def test_a_table_too_wide_to_print_is_cut_into_blocks():
+    cells = [1.2345e-7 * n for n in range(1, 31)]
+    table = Table(title="T", columns=["id", *map(str, range(30))], rows=[["first", *cells]])
+    page = Page(Report("R", sections=[Section("S", [table])]).body())
+    assert page.text.count("first") == page.tags.count("table") >= 3
+    assert all(f"{cell:.4g}" in page.text for cell in cells)
+
+
+def test_ragged_diagnostics_are_refused_where_they_are_made():
+    with pytest.raises(ValueError, match="each column"):
+        Table(title="", columns=["a"], rows=[[1, 2]])
+    with pytest.raises(ValueError, match="each `x`"):
+        Series(label="", x=[1], y=[1], low=[])
+    with pytest.raises(ValueError, match="each row"):
+        Heatmap(title="", rows=["a"], columns=["b"], values=[], value_label="")
