@@ -1,4 +1,4 @@
-"""Fits a table to a terminal, without ever breaking a number or an id across lines."""
+"""Fits a table to a terminal, wrapping its sentences but not its numbers or ids."""
 
 from __future__ import annotations
 
@@ -13,9 +13,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SHORT_DIGEST = 12
-PROSE = 30
+PROSE = 26
 """A column of sentences is wrapped, to no less than this width."""
 GAP = "  "
+DIGEST = re.compile(r"^[0-9a-f]{64}$")
 TIME = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d):[\d.]+Z")
 
 
@@ -26,15 +27,17 @@ class Column:
     numeric: bool
 
     def __post_init__(self) -> None:
-        longest = max(map(_length, self.cells), default=0)
         self.prose = any(len(cell) > PROSE and " " in cell for cell in self.cells)
+        if self.prose:
+            self.cells = [DIGEST.sub(lambda m: m[0][:SHORT_DIGEST], cell) for cell in self.cells]
+        longest = max(map(_length, self.cells), default=0)
         heading = _length(self.name)
-        if heading > max(longest, 12):
+        if heading > max(longest, 16):
             heading = max(map(_length, self.name.split() or [""]))
         self.width = max(longest, heading, 1)
 
     def wrap(self, text: str) -> list[str]:
-        lines = [text] if _length(text) <= self.width else _wrap(text, self.width)
+        lines = [text] if _length(text) <= self.width else _wrap(text, self.width, True)
         spaces = [" " * (self.width - _length(line)) for line in lines]
         pairs = zip(lines, spaces, strict=True)
         return [space + line if self.numeric else line + space for line, space in pairs]
@@ -140,8 +143,8 @@ def _row(columns: list[Column], cells: list[str]) -> list[str]:
     ]
 
 
-def _wrap(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False) or [""]
+def _wrap(text: str, width: int, strictly: bool = False) -> list[str]:
+    return textwrap.wrap(text, width, break_long_words=strictly, break_on_hyphens=False) or [""]
 
 
 def _length(text: str) -> int:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.output import destination
 
@@ -23,7 +24,10 @@ class Format(StrEnum):
 
 
 ReportFile = Annotated[
-    Path | None, typer.Option("--report", metavar="FILE.html", help="Write a report here.")
+    Path | None,
+    typer.Option(
+        "--report", metavar="FILE.html", callback=outside_store, help="Write a report here."
+    ),
 ]
 Plots = Annotated[
     Path | None, typer.Option("--plots", metavar="DIR", help="Write each plot to this folder.")

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from concord_contracts.errors import InputError
+from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     ClinicalFile,
@@ -30,7 +31,13 @@ def report(
     ref: Ref,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE.html", help="Write the card here."),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE.html",
+            callback=outside_store,
+            help="Write the card here.",
+        ),
     ] = None,
     plots: Plots = None,
     plot_format: PlotFormat = Format.svg,

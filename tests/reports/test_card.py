@@ -101,3 +101,10 @@ def test_an_imported_version_keeps_the_other_store_s_signings_apart(registry, tm
     assert "site two" in here
     assert "site two" not in abroad
     assert "diagnostics stay in the store that made it" in text
+
+
+def test_a_report_is_not_written_over_the_store(concord, store):
+    for command in (["report", "sim:1", "-o"], ["diff", "sim:1", "sim:2", "--report"]):
+        ran = concord(*command, next(store.glob("records.*")))
+        assert ran.code == 2
+        assert "is a file in the store" in ran.err

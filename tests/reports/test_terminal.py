@@ -31,3 +31,9 @@ def test_one_wide_row_is_listed_and_no_row_is_a_heading():
         [f"column{c}", str(c)] for c in range(20)
     ]
     assert lay_out(frame.iloc[:0, :2], 80) == ["column0  column1", "-------  -------"]
+
+
+def test_a_digest_among_sentences_is_shortened_and_one_that_is_an_id_is_not():
+    lines = lay_out(pd.DataFrame({"sample": ["ab" * 32, "P2"], "detail": ["cd" * 32, REASON]}), 80)
+    assert max(map(len, lines)) <= 80
+    assert {"ab" * 32, "cd" * 6} <= set(" ".join(lines).split())
