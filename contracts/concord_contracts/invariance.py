@@ -45,7 +45,7 @@ def run_fit(method: Method, cohorts: Cohorts, params: Params, seed: int) -> Fit:
         raise PluginError(
             f"The `fit` of '{name}' returned {type(fit).__name__}.", "Return a `Fit`."
         )
-    if not all(isinstance(w, Real) and math.isfinite(w) for w in fit.weights.values()):
+    if not all(isinstance(w, float | Real) and math.isfinite(w) for w in fit.weights.values()):
         raise PluginError(
             f"'{name}' gave a weight that is not a finite number.", "Guard its `fit`."
         )
