@@ -13,16 +13,17 @@ from concord_contracts.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+    risky = isinstance(cell, str) and (cell[:1] in "\t\r" or cell.lstrip()[:1] in FORMULA_STARTS)
+    return f"'{cell}" if risky and str(cell).strip() else cell
 
 
 def to_csv(frame: pd.DataFrame) -> str:
     """Write numbers in full, and text so that a spreadsheet does not run it as a formula."""
-    safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype == object else c)
+    safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)
     return safe.rename(columns=lambda name: str(_as_text(name))).to_csv(
         index=False, lineterminator="\n"
     )

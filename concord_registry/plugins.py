@@ -16,6 +16,7 @@ from concord_contracts.errors import NotFoundError, PluginError, suggest
 if TYPE_CHECKING:
     from concord_contracts.commands import Command
     from concord_contracts.method import Method
+    from concord_contracts.readers import Reader
 
 T = TypeVar("T")
 
@@ -39,13 +40,30 @@ class Plugins:
         self._owners: dict[str, tuple[str, str]] = {}
         # pluggy's own loader skips a repeated name silently, and stops at the first broken plugin.
         for point in entry_points(group=hooks.GROUP) if points is None else points:
-            owner = (point.dist.name, point.dist.version) if point.dist else (point.module, "0")
-            name = f"{owner[0]}:{point.name}"
-            self._owners[name] = owner
-            try:
-                self._manager.register(point.load(), name)
-            except Exception as error:
-                self.problems.append(f"The plugin {name} did not load: {error!r}")
+            self._load(point)
+
+    def _load(self, point: EntryPoint) -> None:
+        owner = (point.dist.name, point.dist.version) if point.dist else (point.module, "0")
+        name = f"{owner[0]}:{point.name}"
+        self._owners[name] = owner
+        try:
+            plugin = point.load()
+            if (contract := getattr(plugin, "CONCORD_CONTRACT", 1)) != hooks.CONTRACT:
+                self.problems.append(
+                    f"The plugin {name} was written for contract {contract}, and this Concord has "
+                    f"contract {hooks.CONTRACT}. Install a release of {owner[0]} made for it."
+                )
+                return
+            self._manager.register(plugin, name)
+        except (Exception, SystemExit) as error:
+            self.problems.append(f"The plugin {name} did not load: {error!r}")
+            return
+        known = [hook for hook in vars(hooks) if hook.startswith("concord_")]
+        self.problems += [
+            f"The plugin {name} has an unknown hook '{hook.name}'. {suggest(hook.name, known)}"
+            for hook in self._manager.get_hookcallers(plugin) or []
+            if not hook.has_spec()
+        ]
 
     def offers(self, hook: str, name_of: Callable[[Any], str]) -> dict[str, list[Offer[Any]]]:
         """Call one hook of each plugin, and group what they return by name."""
@@ -54,11 +72,15 @@ class Plugins:
             plugin = implementation.plugin_name
             try:
                 named = [(name_of(item), item) for item in implementation.function()]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self.problems.append(f"The plugin {plugin} failed in {hook}: {error!r}")
                 continue
             for name, item in named:
                 found.setdefault(name, []).append(Offer(item, *self._owners[plugin]))
+        kind = hook.removeprefix("concord_").removesuffix("s")
+        self.problems += [
+            _clash(kind, name, offers) for name, offers in found.items() if len(offers) > 1
+        ]
         return dict(sorted(found.items()))
 
     @cached_property
@@ -68,6 +90,10 @@ class Plugins:
     @cached_property
     def commands(self) -> dict[str, list[Offer[Command]]]:
         return self.offers("concord_commands", lambda command: command.name)
+
+    @cached_property
+    def readers(self) -> dict[str, list[Offer[Reader]]]:
+        return self.offers("concord_readers", lambda reader: reader.name)
 
     def method(self, name: str) -> Offer[Method]:
         return self._only("method", name, self.methods)
@@ -82,6 +108,9 @@ class Plugins:
                 " ".join([suggest(name, found), *self.problems]),
             )
         if len(found[name]) > 1:
-            owners = " and ".join(offer.distribution for offer in found[name])
-            raise PluginError(f"{owners} both have a {kind} '{name}'.", "Uninstall one of them.")
+            raise PluginError(_clash(kind, name, found[name]), "Uninstall one of them.")
         return found[name][0]
+
+
+def _clash(kind: str, name: str, offers: list[Offer[T]]) -> str:
+    return f"{' and '.join(offer.distribution for offer in offers)} both have a {kind} '{name}'."

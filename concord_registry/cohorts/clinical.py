@@ -2,36 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Flags, Outcome
 from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
+from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.cohorts.description import OutcomeColumns
+from concord_registry.cohorts.heads import head_of
 from concord_registry.cohorts.tables import Source, column, label, read_table
 
-BINARY = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
+    ["0", "no", "n", "false", "f"], 0.0
+)
+VITAL = {"deceased": 1.0, "dead": 1.0, "died": 1.0, "living": 0.0, "alive": 0.0, "censored": 0.0}
+UNKNOWN = (NO_NUMBER - {"none"}) | {"ne", "nd", "n.d.", "unk"}
+UNKNOWN |= {
+    f"not {word}"
+    for word in (
+        "available",
+        "applicable",
+        "assessed",
+        "evaluable",
+        "evaluated",
+        "known",
+        "reported",
+    )
+}
+MOST_CATEGORIES = 10
+_CODED = re.compile(r"([01]):(\D.*)")
 
 
 class Clinical:
-    """Text cells by sample id, which the first column holds."""
+    """Text cells by sample id."""
 
     def __init__(self, source: Source) -> None:
         self.name = label(source)
-        table = read_table(source)
-        table = table[table.iloc[:, 0].notna()]
-        self.table = table.set_axis(pd.Index(table.iloc[:, 0].to_numpy()), axis=0)
-        if (repeats := self.samples[self.samples.duplicated()]).size:
-            raise InputError(
-                f"{self.name} repeats samples: {some(repeats.unique())}.", "Keep one row for each."
-            )
+        self._rows = read_table(source)
+        heads = list(self._rows.columns)
+        ids = [name for name in heads if head_of(name) == "sample" and self._distinct(name)]
+        first = head_of(heads[0])
+        if not ids and first is None:
+            ids = [name for name in heads if head_of(name) == "patient" and self._distinct(name)]
+        self._key_by(heads[0] if first == "sample" or not ids else ids[0])
 
     @property
     def samples(self) -> pd.Index[str]:
         return self.table.index
+
+    def key_to(self, samples: pd.Index[str]) -> None:
+        """Use the column that holds these samples' ids, which come in their file's order."""
+        if self._rows.attrs["format"] == "CLS":
+            if len(samples) != len(self._rows):
+                raise InputError(
+                    f"{self.name} labels {len(self._rows)} samples, and the expression file has "
+                    f"{len(samples)}.",
+                    "A CLS file goes by position, so give the expression file that it was made for.",
+                )
+            self.table = self._rows.set_axis(samples, axis=0)
+        elif not samples.isin(self.samples).any():
+            # Numbers in a column of another name could be ages, and match by chance.
+            named = not samples.str.isdecimal().any()
+            for name in self._rows.columns:
+                fits = named or head_of(name) in ("sample", "patient", "id")
+                if fits and self._rows[name].isin(samples).any() and self._distinct(name):
+                    return self._key_by(name)
 
     def select(
         self, where: Mapping[str, Sequence[str]], exclude: Mapping[str, Sequence[str]]
@@ -49,7 +89,9 @@ class Clinical:
         named = columns.by_role
         frame = pd.DataFrame(
             {
-                role: self._outcome_column(role, name, columns, samples)
+                role: self._binary(role, name, columns.positive, samples)
+                if role in ("response", "event")
+                else self._numbers(self._column(name).reindex(samples))
                 for role, name in named.items()
             }
         )
@@ -63,51 +105,91 @@ class Clinical:
 
     def covariates(self, names: Sequence[str], samples: pd.Index[str]) -> pd.DataFrame:
         """Columns of numbers as floats, and any other as text."""
-        columns = {}
+        columns: dict[str, pd.Series[float] | pd.Series[str]] = {}
         for name in names:
             text = self._column(name).reindex(samples)
-            numbers = pd.to_numeric(text, errors="coerce").astype(float)
-            columns[name] = numbers if numbers.count() == text.count() else text
+            cells = {cell for cell in text.dropna() if cell.lower() not in NO_NUMBER}
+            numbers = sum(map(is_number, cells))
+            # A slip among many numbers is a fault, where "3a" among a few is a category.
+            numeric = numbers > MOST_CATEGORIES or numbers == len(cells) > 0
+            columns[name] = self._numbers(text) if numeric else text
         return pd.DataFrame(columns, index=samples)
+
+    def _distinct(self, name: str) -> bool:
+        ids = self._rows[name].dropna()
+        return bool(ids.size) and ids.is_unique
+
+    def _key_by(self, name: str) -> None:
+        table = self._rows[self._rows[name].notna()]
+        self.table = table.set_axis(pd.Index(table[name].to_numpy(), dtype=object), axis=0)
+        if (repeats := self.samples[self.samples.duplicated()]).size:
+            raise InputError(
+                f"{self.name} repeats samples in its column '{name}': {some(repeats.unique())}.",
+                "Keep one row for each, and name the column of ids 'sample'.",
+            )
 
     def _column(self, name: str) -> pd.Series[str]:
         return column(self.table, name, self.name)
 
     def _matches(self, name: str, values: Sequence[str]) -> Flags:
         text = self._column(name)
-        folded, numbers = text.str.casefold(), pd.to_numeric(text, errors="coerce")
+        cells = {cell: _meanings(cell) for cell in text.dropna().unique()}
         found = np.zeros(len(text), dtype=bool)
         for value in values:
-            same = (folded == value.strip().casefold()) | (
-                numbers == pd.to_numeric(value, errors="coerce")
-            )
-            if not same.any():
+            same = [cell for cell, meanings in cells.items() if meanings & _meanings(value)]
+            if not same:
                 raise InputError(
-                    f"No sample in {self.name} has {name} = '{value}'.",
-                    suggest(value, text.dropna().unique()),
+                    f"No sample in {self.name} has {name} = '{value}'.", suggest(value, cells)
                 )
-            found |= same.to_numpy()
+            found |= text.isin(same).to_numpy()
         return found
 
-    def _outcome_column(
-        self, role: str, name: str, columns: OutcomeColumns, samples: pd.Index[str]
+    def _numbers(self, text: pd.Series[str]) -> pd.Series[float]:
+        numbers = Numbers(self.name)
+        values = numbers.convert(
+            [
+                cell if isinstance(cell, str) and cell.lower() not in UNKNOWN else ""
+                for cell in text
+            ],
+            lambda row: f"sample {text.index[row]}, column '{text.name}'",
+        )
+        numbers.finish()
+        return pd.Series(values, text.index)
+
+    def _binary(
+        self, role: str, name: str, positive: Collection[str], samples: pd.Index[str]
     ) -> pd.Series[float]:
-        text = self._column(name)
-        if role in ("response", "event") and columns.positive:
-            positive = pd.Series(self._matches(name, columns.positive), index=text.index)
-            return positive.astype(float).where(text.notna()).reindex(samples)
-        text = text.reindex(samples).astype(object)
-        numbers = pd.to_numeric(text, errors="coerce").astype(float)
-        remedy = "Give numbers, or leave the cells blank."
-        if role in ("response", "event"):
-            numbers = numbers.fillna(
-                text.dropna().map(lambda cell: BINARY.get(cell.casefold(), np.nan))
-            )
-            remedy = "Use 0/1, yes/no or true/false, or say which value is `positive`."
-        if (unknown := text[text.notna() & numbers.isna()]).size:
+        text = self._column(name).reindex(samples)
+        unknown = UNKNOWN - {"-"} if (text == "+").any() else UNKNOWN
+        cells = [cell for cell in text.dropna().unique() if cell.lower() not in unknown]
+        if positive:
+            chosen = set(self._column(name)[self._matches(name, list(positive))])
+            values = {cell: float(cell in chosen) for cell in cells}
+            if len(others := [cell for cell in cells if cell not in chosen]) > 1:
+                log.warning(f"{self.name}: in '{name}', all of {some(others, 12)} count as 0.")
+        else:
+            values = {cell: _flag(cell, role) for cell in cells}
+        if strange := [cell for cell, value in values.items() if value != value]:
             raise InputError(
-                f"The {role} column '{name}' of {self.name} holds {some(unknown.unique())} "
-                f"(first at sample {unknown.index[0]}).",
-                remedy,
+                f"The {role} column '{name}' of {self.name} holds {some(strange)} "
+                f"(first at sample {text.index[text == strange[0]][0]}).",
+                "Use 0/1, yes/no or true/false, or say which value is `positive`.",
             )
-        return numbers
+        return text.map(values).astype(float)
+
+
+def _meanings(cell: str) -> set[object]:
+    """What a cell can be taken for, so that `0`, `0.0`, `No` and `0:LIVING` can meet."""
+    folded = " ".join(cell.casefold().split())
+    if coded := _CODED.fullmatch(folded):
+        return {float(coded[1]), coded[2].strip()}
+    # The single letters may be a sex or a tumour's stage.
+    if len(folded) > 1 and folded in BINARY:
+        return {folded, BINARY[folded]}
+    return {folded, float(folded)} if re.fullmatch(r"[-+]?\d+(\.\d*)?", folded) else {folded}
+
+
+def _flag(cell: str, role: str) -> float:
+    words = BINARY | VITAL if role == "event" else BINARY
+    numbers = (meaning for meaning in _meanings(cell) if isinstance(meaning, float))
+    return words.get(cell.casefold(), next(numbers, np.nan))

@@ -17,7 +17,8 @@ def locate(value: object, folder: Path) -> Path:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("expected the path of a file")
     path = folder / Path(value).expanduser()
-    if not path.is_file():
+    # Unlike `Path.is_file`, this does not raise on a name that is too long.
+    if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError(f"there is no file {path}")
     return path
 
@@ -25,6 +26,17 @@ def locate(value: object, folder: Path) -> Path:
 def _source(value: object, info: ValidationInfo[Any]) -> object:
     in_memory = hasattr(value, "shape")
     return value if in_memory else locate(value, info.context["folder"])
+
+
+def _sources(value: object, info: ValidationInfo[Any]) -> object:
+    """Expression may also be a list or a folder of files."""
+    if isinstance(value, list | tuple) and value:
+        return [_sources(item, info) for item in value]
+    if isinstance(value, str | os.PathLike) and str(value).strip():
+        path = info.context["folder"] / Path(value).expanduser()
+        if os.path.isdir(path):  # noqa: PTH112
+            return path
+    return _source(value, info)
 
 
 def _texts(value: object) -> object:
@@ -73,7 +85,7 @@ class MapColumns(Data):
 
 
 class CohortDescription(Data):
-    expression: FileOrFrame
+    expression: Annotated[Any, PlainValidator(_sources)]
     clinical: FileOrFrame | None = None
     outcome: OutcomeColumns | None = None
     covariates: Texts = []

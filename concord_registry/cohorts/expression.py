@@ -1,84 +1,194 @@
-"""Reads expression values, in either orientation."""
+"""Reads expression values: all of them, or just those that a signature reads."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import InputError, some
+from concord_contracts.progress import log
+from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
-from concord_registry.cohorts.tables import MISSING, Source, label, read_frame
+from concord_registry.cohorts.ids import Gathered, Matcher, matcher
+from concord_registry.cohorts.layout import Expected, Unoriented, find_layout
+from concord_registry.cohorts.matrix import Matrix
+from concord_registry.cohorts.naming import lost_to_dates
+from concord_registry.cohorts.sources import Source, label, reading
 
-FEATURE_HEADS = {"feature", "gene", "probe", "symbol", "id_ref"}
-SAMPLE_HEADS = {"sample", "patient", "subject"}
+TALLIES = {"N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"} | {
+    "__no_feature",
+    "__ambiguous",
+    "__too_low_aQual",
+    "__not_aligned",
+    "__alignment_not_unique",
+}
 
 
 def read_expression(
-    source: Source, features: Collection[str] = (), samples: Collection[str] = ()
+    source: Source | Sequence[Source],
+    features: Collection[str] = (),
+    samples: Collection[str] = (),
+    unit: str = "abundance",
 ) -> Cohort:
     """Read every feature. Ids that are expected among `features` or `samples` orient the file."""
-    frame = _oriented(source, features, samples)
-    return _cohort(frame, label(source))
+    expected = Expected(matcher(sorted(features)), samples, unit)
+    parts = []
+    for part in each_source([source]):
+        with reading(part) as (grid, _):
+            matrix = open_matrix(grid, part, expected)
+            ids = own_ids(matrix)
+            x = told(matrix.gather(Matcher(ids), exactly=True), matrix.name)
+        parts.append(Cohort(_index(matrix.samples), _index(ids), x))
+        check_expression(parts[-1].frame(), matrix.name)
+    if len(parts) == 1:
+        return parts[0]
+    joined = pd.concat([part.frame() for part in parts])
+    check_expression(joined, label(source))
+    return Cohort(joined.index, joined.columns, np.ascontiguousarray(joined.to_numpy()))
 
 
 def read_values(sources: Sequence[Source], reads: pd.Index[str], needed: pd.Index[str]) -> Cohort:
     """Read just the ids in `reads`, in that order, NaN where absent.
 
-    A source with none of the `needed` ids is refused.
+    A source with none of the `needed` ids is refused. The name of `reads` is the unit to take from
+    a file that has several.
     """
-    frames = []
+    expected = Expected(matcher(reads), unit=reads.name)
+    samples: list[str] = []
+    blocks = []
+    for source in each_source(sources):
+        with reading(source) as (grid, _):
+            try:
+                matrix = open_matrix(grid, source, expected)
+            except Unoriented as error:
+                raise (
+                    error if error.matched else _no_match(label(source), needed, error.found)
+                ) from None
+            check_coverage(matrix.name, matrix.ids, expected.features, needed, matrix.samples)
+            blocks.append(told(matrix.gather(expected.features), matrix.name))
+        samples += matrix.samples
+    return _batch(samples, reads, blocks)
+
+
+def read_records(
+    records: Mapping[str, Mapping[str, float | None]], reads: pd.Index[str], needed: pd.Index[str]
+) -> Cohort:
+    """Do as `read_values` does for `{sample: {feature: number}}`, where None is a blank."""
+    wanted, name, blocks = matcher(reads), "The request", []
+    for sample, record in records.items():
+        if not sample.strip():
+            raise InputError(f"{name} has a sample without an id.", "Give each its own id.")
+        ids, values = tuple(map(str.strip, record)), list(record.values())
+        match = wanted.match(ids)
+        row = np.array([[_number(values[at], sample, ids[at]) for at in match.positions]])
+        blocks.append(told(match.gather(row), name))
+    if len(records) > 1:
+        ids = tuple(dict.fromkeys(name.strip() for record in records.values() for name in record))
+    if records:
+        check_coverage(name, ids, wanted, needed, list(records))
+    return _batch([sample.strip() for sample in records], reads, blocks)
+
+
+def _number(value: object, sample: str, feature: str) -> float:
+    if value is None:
+        return np.nan
+    if isinstance(value, bool) or not isinstance(value, float | int) or abs(value) > 1e308:
+        raise InputError(
+            f"{feature} of sample {some([sample])} is {some([repr(value)])}, not a finite number.",
+            "Give a number, or null.",
+        )
+    return float(value)
+
+
+def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source]:
+    """Open out lists, and folders of one file per sample."""
     for source in sources:
-        frame = _oriented(source, reads, (), needed)
-        frames.append(_cohort(frame.loc[:, frame.columns.isin(reads)], label(source)).frame())
-    joined = pd.concat([frame.reindex(columns=reads) for frame in frames])
-    check_expression(joined, "The batch")
-    return Cohort(joined.index, reads, np.ascontiguousarray(joined.to_numpy()))
+        if isinstance(source, list | tuple):
+            yield from each_source(source)
+        elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
+            files = sorted(p for p in Path(source).iterdir() if not p.name.startswith("."))
+            if not files:
+                raise InputError(f"The folder {source} is empty.", "Check the path.")
+            yield from files
+        else:
+            yield source
 
 
-def _oriented(
-    source: Source,
-    features: Collection[str],
-    samples: Collection[str],
-    needed: pd.Index[str] | None = None,
-) -> pd.DataFrame:
-    cells = read_frame(source)
-    rows, columns = (pd.Index(ids).astype(str) for ids in (cells.iloc[:, 0], cells.columns[1:]))
-    frame = cells.iloc[:, 1:].set_axis(rows, axis=0).set_axis(columns, axis=1)
-    if needed is not None and not needed.isin(rows.append(columns)).any():
+def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
+    name, path = label(source), Path(source) if isinstance(source, str | os.PathLike) else None
+    layout = find_layout(grid, name, path, expected)
+    for note in layout.notes:
+        log.info(f"{name}: {note}")
+    return Matrix(name, grid, layout)
+
+
+def own_ids(matrix: Matrix) -> list[str]:
+    """The file's features, once each, without a read counter's tallies."""
+    if "" in matrix.ids:
+        log.warning(f"{matrix.name}: left out the features that have no id.")
+    return [name for name in dict.fromkeys(matrix.ids) if name and name not in TALLIES]
+
+
+def check_coverage(
+    name: str,
+    ids: tuple[str, ...],
+    wanted: Matcher,
+    needed: Collection[str],
+    samples: Sequence[str],
+) -> None:
+    """Refuse a source that has none of the needed ids, or in which some have become dates."""
+    match = wanted.match(ids)
+    if len(match.columns) == len(wanted.wanted):
+        return
+    found, required = set(match.found), set(matcher(needed).wanted)
+    dated = lost_to_dates((w for w in wanted.wanted if w not in found), ids)
+    lost = some(f"{gene} (now {date})" for gene, date in dated.items())
+    cause = f"A spreadsheet has turned genes of {name} into dates, and the signature reads {lost}."
+    if not required.isdisjoint(dated):
         raise InputError(
-            f"{label(source)} has none of the signature's features. It expects ids such as "
-            f"{some(needed, 3)}, and found rows {some(rows, 3)} and columns {some(columns, 3)}.",
-            "Use that kind of id, or make a version for this source with `concord bridge --map`.",
+            cause,
+            "Export the file again with its ids as text, or restore those names. If the rows are "
+            "deleted instead, the genes count as missing.",
         )
-    by_row = rows.isin(features).sum() + columns.isin(samples).sum()
-    by_column = columns.isin(features).sum() + rows.isin(samples).sum()
-    if by_row == by_column:
-        head = str(cells.columns[0]).casefold()
-        by_row, by_column = head in FEATURE_HEADS, head in SAMPLE_HEADS
-    if by_row == by_column:
-        raise InputError(
-            f"Cannot tell whether the rows of {label(source)} are features or samples.",
-            "Name its first column 'feature' or 'sample'.",
+    if dated:
+        log.warning(f"{cause} They count as missing.")
+    if required.isdisjoint(found):
+        raise _no_match(
+            name, needed, f"{some(ids, 3) or 'no ids'} for the samples {some(samples, 3)}"
         )
-    return frame.T if by_row > by_column else frame
 
 
-def _cohort(frame: pd.DataFrame, name: str) -> Cohort:
-    values = pd.DataFrame(_numbers(frame, name), index=frame.index, columns=frame.columns)
-    if values.columns.has_duplicates:
-        values = values.T.groupby(level=0, sort=False).mean().T
-    check_expression(values, name)
-    return Cohort(values.index, values.columns, np.ascontiguousarray(values.to_numpy()))
+def _no_match(name: str, needed: Collection[str], found: str) -> InputError:
+    return InputError(
+        f"{name} has none of the signature's features. It expects ids such as "
+        f"{some(needed, 3)}, and found {found}.",
+        "Use that kind of id, or make a version for this source with `concord bridge --map`.",
+    )
 
 
-def _numbers(frame: pd.DataFrame, name: str) -> Floats:
-    cells = frame.to_numpy()
-    try:
-        if cells.dtype == object:
-            cells = np.where(frame.isna() | frame.isin(MISSING), np.nan, cells)
-        return cells.astype(np.float64)
-    except ValueError as error:
-        raise InputError(f"{name} has text among its values: {error}.", "Correct it.") from None
+def told(gathered: Gathered, name: str) -> Floats:
+    if repeated := gathered.repeated:
+        log.warning(f"{name}: averaged {len(repeated):,} repeated feature(s): {some(repeated)}.")
+    if gathered.ambiguous:
+        log.warning(f"{name}: ambiguous ids count as missing: {some(gathered.ambiguous)}.")
+    return gathered.x
+
+
+def _index(ids: Sequence[str]) -> pd.Index[str]:
+    return pd.Index(list(ids), dtype=object)
+
+
+def _batch(samples: list[str], reads: pd.Index[str], blocks: list[Floats]) -> Cohort:
+    if not blocks:
+        raise InputError("There are no samples to read.", "Give at least one.")
+    x = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    cohort = Cohort(_index(samples), reads.rename(None), x)
+    # Each source has been checked cell by cell, which leaves ids that repeat between them.
+    if len(blocks) > 1:
+        check_expression(cohort.frame(), "The batch")
+    return cohort

@@ -11,22 +11,15 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
+from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
-from concord_registry.cohorts.description import CohortDescription, MapColumns
-from concord_registry.cohorts.expression import read_expression, read_values
-from concord_registry.cohorts.tables import column, label, read_table
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.expression import read_expression, read_values, told
+from concord_registry.cohorts.ids import matcher
+from concord_registry.cohorts.maps import read_map
+from concord_registry.cohorts.tables import label
 
-
-def read_map(columns: MapColumns) -> dict[str, list[str]]:
-    """Give each feature's source ids, sorted."""
-    table, name = read_table(columns.file), label(columns.file)
-    pairs = zip(
-        column(table, columns.source, name), column(table, columns.target, name), strict=True
-    )
-    sources: dict[str, list[str]] = {}
-    for source, target in sorted({pair for pair in pairs if None not in pair}):
-        sources.setdefault(target, []).append(source)
-    return sources
+__all__ = ["aligned", "join_clinical", "load_cohort", "read_for", "read_map", "respelt"]
 
 
 def load_cohort(description: CohortDescription, features: Collection[str] = ()) -> Cohort:
@@ -36,7 +29,10 @@ def load_cohort(description: CohortDescription, features: Collection[str] = ()) 
     """
     clinical = None if description.clinical is None else Clinical(description.clinical)
     samples = () if clinical is None else clinical.samples
-    cohort = read_expression(description.expression, features, samples)
+    unit = unit_for(description.transform)
+    cohort = read_expression(description.expression, features, samples, unit)
+    if clinical is not None:
+        clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
     return cohort if clinical is None else join_clinical(cohort, clinical, description)
 
@@ -51,7 +47,9 @@ def read_for(description: CohortDescription, reads: pd.Index[str], needed: pd.In
     cohort = read_values([description.expression], reads, needed)
     if description.clinical is None:
         return cohort
-    return join_clinical(cohort, Clinical(description.clinical), description)
+    clinical = Clinical(description.clinical)
+    clinical.key_to(cohort.samples)
+    return join_clinical(cohort, clinical, description)
 
 
 def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescription) -> Cohort:
@@ -59,7 +57,7 @@ def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescrip
     name, listed = label(description.expression), cohort.samples.isin(clinical.samples)
     if not listed.any():
         raise InputError(
-            f"No sample of {name} ({some(cohort.samples, 3)}) is in the first column of "
+            f"No sample of {name} ({some(cohort.samples, 3)}) is among those of "
             f"{clinical.name} ({some(clinical.samples, 3)}).",
             "Use the same sample ids in both.",
         )
@@ -85,8 +83,20 @@ def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescrip
 
 
 def aligned(cohort: Cohort, reads: pd.Index[str]) -> Cohort:
-    """Give the cohort exactly the columns in `reads`, blank where it lacks one."""
-    columns = cohort.features.get_indexer(reads)
-    return replace(
-        cohort, features=reads, x=np.where(columns < 0, np.nan, cohort.x.take(columns, axis=1))
-    )
+    """Give the cohort exactly the columns in `reads`, matched as at scoring, or else blank."""
+    match = matcher(reads).match(tuple(cohort.features))
+    x = match.gather(cohort.x.take(match.positions, axis=1)).x
+    return replace(cohort, features=reads.rename(None), x=x)
+
+
+def respelt(cohort: Cohort, features: Collection[str], name: str) -> Cohort:
+    """Give the ids that stand for any of `features` that spelling, and leave the rest."""
+    wanted, ids = matcher(sorted(features)), cohort.features
+    match = wanted.match(tuple(ids))
+    if set(match.found) == set(ids[match.positions]):
+        return cohort
+    x = told(match.gather(cohort.x.take(match.positions, axis=1)), name)[:, match.columns]
+    others = np.delete(np.arange(len(ids)), match.positions)
+    names = pd.Index([*match.found, *ids[others]], dtype=object)
+    joined = replace(cohort, features=names, x=np.hstack([x, cohort.x[:, others]]))
+    return joined.select(names.sort_values())

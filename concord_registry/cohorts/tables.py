@@ -1,61 +1,90 @@
 """Reads a table of text cells: a clinical table, a map, or any other."""
 
-import os
-from pathlib import Path
-from typing import TypeAlias
+from __future__ import annotations
 
+import re
+
+import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, some, suggest
+from concord_registry.cohorts.cellminer import by_cell_line
+from concord_registry.cohorts.cells import MISSING, NO_NUMBER, Numbers, is_word
+from concord_registry.cohorts.heads import IDS, head_of, is_row_numbers, plain
+from concord_registry.cohorts.opening import MOST_ROWS
+from concord_registry.cohorts.sources import Source, label, reading
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
-
-MISSING = ["", "NA", "N/A", "NaN", "nan", "null", "NULL", "None", "<NA>"]
-
-
-def label(source: Source) -> str:
-    """Name a source in a message."""
-    return "The frame" if isinstance(source, pd.DataFrame) else Path(source).name
-
-
-def read_frame(source: Source) -> pd.DataFrame:
-    """Give a source's cells as they are, with its ids in the first column."""
-    if isinstance(source, pd.DataFrame):
-        frame = source
-    else:
-        path = Path(source)
-        try:
-            if path.suffix == ".parquet":
-                frame = pd.read_parquet(path)
-            else:
-                separator = "," if ".csv" in path.suffixes else "\t"
-                cells = pd.read_csv(path, sep=separator, header=None, dtype=str, na_filter=False)
-                frame = cells.iloc[1:].set_axis(list(cells.iloc[0]), axis=1).reset_index(drop=True)
-        except (OSError, ValueError) as error:
-            raise InputError(
-                f"Cannot read {path}: {error}.", "Give a CSV, TSV or Parquet file."
-            ) from None
-    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
-    if numbered and frame.size and not pd.api.types.is_float_dtype(frame.dtypes.iloc[0]):
-        return frame
-    return frame.reset_index(names=str(frame.index.name or ""), allow_duplicates=True)
+__all__ = ["Source", "column", "label", "read_table"]
 
 
 def read_table(source: Source) -> pd.DataFrame:
-    """Give text cells, None where missing. The first column holds ids, which stay as written."""
-    frame = read_frame(source)
-    text = frame.astype(str).map(str.strip).rename(columns=lambda name: str(name).strip())
-    if text.columns.has_duplicates:
-        raise InputError(
-            f"{label(source)} repeats the columns {some(text.columns[text.columns.duplicated()])}.",
-            "Give each its own name.",
-        )
-    missing = text.isin(MISSING)
-    missing.iloc[:, 0] = text.iloc[:, 0] == ""
-    return text.mask(missing, None)
+    """Give text cells, None where missing. The first column holds ids, which stay as written.
+
+    A column of numbers with decimal commas gets decimal points.
+    """
+    name = label(source)
+    with reading(source, clinical=True) as (grid, form):
+        cells = grid.text(range(len(grid.header)), MOST_ROWS)
+    columns = [(head, cells[at]) for at, head in enumerate(grid.header) if head or any(cells[at])]
+    if grid.described_by > 1 and grid.header[0].startswith("NSC"):
+        columns = by_cell_line(grid.header, cells)
+    if not columns or not columns[0][1]:
+        raise InputError(f"{name} has no rows below its header.", "Check that it is complete.")
+    if len(columns) > 1 and _only_counts_rows(*columns[0], *columns[1]):
+        del columns[0]
+    heads = pd.Index([head for head, _ in columns], dtype=object)
+    if heads.has_duplicates:
+        repeats = [f"'{head}'" for head in heads[heads.duplicated()].unique()]
+        raise InputError(f"{name} repeats the columns {some(repeats)}.", "Give each its own name.")
+    table = np.empty((len(columns[0][1]), len(columns)), dtype=object)
+    for at, (head, text) in enumerate(columns):
+        if at == 0 or head_of(head) in ("sample", "patient"):
+            table[:, at] = [cell or None for cell in text]
+        else:
+            text = text if grid.separator in ("", ",") else _pointed(text, name, grid.separator)
+            table[:, at] = [None if cell.lower() in MISSING else cell for cell in text]
+    frame = pd.DataFrame(table, columns=heads)
+    frame.attrs["format"] = form
+    return frame
 
 
-def column(table: pd.DataFrame, name: str, source: str) -> "pd.Series[str]":
-    if name not in table.columns:
+def _only_counts_rows(head: str, cells: list[str], next_head: str, next_cells: list[str]) -> bool:
+    """Whether the first column is an unnamed index, which a filtered frame has with gaps."""
+    if plain(head) not in ("", "unnamed0", "indexlevel0") or not all(map(str.isdecimal, cells)):
+        return False
+    if head_of(next_head) in IDS:
+        return True
+    words = all(map(is_word, next_cells))
+    if is_row_numbers(head, cells):
+        return cells[0] == "0" or words
+    return words and len(set(next_cells)) == len(next_cells)
+
+
+def _pointed(cells: list[str], name: str, separator: str) -> list[str]:
+    if not any("," in cell for cell in cells):
+        return cells
+    numbers = Numbers(name, separator)
+    try:
+        numbers.convert(cells, str)
+        numbers.finish()
+    except InputError:
+        # Whoever needs this column as numbers will name the cell.
+        return cells
+    return [
+        "" if cell.lower() in NO_NUMBER else cell.replace(",", ".").replace("\u2212", "-")
+        for cell in cells
+    ]
+
+
+def column(table: pd.DataFrame, name: str, source: str) -> pd.Series[str]:
+    """Find a column by its name, or failing that whatever its case, spaces and punctuation."""
+    if name in table.columns:
+        return table[name]
+    alike = [head for head in table.columns if _loosely(head) == _loosely(name)]
+    if len(alike) != 1:
         raise InputError(f"{source} has no column '{name}'.", suggest(name, table.columns))
-    return table[name]
+    return table[alike[0]]
+
+
+def _loosely(name: str) -> str:
+    return re.sub(r"[\s_.]+", "", name.casefold())

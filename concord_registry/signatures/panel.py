@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import Field
 
 from concord_contracts.cohort import Flags, Floats, Positions
 from concord_contracts.data import Data
+from concord_contracts.readers import unit_for
 from concord_stats.sums import ordered_sum
 
 Transform: TypeAlias = Literal["log2", "log-cpm"]
@@ -42,7 +44,8 @@ class Gauge:
     """Applies a panel's map and transform to each sample on its own.
 
     `reads` are the ids that it looks for. Recorded inputs are stored in that order, which is
-    therefore part of the signature format.
+    therefore part of the signature format. Their name is the unit that it expects, for a file that
+    has several.
     """
 
     def __init__(self, panel: Panel) -> None:
@@ -51,14 +54,17 @@ class Gauge:
         sources = [panel.sources[target] for target in targets] if panel.sources else []
         flat = [source for group in sources for source in group]
         self.reads: pd.Index[str] = targets.append(pd.Index(flat, dtype=object)).unique()
+        self.reads.name = unit_for(panel.transform)
         self._targets = len(targets)
         self._measured = len(panel.measured)
         self._library = targets.get_indexer(pd.Index(panel.library, dtype=object))
         self._shares = np.array(panel.library_shares)
         self._counts = np.array([len(group) for group in sources], dtype=np.intp)
         self._sources: Positions = self.reads.get_indexer(pd.Index(flat, dtype=object))
+        # Such an id can mean only the feature itself, as when a file has a gene's newer symbol.
+        self._plain = ~(targets.isin(flat) | targets.str.isdecimal())
 
-    @property
+    @cached_property
     def feature_reads(self) -> pd.Index[str]:
         """The ids that supply features rather than sentinels."""
         count = len(self._panel.features)
@@ -90,7 +96,8 @@ class Gauge:
             total[:, more] += values.take(self._sources[first[more] + step], axis=1)
         # Decided sample by sample, so that the rest of the batch has no say.
         bypass = np.isnan(direct).sum(axis=1) < np.isnan(total).sum(axis=1)
-        return np.where(bypass[:, None], direct, total / self._counts)
+        own = bypass[:, None] | (np.isnan(total) & self._plain)
+        return np.where(own, direct, total / self._counts)
 
     def unmeasure(self, x: Floats) -> Floats:
         """Give values for `reads` that measure as about `x`, by way of the map and transform."""

@@ -11,7 +11,8 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.loading import aligned, load_cohort, read_map
+from concord_registry.cohorts.ids import matcher
+from concord_registry.cohorts.loading import load_cohort, read_map, respelt
 from concord_registry.cohorts.tables import label
 from concord_registry.signatures.panel import Gauge, Panel
 
@@ -38,10 +39,28 @@ class Measured:
 
 
 def read_measured(description: CohortDescription, features: Collection[str] = ()) -> Measured:
-    """Read a cohort for training or bridging. Some expected `features` help to orient the file."""
-    sources = read_map(description.map) if description.map else {}
-    expected = [source for group in sources.values() for source in group] or features
-    return measure(load_cohort(description, expected), description, sources)
+    """Read a cohort for training or bridging, in the spelling of any expected `features`."""
+    name = label(description.expression)
+    if not description.map:
+        return measure(respelt(load_cohort(description, features), features, name), description, {})
+    sources = _respelt_targets(read_map(description.map), features)
+    expected = {source for group in sources.values() for source in group}
+    return measure(
+        respelt(load_cohort(description, expected), expected, name), description, sources
+    )
+
+
+def _respelt_targets(
+    sources: dict[str, list[str]], features: Collection[str]
+) -> dict[str, list[str]]:
+    """Join the map's features that differ only in spelling, under the expected one if any."""
+    targets = tuple(sorted(sources))
+    names = matcher(sorted(features)).match(targets).closest()
+    joined: dict[str, set[str]] = {}
+    for target in targets:
+        for name in names.get(target, [target]):
+            joined.setdefault(name, set()).update(sources[target])
+    return {name: sorted(group) for name, group in joined.items()}
 
 
 def measure(
@@ -105,5 +124,9 @@ def _apply(panel: Panel, cohort: Cohort) -> Cohort:
     if not panel.sources and panel.transform is None:
         return cohort
     gauge = Gauge(panel)
-    x = gauge.measure(aligned(cohort, gauge.reads).x).x
-    return replace(cohort, features=gauge.reads[: len(panel.features)], x=x)
+    # Only the sources are given, so that no feature comes from a row that is not frozen with it.
+    frozen = sorted({s for group in panel.sources.values() for s in group}) or panel.features
+    x = gauge.measure(cohort.frame()[frozen].reindex(columns=gauge.reads).to_numpy()).x
+    return replace(
+        cohort, features=gauge.reads[: len(panel.features)].rename(None), x=np.ascontiguousarray(x)
+    )

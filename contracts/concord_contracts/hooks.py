@@ -11,8 +11,12 @@ if TYPE_CHECKING:
 
     from concord_contracts.commands import Command
     from concord_contracts.method import Method
+    from concord_contracts.readers import Reader
 
 GROUP = "concord"
+# The version of the plugin contract. A plugin module states the one that it was written for as
+# CONCORD_CONTRACT. It rises only with a change that breaks plugins.
+CONTRACT = 1
 
 hookspec = pluggy.HookspecMarker(GROUP)
 hookimpl = pluggy.HookimplMarker(GROUP)
@@ -27,4 +31,10 @@ def concord_methods() -> Sequence[Method]:
 @hookspec
 def concord_commands() -> Sequence[Command]:
     """Return the plugin's commands. `concord --help` calls this, so import nothing heavy."""
+    raise NotImplementedError
+
+
+@hookspec
+def concord_readers() -> Sequence[Reader]:
+    """Return the plugin's file formats. Reading any file calls this, so import inside `read`."""
     raise NotImplementedError

@@ -1,0 +1,47 @@
+"""What a column's name says that it holds."""
+
+import re
+from functools import lru_cache
+from typing import Literal, TypeAlias
+
+Head: TypeAlias = Literal[
+    "sample", "patient", "feature", "id", "annotation", "counts", "abundance", "value"
+]
+
+_SUFFIX = "(?:s|ids?|names?|identifier|barcode|accession)?"
+_HEADS = re.compile(
+    f"(?P<sample>(?:sample|specimen|tumorsample|aliquot|geo){_SUFFIX}|barcode)"
+    f"|(?P<patient>(?:patient|subject|case|participant|bcrpatient|cellline|model|depmap){_SUFFIX})"
+    "|(?P<feature>(?:pr)?(?:(?:feature|gene|probe|probeset|transcript|target|ilmn|reporter)"
+    f"{_SUFFIX}|(?:gene|hugo|hgnc|approved)?symbol|hugo|idref|externalgenename"
+    "|(?:entrez|ensembl|ncbi)(?:gene|transcript)?(?:id)?(?:version)?))"
+    "|(?P<id>id|name|identifier|index|rownames?|indexlevel0|unnamed0|)"
+    "|(?P<annotation>(?:gene)?(?:description|title|type|biotype|length)|chr|chrom|chromosome"
+    "|seqnames?|(?:gene)?(?:start|end|stop)(?:position)?|strand|width|cytoband|locus|gccontent"
+    "|eff(?:ective)?length)"
+    "|(?P<counts>(?:raw|read|est|expected)?counts?|numreads|reads|unstranded)"
+    "|(?P<abundance>tpm|tpmunstranded)"
+    "|(?P<value>values?|(?:log2?)?(?:expression|expr|intensity|signal)(?:value|level)?|fpkm|rpkm"
+    "|cpm|log2|abundance)"
+)
+IDS = ("sample", "patient", "feature", "id")
+VALUES = ("counts", "abundance", "value")
+
+
+def plain(name: str) -> str:
+    """A name without its case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+@lru_cache(maxsize=1 << 16)
+def head_of(name: str) -> Head | None:
+    match = _HEADS.fullmatch(plain(name))
+    return match and match.lastgroup  # type: ignore[return-value]
+
+
+def is_row_numbers(name: str, cells: list[str]) -> bool:
+    """Whether a column is the unnamed count of rows that pandas and R write."""
+    if plain(name) not in ("", "index", "unnamed0", "indexlevel0") or not cells:
+        return False
+    start = int(cells[0] == "1")
+    return all(cell == str(number) for number, cell in enumerate(cells, start))

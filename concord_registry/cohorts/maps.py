@@ -1,0 +1,69 @@
+"""Reads a map from one kind of id to another."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from concord_contracts.errors import InputError
+from concord_registry.cohorts.description import MapColumns
+from concord_registry.cohorts.heads import plain
+from concord_registry.cohorts.ids import key
+from concord_registry.cohorts.tables import column, label, read_table
+
+_FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
+
+
+def read_map(columns: MapColumns) -> dict[str, list[str]]:
+    """Give each feature's source ids, sorted."""
+    table, name = read_table(columns.file), label(columns.file)
+    sources, targets = (column(table, head, name) for head in (columns.source, columns.target))
+    rows = [
+        (source or "", _parts(target, "///"))
+        for source, target in zip(sources, targets, strict=True)
+        if target
+    ]
+    renames = _FORMER_NAMES.fullmatch(plain(columns.source))
+    pairs = _renamed(rows) if renames else _probed(rows)
+    if not pairs:
+        raise InputError(
+            f"No row of {name} has both '{columns.source}' and '{columns.target}'.",
+            "Check the map's `from` and `to` columns.",
+        )
+    grouped: dict[str, list[str]] = {}
+    for source, target in sorted(pairs):
+        grouped.setdefault(target, []).append(source)
+    return grouped
+
+
+def _parts(cell: str, separator: str) -> set[str]:
+    parts = {part.strip() for part in re.split(separator, cell)} - {"", "-", "---"}
+    # A column of Entrez ids with gaps comes out of pandas as 7157.0.
+    return {part.removesuffix(".0") if part[:-2].isdecimal() else part for part in parts}
+
+
+def _probed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
+    """A probe of several genes counts only for those that have no probe of their own."""
+    own = {target for source, targets in rows if source and len(targets) == 1 for target in targets}
+    return {
+        (name, target)
+        for source, targets in rows
+        for name in _parts(source, "///")
+        for target in targets
+        if len(targets) == 1 or target not in own
+    }
+
+
+def _renamed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
+    """A symbol stands for itself, and so does a former one unless another gene has a claim to it."""
+    current = {target for _, targets in rows for target in targets}
+    former = {
+        (name, target)
+        for cell, targets in rows
+        for name in _parts(cell, "[|,]")
+        for target in targets
+    }
+    claims = Counter(key(name) for name in (*current, *(name for name, _ in former)))
+    return {(name, name) for name in current} | {
+        pair for pair in former if claims[key(pair[0])] == 1
+    }

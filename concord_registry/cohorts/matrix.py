@@ -1,0 +1,121 @@
+"""A table whose layout is known: checks its ids, and converts the values that are wanted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import InputError, some
+from concord_contracts.readers import Grid
+from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
+from concord_registry.cohorts.layout import Layout
+from concord_registry.cohorts.opening import MOST_CELLS, past_limit
+
+
+class Matrix:
+    """`samples` are distinct. `ids` are the features as written, which may repeat."""
+
+    def __init__(self, name: str, grid: Grid, layout: Layout) -> None:
+        self.name, self.layout, self._grid = name, layout, grid
+        long = layout.shape == "long"
+        self.samples = list(dict.fromkeys(layout.samples))
+        self.ids = tuple(dict.fromkeys(layout.features)) if long else layout.features
+        if not self.samples or not self.ids:
+            raise InputError(f"{name} holds no values.", "Give at least one sample and feature.")
+        if "" in self.samples:
+            where = self._place(layout.samples.index(""))
+            raise InputError(f"In {name}, {where} has no sample id.", "Give it one, or remove it.")
+        if not long and len(self.samples) < len(layout.samples):
+            raise self._repeated()
+        if len(self.samples) * len(self.ids) > MOST_CELLS:
+            raise past_limit(name, f"over {MOST_CELLS:,} values")
+
+    def gather(self, wanted: Matcher, exactly: bool = False) -> Gathered:
+        """Give samples x wanted ids. `exactly` keeps every spelling apart."""
+        columns = self.layout.columns
+        if self.layout.shape == "long":
+            ids, values = self._pivoted(wanted)
+            match = _exact(wanted, ids) if exactly else wanted.match(ids)
+            return match.gather(values)
+        match = _exact(wanted, self.ids) if exactly else wanted.match(self.ids)
+        if self.layout.shape == "features as rows":
+            return match.gather(self._numbers(match.positions, columns).T)
+        chosen = [columns[position] for position in match.positions]
+        return match.gather(self._numbers(range(len(self.samples)), chosen))
+
+    def _numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
+        values = self._grid.numbers(rows, columns)
+        if (infinite := np.isinf(values)).any():
+            layout = self.layout
+            names = layout.samples if layout.shape == "samples as rows" else layout.features
+            places = [
+                f"{self._grid.place(rows[i])} ({names[rows[i]]}), column "
+                + self._grid.header[columns[j]]
+                for i, j in np.argwhere(infinite)[:3]
+            ]
+            raise InputError(
+                f"{self.name} has {infinite.sum():,} infinite value(s): {'; '.join(places)}.",
+                "They usually come from the logarithm of zero. Correct them or leave them blank.",
+            )
+        return values
+
+    def _pivoted(self, wanted: Matcher) -> tuple[tuple[str, ...], Floats]:
+        """Give a long table's wanted cells as a matrix, with a column for each repeat of an id."""
+        layout = self.layout
+        used = {self.ids[position] for position in wanted.match(self.ids).positions}
+        rows = [row for row, name in enumerate(layout.features) if name in used]
+        cells = pd.DataFrame(
+            {
+                "sample": [layout.samples[row] for row in rows],
+                "feature": [layout.features[row] for row in rows],
+            },
+            dtype=object,
+        )
+        repeat = cells.groupby(["sample", "feature"], sort=False).cumcount()
+        self._check_not_doubled(cells["sample"], repeat, rows)
+        slots, kinds = pd.MultiIndex.from_arrays([cells["feature"], repeat]).factorize()
+        if len(self.samples) * len(kinds) > max(100 * len(rows), 10**7):
+            raise past_limit(self.name, "samples that have next to no features in common")
+        values = np.full((len(self.samples), len(kinds)), np.nan)
+        samples = pd.Index(self.samples, dtype=object).get_indexer(pd.Index(cells["sample"]))
+        values[samples, slots] = self._numbers(rows, layout.columns)[:, 0]
+        return tuple(name for name, _ in kinds), values
+
+    def _check_not_doubled(
+        self, samples: pd.Series[str], repeat: pd.Series[int], rows: list[int]
+    ) -> None:
+        """In a long table, a repeated sample shows as each of its features coming twice."""
+        once, twice = Counter(samples[repeat == 0]), Counter(samples[repeat == 1])
+        if doubled := [name for name, count in twice.items() if count == once[name] > 1]:
+            row = rows[int(np.argmax((samples == doubled[0]) & (repeat == 1)))]
+            raise InputError(
+                f"{self.name} repeats samples: {some(doubled)} (again from {self._grid.place(row)}).",
+                "Give each its own id, or remove the repeats.",
+            )
+
+    def _place(self, sample: int) -> str:
+        if self.layout.shape == "features as rows":
+            return f"column {self.layout.columns[sample] + 1}"
+        return self._grid.place(sample)
+
+    def _repeated(self) -> InputError:
+        first: dict[str, int] = {}
+        repeats = [
+            f"{some([name])} ({self._place(first[name])} and {self._place(at)})"
+            for at, name in enumerate(self.layout.samples)
+            if first.setdefault(name, at) != at
+        ]
+        return InputError(
+            f"{self.name} repeats samples: {some(repeats)}.",
+            "Give each its own id, or remove the repeats.",
+        )
+
+
+def _exact(wanted: Matcher, ids: tuple[str, ...]) -> Match:
+    columns = {name: column for column, name in enumerate(wanted.wanted)}
+    links = [(columns[name], EXACT, name, at) for at, name in enumerate(ids) if name in columns]
+    return Match(wanted.wanted, links)

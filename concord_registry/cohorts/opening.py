@@ -1,0 +1,111 @@
+"""A file's bytes and lines, decompressed, within the stated limits."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from concord_contracts.errors import InputError
+
+MOST_ROWS = 1_000_000
+MOST_LONG_ROWS = 25_000_000
+MOST_COLUMNS = 1_000_000
+MOST_CELLS = 5_000_000_000
+MOST_TEXT_CELLS = 25_000_000
+LONGEST_LINE = 32_000_000
+MOST_EXPANSION = 250
+ALWAYS_EXPANDED = 64_000_000
+HEAD = 4096
+CHUNK = 1 << 18
+
+
+def past_limit(name: str, what: str) -> InputError:
+    return InputError(
+        f"{name} is past Concord's limits: it has {what}.",
+        "Check that it is the right file, or split it.",
+    )
+
+
+def check_expansion(path: Path, size: int) -> None:
+    if size > ALWAYS_EXPANDED and size > MOST_EXPANSION * path.stat().st_size:
+        raise past_limit(path.name, f"over {MOST_EXPANSION} times its size once decompressed")
+
+
+def is_workbook(archive: zipfile.ZipFile) -> bool:
+    return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """Go by content, since an upload's name says nothing."""
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
+        magic = file.peek(10)[:10]
+        stream: Any = file
+        if magic.startswith(b"\x1f\x8b"):
+            stream = gzip.GzipFile(fileobj=file)
+        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+            stream = bz2.BZ2File(file)
+        elif magic.startswith(b"\xfd7zXZ"):
+            stream = lzma.LZMAFile(file)  # noqa: SIM115
+        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+            stream = pa.CompressedInputStream(file, "zstd")
+        elif magic.startswith(b"PK\x03\x04"):
+            archive = stack.enter_context(zipfile.ZipFile(file))
+            if not is_workbook(archive):
+                stream = archive.open(_only_member(archive, path))
+            else:
+                file.seek(0)
+        yield stack.enter_context(stream)
+
+
+def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
+    members = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+    if len(members) != 1:
+        raise InputError(
+            f"{path.name} is an archive of {len(members)} files.",
+            "Unpack it, and give the files themselves.",
+        )
+    return members[0]
+
+
+def head(path: Path) -> bytes:
+    with _opened(path) as stream:
+        return stream.read(HEAD)
+
+
+def lines(path: Path) -> Iterator[str]:
+    """Yield each line without its ending, whichever that is."""
+    with _opened(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+        size, pending = 0, ""
+        while chunk := text.read(CHUNK):
+            size += len(chunk)
+            check_expansion(path, size)
+            if "\0" in chunk:
+                raise not_text(path.name)
+            start = 0
+            # `find` is several times faster than `split` on long lines.
+            while (end := chunk.find("\n", start)) >= 0:
+                yield pending + chunk[start:end]
+                start, pending = end + 1, ""
+            pending += chunk[start:]
+            if len(pending) > LONGEST_LINE:
+                raise past_limit(path.name, f"a line of over {LONGEST_LINE:,} characters")
+        if pending:
+            yield pending
+
+
+def not_text(name: str) -> InputError:
+    return InputError(
+        f"{name} is not UTF-8 text, nor any other format that Concord reads.",
+        "Save it as UTF-8 (in Excel, 'CSV UTF-8'), or as an Excel workbook.",
+    )

@@ -1,0 +1,58 @@
+"""AnnData, in memory or as an h5ad file. The values are those of `X`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import InputError
+from concord_contracts.readers import Grid
+from concord_registry.cohorts.cells import text_of
+from concord_registry.cohorts.frames import FrameGrid
+
+BLOCK_CELLS = 1 << 22
+
+
+class AnnotatedGrid(Grid):
+    """Shown with features as rows, so that the columns of `var` can serve as their ids."""
+
+    def __init__(self, name: str, data: Any) -> None:
+        self._x = data.X
+        if self._x is None:
+            raise InputError(f"{name} has no X.", "Put the layer to be read in X.")
+        self._features = FrameGrid(name, data.var)
+        self.described_by = len(self._features.header)
+        self.header = ["feature", *self._features.header[1:], *map(text_of, data.obs_names)]
+
+    def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
+        return self._features.text([at for at in columns if at < self.described_by], most_rows)
+
+    def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
+        count, width = self._x.shape
+        values, step = np.empty((count, len(rows))), max(BLOCK_CELLS // width, 1)
+        for start in range(0, count, step):
+            block = self._x[start : min(start + step, count)][:, list(rows)]
+            values[start : start + step] = block.toarray() if hasattr(block, "toarray") else block
+        return values[np.asarray(columns) - self.described_by].T
+
+
+def _backed(path: Path) -> Any:
+    import anndata
+
+    return anndata.read_h5ad(path, backed="r")
+
+
+def read(path: Path) -> AnnotatedGrid:
+    return AnnotatedGrid(path.name, _backed(path))
+
+
+def samples(path: Path) -> pd.DataFrame:
+    data = _backed(path)
+    data.file.close()
+    described: pd.DataFrame = data.obs.rename_axis("obs_names")
+    return described

@@ -1,0 +1,42 @@
+"""Parquet files, a column at a time."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from concord_registry.cohorts.frames import ColumnGrid
+from concord_registry.cohorts.opening import MOST_CELLS, past_limit
+
+
+class ParquetGrid(ColumnGrid):
+    def __init__(self, path: Path) -> None:
+        self._file = pq.ParquetFile(path)
+        schema, self.name = self._file.schema_arrow, path.name
+        self.height = self._file.metadata.num_rows
+        if self.height * len(schema) > MOST_CELLS:
+            raise past_limit(path.name, f"over {MOST_CELLS:,} values")
+        # pandas stores its index last, or as a range in the metadata alone.
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        names, types = schema.names, schema.types
+        self._range = next((i for i in index if isinstance(i, dict) and i["name"]), None)
+        self._order = sorted(range(len(names)), key=lambda at: names[at] not in index)
+        self.header = [names[at].strip().replace("__index_level_0__", "") for at in self._order]
+        typed = [pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in types]
+        if self._range is not None:
+            self._order, self.header = [-1, *self._order], [str(self._range["name"]), *self.header]
+        self.untyped = [slot for slot, at in enumerate(self._order) if at < 0 or not typed[at]]
+
+    def column(self, column: int) -> NDArray[Any]:
+        if self._range is not None and column == 0:
+            return self._range["start"] + self._range["step"] * np.arange(self.height)
+        cells = self._file.reader.read_column(self._order[column])
+        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+            values: NDArray[Any] = cells.to_numpy()
+            return values
+        return np.fromiter(cells.to_pylist(), object, len(cells))

@@ -1,0 +1,244 @@
+"""A table that comes row by row, from text or a workbook: its header, its rows and its cells."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import InputError, some
+from concord_contracts.readers import Grid
+from concord_registry.cohorts.cellminer import mark_cellminer
+from concord_registry.cohorts.cells import Numbers, is_number, is_word
+from concord_registry.cohorts.heads import IDS, head_of
+from concord_registry.cohorts.opening import MOST_COLUMNS, MOST_ROWS, past_limit
+
+LONG_LINE = 2000
+BLOCK_CELLS = 1 << 17
+OPENING_ROWS, OPENING_CELLS = 100, 100_000
+MOST_KEPT_CELLS = 60_000_000
+
+
+@dataclass(slots=True)
+class Row:
+    """The cells in `lead`, then any in `rest`, which is split only as far as is needed."""
+
+    number: int
+    lead: list[str]
+    rest: str | None = None
+    separator: str = ""
+
+    @property
+    def width(self) -> int:
+        if self.rest is None:
+            return len(self.lead)
+        if len(self.rest) < LONG_LINE:
+            return len(self.lead) + self.rest.count(self.separator) + 1
+        content = np.frombuffer(self.rest.encode(), np.uint8)
+        return len(self.lead) + int(np.count_nonzero(content == ord(self.separator))) + 1
+
+    def cells(self, most: int = -1) -> list[str]:
+        return self.lead if self.rest is None else self.lead + self.rest.split(self.separator, most)
+
+    def pick(self, columns: Sequence[int]) -> list[str]:
+        """Give the cells at ascending positions."""
+        rest, lead = self.rest, self.lead
+        if rest is None or columns[-1] < 8 * len(columns) + 200 or not rest.isascii():
+            cells = self.cells(columns[-1] + 1)
+            return [cells[column] for column in columns]
+        marks = np.flatnonzero(np.frombuffer(rest.encode(), np.uint8) == ord(self.separator))
+        edges = np.concatenate([[-1], marks, [len(rest)]])
+        within = np.asarray(columns) - len(lead)
+        early = int(np.searchsorted(within, 0))
+        starts, ends = edges[within[early:]] + 1, edges[within[early:] + 1]
+        spans = zip(starts.tolist(), ends.tolist(), strict=True)
+        return [lead[column] for column in columns[:early]] + [rest[a:b] for a, b in spans]
+
+    @property
+    def blank(self) -> bool:
+        rest = (self.rest or "").lstrip(self.separator + " \t\xa0")
+        return not rest and not any(cell.strip() for cell in self.lead)
+
+
+Rows = Callable[[], Iterator[Row]]
+
+
+class RowGrid(Grid):
+    """Passes over `rows` once for the ids and once for the values, and holds neither pass."""
+
+    def __init__(
+        self, name: str, rows: Rows, header: list[str], after: int, separator: str = ""
+    ) -> None:
+        """The table's body is the rows numbered above `after`."""
+        self.header, self.separator = _trimmed(header), separator
+        self._name, self._rows, self._after = name, rows, after
+        self._numbers: list[int] = []
+        self._most_rows = MOST_ROWS
+
+    def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
+        self._most_rows, self._numbers = most_rows, []
+        kept: dict[int, list[str]] = {column: [] for column in range(len(self.header))}
+        order, named, width = list(kept), set(columns), 0
+        for row in self._body():
+            width = width or max(row.width, len(self.header))
+            self._check_width(row, width)
+            self._numbers.append(row.number)
+            for column, cell in zip(order, row.pick(order) if order else [], strict=True):
+                if column in named or not is_number(cell):
+                    kept[column].append(sys.intern(cell.strip()))
+                else:
+                    del kept[column]
+            if len(kept) < len(order):
+                order = list(kept)
+            if len(order) * len(self._numbers) > MOST_KEPT_CELLS:
+                raise past_limit(self._name, f"over {MOST_KEPT_CELLS:,} cells of text")
+        return kept
+
+    def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
+        values = np.empty((len(rows), len(columns)))
+        if not values.size:
+            return values
+        numbers, chosen = Numbers(self._name, self.separator), self._chosen(rows)
+        step = max(BLOCK_CELLS // len(columns), 1)
+        for start in range(0, len(rows), step):
+            cells, places = [], []
+            for row in islice(chosen, step):
+                cells += row.pick(columns)
+                places.append((row.number, row.pick([0])[0].strip()[:60]))
+
+            def place(cell: int, places: list[tuple[int, str]] = places) -> str:
+                (number, first), column = places[cell // len(columns)], columns[cell % len(columns)]
+                return f"row {number} ({first}), column {some([self.header[column]])}"
+
+            values[start : start + step] = numbers.convert(cells, place).reshape(-1, len(columns))
+        numbers.finish()
+        return values
+
+    def place(self, row: int) -> str:
+        return f"row {self._numbers[row]}"
+
+    def _body(self) -> Iterator[Row]:
+        for row in self._rows():
+            if row.number > self._most_rows:
+                raise past_limit(self._name, f"over {self._most_rows:,} rows")
+            if row.number > self._after and not row.blank and not self._is_comment(row):
+                yield row
+
+    def _is_comment(self, row: Row) -> bool:
+        first = row.lead[0] if row.lead else row.rest or ""
+        return first.startswith("#") and len(_trimmed(row.cells())) < len(self.header) > row.width
+
+    def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
+        remaining = self._rows()
+        for number in (self._numbers[row] for row in rows):
+            found = next((row for row in remaining if row.number == number), None)
+            if found is None or found.width < len(self.header):
+                raise InputError(f"{self._name} changed while it was being read.", "Try again.")
+            yield found
+
+    def _check_width(self, row: Row, usual: int) -> None:
+        """Blank cells may trail, but only alike in every row: a stray one shifts the values."""
+        width, named = row.width, len(self.header)
+        if width == usual == named:
+            return
+        filled = len(_trimmed(row.cells(MOST_COLUMNS)))
+        if (width == usual and filled <= named) or width == filled == named:
+            return
+        cause = "is cut short" if width < usual else "has a cell too many, or a column has no name"
+        column = f"column {some([self.header[min(width, named) - 1]])}"
+        raise InputError(
+            f"In {self._name}, row {row.number} ({some(row.pick([0]))}) has {width:,} cell(s) where "
+            f"the header has {named:,}; it {'ends at' if width < usual else 'runs past'} {column}.",
+            f"The row {cause}. Correct it, or copy the file again if it is truncated.",
+        )
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def opening(name: str, rows: Iterable[Row]) -> list[Row]:
+    """Give the first rows that hold anything, enough to find the header among."""
+    found: list[Row] = []
+    size = 0
+    for row in rows:
+        if row.number > MOST_ROWS:
+            raise past_limit(name, f"over {MOST_ROWS:,} rows")
+        if row.width > MOST_COLUMNS:
+            raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
+        if not row.blank:
+            found.append(Row(row.number, [cell.strip() for cell in row.cells()]))
+            size += row.width
+        if len(found) >= OPENING_ROWS or size > 4 * MOST_COLUMNS:
+            break
+        if size > OPENING_CELLS and sum(map(is_number, found[-1].lead[-50:])) > 1 < len(found):
+            break
+    if not found:
+        raise InputError(f"{name} is empty.", "Check that it is the right file.")
+    return found
+
+
+def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
+    """Find the header below any titles and comments."""
+    first = opening(name, rows())
+    at = _header_position([row.lead for row in first])
+    top, body = first[at], [row.lead for row in first[at + 1 :]]
+    header = _trimmed(top.lead)
+    if header[0] == "N_unmapped" and len(header) == 4:
+        star = ["gene", "unstranded", "stranded_first", "stranded_second"]
+        return RowGrid(name, rows, star, top.number - 1, separator)
+    if len(header) == 2 and head_of(header[0]) is None and not is_word(header[1]):
+        return RowGrid(name, rows, ["id", "value"], top.number - 1, separator)
+    if _lacks_corner(header, body):
+        header = ["", *header]
+    elif head_of(header[0].lstrip("#")) in IDS:
+        header[0] = header[0].lstrip("# ")
+    grid = RowGrid(name, rows, header, top.number, separator)
+    if any("CellMiner" in row.lead[0] for row in first[:at]):
+        mark_cellminer(grid)
+    return grid
+
+
+def _header_position(rows: list[list[str]]) -> int:
+    filled = [sum(map(bool, cells)) for cells in rows]
+    plain = [at for at, cells in enumerate(rows) if not cells[0].startswith("#")] or [0]
+    fullest = max(filled[at] for at in plain)
+    usual = Counter(len(rows[at]) for at in plain).most_common(1)[0][0]
+    wide = [at for at in plain if filled[at] > 1 and 2 * filled[at] >= min(fullest, usual)]
+    first = wide[0] if wide else plain[0]
+    # A name for the ids marks the header, even below a title as wide as the table.
+    for at in wide:
+        named = head_of(rows[at][0]) in IDS and (rows[at][0] or filled[at] >= fullest - 1)
+        if named and (at == first or rows[at][0] or not any(map(is_number, rows[at]))):
+            if rows[at][0] or at == first or is_word(rows[first][-1]):
+                return at
+        elif any(map(is_number, rows[at])) and filled[at] >= fullest - 1 and len(rows[at]) >= usual:
+            break
+    if first and any(map(is_number, rows[first][1:])):
+        above = rows[first - 1]
+        commented = above[0].startswith("#") and head_of(above[0]) in IDS
+        # One sample's header may be a single name, as in ",P1" or R's "P1".
+        single = fullest == 2 and not above[0].startswith("#") and filled[first - 1] == 1
+        if (commented and len(above) == len(rows[first])) or single:
+            return first - 1
+    return first
+
+
+def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:
+    """Whether this is R's header, which gives the row names no name."""
+    widths = Counter(len(cells) for cells in body)
+    if not body or not header[0] or widths.most_common(1)[0][0] != len(header) + 1:
+        return False
+    if head_of(header[0]) in IDS and not (
+        body[0][0].isdecimal() or is_word(body[0][-len(header) :][0])
+    ):
+        return False
+    return 2 * sum(bool(cells[-1]) for cells in body) > len(body)

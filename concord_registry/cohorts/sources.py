@@ -1,0 +1,130 @@
+"""Finds the reader for a file, a frame or an AnnData, and words its failures."""
+
+from __future__ import annotations
+
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import pandas as pd
+import pyarrow as pa
+
+from concord_contracts.errors import ConcordError, InputError, PluginError
+from concord_contracts.progress import log
+from concord_contracts.readers import Grid, Reader
+from concord_registry.cohorts.delimited import read_delimited
+from concord_registry.cohorts.frames import FrameGrid
+from concord_registry.cohorts.opening import head, not_text
+from concord_registry.cohorts.readers import BUILT_IN
+from concord_registry.plugins import Plugins
+
+
+@runtime_checkable
+class Annotated(Protocol):
+    """An AnnData, whose library is too slow to import for every score."""
+
+    @property
+    def obs(self) -> pd.DataFrame: ...
+
+    @property
+    def obs_names(self) -> pd.Index[str]: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Annotated
+
+TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def label(source: Source) -> str:
+    """Name a source in a message."""
+    if isinstance(source, list | tuple):
+        return label(source[0]) + (f" and {len(source) - 1} more" if len(source) > 1 else "")
+    return Path(source).name if isinstance(source, str | os.PathLike) else "The frame"
+
+
+@cache
+def installed_readers() -> list[Reader]:
+    return [offer.item for offers in Plugins().readers.values() for offer in offers]
+
+
+@contextmanager
+def reading(source: Source, clinical: bool = False) -> Iterator[tuple[Grid, str]]:
+    """Give a source's table and the name of its format. Reading goes on within the block."""
+    name = label(source)
+    try:
+        yield _grid(source, name, clinical)
+    except UnicodeError:
+        raise not_text(name) from None
+    except MemoryError:
+        raise InputError(f"{name} does not fit in memory.", "Split it by sample.") from None
+    except (OSError, *_DAMAGE) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(
+                f"Cannot read {source}: {error.strerror}.", "Check the path."
+            ) from None
+        raise _damaged(name, error) from None
+
+
+def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
+    if isinstance(source, pd.Series):
+        source = source.to_frame("sample 1" if source.name is None else source.name)
+    if isinstance(source, pd.DataFrame):
+        return FrameGrid(name, source), "DataFrame"
+    if isinstance(source, Annotated):
+        from concord_registry.cohorts.readers.annotated import AnnotatedGrid
+
+        return FrameGrid(name, source.obs) if clinical else AnnotatedGrid(name, source), "AnnData"
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Cannot read a {type(source).__name__}.", "Give a path, a DataFrame or an AnnData."
+        )
+    path = Path(source)
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
+    reader = _reader(path)
+    try:
+        table = ((clinical and reader.read_clinical) or reader.read)(path)
+    except (ConcordError, UnicodeError, MemoryError):
+        raise
+    except Exception as error:
+        # Each format's library has errors of its own for a file that it cannot make sense of.
+        raise _damaged(f"{name} ({reader.name})", error) from error
+    if not isinstance(table, Grid | pd.DataFrame):
+        raise PluginError(f"The reader '{reader.name}' gave no DataFrame.", "Tell its author.")
+    return table if isinstance(table, Grid) else FrameGrid(name, table), reader.name
+
+
+def _reader(path: Path) -> Reader:
+    """Another package's reader comes before a built-in one, and plain text comes last."""
+    try:
+        start = head(path)
+    except RuntimeError as error:
+        raise _damaged(path.name, error) from None
+    claims = [reader for reader in installed_readers() if _recognises(reader, path, start)]
+    others = [reader for reader in claims if reader not in BUILT_IN]
+    if len(others) > 1:
+        names = " and ".join(f"'{reader.name}'" for reader in others)
+        raise PluginError(f"The readers {names} both claim {path.name}.", "Uninstall one of them.")
+    return (others or claims or [TEXT])[0]
+
+
+def _recognises(reader: Reader, path: Path, start: bytes) -> bool:
+    try:
+        return reader.recognises(path, start)
+    except Exception as error:
+        log.warning(f"Passed over the reader '{reader.name}', which failed: {error!r}.")
+        return False
+
+
+def _damaged(name: str, error: Exception) -> InputError:
+    return InputError(
+        f"{name} is truncated or damaged: {str(error).rstrip('.')[:300]}.",
+        "Copy or export it again.",
+    )
