@@ -53,7 +53,7 @@ class Clinical:
 
     @property
     def samples(self) -> pd.Index[str]:
-        return self.table.index
+        return self.table.index.unique()
 
     def key_to(self, samples: pd.Index[str]) -> None:
         """Use the column that holds these samples' ids, which come in their file's order."""
@@ -62,9 +62,9 @@ class Clinical:
                 raise InputError(
                     f"{self.name} labels {len(self._rows)} samples, and the expression file has "
                     f"{len(samples)}.",
-                    "A CLS file goes by position, so give the expression file that it was made for.",
+                    "A CLS file goes by position: give the expression file that it was made for.",
                 )
-            self.table = self._rows.set_axis(samples, axis=0)
+            self.table = self._kept = self._rows.set_axis(samples, axis=0)
         elif not samples.isin(self.samples).any():
             # Numbers in a column of another name could be ages, and match by chance.
             named = not samples.str.isdecimal().any()
@@ -76,13 +76,17 @@ class Clinical:
     def select(
         self, where: Mapping[str, Sequence[str]], exclude: Mapping[str, Sequence[str]]
     ) -> pd.Index[str]:
-        """The samples that meet every `where` and no `exclude`."""
+        """Keep the rows that meet every `where` and no `exclude`, and give their samples.
+
+        A sample may have several rows, as in a drug screen, if only one of them is kept.
+        """
         keep = np.ones(len(self.table), dtype=bool)
         for name, values in where.items():
             keep &= self._matches(name, values)
         for name, values in exclude.items():
             keep &= ~self._matches(name, values)
-        return self.samples[keep]
+        self._kept = self.table[keep]
+        return self._column(self.table.columns[0]).index
 
     def outcome(self, columns: OutcomeColumns, samples: pd.Index[str]) -> Outcome:
         """The samples' outcomes, NaN where missing."""
@@ -121,18 +125,22 @@ class Clinical:
 
     def _key_by(self, name: str) -> None:
         table = self._rows[self._rows[name].notna()]
-        self.table = table.set_axis(pd.Index(table[name].to_numpy(), dtype=object), axis=0)
-        if (repeats := self.samples[self.samples.duplicated()]).size:
-            raise InputError(
-                f"{self.name} repeats samples in its column '{name}': {some(repeats.unique())}.",
-                "Keep one row for each, and name the column of ids 'sample'.",
-            )
+        ids = pd.Index(table[name].to_numpy(), dtype=object)
+        self.table = self._kept = table.set_axis(ids, axis=0)
 
     def _column(self, name: str) -> pd.Series[str]:
-        return column(self.table, name, self.name)
+        """Give a column of the rows that are kept."""
+        ids = self._kept.index
+        if ids.has_duplicates:
+            raise InputError(
+                f"{self.name} repeats samples: {some(ids[ids.duplicated()].unique())}.",
+                "Keep one row for each, or pick one with `where`. The ids are taken from the "
+                "column named 'sample', or else the first.",
+            )
+        return column(self._kept, name, self.name)
 
     def _matches(self, name: str, values: Sequence[str]) -> Flags:
-        text = self._column(name)
+        text = column(self.table, name, self.name)
         cells = {cell: _meanings(cell) for cell in text.dropna().unique()}
         found = np.zeros(len(text), dtype=bool)
         for value in values:
@@ -163,7 +171,7 @@ class Clinical:
         unknown = UNKNOWN - {"-"} if (text == "+").any() else UNKNOWN
         cells = [cell for cell in text.dropna().unique() if cell.lower() not in unknown]
         if positive:
-            chosen = set(self._column(name)[self._matches(name, list(positive))])
+            chosen = set(column(self.table, name, self.name)[self._matches(name, list(positive))])
             values = {cell: float(cell in chosen) for cell in cells}
             if len(others := [cell for cell in cells if cell not in chosen]) > 1:
                 log.warning(f"{self.name}: in '{name}', all of {some(others, 12)} count as 0.")

@@ -38,7 +38,7 @@ def split(name: str, text: Iterable[str], separator: str) -> Iterator[Row]:
         if '"' not in line or line.startswith("#"):
             yield Row(number, [], _single_spaced(line, separator), separator)
             continue
-        if line.count(separator) > MOST_COLUMNS if len(line) > MOST_COLUMNS else False:
+        if len(line) > MOST_COLUMNS and line.count(separator) > MOST_COLUMNS:
             raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
         for _ in range(MOST_QUOTED_LINES):
             row = _quoted(number, line, separator)

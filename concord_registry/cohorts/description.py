@@ -16,7 +16,7 @@ def locate(value: object, folder: Path) -> Path:
     """Resolve a path against the folder of the file that names it."""
     if not isinstance(value, str | os.PathLike):
         raise ValueError("expected the path of a file")
-    path = folder / Path(value).expanduser()
+    path = folder / os.path.expanduser(value)  # noqa: PTH111
     # Unlike `Path.is_file`, this does not raise on a name that is too long.
     if not os.path.isfile(path):  # noqa: PTH113
         raise ValueError(f"there is no file {path}")
@@ -33,7 +33,7 @@ def _sources(value: object, info: ValidationInfo[Any]) -> object:
     if isinstance(value, list | tuple) and value:
         return [_sources(item, info) for item in value]
     if isinstance(value, str | os.PathLike) and str(value).strip():
-        path = info.context["folder"] / Path(value).expanduser()
+        path = info.context["folder"] / os.path.expanduser(value)  # noqa: PTH111
         if os.path.isdir(path):  # noqa: PTH112
             return path
     return _source(value, info)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -10,12 +11,16 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from concord_contracts.errors import InputError, suggest
+from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.params import InputFile
 from concord_registry.cohorts.description import locate
+from concord_registry.cohorts.opening import past_limit
 from concord_registry.cohorts.tables import read_table
 
 Model = TypeVar("Model", bound=BaseModel)
+
+LONGEST_DOCUMENT = 250_000
+MOST_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -23,21 +28,44 @@ class _Loader(yaml.SafeLoader):
 
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is given twice", key.start_mark
-                )
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+    def __init__(self, stream: str) -> None:
+        super().__init__(stream)
+        self._checked: set[int] = set()
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        kind = node.tag.removeprefix("tag:yaml.org,2002:")
+        try:
+            if kind in ("map", "seq", "str", "null", "bool", "int", "float"):
+                # An escape can spell half a character, which nothing could store.
+                str(node.value if kind == "str" else "").encode()
+                return super().construct_object(node, deep)
+        except (ValueError, LookupError):
+            pass
+        raise yaml.MarkedYAMLError(None, None, "this is not a plain value", node.start_mark)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        if id(node) not in self._checked:
+            self._checked.add(id(node))
+            _check_keys(node)
+        super().flatten_mapping(node)
+        if len(node.value) > MOST_VALUES:
+            raise OverflowError
+
+
+def _check_keys(node: yaml.MappingNode) -> None:
+    seen = set()
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            raise yaml.MarkedYAMLError(None, None, "a key must be text", key.start_mark)
+        if key.value in seen:
+            raise yaml.MarkedYAMLError(None, None, f"'{key.value}' is given twice", key.start_mark)
+        seen.add(key.value)
 
 
 for _tag, _pattern in {
-    "null": r"~|null|",
+    "null": r"~|null|Null|NULL|",
     "bool": r"true|false|True|False|TRUE|FALSE",
-    "int": r"0|-?[1-9][0-9]*",
+    "int": r"0|-?[1-9][0-9]{0,38}",
     "merge": r"<<",
 }.items():
     _Loader.add_implicit_resolver(
@@ -48,25 +76,55 @@ for _tag, _pattern in {
 def read_yaml(path: Path) -> dict[str, Any]:
     """Read a mapping, and expand each `${VAR}` in its text."""
     try:
-        with path.open("rb") as stream:
-            document = yaml.load(stream, _Loader)
+        with path.open(encoding="utf-8-sig") as stream:
+            text = stream.read(LONGEST_DOCUMENT + 1)
+        if len(text) > LONGEST_DOCUMENT:
+            raise past_limit(path.name, f"over {LONGEST_DOCUMENT:,} characters")
+        document = _expanded(_only_document(text), count())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except (RecursionError, OverflowError):
+        raise past_limit(path.name, "values that nest or repeat without end") from None
     except yaml.YAMLError as error:
-        problem = " ".join(str(error).split())
-        raise InputError(
-            f"{path.name} is not valid YAML: {problem}.", "Correct that line."
-        ) from None
+        raise _invalid(path.name, text, error) from None
     if not isinstance(document, dict):
         raise InputError(f"{path.name} holds no keys.", "Write it as `key: value` lines.")
-    return {key: _expanded(value) for key, value in document.items()}
+    return document
 
 
-def _expanded(value: object) -> object:
+def _only_document(text: str) -> object:
+    """A closing `---` starts an empty document, which does not count."""
+    documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
+    if len(documents) > 1:
+        raise yaml.YAMLError("it holds several documents, parted by ---")
+    return documents[0] if documents else None
+
+
+def _invalid(name: str, text: str, error: yaml.YAMLError) -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return InputError(f"{name} is not valid YAML: {str(error).splitlines()[0]}.", "Correct it.")
+    line = [*text.splitlines(), ""][min(mark.line, len(text.splitlines()))]
+    remedy = "Correct that line. Text that holds ': ' or ' #' goes in single quotes."
+    if "\t" in line or "\xa0" in line:
+        remedy = "Use ordinary spaces there: YAML takes neither tabs nor no-break spaces."
+    problem = getattr(error, "problem", "")
+    return InputError(
+        f"{name} is not valid YAML at line {mark.line + 1} ({some([line.strip()])}): {problem}.",
+        remedy,
+    )
+
+
+def _expanded(value: object, seen: Iterator[int]) -> object:
+    # Aliases of aliases can make a few lines stand for billions of values.
+    if next(seen) > MOST_VALUES:
+        raise OverflowError
     if isinstance(value, dict):
-        return {key: _expanded(item) for key, item in value.items()}
+        return {str(key): _expanded(item, seen) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expanded(item) for item in value]
+        return [_expanded(item, seen) for item in value]
     return re.sub(r"\$\{(\w+)\}", _variable, value) if isinstance(value, str) else value
 
 

@@ -15,9 +15,10 @@ from concord_contracts.progress import log
 from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.ids import Gathered, Matcher, matcher
-from concord_registry.cohorts.layout import Expected, Unoriented, find_layout
+from concord_registry.cohorts.layout import Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.naming import lost_to_dates
+from concord_registry.cohorts.orientation import UnorientedError
 from concord_registry.cohorts.sources import Source, label, reading
 
 TALLIES = {"N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"} | {
@@ -65,7 +66,7 @@ def read_values(sources: Sequence[Source], reads: pd.Index[str], needed: pd.Inde
         with reading(source) as (grid, _):
             try:
                 matrix = open_matrix(grid, source, expected)
-            except Unoriented as error:
+            except UnorientedError as error:
                 raise (
                     error if error.matched else _no_match(label(source), needed, error.found)
                 ) from None
@@ -108,7 +109,7 @@ def _number(value: object, sample: str, feature: str) -> float:
 def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source]:
     """Open out lists, and folders of one file per sample."""
     for source in sources:
-        if isinstance(source, list | tuple):
+        if isinstance(source, Sequence) and not isinstance(source, str | bytes):
             yield from each_source(source)
         elif isinstance(source, str | os.PathLike) and Path(source).is_dir():
             files = sorted(p for p in Path(source).iterdir() if not p.name.startswith("."))

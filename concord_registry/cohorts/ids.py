@@ -131,7 +131,7 @@ class Match:
         return columns, sources, several
 
     def gather(self, values: Floats) -> Gathered:
-        """Take samples x `positions`. Each sample gets the closest spelling that it has a value for.
+        """Take samples x `positions`. A sample gets the closest spelling that it has a value for.
 
         Equally close spellings that disagree leave a blank.
         """

@@ -55,7 +55,7 @@ def _probed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
 
 
 def _renamed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
-    """A symbol stands for itself, and so does a former one unless another gene has a claim to it."""
+    """A gene goes by its symbol, and by former ones that no other gene has a claim to."""
     current = {target for _, targets in rows for target in targets}
     former = {
         (name, target)

@@ -93,7 +93,7 @@ class Matrix:
         if doubled := [name for name, count in twice.items() if count == once[name] > 1]:
             row = rows[int(np.argmax((samples == doubled[0]) & (repeat == 1)))]
             raise InputError(
-                f"{self.name} repeats samples: {some(doubled)} (again from {self._grid.place(row)}).",
+                f"{self.name} repeats samples: {some(doubled)} (from {self._grid.place(row)}).",
                 "Give each its own id, or remove the repeats.",
             )
 

@@ -71,6 +71,8 @@ Rows = Callable[[], Iterator[Row]]
 class RowGrid(Grid):
     """Passes over `rows` once for the ids and once for the values, and holds neither pass."""
 
+    headerless = False
+
     def __init__(
         self, name: str, rows: Rows, header: list[str], after: int, separator: str = ""
     ) -> None:
@@ -150,10 +152,11 @@ class RowGrid(Grid):
         if (width == usual and filled <= named) or width == filled == named:
             return
         cause = "is cut short" if width < usual else "has a cell too many, or a column has no name"
+        ending = "ends at" if width < usual else "runs past"
         column = f"column {some([self.header[min(width, named) - 1]])}"
         raise InputError(
-            f"In {self._name}, row {row.number} ({some(row.pick([0]))}) has {width:,} cell(s) where "
-            f"the header has {named:,}; it {'ends at' if width < usual else 'runs past'} {column}.",
+            f"In {self._name}, row {row.number} ({some(row.pick([0]))}) has {width:,} cell(s) "
+            f"where the header has {named:,}; it {ending} {column}.",
             f"The row {cause}. Correct it, or copy the file again if it is truncated.",
         )
 
@@ -192,11 +195,10 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
     at = _header_position([row.lead for row in first])
     top, body = first[at], [row.lead for row in first[at + 1 :]]
     header = _trimmed(top.lead)
-    if header[0] == "N_unmapped" and len(header) == 4:
-        star = ["gene", "unstranded", "stranded_first", "stranded_second"]
-        return RowGrid(name, rows, star, top.number - 1, separator)
-    if len(header) == 2 and head_of(header[0]) is None and not is_word(header[1]):
-        return RowGrid(name, rows, ["id", "value"], top.number - 1, separator)
+    if (supplied := _supplied_header(header)) is not None:
+        grid = RowGrid(name, rows, supplied, top.number - 1, separator)
+        grid.headerless = True
+        return grid
     if _lacks_corner(header, body):
         header = ["", *header]
     elif head_of(header[0].lstrip("#")) in IDS:
@@ -205,6 +207,15 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
     if any("CellMiner" in row.lead[0] for row in first[:at]):
         mark_cellminer(grid)
     return grid
+
+
+def _supplied_header(first: list[str]) -> list[str] | None:
+    """STAR and HTSeq write one sample's counts without a header."""
+    if first[0] == "N_unmapped" and len(first) == 4:
+        return ["gene", "unstranded", "stranded_first", "stranded_second"]
+    if len(first) == 2 and head_of(first[0]) is None and not is_word(first[1]):
+        return ["gene", "value"]
+    return None
 
 
 def _header_position(rows: list[list[str]]) -> int:

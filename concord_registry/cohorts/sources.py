@@ -6,7 +6,7 @@ import lzma
 import os
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -42,9 +42,9 @@ TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
-def label(source: Source) -> str:
+def label(source: Source | Sequence[Source]) -> str:
     """Name a source in a message."""
-    if isinstance(source, list | tuple):
+    if isinstance(source, list | tuple) and source:
         return label(source[0]) + (f" and {len(source) - 1} more" if len(source) > 1 else "")
     return Path(source).name if isinstance(source, str | os.PathLike) else "The frame"
 

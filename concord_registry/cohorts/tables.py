@@ -12,6 +12,7 @@ from concord_registry.cohorts.cellminer import by_cell_line
 from concord_registry.cohorts.cells import MISSING, NO_NUMBER, Numbers, is_word
 from concord_registry.cohorts.heads import IDS, head_of, is_row_numbers, plain
 from concord_registry.cohorts.opening import MOST_ROWS
+from concord_registry.cohorts.rows import RowGrid
 from concord_registry.cohorts.sources import Source, label, reading
 
 __all__ = ["Source", "column", "label", "read_table"]
@@ -25,6 +26,11 @@ def read_table(source: Source) -> pd.DataFrame:
     name = label(source)
     with reading(source, clinical=True) as (grid, form):
         cells = grid.text(range(len(grid.header)), MOST_ROWS)
+    if isinstance(grid, RowGrid) and grid.headerless:
+        raise InputError(
+            f"{name} has no header: its first row begins with {some(cells[0][:1])} and a number.",
+            "Add a first row that names the columns, such as 'sample' or 'feature' for the first.",
+        )
     columns = [(head, cells[at]) for at, head in enumerate(grid.header) if head or any(cells[at])]
     if grid.described_by > 1 and grid.header[0].startswith("NSC"):
         columns = by_cell_line(grid.header, cells)

@@ -38,7 +38,7 @@ class AnnotatedGrid(Grid):
         for start in range(0, count, step):
             block = self._x[start : min(start + step, count)][:, list(rows)]
             values[start : start + step] = block.toarray() if hasattr(block, "toarray") else block
-        return values[np.asarray(columns) - self.described_by].T
+        return values.take([column - self.described_by for column in columns], axis=0).T
 
 
 def _backed(path: Path) -> Any:

@@ -47,7 +47,7 @@ class GctGrid(RowGrid):
     def _check_count(self, stated: int, found: int, what: str) -> None:
         if stated != found:
             raise InputError(
-                f"The second line of {self._name} promises {stated:,} {what}, but it has {found:,}.",
+                f"Line 2 of {self._name} promises {stated:,} {what}, but it has {found:,}.",
                 "Copy the file again if it is truncated, or correct that line if it was edited.",
             )
 

@@ -34,7 +34,7 @@ class ParquetGrid(ColumnGrid):
 
     def column(self, column: int) -> NDArray[Any]:
         if self._range is not None and column == 0:
-            return self._range["start"] + self._range["step"] * np.arange(self.height)
+            return np.arange(self.height) * int(self._range["step"]) + int(self._range["start"])
         cells = self._file.reader.read_column(self._order[column])
         if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
             values: NDArray[Any] = cells.to_numpy()

@@ -1,0 +1,79 @@
+"""Tells a matrix's columns of ids and annotation from its columns of values."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from concord_contracts.errors import InputError, some
+from concord_contracts.readers import Grid
+from concord_registry.cohorts.cells import is_word
+from concord_registry.cohorts.heads import IDS, Head, is_row_numbers
+from concord_registry.cohorts.ids import Matcher
+from concord_registry.cohorts.opening import MOST_ROWS
+
+
+class Columns:
+    """`labels` are the columns that hold no values, and `ids` those that may hold the rows' ids."""
+
+    def __init__(self, grid: Grid, name: str, heads: dict[int, Head]) -> None:
+        self.header, self.heads = grid.header, heads
+        named = {at for at, head in heads.items() if head in IDS}
+        self.text = text = grid.text({0, *named}, MOST_ROWS)
+        if len(grid.header) < 2 or not text[0]:
+            raise InputError(
+                f"{name} holds no values: its header is '{some(grid.header)}', with "
+                f"{len(text.get(0, []))} row(s) below.",
+                "Give a table with ids in its first row and column, and numbers between.",
+            )
+        self.wordy = {at for at, cells in text.items() if any(map(is_word, cells))}
+        self.numbered = is_row_numbers(grid.header[0], text[0])
+        named = {at for at in named if self._holds_ids(at)}
+        if not any(grid.header[at] for at in named) and not self._decimal(0):
+            named.add(0)
+        empty = {at for at in text if not grid.header[at] and not any(text[at])}
+        annotation = {at for at, head in heads.items() if head == "annotation"}
+        self.labels = set(range(grid.described_by)) or named | self.wordy | annotation | empty
+        ids = [at for at in sorted((named | self.wordy) & self.labels) if any(text[at])]
+        self.ids = [at for at in ids if at or not self.numbered] or [0]
+
+    def _decimal(self, at: int) -> bool:
+        """Whether it holds fractions, which no id is."""
+        marked = ("," in cell or "." in cell.removesuffix(".0") for cell in self.text[at])
+        return at not in self.wordy and any(marked)
+
+    def _holds_ids(self, at: int) -> bool:
+        """A column of numbers that is merely called "sample", or nothing, is one of values."""
+        if at == 0 or at in self.wordy:
+            return True
+        if not self.header[at] or self._decimal(at):
+            return False
+        beside_genes = any(self.heads.get(other) == "feature" for other in self.wordy)
+        return self.heads[at] == "feature" or not beside_genes
+
+    def of_features(self, wanted: Matcher) -> int:
+        """Of probes and their genes, take the probes: the map says which of them count."""
+        matches = {at: wanted.match(tuple(self.text[at])) for at in self.ids}
+        most = max(len(match.columns) for match in matches.values())
+        if not most:
+            named = (at for at in self.ids if at == 0 or self.heads.get(at) in IDS)
+            return next(named, self.ids[0])
+        merits = {
+            at: (len(match.positions) <= len(match.columns), len(match.columns))
+            for at, match in matches.items()
+            if 2 * len(match.columns) >= most
+        }
+        return max(merits, key=merits.__getitem__)
+
+    def of_samples(self, among: Collection[int], known: Collection[str]) -> int | None:
+        """Prefer the ids that are `known`, then a column named for them, then the first."""
+        expected = set(known)
+
+        def merit(at: int) -> tuple[int, bool, bool, bool]:
+            cells, head = self.text[at], self.heads.get(at)
+            counted = at == 0 and (self.numbered or (not self.header[0] and cells[0].isdecimal()))
+            # Beside a column of patients, "sample" may be a kind of sample.
+            sample = head == "sample" and (at == 0 or len(set(cells)) == len(cells))
+            named = head in ("sample", "patient", "id") and bool(self.header[at]) and not counted
+            return len(expected.intersection(cells)), sample, named, not counted
+
+        return max((at for at in (*self.ids, 0) if at in among), key=merit, default=None)
