@@ -1,5 +1,58 @@
-"""Inspecting files."""
+"""The `inspect` command."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from concord_contracts.errors import some
+from concord_registry.cli.messages import printable
+from concord_registry.cli.options import Json, registry, wants_json
+from concord_registry.cli.output import emit, emit_json
+
 app = typer.Typer()
+
+
+@app.command()
+def inspect(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An expression file.")],
+    against: Annotated[
+        str | None, typer.Option(metavar="REF", help="Also say how well it covers this version.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say how Concord reads an expression file, and what to do next."""
+    facts = registry(context).inspect(file, against=against)
+    if wants_json(context):
+        emit_json(facts)
+    else:
+        import pandas as pd
+
+        rows = [(field, printable(value)) for field, value in _lines(facts)]
+        emit(context, pd.DataFrame(rows, columns=["field", "value"]))
+
+
+def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "file", f"{facts['file']} ({facts['format']})"
+    yield "orientation", facts["orientation"]
+    for side in ("samples", "features"):
+        yield side, f"{facts[side]}, starting with {some(facts[f'first_{side}'])}"
+    yield "id type", facts["id_type"]
+    if facts["features_surveyed"] < facts["features"]:
+        yield "surveyed", f"the scale and blanks of {facts['features_surveyed']} features"
+    yield "likely scale", facts["scale"]
+    if facts["median"] is not None:
+        yield "values", "from {minimum:.4g} to {maximum:.4g}, median {median:.4g}".format(**facts)
+    yield "missing values", str(facts["missing_values"])
+    repeats = facts["duplicate_features"]
+    yield "duplicate features", f"{len(repeats)}, averaged: {some(repeats)}" if repeats else "0"
+    if coverage := facts.get("coverage"):
+        yield "signature", coverage["signature"]
+        share = coverage["found"] / coverage["features"]
+        yield "coverage", f"{coverage['found']} of {coverage['features']} features ({share:.1%})"
+        yield "weighted", f"{coverage['weighted_found']} of {coverage['weighted']} features"
+        if coverage["missing"]:
+            yield "lacks", some(coverage["missing"], 10)
+    yield from (("next", step) for step in facts["next"])

@@ -1,7 +1,108 @@
 """Inspecting files."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import some
+from concord_registry.cohorts.survey import COUNTS, UNLOGGED, Survey, survey
+from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
+from concord_registry.signatures.path import ScoringPath
+from concord_registry.store.versions import Version
+
+FAR_SDS = 3
 
 
 class Inspecting(Base):
-    pass
+    def inspect(self, expression: Source, *, against: str | None = None) -> dict[str, Any]:
+        """Describe an expression file, and how well it covers the version `against`.
+
+        Nothing is scored or recorded. `next` lists what to do.
+        """
+        if against is None:
+            found = survey(expression)
+            return found.facts | {"next": [*_about_file(found), *_for_training(found.facts)]}
+        version, scorer = self._load(against)
+        found = survey(expression, scorer.reads, scorer.reads.name)
+        coverage = {"signature": version.ref} | _coverage(scorer, found.x)
+        steps = [*_about_file(found), *_for_scoring(found, coverage, version)]
+        return found.facts | {"coverage": coverage, "next": steps}
+
+
+def _leaves(path: ScoringPath, values: Floats) -> Iterator[tuple[ScoringPath, Floats]]:
+    if not path.components:
+        yield path, values
+    for part, columns in zip(path.components, path.columns, strict=True):
+        yield from _leaves(part, values.take(columns, axis=1))
+
+
+def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
+    """Count the features as the signature has them, after its map and transform."""
+    present: dict[str, bool] = {}
+    weighted: set[str] = set()
+    short, offsets = np.zeros(len(values), dtype=bool), []
+    for leaf, part in _leaves(scorer, values):
+        signature, x = leaf.signature, leaf.measure(part)
+        features, blank = signature.panel.features, np.isnan(x)
+        present |= dict(zip(features, (~blank.all(axis=0)).tolist(), strict=True))
+        weighted.update(signature.weights)
+        for columns in (blank, blank[:, np.isin(features, list(signature.weights))]):
+            short |= columns.mean(axis=1) > signature.max_missing
+        offsets.append(np.abs((x - leaf.mean[: len(features)]) / leaf.sd[: len(features)])[~blank])
+    distances = np.concatenate(offsets)
+    return {
+        "features": len(present),
+        "found": sum(present.values()),
+        "weighted": len(weighted),
+        "weighted_found": sum(present[feature] for feature in weighted),
+        "missing": [feature for feature, there in present.items() if not there],
+        "samples_short": int(short.sum()),
+        "median_sds_from_reference": float(np.median(distances)) if distances.size else None,
+    }
+
+
+def _about_file(found: Survey) -> Iterator[str]:
+    if found.guessed:
+        yield "The orientation is a guess: name the first column 'feature' or 'sample'."
+    if blank := found.facts["blank_samples"]:
+        yield f"Check the samples that are over half blank: {some(blank)}."
+
+
+def _for_training(facts: dict[str, Any]) -> Iterator[str]:
+    if facts["dates"]:
+        yield f"Restore the genes that a spreadsheet turned into dates: {some(facts['dates'])}."
+    if facts["scale"] in (COUNTS, UNLOGGED) and facts["minimum"] >= 0:
+        transform = "log-cpm" if facts["scale"] == COUNTS else "log2"
+        yield f"To train or bridge on it, give `transform: {transform}`."
+    yield "To hold it against a signature, add --against REF."
+
+
+def _for_scoring(found: Survey, coverage: dict[str, Any], version: Version) -> Iterator[str]:
+    bridge = f"`concord bridge {version.ref} FILE`"
+    if found.dated:
+        dated = some(f"{gene} (now {date})" for gene, date in found.dated.items())
+        yield f"Restore the genes that a spreadsheet turned into dates: {dated}."
+    elif not coverage["found"]:
+        yield (
+            f"No id matches: the signature reads ids such as {some(coverage['missing'], 3)}. Use "
+            f"those, or run {bridge} with --map."
+        )
+    elif coverage["samples_short"]:
+        yield (
+            f"{coverage['samples_short']:,} sample(s) lack too many features to get a call. Add "
+            f"them, or if this platform has no more, run {bridge}."
+        )
+    elif coverage["median_sds_from_reference"] > FAR_SDS:
+        yield (
+            "The values are far from the reference's, so expect no-calls. Put them on its scale, "
+            f"or run {bridge}, with --transform if they are not logged."
+        )
+    elif version.state == "locked":
+        yield f"Score it with `concord score {version.ref} FILE`, which checks each sample's quality."
+    else:
+        yield f"It fits, but only a locked version scores, and {version.ref} is {version.state}."

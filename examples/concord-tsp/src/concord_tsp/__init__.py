@@ -8,9 +8,8 @@ from concord_contracts import hookimpl
 from concord_contracts.commands import Command
 
 if TYPE_CHECKING:
-    from concord_contracts.readers import Reader
-
     from concord_contracts.method import Method
+    from concord_contracts.readers import Reader
 
 CONCORD_CONTRACT = 1
 

@@ -4,9 +4,9 @@ import io
 from pathlib import Path
 
 import pandas as pd
-from concord_contracts.readers import Reader
 
 from concord_contracts.errors import InputError
+from concord_contracts.readers import Reader
 
 
 def _read(path: Path) -> pd.DataFrame:

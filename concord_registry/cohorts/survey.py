@@ -1,0 +1,75 @@
+"""Describes an expression file for someone who has not yet used it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_registry.cohorts.expression import open_matrix, own_ids, told
+from concord_registry.cohorts.ids import Matcher, matcher
+from concord_registry.cohorts.layout import GUESSED, Expected
+from concord_registry.cohorts.naming import dates_among, kind_of, lost_to_dates
+from concord_registry.cohorts.sources import Source, reading
+
+MOST_SURVEYED = 10_000_000
+LARGEST_LOG = 30
+COUNTS, UNLOGGED = "counts", "not logged, such as TPM, FPKM or intensities"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`facts` are plain data. `x` is samples x the ids asked for, and `dated` those now dates."""
+
+    facts: dict[str, Any]
+    x: Floats
+    dated: dict[str, str]
+    guessed: bool
+
+
+def survey(source: Source, reads: Collection[str] = (), unit: object = "abundance") -> Survey:
+    """A large file's values are judged from an even spread of its features."""
+    wanted = matcher(reads)
+    with reading(source) as (grid, form):
+        matrix = open_matrix(grid, source, Expected(wanted, unit=unit, guess=True))
+        ids = own_ids(matrix)
+        spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
+        values = matrix.gather(Matcher(spread), exactly=True).x
+        x = told(matrix.gather(wanted), matrix.name) if wanted.wanted else values[:, :0]
+    blank = np.isnan(values)
+    present = values[~blank]
+    spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3
+    facts = {
+        "file": matrix.name,
+        "format": form,
+        "orientation": matrix.layout.shape,
+        "samples": len(matrix.samples),
+        "features": len(ids),
+        "first_samples": matrix.samples[:3],
+        "first_features": ids[:3],
+        "id_type": kind_of(ids),
+        "features_surveyed": len(spread),
+        "scale": likely_scale(present),
+        **dict(zip(("minimum", "median", "maximum"), spans, strict=True)),
+        "missing_values": int(blank.sum()),
+        "blank_samples": [matrix.samples[row] for row in np.flatnonzero(blank.mean(axis=1) > 0.5)],
+        "duplicate_features": [name for name, n in Counter(matrix.ids).items() if name and n > 1],
+        "dates": list(dates_among(ids)),
+    }
+    absent = set(wanted.wanted).difference(wanted.match(matrix.ids).found)
+    return Survey(facts, x, lost_to_dates(sorted(absent), ids), GUESSED in matrix.layout.notes)
+
+
+def likely_scale(values: Floats) -> str:
+    if not values.size:
+        return "unknown"
+    low, high = values.min(), np.quantile(values, 0.999, method="higher")
+    if high > LARGEST_LOG:
+        return COUNTS if low >= 0 and np.mean(values == values.round()) > 0.9 else UNLOGGED
+    if low < 0 and abs(np.median(values)) < 0.5 * values.std():
+        return "centred, such as z-scores or log ratios"
+    return "log2" if high > 7 else "logged, perhaps to base 10"
