@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from concord_registry.cohorts.opening import MOST_COLUMNS, MOST_ROWS, past_limit
 
 LONG_LINE = 2000
 BLOCK_CELLS = 1 << 17
-OPENING_ROWS, OPENING_CELLS = 100, 100_000
+OPENING_ROWS, OPENING_CELLS = 100, 30_000
 MOST_KEPT_CELLS = 60_000_000
 
 
@@ -41,6 +42,10 @@ class Row:
             return len(self.lead) + self.rest.count(self.separator) + 1
         content = np.frombuffer(self.rest.encode(), np.uint8)
         return len(self.lead) + int(np.count_nonzero(content == ord(self.separator))) + 1
+
+    @property
+    def size(self) -> int:
+        return len(self.lead) + len(self.rest or "")
 
     def cells(self, most: int = -1) -> list[str]:
         return self.lead if self.rest is None else self.lead + self.rest.split(self.separator, most)
@@ -79,17 +84,18 @@ class RowGrid(Grid):
         """The table's body is the rows numbered above `after`."""
         self.header, self.separator = _trimmed(header), separator
         self._name, self._rows, self._after = name, rows, after
-        self._numbers: list[int] = []
+        self._numbers, self._sizes = array("q"), array("q")
         self._most_rows = MOST_ROWS
 
     def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
-        self._most_rows, self._numbers = most_rows, []
+        self._most_rows, self._numbers, self._sizes = most_rows, array("q"), array("q")
         kept: dict[int, list[str]] = {column: [] for column in range(len(self.header))}
         order, named, width = list(kept), set(columns), 0
         for row in self._body():
             width = width or max(row.width, len(self.header))
             self._check_width(row, width)
             self._numbers.append(row.number)
+            self._sizes.append(row.size)
             for column, cell in zip(order, row.pick(order) if order else [], strict=True):
                 if column in named or not is_number(cell):
                     kept[column].append(sys.intern(cell.strip()))
@@ -137,9 +143,9 @@ class RowGrid(Grid):
 
     def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
         remaining = self._rows()
-        for number in (self._numbers[row] for row in rows):
+        for number, size in ((self._numbers[row], self._sizes[row]) for row in rows):
             found = next((row for row in remaining if row.number == number), None)
-            if found is None or found.width < len(self.header):
+            if found is None or found.size != size:
                 raise InputError(f"{self._name} changed while it was being read.", "Try again.")
             yield found
 

@@ -103,6 +103,6 @@ def _for_scoring(found: Survey, coverage: dict[str, Any], version: Version) -> I
             f"or run {bridge}, with --transform if they are not logged."
         )
     elif version.state == "locked":
-        yield f"Score it with `concord score {version.ref} FILE`, which checks each sample's quality."
+        yield f"Run `concord score {version.ref} FILE`, which also checks each sample's quality."
     else:
         yield f"It fits, but only a locked version scores, and {version.ref} is {version.state}."
