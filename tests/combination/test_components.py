@@ -14,7 +14,7 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.store.holdings import stored_samples
 from concord_registry.store.store import Store
 from tests.combination.support import DOUBLET, DRUGS, independence, locked, regression, tuned
-from tests.coxen.support import plugins, table
+from tests.coxen.support import gem, plugins, table
 from tests.support import cohort
 
 NESTED = {"name": "nested", "components": ["pair", "fictinib"], "cohorts": tuned()}
@@ -202,3 +202,23 @@ def test_a_bridge_names_the_component_that_it_cannot_cover(registry, new_patient
     x = new_patients.expression.drop(columns=list(set(second) - set(first)))
     with pytest.raises(FitError, match=r"Component mockimab: .* a bridge needs 80%"):
         registry.bridge("fitted", x)
+
+
+def test_components_with_maps_of_their_own_read_one_file(registry, discovery, new_patients):
+    genes = discovery.expression.columns
+    ids = {"file": pd.DataFrame({"a": genes, "b": "id-" + genes}), "from": "a", "to": "b"}
+    study = gem("mockimab", name="mapped")
+    for description in study["cohorts"].values():
+        description["map"] = ids
+    locked(registry, study)
+    locked(registry, independence(name="mixed", components=["simulatin", "mapped"]))
+    x = new_patients.expression
+    np.testing.assert_allclose(registry.score("mixed", x).score, registry.score("pair", x).score)
+
+
+def test_renamed_patients_who_tuned_a_combination_cannot_validate_it(registry):
+    treated = patients(60, seed=9, prefix="TUNE")
+    version = registry.train(independence(name="cut", cohorts=tuned(treated)))
+    renamed = patients(60, seed=9, prefix="OTHER")
+    with pytest.raises(RefusedError, match="tun"):
+        registry.validate(version.ref, renamed.expression, renamed.clinical, response="response")

@@ -155,3 +155,19 @@ def test_the_interval_covers_the_mean_difference_of_repeated_studies():
     mean = found.difference.mean()
     assert ((found.low < mean) & (mean < found.high)).mean() >= 0.9
     assert (found.high - found.low).mean() < 2 * 3.92 * found.difference.std()
+
+
+def test_bad_arguments_are_refused_without_a_traceback(concord, files, tmp_path):
+    study, cohorts = files
+    ridge = tmp_path / "ridge.yaml"
+    ridge.write_text(
+        yaml.dump(yaml.safe_load(study.read_text()) | {"method": "ridge", "params": {}})
+    )
+    for arguments, message in {
+        (ridge, cohorts): "no COXEN marker search",
+        ("simm", cohorts): "Did you mean 'sim'",
+        (study, tmp_path / "absent.yaml"): "Cannot read",
+        (study, cohorts, "--bootstraps", 10**6): "Give 50 to 10,000",
+    }.items():
+        ran = concord("transfer", *arguments)
+        assert ran.code == 2 and message in " ".join(ran.err.split()) and not ran.out
