@@ -13,7 +13,7 @@ from concord_registry.scoring import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.signing import check_reason, sign
 from concord_registry.store.keys import read_public_key
-from concord_registry.store.ledger import Entry
+from concord_registry.store.ledger import MALFORMED, Entry
 from concord_registry.store.rules.versions import check_carried
 from concord_registry.store.statements import read_statement, write_statement
 from concord_registry.store.store import PathLike, Store
@@ -74,7 +74,7 @@ def import_version(
     try:
         check_carried([Entry.from_portable(s) for s in parcel.signings], parcel.digest)
         scorer = Scorer(parcel.document.encode(), parcel.digest, plugins)
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except MALFORMED:
         raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
     parts = list(_embedded(scorer.signature.model_dump()))
     components = [part["digest"] for part in parts]

@@ -123,6 +123,7 @@ class Catalogue:
             files = (path for path in Path(scratch).rglob("*") if path.is_file())
             return {
                 "run": run.info.run_id,
+                "description": version.description or "",
                 "source": client.get_model_version_download_uri(name, str(number)),
                 **{f"tag {k}": v for k, v in version.tags.items() if k not in (STATE, ENTRY)},
                 **{f"parameter {k}": v for k, v in run.data.params.items()},

@@ -4,13 +4,12 @@ Their rows follow from the ledger by `mentioned` and `enrolled`, and `audit veri
 again. They only point at entries; what an entry says is read from the entry.
 """
 
-import json
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 
 import sqlalchemy as sa
 
-from concord_registry.store.ledger import Entry
+from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.records import assignments, batched, entries, mentions
 
 LONGEST_ID = 200
@@ -21,7 +20,9 @@ ASSIGNING_KINDS = ("assign", "correct")
 
 def folded(identifier: str) -> str:
     """Give the form in which ids are compared, so that no respelling makes a second subject."""
-    return unicodedata.normalize("NFKC", identifier).strip().casefold()[:LONGEST_ID]
+    text = unicodedata.normalize("NFKC", identifier).strip().casefold()
+    # Databases refuse some characters, such as NUL.
+    return (text if text.isprintable() else ascii(text))[:LONGEST_ID]
 
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
@@ -31,7 +32,7 @@ def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
         return {folded(data["subject"]), folded(data["sample"])}
     ids = data.get("subjects", []) if entry.trial else []
     if entry.kind in RESULT_KINDS:
-        ids = ids + json.loads(fetch(entry.content["objects"][0]).decode())["sample"]
+        ids = ids + from_canonical(fetch(entry.content["objects"][0]))["sample"]
     return set(map(folded, ids))
 
 

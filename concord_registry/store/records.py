@@ -1,6 +1,7 @@
 """The records database: its tables, its transactions, and content-addressed objects."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from itertools import islice
@@ -153,7 +154,9 @@ def _archive_engine(file: Path) -> sa.Engine:
 
 
 def _check_schema(connection: sa.Connection) -> None:
-    found = connection.scalar(sa.select(schema))
+    found = " ".join(map(str, connection.scalars(sa.select(schema))))
+    if not re.fullmatch(r"\d{4}", found):
+        raise IntegrityError("The records database's schema number was altered.", RESTORE)
     if found != SCHEMA:
         raise StoreError(
             f"This store has schema {found}, and this release of Concord reads {SCHEMA}.",

@@ -51,6 +51,10 @@ class Trial:
         ref: str = self.terms[-1]["version"]
         return ref
 
+    def terms_at(self, seq: int) -> dict[str, Any]:
+        """Give the terms that were in force at a ledger entry."""
+        return [e.data for e in self.history if e.seq <= seq and e.kind != "close"][-1]
+
     def require_open(self) -> None:
         if self.state != "open":
             raise StateError(f"The trial {self.name} is closed.", "Its records can only be read.")

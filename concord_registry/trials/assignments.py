@@ -53,7 +53,7 @@ def check_succession(latest: Latest | None, entry: Entry, trial: Trial) -> None:
         raise entry.fault(f"is a second assignment of the subject of entry {latest.seq}")
     if entry.kind == "correct":
         return
-    terms = next(e.data for e in reversed(trial.history) if e.seq < entry.seq and e.kind != "close")
+    terms = trial.terms_at(entry.seq)
     protocol = terms["protocol"]
     if latest is not None and not latest.allows_retest(protocol["retests"]):
         raise entry.fault("is a retest that the protocol did not allow")

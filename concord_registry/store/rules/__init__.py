@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from concord_contracts.errors import RefusedError
-from concord_registry.store.ledger import Entry
+from concord_registry.store.ledger import MALFORMED, Entry
 from concord_registry.store.rules import people, trials, versions
 from concord_registry.store.standing import Standing
 
@@ -44,6 +44,8 @@ def replay(standing: Standing, entry: Entry) -> Standing:
         after = follow(standing, entry)
     except RefusedError as error:
         raise entry.disallowed(error) from None
+    except MALFORMED:
+        raise entry.fault("is malformed") from None
     if after.people[entry.content["key"]].name != entry.content["person"]:
         raise entry.fault("names someone other than the holder of its key")
     return after
