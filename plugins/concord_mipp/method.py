@@ -1,5 +1,8 @@
 """`mipp` as the host sees it. Fitting is imported only when it is needed."""
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
@@ -62,6 +65,9 @@ class Mipp:
         models = [_reduced(model, kept) for model in state["models"]]
         alive = [model for model in models if any(model["linear"]) or np.any(model["quadratic"])]
         return scale_of(reference) | {"models": alive}
+
+    def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
+        return {"splits": 3, "rounds": 1, "evaluations": 20, "nested_repeats": 1}
 
 
 def _reduced(model: State, kept: Positions) -> State:
