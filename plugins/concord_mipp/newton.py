@@ -1,9 +1,9 @@
 """Logistic regression and the linear SVM, compiled, since one search needs some 400,000 fits."""
 
 import numpy as np
-from numba import njit
 
 from concord_contracts.cohort import Flags, Floats, Positions
+from concord_stats.compiling import kernel
 
 # Separable classes have no logistic optimum. Like R's glm, stop once the loss is negligible.
 MOST_STEPS = 25
@@ -11,7 +11,7 @@ TOLERANCE = 1e-10
 SVM_COST = 1.0
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def fit_all(x: Floats, cases: Flags, parts: Flags, sets: Positions, svm: bool) -> Floats:
     """Give parts x gene sets x coefficients of the log-odds, with the intercept first."""
     size = sets.shape[1] + 1
@@ -30,7 +30,7 @@ def fit_all(x: Floats, cases: Flags, parts: Flags, sets: Positions, svm: bool) -
     return fitted
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _calibrate(design: Floats, target: Floats, beta: Floats) -> None:
     """Turn decision values into log-odds by Platt's sigmoid, with his softened targets."""
     n, cases = len(target), target.sum()
@@ -44,7 +44,7 @@ def _calibrate(design: Floats, target: Floats, beta: Floats) -> None:
     beta[0] += line[0]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _minimise(design: Floats, target: Floats, svm: bool | np.bool_, beta: Floats) -> None:
     """Move `beta` by Newton steps, each halved until the loss falls."""
     size = len(beta)
@@ -67,7 +67,7 @@ def _minimise(design: Floats, target: Floats, svm: bool | np.bool_, beta: Floats
             loss = _derivatives(design, target, svm, beta, gradient, hessian)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _derivatives(
     design: Floats,
     target: Floats,
@@ -96,7 +96,7 @@ def _derivatives(
     return loss
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _logistic(value: float, target: float) -> tuple[float, float, float]:
     odds = np.exp(-abs(value))
     unlikely = odds / (1 + odds)
@@ -105,7 +105,7 @@ def _logistic(value: float, target: float) -> tuple[float, float, float]:
     return loss, slope, unlikely * (1 - unlikely)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _hinge(value: float, target: float) -> tuple[float, float, float]:
     """The squared hinge, which Newton's method minimises in a few steps."""
     sign = 2 * target - 1
@@ -113,7 +113,7 @@ def _hinge(value: float, target: float) -> tuple[float, float, float]:
     return SVM_COST * gap**2, -2 * SVM_COST * sign * gap, 2 * SVM_COST * (gap > 0)
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _solve(square: Floats, right: Floats, answer: Floats) -> None:
     """Solve by Cholesky, in place. A column that repeats earlier ones gets zero."""
     size = len(right)
@@ -129,7 +129,7 @@ def _solve(square: Floats, right: Floats, answer: Floats) -> None:
             answer[i] -= square[j, i] * answer[j]
 
 
-@njit(cache=True, nogil=True)
+@kernel()
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):

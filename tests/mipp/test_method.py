@@ -127,6 +127,17 @@ def test_a_bridge_drops_a_model_that_lost_every_gene():
     assert Mipp().score(state, np.array([[1.0]])) == pytest.approx(expit(3))
 
 
+def test_a_tuning_cohort_on_its_own_scale_sets_the_threshold(registry, lines, discovery):
+    def train(name, expression):
+        tuning = cohort(discovery, outcome={"response": "response"}) | {"expression": expression}
+        described = mipp_study(lines, tuning=tuning, reference={"expression": lines.expression})
+        return registry.show(registry.train(described | {"name": name}).ref)["thresholds"]["cuts"]
+
+    cuts = train("as-is", discovery.expression)
+    assert cuts != [0.5]
+    assert train("shifted", discovery.expression * 2 + 1) == pytest.approx(cuts)
+
+
 def test_train_lock_and_show_say_that_noise_is_no_better_than_chance(concord, tmp_path):
     data = noise(0)
     data.frame().add_prefix("G").add_prefix("S", axis=0).T.to_csv(tmp_path / "x.csv")
