@@ -63,4 +63,6 @@ def run() -> list[Row]:
         raise RuntimeError(f"The held-out figures differ from scikit-learn's by {gap}.")
     job = f"screen: ridge, {DRUGS} drugs, {LINES} x {GENES:,}, {FOLDS} folds and a whole fit each"
     agreement = f"held-out Spearman within {gap:.0e}"
-    return [Row(job, seconds, "scikit-learn RidgeCV, folds only", peer_seconds, agreement=agreement)]
+    return [
+        Row(job, seconds, "scikit-learn RidgeCV, folds only", peer_seconds, agreement=agreement)
+    ]

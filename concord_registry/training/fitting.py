@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from pydantic_core import from_json, to_json
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
 from concord_contracts.errors import FitError, some
-from concord_contracts.invariance import plain_state as plain_state
-from concord_contracts.invariance import run_adapt, run_fit, run_method
+from concord_contracts.invariance import plain_state, run_adapt, run_fit, run_method
 from concord_contracts.method import (
     Adaptable,
     Fit,
@@ -89,9 +90,12 @@ def fit_signature(
     return Draft(seal(signature, plugins), fit.diagnostics, _samples(cohorts, panel.measured))
 
 
-def fit_model(study: Study, cohorts: Cohorts) -> Model:
+def fit_model(study: Study, cohorts: Cohorts, kept: bool = True) -> Model:
+    """The state is read back from JSON; for a model that is not `kept`, by a faster encoder."""
     spec, fit = study.method.spec, run_fit(study.method, cohorts, study.params, study.file.seed)
-    return Model(fit, plain_state(fit.state, spec.name), fit.meaning or spec.meaning)
+    check = partial(plain_state, method=spec.name)
+    state = check(fit.state) if kept else from_json(to_json(fit.state, fallback=check))
+    return Model(fit, state, fit.meaning or spec.meaning)
 
 
 def choose_thresholds(
@@ -100,6 +104,11 @@ def choose_thresholds(
     """Give the study's thresholds, else the method's; and the tuning cohort's figure."""
     judged, metrics = _judge(study, cohorts, model)
     rule = study.file.thresholds or model.fit.thresholds
+    if rule is None:
+        raise FitError(
+            "The method has no threshold of its own for this study.",
+            "Add `cohorts.tuning` with a `response` outcome to tune one, or state `thresholds`.",
+        )
     if isinstance(rule, Youden):
         rule = _choose_cut(rule, judged, reference_scores, model.meaning)
     return check_cuts(rule, model.meaning), metrics

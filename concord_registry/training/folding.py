@@ -71,7 +71,7 @@ class Fold:
     def predict(self, outcomes: Outcomes) -> HeldOut:
         """Fit, choose the threshold, and score the held-out samples by what the rest froze."""
         prepared, method = self.prepared(outcomes), self.study.method
-        model = fit_model(self.study, prepared)
+        model = fit_model(self.study, prepared, kept=False)
         state, rest = model.state, prepared.reference.select(model.fit.features)
         frozen = run_method(method, state, rest.x)
         thresholds = choose_thresholds(self.study, prepared, model, frozen)[0]
@@ -123,7 +123,7 @@ class Plan:
             for (role, number), measured in self.measured.items()
         }
         self._copies = find_copies(values, self.folded)
-        self.cautions = list(inputs.cautions) if self.folded[0] == "training" else []
+        self.cautions = list(inputs.reused.get(self.folded[0], []))
 
     @property
     def cohort(self) -> Cohort:

@@ -156,7 +156,8 @@ def _screen_drug(
     outcome = outcomes.get(whole.folded) or shared.outcome
     row: dict[str, Any] = {"n": int(outcome.known.sum())}
     try:
-        row["features"] = len(fit_model(whole.study, whole.prepared(outcomes)).fit.weights)
+        model = fit_model(whole.study, whole.prepared(outcomes), kept=False)
+        row["features"] = len(model.fit.weights)
         return row | _judge(shared, outcomes, outcome)
     except RefusedError as error:
         return row | {"reason": error.cause}

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -174,3 +176,9 @@ def test_a_bridge_keeps_the_scores_on_another_scale_and_drops_what_is_absent(reg
     expected = expit(X[GENES].assign(ESR1=X["ESR1"].mean()).to_numpy() @ WEIGHTS - 0.7)
     np.testing.assert_allclose(results, expected, rtol=1e-10)
     assert registry.score(ref, elsewhere.iloc[[11]])["score"][0] == results[11]
+
+
+def test_the_example_passes_its_own_check(data, monkeypatch):
+    monkeypatch.setenv("CONCORD_DATA", str(data))
+    signature = imported(Path(__file__).parents[2] / "examples" / "imported-risk.yaml").signature
+    assert (signature.weights["AURKA"], signature.cautions) == (pytest.approx(0.3), [])

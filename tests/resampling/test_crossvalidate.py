@@ -16,7 +16,7 @@ from concord_contracts import hookimpl
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.method import Fit, Meaning, Spec
 from concord_registry import Registry
-from concord_registry.demo.simulation import Simulated
+from concord_registry.demo.simulation import Simulated, patients
 from concord_registry.plugins import Plugins
 from concord_stats.linear import Linear, linear_state
 from concord_stats.markers import correlation
@@ -115,8 +115,8 @@ def test_no_role_sees_a_held_out_sample_even_renamed_and_rescaled(greedy, caplog
     )
     folds = greedy(described, repeats=1).scores.groupby("fold")["sample"]
     for seen, (_, held) in zip(Greedy.seen, folds, strict=True):
-        patients, held = ({name[-7:] for name in names} for names in (seen, held))
-        assert patients == set(PATIENTS.clinical.index) - held
+        shown, held = ({name[-7:] for name in names} for names in (seen, held))
+        assert shown == set(PATIENTS.clinical.index) - held
     assert "6 tuning samples repeat" in caplog.text
 
 
@@ -234,3 +234,15 @@ def test_the_number_of_workers_changes_nothing(storeless, monkeypatch):
     monkeypatch.setenv("CONCORD_JOBS", "2")
     together = storeless.crossvalidate(ridge(), permutations=3)
     assert alone.table.equals(together.table) and alone.scores.equals(together.scores)
+
+
+def test_a_combination_is_apparent_on_samples_that_tuned_a_component(registry, new_patients):
+    registry.lock("sim-draft:1", "test")
+
+    def basis(simulated):
+        cohorts = {"training": cohort(simulated, outcome={"activity": "age", "sensitive": "high"})}
+        keys = {"method": "combination-regression", "components": ["sim", "sim-draft"]}
+        described = ridge() | keys | {"cohorts": cohorts, "params": {"splits": 20}}
+        return registry.crossvalidate(described, folds=2, repeats=1).table["basis"][0]
+
+    assert (basis(patients()), basis(new_patients)) == ("apparent", "held-out")
