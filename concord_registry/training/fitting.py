@@ -116,7 +116,7 @@ def choose_thresholds(
 
 def moved(method: Method, model: Model, source: Cohort) -> tuple[State, Cohort]:
     """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
-    features = pd.Index(model.fit.features, dtype=object)
+    features = pd.Index(list(model.fit.features), dtype=object)
     kept = np.flatnonzero(features.isin(source.features))
     source = replace(source.select(features[kept]), outcome=None, covariates=None)
     adaptable = (

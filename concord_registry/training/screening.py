@@ -105,7 +105,11 @@ def _drug_tables(study: Study) -> dict[Place, DrugTable]:
         and [*tuning.outcome.by_role.values()] == [*first.by_role.values()]
     ):
         following["tuning", 0] = tuning
-    return {place: DrugTable(c, Clinical(c.clinical)) for place, c in following.items()}
+    return {
+        p: DrugTable(c, Clinical(c.clinical))
+        for p, c in following.items()
+        if c.clinical is not None
+    }
 
 
 def _chosen(table: DrugTable, drugs: Sequence[str] | None) -> list[str]:

@@ -39,7 +39,7 @@ def fit(reference: Cohort, params: ImportedParams) -> Fit:
     mean, sd = moments(x)
     centre, spread = (mean, sd) if params.standardised else (model.mean, model.sd)
     weights = model.coefficients / spread
-    state = linear_state(weights, model.intercept - weights @ centre)
+    state = linear_state(weights, model.intercept - float(weights @ centre))
     state |= {"link": params.link, "mean": mean.tolist(), "sd": sd.tolist()}
     if params.mean_column:
         _check_scale(model.mean[None], state, f"The means in '{params.mean_column}'")
