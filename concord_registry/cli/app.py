@@ -17,6 +17,8 @@ from concord_registry.cli import (
     reporting,
     resampling,
     scoring,
+    serving,
+    storing,
     trials,
     validating,
 )
@@ -61,6 +63,8 @@ def build() -> typer.Typer:
         auditing,
         extending,
         plugin,
+        storing,
+        serving,
     ):
         app.add_typer(part.app)
     app.add_typer(extending.plugin_commands(app))

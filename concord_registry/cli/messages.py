@@ -5,6 +5,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from shutil import get_terminal_size
+from textwrap import TextWrapper
 from typing import Any
 
 from concord_contracts.errors import ConcordError
@@ -17,7 +19,14 @@ def printable(text: object) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    text = printable(message)
+    if sys.stderr.isatty():
+        # The terminal would break lines in the middle of words.
+        wrapper = TextWrapper(
+            get_terminal_size().columns, break_long_words=False, break_on_hyphens=False
+        )
+        text = "\n".join(map(wrapper.fill, text.split("\n")))
+    print(text, file=sys.stderr)
 
 
 def complain(kind: str, error: ConcordError) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from concord_contracts.commands import conditions as conditions
+from concord_registry.cli.guarding import outside_store
 
 if TYPE_CHECKING:
     from concord_registry import Registry
@@ -35,7 +36,10 @@ def wants_json(context: typer.Context) -> bool:
 Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON.")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME or NAME:VERSION.")]
 Reason = Annotated[str, typer.Option(help="Why; it is signed and kept in the ledger.")]
-Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write the result here.")]
+Output = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write the result here.", callback=outside_store),
+]
 ClinicalFile = Annotated[Path | None, typer.Option("--clinical", help="A table, by sample id.")]
 Where = Annotated[
     list[str] | None, typer.Option(metavar="COL=VALUE", help="Keep only these samples.")

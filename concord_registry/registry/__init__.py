@@ -9,6 +9,8 @@ from concord_registry.registry.people import People
 from concord_registry.registry.reporting import Reporting
 from concord_registry.registry.resampling import Resampling
 from concord_registry.registry.scoring import Scoring
+from concord_registry.registry.serving import Serving
+from concord_registry.registry.storing import Storing
 from concord_registry.registry.trials import Trials
 from concord_registry.registry.validating import Validating
 
@@ -25,6 +27,8 @@ class Registry(
     Trials,
     Auditing,
     Extending,
+    Storing,
+    Serving,
 ):
     """A store, as one person uses it. Every command is one call here.
 

@@ -21,6 +21,8 @@ class Extending(Base):
         offers = (
             [plugins.method(name)] if name else [o for g in plugins.methods.values() for o in g]
         )
+        # Gathering the rest brings their faults to light too.
+        _ = plugins.commands, plugins.readers
         for problem in plugins.problems:
             log.warning(problem)
         return [_describe(offer) for offer in offers]

@@ -28,7 +28,8 @@ def freeze_quality(x: Floats, features: int) -> Quality:
     """Take the reference's measurements: `features` columns, then the sentinels."""
     mean, sd = moments(x)
     columns = watched(x.shape[1])
-    commonest = identical_share(x.take(columns, axis=1))
+    spread = x.take(columns, axis=1)
+    commonest = identical_share(spread)
     # Sparse data are over half zeros by nature, but a constant sample must still fail.
     sparse = np.quantile(commonest, 0.95) > 0.4
     sentinels = x[:, features:]
@@ -36,7 +37,7 @@ def freeze_quality(x: Floats, features: int) -> Quality:
         features=_limits(x[:, :features], MODULE_STRETCH if sentinels.size else 1),
         sentinels=_limits(sentinels) if sentinels.size else None,
         identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
-        structure=_structure(((x - mean) / floored(sd, features)).take(columns, axis=1)),
+        structure=_structure((spread - mean[columns]) / floored(sd, features)[columns]),
         standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
         shifts_caught=0,
     )
@@ -47,10 +48,15 @@ def _limits(x: Floats, stretch: float = 1) -> Limits:
     """The upper limit may grow by `stretch`, so far as that lets the reference pass."""
     n, width = x.shape
     mean, sd = moments(x)
-    # Each sample against the mean and SD of the others, in closed form.
-    offset = (x - mean) * n / (n - 1)
-    variance = np.maximum(sd**2 * (n - 1) - offset**2 * (n - 1) / n, 0) / (n - 2)
-    logs = np.log(distance(offset / np.maximum(np.sqrt(variance), np.median(sd) / 2)) + 1e-12)
+    floor = np.median(sd) / 2
+
+    def left_out(rows: Floats) -> Floats:
+        """Hold each sample against the mean and SD of the others, in closed form."""
+        offset = (rows - mean) * n / (n - 1)
+        variance = np.maximum(sd**2 * (n - 1) - offset**2 * (n - 1) / n, 0) / (n - 2)
+        return distance(offset / np.maximum(np.sqrt(variance), floor))
+
+    logs = np.log(np.concatenate([left_out(x[i : i + 64]) for i in range(0, n, 64)]) + 1e-12)
     centre = np.median(logs)
     reach = MADS * max(1.4826 * np.median(np.abs(logs - centre)), 0.01)
     low, high = np.exp(centre - reach), np.exp(centre + reach)
@@ -78,7 +84,7 @@ def _axes(z: Floats) -> Floats:
 
 
 def _tried_on_shifts(quality: Quality, x: Floats, features: int) -> Quality:
-    shifted = np.roll(x[:500], 1, axis=1)
+    shifted = np.roll(x[:200], 1, axis=1)
     caught = len(Inspector(quality, *moments(x), features).faults(shifted)) / len(shifted)
     return quality.model_copy(update={"shifts_caught": caught})
 
@@ -93,7 +99,7 @@ def blind_spots(quality: Quality) -> list[str]:
         )
     if quality.shifts_caught < ENOUGH_SHIFTS:
         spots.append(
-            f"With ids shifted against their values, QC refused only {quality.shifts_caught:.0%} "
+            f"With ids shifted against their values, QC refused only {quality.shifts_caught:.1%} "
             "of the reference's samples."
         )
     return spots

@@ -39,6 +39,7 @@ def freeze(
     inputs = inputs[:, : len(features)]
     check_invariance(method, state, inputs[:CHECKED_SAMPLES])
     scores = run_method(method, state, inputs)
+    del inputs
     if not np.isfinite(scores).all() or np.ptp(scores) == 0:
         raise FitError(
             f"The model's scores on {measured.name} are all the same, or not all finite.",

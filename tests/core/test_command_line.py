@@ -69,3 +69,9 @@ def test_a_bad_destination_is_refused_before_scoring(concord, registry, tmp_path
 def test_an_unknown_version_is_refused_with_the_nearest(concord, ref, said):
     ran = concord("show", ref)
     assert (ran.code, said in ran.err) == (2, True)
+
+
+def test_a_result_is_never_written_over_the_store(concord, store, tmp_path, three):
+    three.to_csv(tmp_path / "x.csv")
+    assert concord("score", "sim", tmp_path / "x.csv", "-o", store / "records.db").code == 2
+    assert concord("audit", "verify").code == 0
