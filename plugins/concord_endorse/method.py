@@ -4,6 +4,9 @@ The state has ssGSEA's `exponent`; `sets`, each a `name`, the positions of its `
 features and a Cox `coefficient`; and `centre`, the reference's mean log hazard.
 """
 
+from pathlib import Path
+from typing import Any
+
 import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
@@ -48,6 +51,9 @@ class Endorse:
                 "Use a source that measures more of the signature's features.",
             )
         return centred(state | {"sets": sets}, reference.x)
+
+    def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
+        return {"repeats": 1, "folds": 5, "inner_folds": 5}
 
 
 def centred(state: State, reference: Floats) -> State:
