@@ -24,8 +24,9 @@ from concord_stats.scaling import moments
 
 RISK_GROUPS = Thresholds(cuts=[1, 2], calls=["low", "medium", "high"])
 FEWEST_EVENTS = 10
-# A log hazard ratio per SD beyond this means that the likelihood has no maximum.
-RUNAWAY = 15
+# Where the likelihood has no maximum, lifelines stops quietly at a log hazard ratio of 10 per SD or
+# more. No real one comes near this limit.
+RUNAWAY = 5
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,9 @@ def _deal(
         low = row[gene] if row[gene] < low else low
         high = row[gene] if row[gene] > high else high
     top = len(ends) - 1.0
+    # The scale must stay above zero, or an infinite value would land among the lowest.
+    low, high = (low if low > -1e300 else -1e300), (high if high < 1e300 else 1e300)
+    low = low if low < 1e300 else 1e300
     scale = (top - 3) / (high - low if high > low else 1.0)
     for gene in range(len(row)):
         place = (row[gene] - low) * scale + 2

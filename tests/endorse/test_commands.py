@@ -80,7 +80,7 @@ def test_a_command_that_scores_is_recorded_and_needs_an_author(
 
     def run(opened, body):
         run_command(opened._store, opened._plugins, opened._scorers, Command("try", body), [], {})
-        return (registry.log()["kind"] == "analysis").sum()
+        return (registry.audit_log()["kind"] == "analysis").sum()
 
     assert run(registry, lambda host: host.signature("prognosis").features[:0]) == 0
     assert run(registry, score) == 1
@@ -126,7 +126,7 @@ def test_dropout_counts_the_draws_that_keep_too_little(registry, new_patients):
 def test_gene_sets_are_compared_by_t_test_and_cohens_d(compare, host, high, tmp_path, new_patients):
     x = new_patients.expression
     sets = {"own": list(host.signature("prognosis").weights), "other": list(x.columns[:30])}
-    table = compare(gene_sets=write_gmt(tmp_path / "s.gmt", **sets)).loc["gene set"]
+    table = compare(gene_sets=write_gmt(tmp_path / "s.gmt", **sets), min_set_size=1).loc["gene set"]
     members = [x.columns.get_indexer(sets[name]) for name in table.index]
     scores = ssgsea(stats.zscore(x.to_numpy()), members, 0.25)
     group, rest = scores[high], scores[~high]

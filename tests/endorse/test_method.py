@@ -115,7 +115,7 @@ def test_a_covariate_displaces_the_gene_that_stood_in_for_it(as_text):
     cohort.x[:, 1] = 0.7 * age + 0.7 * rng.normal(size=200)
     column = pd.qcut(age, 3, labels=["young", "mid", "old"]).astype(str) if as_text else age
     adjusted = replace(cohort, covariates=pd.DataFrame({"age": column}, cohort.samples))
-    held, params = np.arange(200) < 10, EndorseParams(**QUICK)
+    held, params = np.arange(200) < 10, EndorseParams(penalty="one-standard-error")
     plain, with_age = (
         select(Problem.of(c.x, c, params), held, np.random.default_rng(0))
         for c in (cohort, adjusted)
@@ -132,7 +132,7 @@ def test_given_genes_match_in_any_case_and_absent_ones_are_named():
     assert "1 of the 5" in fitted.cautions[0]
     assert "NOPE" in fitted.cautions[0]
     assert [metric.basis for metric in fitted.metrics] == ["apparent"]
-    assert "no better than chance" in fit(planted(), genes=genes(20, 21)).cautions[0]
+    assert "no better than chance" in fit(planted(effect=0), genes=genes(0, 1)).cautions[0]
 
 
 def test_gene_sets_are_selected_in_either_direction(tmp_path, caplog):
