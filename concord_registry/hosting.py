@@ -126,7 +126,7 @@ def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortD
 
 def _bridged(scorer: Scorer, cohort: Cohort) -> Floats:
     """Score as a bridge to the cohort would, without the cost of freezing QC limits."""
-    present = ~np.isnan(cohort.x).all(axis=0)
+    present = np.flatnonzero(~np.isnan(cohort.x).all(axis=0))
     x = cohort.x[:, present]
     x = np.where(np.isnan(x), np.nanmean(x, axis=0), x)
     filled = replace(cohort, features=cohort.features[present], x=x)

@@ -17,7 +17,7 @@ def kernel(reorder: bool = False, inner: bool = False) -> Callable[[F], F]:
     numba caches beside the source or, where that is read-only, in the user's cache folder. It
     notices a change to the kernel's own file alone, so a kernel calls none from another file.
     """
-    options = {
+    options: dict[str, Any] = {
         "nogil": True,
         "error_model": "numpy",
         "fastmath": _REORDER if reorder else False,

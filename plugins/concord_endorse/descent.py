@@ -90,6 +90,7 @@ def _solve(
             if ahead * betas[k + 1, j] > 0:
                 _move(x[working[j]], point, j, ahead, eta)
         worst, objective = 0.0, math.inf
+        # A plain 0 would make numba compile each helper for that literal too.
         count = held = sweeps = np.int64(0)
         while True:
             likelihood = _linearise(eta, risks, doubles, residual, weight)
@@ -166,9 +167,9 @@ def _scan(
     point: Floats,
     residual: Singles,
     active: Positions,
-) -> tuple[float, int]:
+) -> tuple[float, np.int64]:
     """Give the worst breach of optimality, as a share of the penalty, and list what to sweep."""
-    worst, count = 0.0, 0
+    worst, count = 0.0, np.int64(0)
     for j in range(len(working)):
         column, score = x[working[j]], np.float32(0)
         for i in range(len(residual)):
@@ -192,7 +193,7 @@ def _sweep(
     residual: Singles,
     singles: Singles,
     active: Positions,
-    count: int,
+    count: np.int64,
 ) -> float:
     """Update each active gene once, and give the worst breach met on the way.
 
@@ -229,12 +230,12 @@ def _sweep(
 
 
 @kernel(reorder=True, inner=True)
-def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: int) -> None:
+def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: np.int64) -> None:
     """Remember the step just made, and move to the mix of the last few whose step is least.
 
     `points` holds where those steps led, then the steps, the point before, and the point.
     """
-    genes, slot, size = len(working), held % MEMORY, held + 1 if held < MEMORY else MEMORY
+    genes, slot, size = len(working), held % MEMORY, held + 1 if held < MEMORY else np.int64(MEMORY)
     point, before, latest, step = points[-1], points[-2], points[slot], points[MEMORY + slot]
     for i in range(len(point)):
         latest[i] = point[i]
@@ -258,7 +259,7 @@ def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: int
 
 
 @kernel(inner=True)
-def _shares(gram: Floats, size: int) -> float:
+def _shares(gram: Floats, size: np.int64) -> float:
     """Solve G z = 1 by elimination in the spare columns. Leave z in the last, and give its sum."""
     for a in range(size):
         for b in range(size):

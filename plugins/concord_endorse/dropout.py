@@ -98,7 +98,7 @@ def _usable(cohort: Cohort) -> Cohort:
             f"Left {(~known).sum()} of {len(known)} samples out of the survival figures, as their "
             "outcome is missing."
         )
-    cohort = cohort.select(cohort.features[~np.isnan(cohort.x).all(axis=0)])
+    cohort = cohort.select(cohort.features[np.flatnonzero(~np.isnan(cohort.x).all(axis=0))])
     return cohort.take(cohort.samples.argsort())
 
 

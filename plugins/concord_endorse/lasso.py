@@ -113,9 +113,10 @@ class _Fit:
 
     def null(self) -> tuple[Singles, float]:
         """Give the residuals and the log likelihood of the model with no gene."""
-        none = np.empty(0, np.intp), np.empty(0)
-        given = (self.risks, self.judged, np.ones(1), np.empty((2, 0)), TOLERANCE)
-        _, residuals, likelihoods = descend(self.x, *none, *given)
+        none, earlier = np.empty(0, np.intp), np.empty((2, 0))
+        _, residuals, likelihoods = descend(
+            self.x, none, np.empty(0), self.risks, self.judged, np.ones(1), earlier, TOLERANCE
+        )
         return residuals[0], likelihoods[0, 0]
 
     def start(self, gradient: Singles) -> None:

@@ -36,7 +36,7 @@ def ssgsea(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
         members,
         np.cumsum([0, *map(len, sets)]),
         np.arange(genes + 1.0) ** exponent,
-        np.empty((2, min(BUCKETS_PER_GENE * len(wanted), genes) + 2), dtype=np.uint32),
+        np.empty((2, min(BUCKETS_PER_GENE * len(wanted), genes) + 3), dtype=np.uint32),
         np.empty((5, genes), dtype=np.uint32),
         scores,
     )
@@ -101,9 +101,7 @@ def _deal(
         high = row[gene] if row[gene] > high else high
     top = len(ends) - 1.0
     # The scale must stay above zero, or an infinite value would land among the lowest.
-    low, high = (low if low > -1e300 else -1e300), (high if high < 1e300 else 1e300)
-    low = low if low < 1e300 else 1e300
-    scale = (top - 3) / (high - low if high > low else 1.0)
+    scale = (top - 3) / (high - low if 0 < high - low < np.inf else 1.0)
     for gene in range(len(row)):
         place = (row[gene] - low) * scale + 2
         place = place if place > 1.0 else 1.0
@@ -130,13 +128,15 @@ def _deal(
 
 
 @kernel(inner=True)
-def _rank(row: Floats, order: Counts, start: int, stop: int, rank: Counts, walk: Counts) -> None:
+def _rank(
+    row: Floats, order: Counts, start: np.int64, stop: np.int64, rank: Counts, walk: Counts
+) -> None:
     """Rank one bucket. Shell's sort stays quick when an outlier crowds all genes into it."""
     gap = stop - start
     while gap > 1:
-        gap = gap // 3 + 1 if gap > 12 else 1
+        gap = gap // 3 + 1 if gap > 12 else np.int64(1)
         for first in range(start + gap, stop):
-            gene, place = order[first], first
+            gene, place = order[first], np.int64(first)
             while place - gap >= start:
                 other = order[place - gap]
                 if row[other] < row[gene] or (row[other] == row[gene] and other > gene):
@@ -148,7 +148,7 @@ def _rank(row: Floats, order: Counts, start: int, stop: int, rank: Counts, walk:
         end = start + 1
         while end < stop and row[order[end]] == row[order[start]]:
             end += 1
-        for place in range(start, end):
-            rank[order[place]] = (start + 1 + end) // 2
-            walk[order[place]] = place + 1
+        for tied in range(start, end):
+            rank[order[tied]] = (start + 1 + end) // 2
+            walk[order[tied]] = tied + 1
         start = end
