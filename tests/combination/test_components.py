@@ -13,6 +13,7 @@ from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.holdings import stored_samples
 from concord_registry.store.store import Store
+from concord_registry.validation.leakage import LeakageError
 from tests.combination.support import DOUBLET, DRUGS, independence, locked, regression, tuned
 from tests.coxen.support import gem, plugins, table
 from tests.support import cohort
@@ -220,5 +221,6 @@ def test_renamed_patients_who_tuned_a_combination_cannot_validate_it(registry):
     treated = patients(60, seed=9, prefix="TUNE")
     version = registry.train(independence(name="cut", cohorts=tuned(treated)))
     renamed = patients(60, seed=9, prefix="OTHER")
-    with pytest.raises(RefusedError, match="tun"):
+    with pytest.raises(LeakageError) as refusal:
         registry.validate(version.ref, renamed.expression, renamed.clinical, response="response")
+    assert len(refusal.value.matches) >= 58
