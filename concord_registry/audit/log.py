@@ -1,39 +1,138 @@
 """The ledger as a table."""
 
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from itertools import zip_longest
+from typing import Any
+
 import pandas as pd
 
-from concord_registry.store.ledger import Entry, read_entries
-from concord_registry.store.store import Store
+from concord_contracts.errors import InputError
+from concord_registry.audit.selection import Filters, ids_of, select, version_of
+from concord_registry.audit.verification import stretches
+from concord_registry.store.ledger import Entry, from_canonical
+from concord_registry.store.lookups import RESULT_KINDS, folded
+from concord_registry.store.store import Store, Transaction
 
-COLUMNS = ["seq", "time", "kind", "person", "version", "detail", "hash"]
+COLUMNS = ["seq", "time", "kind", "person", "version", "trial", "subject", "sample", "detail"]
+COLUMNS += ["hash"]
+Row = tuple[Any, ...]
 
 
-def read_log(store: Store) -> pd.DataFrame:
+def read_log(store: Store, filters: Filters, last: int | None = None) -> pd.DataFrame:
+    """Give a row for each entry. Asked about a subject or cohort, give one for each result."""
+    if last is not None and last < 1:
+        raise InputError(f"Cannot show the last {last} rows.", "Ask for at least one.")
     with store.reading() as transaction:
-        transaction.require("read the ledger", "auditor")
-        rows = [_row(entry) for entry in read_entries(transaction.connection)]
-    return pd.DataFrame(rows, columns=COLUMNS)
+        ids = None
+        if filters.subject is None:
+            transaction.require("read the ledger", "auditor")
+        else:
+            transaction.require("look up a subject", "auditor", "operator")
+            ids = ids_of(transaction, filters.subject, filters.trial)
+        by_result = ids is not None or filters.cohort is not None
+        found = deque(rows(transaction, select(transaction, filters), by_result, ids), last)
+    return pd.DataFrame(list(found), columns=COLUMNS)
 
 
-def _row(entry: Entry) -> tuple[object, ...]:
-    entry.check()
+def rows(
+    transaction: Transaction, entries: Iterable[Entry], by_result: bool, ids: Set[str] | None = None
+) -> Iterator[Row]:
+    trials = {trial.id: trial.name for trial in transaction.standing.trials.values()}
+    for stretch in stretches(entries):
+        digests = [e.content["objects"][0] for e in stretch if by_result and e.kind in RESULT_KINDS]
+        results = transaction.get_many(digests, "A result")
+        for entry in stretch:
+            data, trial = entry.data, trials.get(entry.trial, "")
+            start = entry.seq, entry.time, entry.kind, entry.content["person"], version_of(entry)
+            if by_result and entry.kind in RESULT_KINDS:
+                parts = _results(entry, from_canonical(results[entry.content["objects"][0]]), ids)
+            else:
+                parts = [(data.get("subject", ""), data.get("sample", ""), detail(entry))]
+            for part in parts:
+                yield *start, trial, *part, entry.hash
+
+
+def _results(entry: Entry, results: Mapping[str, list[Any]], ids: Set[str] | None) -> list[Row]:
+    found: list[Row] = []
+    columns = entry.data.get("subjects", []), results["sample"], results["call"], results["score"]
+    for subject, sample, call, score in zip_longest(*columns, fillvalue=""):
+        if ids is None or folded(sample) in ids or (subject and folded(subject) in ids):
+            # A failed run released nothing, and a look-up must not release it either.
+            passed = entry.data.get("passed", True)
+            text = _call(call, score) if passed else "the run failed its controls"
+            found.append((sample, "", text) if entry.kind == "rescore" else (subject, sample, text))
+    return found
+
+
+def detail(entry: Entry) -> str:
+    """Say in a line what an entry records."""
     data = entry.data
-    version = (
-        f"{data['name']}:{data['number']}" if entry.kind == "register" else data.get("version")
-    )
-    if entry.kind == "score":
-        detail = f"{data['samples']} sample(s), {data['no_calls']} no-call(s)"
-    elif entry.kind == "refusal":
-        detail = f"{data['action']}: {data['cause']}"
-    else:
-        detail = data.get("reason") or data.get("digest", "")
-    person = entry.content["person"]
+    text = DETAILS[entry.kind](data) if entry.kind in DETAILS else ""
+    return "; ".join(filter(None, [text, data.get("reason")]))
+
+
+def _call(call: str, score: float | None) -> str:
+    return call if score is None else f"{call} ({score:.4g})"
+
+
+def _counts(data: Mapping[str, Any]) -> str:
+    return f"{data['samples']} sample(s), {data['no_calls']} no-call(s)"
+
+
+def _run(data: Mapping[str, Any]) -> str:
+    faults = [f"{c['control']} {c['fault']}" for c in data["controls"] if c["fault"]]
+    passed = "; controls passed" if data["controls"] else ""
+    return _counts(data) + (f"; FAILED: {'; '.join(faults)}" if faults else passed)
+
+
+def _assignment(data: Mapping[str, Any]) -> str:
+    parts = [
+        f"{_call(data['call'], data['score'])}, arm {data['arm']}" if data["arm"] else "void",
+        "borderline" if data["borderline"] else "",
+        f"supersedes entry {data['supersedes']}" if data["supersedes"] else "",
+    ]
+    return ", ".join(filter(None, parts))
+
+
+def _validation(data: Mapping[str, Any]) -> str:
+    headline = data["headline"]
+    figure = "not computable" if headline["estimate"] is None else f"{headline['estimate']:.3g}"
+    if headline["low"] is not None and headline["high"] is not None:
+        figure += f" ({headline['low']:.3g} to {headline['high']:.3g})"
     return (
-        entry.seq,
-        entry.time,
-        entry.kind,
-        person,
-        version or data.get("ref", ""),
-        detail,
-        entry.hash,
+        f"{headline['name']} {figure}, {data['basis']}, n = {data['n']}; {data['outcome']}; "
+        f"cohort {data['cohort'][:12]}"
     )
+
+
+def _registration(data: Mapping[str, Any]) -> str:
+    parent = f", from {data['parent']}" if data["parent"] else ""
+    return f"{data['method']}, digest {data['digest'][:12]}{parent}"
+
+
+def _arms(data: Mapping[str, Any]) -> str:
+    return ", ".join(f"{call} to {arm}" for call, arm in data["protocol"]["arms"].items())
+
+
+DETAILS: dict[str, Callable[[Mapping[str, Any]], str]] = {
+    "found": lambda _: "started the store, as its owner",
+    "admit": lambda data: f"{data['name']} as {', '.join(data['roles'])}",
+    "revoke": lambda data: f"{data['name']} as {', '.join(data['roles'])}",
+    "register": _registration,
+    "import": lambda data: f"{data['source']}, with {len(data['signings'])} signing(s)",
+    "export": lambda data: f"digest {data['digest'][:12]}",
+    "validate": _validation,
+    "analysis": lambda data: f"concord {data['command']}",
+    "score": _counts,
+    "open": _arms,
+    "amend": _arms,
+    "run": _run,
+    "assign": _assignment,
+    "correct": _assignment,
+    "rescore": lambda data: f"compared for an amendment: {_counts(data)}",
+    "bundle": lambda data: f"exported for audit, through entry {data['through']}",
+    "refusal": lambda data: f"{data['action']}: {data['cause']}",
+}

@@ -2,122 +2,118 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
 import sqlalchemy as sa
 
-from concord_contracts.errors import IntegrityError, StoreError, some
-from concord_registry.canonical import digest_of
-from concord_registry.store.ledger import GENESIS, read_entries
-from concord_registry.store.records import objects
-from concord_registry.store.rules import RULES, replay
-from concord_registry.store.standing import Standing
-from concord_registry.store.store import Store
-from concord_registry.store.versions import Version
+from concord_contracts.errors import IntegrityError
+from concord_registry.audit import checkpoints
+from concord_registry.audit.chain import Chain
+from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
+from concord_registry.audit.tables import Fault, Tables
+from concord_registry.export import replacing
+from concord_registry.store.ledger import Entry, read_entries, read_head
+from concord_registry.store.lookups import RESULT_KINDS
+from concord_registry.store.statements import write_statement
+from concord_registry.store.store import PathLike, Store
+
+STRETCH_ENTRIES, STRETCH_RESULTS = 500, 50_000
+FAULTS_SHOWN = 10
 
 
-@dataclass
+@dataclass(frozen=True)
 class Verification:
     """What was checked. `notes` are harmless leftovers, such as those of an interrupted command."""
 
-    entries: int = 0
-    objects: int = 0
-    versions: int = 0
-    head: str = GENESIS
-    notes: list[str] = field(default_factory=list)
+    entries: int
+    objects: int
+    versions: int
+    trials: int
+    checkpoints: int
+    head: str
+    notes: list[str]
 
 
-def verify(store: Store) -> Verification:
-    """Raise `IntegrityError`, naming the faults, unless everything holds."""
+def verify(store: Store, files: Sequence[PathLike] = ()) -> Verification:
+    """Raise `IntegrityError`, naming the first bad entry first, unless everything holds."""
     store.require_exists()
-    found = Verification()
+    pinned = Checkpoints(files)
+    # Importing this imports MLflow.
+    from concord_registry.audit.catalogue import Listed
+
     with store.records.reading() as connection:
-        standing, owners = _check_chain(connection, found)
-        faults = _check_objects(connection, owners, found)
-    faults += _check_catalogue(store, standing, found)
-    if faults:
-        more = f" There are {len(faults) - 10} more faults." if len(faults) > 10 else ""
-        raise IntegrityError(" ".join(faults[:10]) + more, "Restore the store from a backup.")
-    return found
+        head = read_head(connection)
+    listed = Listed(store, head.seq if head else 0)
+    with store.records.reading() as connection:
+        chain, objects = check_records(connection, pinned)
+    standing = chain.standing
+    _raise(listed.check(standing))
+    counts = len(standing.versions), len(standing.trials), len(files)
+    return Verification(chain.seq, objects, *counts, chain.hash, listed.notes)
 
 
-def _check_chain(connection: sa.Connection, found: Verification) -> tuple[Standing, dict[str, int]]:
-    standing, owners = Standing(), dict[str, int]()
-    for entry in read_entries(connection):
-        if entry.seq != found.entries + 1:
-            raise entry.fault(f"stands where entry {found.entries + 1} should")
-        if entry.kind in RULES:
-            standing = replay(standing, entry)
-        else:
-            entry.check()
-            standing.check_follows(entry)
-        if entry.previous != found.head:
-            raise entry.fault("does not follow the entry before it")
-        for digest in entry.content["objects"]:
-            owners.setdefault(digest, entry.seq)
-        found.entries, found.head = entry.seq, entry.hash
-    return standing, owners
+def write_checkpoint(store: Store, output: Path) -> Checkpoint:
+    """Verify the records, and sign their head. This writes nothing to the store."""
+    store.require_outside(output)
+    with replacing(output) as draft:
+        with store.reading() as transaction:
+            transaction.require("write a checkpoint", "auditor")
+            chain, _ = check_records(transaction.connection, Checkpoints(()))
+        checkpoint = Checkpoint.of(chain, store.actor.key, "write a checkpoint")
+        signer = store.actor.require_signer()
+        draft.write_bytes(write_statement(checkpoints.KIND, checkpoint, signer))
+    return checkpoint
 
 
-def _check_objects(
-    connection: sa.Connection, owners: dict[str, int], found: Verification
-) -> list[str]:
-    faults = []
-    for digest, content in connection.execute(sa.select(objects.c.digest, objects.c.content)):
-        found.objects += 1
-        if (seq := owners.pop(digest, None)) is None:
-            faults.append(f"The object {digest[:12]} belongs to no ledger entry.")
-        elif not isinstance(content, bytes) or digest_of(content) != digest:
-            faults.append(f"The object {digest[:12]} of ledger entry {seq} was altered.")
-    return faults + [
-        f"The object {d[:12]} of ledger entry {seq} is missing." for d, seq in owners.items()
-    ]
+def check_records(connection: sa.Connection, pinned: Checkpoints) -> tuple[Chain, int]:
+    """Check the records database in one pass. Give the chain and the number of objects."""
+    chain, tables = Chain(), Tables(connection)
+    broken: list[Fault] = []
+    faults: list[Fault] = []
+    for stretch in stretches(_sound(read_entries(connection), chain, pinned, broken)):
+        faults += tables.check(stretch)
+        if len(faults) > FAULTS_SHOWN:
+            _raise(faults)
+    _raise(faults + (broken or tables.finish()))
+    return chain, tables.objects
 
 
-def _check_catalogue(store: Store, standing: Standing, found: Verification) -> list[str]:
-    found.versions = len(standing.versions)
-    if not store.catalogue.exists():
-        return ["MLflow's database is missing."] if standing.versions else []
-    listed, faults = store.catalogue.versions(), []
-    for version in standing.versions.values():
-        tags = listed.pop((version.name, version.number), None)
-        if tags is None:
-            faults.append(f"{version.ref} is missing from MLflow.")
-        elif changed := _changes(store, version) + _state_changes(version, tags, found):
-            faults.append(f"MLflow's copy of {version.ref} was altered: {some(changed)}.")
-    found.notes += [
-        f"MLflow lists {name}:{number}, which the ledger does not know, so it cannot score. If its "
-        "registration was interrupted, run that command again."
-        for name, number in listed
-    ]
-    return faults
-
-
-def _changes(store: Store, version: Version) -> list[str]:
+def _sound(
+    entries: Iterable[Entry], chain: Chain, pinned: Checkpoints, broken: list[Fault]
+) -> Iterator[Entry]:
+    """Yield entries until the chain breaks, so that an earlier fault elsewhere is named first."""
     try:
-        now = store.catalogue.snapshot(version.name, version.number)
-    except StoreError:
-        return ["its run or files cannot be read"]
-    recorded = version.registration.data["catalogue"]
-    return [key for key, value in recorded.items() if now.get(key) != value]
+        for entry in entries:
+            chain.follow(entry)
+            if entry.seq in pinned.due:
+                pinned.passing(chain)
+            yield entry
+        pinned.finish(chain)
+    except IntegrityError as error:
+        broken.append(Fault(chain.seq + 1, error.cause))
 
 
-def _state_changes(version: Version, tags: dict[str, str], found: Verification) -> list[str]:
-    """MLflow may lag behind the ledger, but only as far as its own entry tag admits."""
-    from concord_registry.store.catalogue import ENTRY, STATE
+def stretches(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """Group entries so that each group takes few queries and little memory."""
+    stretch, results = [], 0
+    for entry in entries:
+        stretch.append(entry)
+        if entry.kind in RESULT_KINDS:
+            results += entry.data["samples"]
+        if len(stretch) == STRETCH_ENTRIES or results >= STRETCH_RESULTS:
+            yield stretch
+            stretch, results = [], 0
+    if stretch:
+        yield stretch
 
-    if tags.get(STATE) == version.state:
-        return []
-    state, states = "draft", {"": "draft"}
-    for entry in version.history:
-        state = states[str(entry.seq)] = {
-            "lock": "locked",
-            "import": "locked",
-            "retire": "retired",
-        }.get(entry.kind, state)
-    if tags.get(STATE) == states.get(tags.get(ENTRY, ""), "unknown"):
-        found.notes.append(
-            f"MLflow still shows {version.ref} as {tags[STATE]}; it is {version.state}."
+
+def _raise(faults: Sequence[Fault]) -> None:
+    if faults:
+        first = sorted(faults, key=lambda fault: fault.seq)[:FAULTS_SHOWN]
+        more = " There are more faults." if len(faults) > FAULTS_SHOWN else ""
+        raise IntegrityError(
+            " ".join(fault.text for fault in first) + more,
+            "Keep this copy as evidence, and restore the store from a backup.",
         )
-        return []
-    return [f"tag {STATE}"]

@@ -37,7 +37,7 @@ def correct_arm(
             raise StateError(
                 f"The assignment of {subject} is so already.", "There is nothing to do."
             )
-        return _supersede(transaction, trial, standing, {"arm": arm}, reason)
+        return _supersede(transaction, trial, standing, {"arm": arm, "rescored": False}, reason)
 
 
 def correct_values(
@@ -60,7 +60,7 @@ def correct_values(
             row = _row(run, sample, standing)
             recorded = run.record(transaction, {row: standing.data["subject"]})
             if run.passed:
-                changes = run.outcome(row) | {"run": recorded.seq, "row": 0}
+                changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "rescored": True}
                 return _supersede(transaction, trial, standing, changes, reason)
     raise run.failure(recorded)
 

@@ -1,0 +1,30 @@
+"""What a bundle holds. This is its format."""
+
+from concord_registry.audit.checkpoints import Checkpoint
+from concord_registry.store.ledger import Entry
+from concord_registry.store.lookups import RESULT_KINDS
+from concord_registry.store.rules import RULES
+
+KIND = "audit bundle"
+MANIFEST, LEDGER, INDEX = "manifest.json", "ledger.jsonl", "index.html"
+LOG, ASSIGNMENTS, OBJECTS = "log.csv", "assignments.csv", "objects/"
+
+
+class Manifest(Checkpoint):
+    """The head of the ledger, what was exported, and the digests of all files but the objects."""
+
+    trial: str | None
+    version: str | None
+    files: dict[str, str]
+
+
+def is_shared(entry: Entry) -> bool:
+    """Whether every bundle has the body: signings about people and versions hold no patient."""
+    return entry.kind in RULES and not entry.trial
+
+
+def needed_objects(entry: Entry) -> list[str]:
+    """Give the objects that come with an entry: what a replay needs, and no training sample."""
+    if entry.kind in RESULT_KINDS:
+        return [entry.data["digest"], *entry.content["objects"]]
+    return [entry.data["digest"]] if entry.kind in ("open", "amend") else []

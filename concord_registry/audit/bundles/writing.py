@@ -1,0 +1,112 @@
+"""Writes a bundle."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
+
+import pandas as pd
+
+from concord_contracts.errors import InputError
+from concord_registry.audit import log
+from concord_registry.audit.bundles import layout
+from concord_registry.audit.bundles.layout import Manifest
+from concord_registry.audit.chain import Chain
+from concord_registry.audit.checkpoints import Checkpoint
+from concord_registry.audit.selection import version_of
+from concord_registry.audit.tables import OBJECTS_AT_ONCE
+from concord_registry.canonical import canonical, digest_of
+from concord_registry.export import replacing, to_csv
+from concord_registry.store.ledger import HEADER, Entry, read_entries, read_numbered
+from concord_registry.store.records import batched
+from concord_registry.store.statements import write_statement
+from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.assignments import read_all
+from concord_registry.trials.status import status
+
+ACTION = "export records"
+
+
+def write_bundle(store: Store, output: Path, trial: str | None, ref: str | None) -> Manifest:
+    if (trial is None) == (ref is None):
+        raise InputError("A bundle is of one trial or one version.", "Give --trial or --version.")
+    store.require_outside(output)
+    signer = store.actor.require_signer()
+    with replacing(output) as draft:
+        # It will hold patients' values.
+        draft.chmod(0o600)
+        with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as archive:
+            with store.reading() as transaction:
+                transaction.require(ACTION, "auditor")
+                manifest = _fill(archive, transaction, trial, ref)
+            archive.writestr(layout.MANIFEST, write_statement(layout.KIND, manifest, signer))
+        with store.writing() as transaction:
+            transaction.require(ACTION, "auditor")
+            data = {"version": manifest.version, "through": manifest.seq}
+            transaction.append("bundle", data, trial=_trial_id(transaction, trial))
+    return manifest
+
+
+def _trial_id(transaction: Transaction, trial: str | None) -> str:
+    return "" if trial is None else transaction.standing.trial(trial).id
+
+
+def _fill(archive: ZipFile, transaction: Transaction, trial: str | None, ref: str | None) -> Manifest:
+    from concord_registry.audit.bundles.index import trial_index, version_index
+
+    standing, within = transaction.standing, _trial_id(transaction, trial)
+    version = None if ref is None else standing.resolve(ref)
+
+    def is_own(entry: Entry) -> bool:
+        return entry.trial == within and (version is None or version_of(entry) == version.ref)
+
+    chain, own, objects, digest = _write_ledger(archive, transaction, is_own)
+    _write_objects(archive, transaction, objects | ({version.digest} if version else set()))
+    head = Checkpoint.of(chain, transaction.actor.key, ACTION)
+
+    def table(by_result: bool) -> pd.DataFrame:
+        rows = log.rows(transaction, read_numbered(transaction.connection, own), by_result)
+        return pd.DataFrame(rows, columns=log.COLUMNS)
+
+    texts = {layout.LOG: to_csv(table(by_result=True))}
+    if version is None:
+        found = standing.trials[within]
+        state = status(standing, found, *read_all(transaction, found))
+        texts[layout.ASSIGNMENTS] = to_csv(state.history)
+        report = trial_index(standing, head, state, table(by_result=False))
+    else:
+        content = transaction.get(version.digest, f"The signature of {version.ref}")
+        report = version_index(standing, head, version, content, table(by_result=False))
+    texts[layout.INDEX] = report.html()
+    files = {layout.LEDGER: digest}
+    for name, text in texts.items():
+        archive.writestr(name, content := text.encode(errors="replace"), ZIP_STORED)
+        files[name] = digest_of(content)
+    return Manifest(**head.model_dump(), trial=trial, version=version and version.ref, files=files)
+
+
+def _write_ledger(
+    archive: ZipFile, transaction: Transaction, is_own: Callable[[Entry], bool]
+) -> tuple[Chain, list[int], set[str], str]:
+    """Write every header and some bodies. Nobody should sign a broken chain, so it is checked."""
+    chain, own, objects, digest = Chain(), [], set(), hashlib.sha256()
+    with archive.open(layout.LEDGER, "w", force_zip64=True) as stream:
+        for entry in read_entries(transaction.connection):
+            chain.follow(entry)
+            if mine := is_own(entry):
+                own.append(entry.seq)
+                objects.update(layout.needed_objects(entry))
+            shown = mine or layout.is_shared(entry)
+            fields = entry.portable() if shown else {name: getattr(entry, name) for name in HEADER}
+            stream.write(line := canonical(fields) + b"\n")
+            digest.update(line)
+    return chain, own, objects, digest.hexdigest()
+
+
+def _write_objects(archive: ZipFile, transaction: Transaction, digests: set[str]) -> None:
+    for batch in batched(sorted(digests), OBJECTS_AT_ONCE):
+        for digest, content in transaction.get_many(batch, "An object").items():
+            # Blank values would compress so well that the bundle would look like an attack.
+            archive.writestr(layout.OBJECTS + digest, content, ZIP_STORED)

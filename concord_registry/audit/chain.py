@@ -1,0 +1,115 @@
+"""Follows a ledger from its first entry, holding each to the hashes and the rules. No I/O."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from concord_contracts.errors import IntegrityError, RefusedError
+from concord_registry.store.ledger import GENESIS, MALFORMED, Entry, header_hash
+from concord_registry.store.lookups import ASSIGNING_KINDS, folded
+from concord_registry.store.records import RESTORE
+from concord_registry.store.rules import RULES, SCORING_ROLES, replay
+from concord_registry.store.rules.trials import running
+from concord_registry.store.rules.versions import named_version
+from concord_registry.store.standing import Standing
+from concord_registry.trials.assignments import Latest, check_succession
+
+# Who may have written each unsigned kind that releases a result.
+ROLES = {
+    "score": SCORING_ROLES,
+    "run": ("operator", "approver"),
+    "assign": ("operator",),
+    "rescore": ("approver",),
+}
+
+
+class Chain:
+    """The ledger so far. It remembers the standing and open trials' subjects, but no results."""
+
+    def __init__(self) -> None:
+        self.standing = Standing()
+        self.seq, self.hash, self._time = 0, GENESIS, ""
+        self._allowed: set[tuple[str, ...]] = set()
+        self._subjects: dict[str, dict[str, Latest]] = {}
+        self._runs: dict[str, Entry] = {}
+
+    def follow(self, entry: Entry) -> None:
+        """Take the next entry, or raise `IntegrityError`."""
+        self._check_place(entry)
+        entry.check()
+        self._check_link(entry)
+        try:
+            if entry.kind in RULES:
+                self.standing = replay(self.standing, entry)
+                self._allowed.clear()
+            else:
+                self.standing.check_follows(entry)
+                if entry.kind in ROLES:
+                    self._check_allowed(entry)
+            if entry.trial:
+                self._follow_trial(entry)
+        except RefusedError as error:
+            raise entry.disallowed(error) from None
+        except MALFORMED:
+            raise entry.fault("is malformed") from None
+        self.seq, self.hash, self._time = entry.seq, entry.hash, entry.time
+
+    def follow_header(self, entry: Entry) -> None:
+        """Take the next entry without its body."""
+        self._check_place(entry)
+        header = (entry.seq, entry.previous, entry.time, entry.kind, entry.trial, entry.body_digest)
+        if header_hash(*header) != entry.hash:
+            raise entry.fault("has an altered header")
+        self._check_link(entry)
+        if entry.kind in RULES:
+            self.standing = replace(self.standing, seq=entry.seq, after=entry.hash)
+        self.seq, self.hash, self._time = entry.seq, entry.hash, entry.time
+
+    def _check_place(self, entry: Entry) -> None:
+        if entry.seq > self.seq + 1:
+            raise IntegrityError(f"Ledger entry {self.seq + 1} is missing.", RESTORE)
+        if entry.seq <= self.seq:
+            raise entry.fault("is out of place")
+
+    def _check_link(self, entry: Entry) -> None:
+        if entry.previous != self.hash:
+            raise entry.fault(f"does not follow entry {self.seq}, so one of them was replaced")
+        if entry.time < self._time:
+            raise entry.fault("is dated before the entry that it follows")
+
+    def _check_allowed(self, entry: Entry) -> None:
+        content, standing = entry.content, self.standing
+        data, key = content["data"], content["key"]
+        if entry.kind != "assign" and not (data["samples"] >= 0 and content["objects"][0]):
+            raise entry.fault("is malformed")
+        case = (entry.kind, entry.trial, key, content["person"], data["version"], data["digest"])
+        if case in self._allowed:
+            return
+        if standing.require(key, "record this", *ROLES[entry.kind]).name != content["person"]:
+            raise entry.fault("names someone other than the holder of its key")
+        standing.require_locked(named_version(standing, entry))
+        if entry.kind != "score":
+            pinned = running(standing, entry).ref
+            if entry.kind != "rescore" and pinned != data["version"]:
+                raise entry.fault("uses a version that the trial did not pin")
+        self._allowed.add(case)
+
+    def _follow_trial(self, entry: Entry) -> None:
+        if entry.kind == "run":
+            self._runs[entry.trial] = entry
+        elif entry.kind == "close":
+            self._subjects.pop(entry.trial, None)
+        elif entry.kind in ASSIGNING_KINDS:
+            subjects = self._subjects.setdefault(entry.trial, {})
+            subject = folded(entry.data["subject"])
+            check_succession(subjects.get(subject), entry, self.standing.trials[entry.trial])
+            subjects[subject] = Latest.of(entry)
+            if entry.kind == "assign":
+                self._check_run(entry, subject)
+
+    def _check_run(self, entry: Entry, subject: str) -> None:
+        run = self._runs.get(entry.trial)
+        if run is None or run.seq != entry.data["run"] or not run.data["passed"]:
+            raise entry.fault("does not follow a run that passed its controls")
+        if folded(run.data["subjects"][entry.data["row"]]) != subject:
+            raise entry.fault("takes the result of another subject")

@@ -1,0 +1,64 @@
+"""A signed head of the ledger. Kept elsewhere, it shows a later truncation or rewrite."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from concord_contracts.data import Data
+from concord_contracts.errors import IntegrityError, NotAllowedError
+from concord_registry.audit.chain import Chain
+from concord_registry.store.ledger import timestamp
+from concord_registry.store.statements import read_statement
+from concord_registry.store.store import PathLike
+
+KIND = "checkpoint"
+REMEDY = "Check that it is this store's checkpoint. If it is, restore the store from a backup."
+
+
+class Checkpoint(Data):
+    seq: int
+    hash: str
+    time: str
+    person: str
+
+    @classmethod
+    def of(cls, chain: Chain, key: str, action: str) -> "Checkpoint":
+        person = chain.standing.require(key, action, "auditor")
+        now = timestamp(datetime.now(UTC))
+        return cls(seq=chain.seq, hash=chain.hash, time=now, person=person.name)
+
+    def check(self, chain: Chain, key: str, name: str) -> None:
+        """Hold a chain that has just reached `seq` against this head, which `key` signed."""
+        if chain.hash != self.hash:
+            raise IntegrityError(
+                f"Ledger entry {self.seq} is not the one that {name} pins, so it or an earlier "
+                "entry was rewritten.",
+                REMEDY,
+            )
+        try:
+            chain.standing.require(key, "sign it", "auditor")
+        except NotAllowedError:
+            raise IntegrityError(f"{name} was not signed by an auditor.", "Get another.") from None
+
+
+class Checkpoints:
+    """Call `passing` after each entry, and `finish` at the end."""
+
+    def __init__(self, files: Iterable[PathLike]) -> None:
+        self.due: dict[int, list[tuple[Checkpoint, str, str]]] = {}
+        for file in map(Path, files):
+            checkpoint, key = read_statement(KIND, Checkpoint, file)
+            self.due.setdefault(checkpoint.seq, []).append((checkpoint, key, file.name))
+
+    def passing(self, chain: Chain) -> None:
+        for checkpoint, key, name in self.due.pop(chain.seq, ()):
+            checkpoint.check(chain, key, name)
+
+    def finish(self, chain: Chain) -> None:
+        if self.due:
+            checkpoint, _, name = self.due[max(self.due)][0]
+            raise IntegrityError(
+                f"Ledger entry {chain.seq + 1} is missing: the ledger ends before it, and {name} "
+                f"pins entry {checkpoint.seq}.",
+                REMEDY,
+            )

@@ -1,0 +1,69 @@
+"""What applied at a given time, and who had signed."""
+
+from datetime import time
+from typing import Any
+
+import pandas as pd
+
+from concord_contracts.errors import NotFoundError
+from concord_registry.audit.selection import Moment, ledger_time, versions_named
+from concord_registry.signatures.document import Signature
+from concord_registry.store.ledger import read_entries
+from concord_registry.store.rules import RULES, replay
+from concord_registry.store.standing import Standing
+from concord_registry.store.store import Store, Transaction
+from concord_registry.store.versions import Version
+
+COLUMNS = [
+    *("name", "version", "state", "scoring", "thresholds", "cuts", "locked_by", "locked_at"),
+    *("approved_by", "approved_at", "retired_by", "retired_at", "open_trials", "digest"),
+]
+
+
+def as_of(store: Store, moment: Moment, ref: str | None, trial: str | None) -> pd.DataFrame:
+    when = ledger_time(moment, time.max)
+    with store.reading() as transaction:
+        transaction.require("read the ledger", "auditor")
+        now, then = transaction.standing, Standing()
+        for entry in list(read_entries(transaction.connection, list(RULES))):
+            if entry.time <= when:
+                then = replay(then, entry)
+        refs = set(now.versions if ref is None else (v.ref for v in versions_named(now, ref)))
+        about: dict[str, Any] = {}
+        if trial is not None:
+            if (found := then.trials.get(now.trial(trial).id)) is None:
+                opened = now.trial(trial).history[0].time
+                raise NotFoundError(f"{trial} was not open yet at {when}.", f"It opened {opened}.")
+            refs &= {found.ref}
+            arms = found.terms[-1]["protocol"]["arms"]
+            about = {
+                "trial": trial,
+                "trial_state": found.state,
+                "arms": "; ".join(f"{call}: {arm}" for call, arm in arms.items()),
+                "protocol_signed_by": found.history[len(found.terms) - 1].content["person"],
+            }
+        rows = [_row(transaction, then, v) | about for v in then.versions.values() if v.ref in refs]
+    frame = pd.DataFrame(rows, columns=[*COLUMNS, *about])
+    frame.attrs = {"time": when}
+    return frame
+
+
+def _row(transaction: Transaction, then: Standing, version: Version) -> dict[str, Any]:
+    content = transaction.get(version.digest, f"The signature of {version.ref}")
+    thresholds = Signature.from_bytes(content).thresholds
+    stopped = any(part.state == "retired" for part in then.components(version))
+    trials = [t.name for t in then.trials.values() if (t.ref, t.state) == (version.ref, "open")]
+    row = {
+        "name": version.name,
+        "version": version.number,
+        "state": version.state,
+        "scoring": version.state == "locked" and not stopped,
+        "thresholds": str(thresholds),
+        "cuts": "; ".join(map(repr, thresholds.cuts)),
+        "open_trials": "; ".join(trials),
+        "digest": version.digest,
+    }
+    for action, done in (("lock", "locked"), ("approve", "approved"), ("retire", "retired")):
+        row[f"{done}_by"] = "; ".join(signing.person for signing in version.signed(action))
+        row[f"{done}_at"] = "; ".join(signing.time for signing in version.signed(action))
+    return row

@@ -1,0 +1,145 @@
+"""Recomputes recorded results from their stored inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.errors import IntegrityError
+from concord_registry.plugins import Plugins
+from concord_registry.scoring import Batch
+from concord_registry.signatures.verification import TOLERANCE, Scorer
+from concord_registry.store.ledger import MALFORMED, Entry, from_canonical
+from concord_registry.store.lookups import ASSIGNING_KINDS, RESULT_KINDS
+from concord_registry.store.packing import unpack_values
+from concord_registry.store.standing import Standing
+from concord_registry.trials.protocol import Terms
+from concord_registry.trials.runs import Pinned, Run
+
+CELLS_AT_ONCE = 1 << 22
+Fetch = Callable[[Iterable[str]], dict[str, bytes]]
+"""Gives objects by digest, each checked against it."""
+
+
+@dataclass
+class Replay:
+    """How many results were recomputed, and how many of their scores to the last bit."""
+
+    results: int = 0
+    identical: int = 0
+    largest_difference: float = 0.0
+    assignments: int = 0
+
+
+def replay(entries: Iterable[Entry], standing: Standing, fetch: Fetch, plugins: Plugins) -> Replay:
+    """Raise `IntegrityError` at an entry whose calls, arms or scores do not come out again."""
+    scorer_of = cache(lambda digest: Scorer(fetch([digest])[digest], digest, plugins))
+    found, run, run_seq = Replay(), None, 0
+    for group in _groups(entries, scorer_of):
+        entry = group[0]
+        try:
+            if entry.kind in RESULT_KINDS:
+                batch = _rescored(group, standing, scorer_of(entry.data["digest"]), fetch, found)
+            if entry.kind == "run":
+                run, run_seq = _run(entry, standing, batch), entry.seq
+            elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
+                _compare(entry, run.outcome(entry.data["row"]), entry.data)
+                found.assignments += 1
+        except MALFORMED:
+            raise entry.fault("or one just after it is malformed") from None
+    return found
+
+
+def _is_from(entry: Entry, run: int) -> bool:
+    """A correction that only sets an arm computed nothing; one from values follows its own run."""
+    return bool(entry.data["run"] == run) and (entry.kind == "assign" or entry.data["rescored"])
+
+
+def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Iterator[list[Entry]]:
+    """Put consecutive scorings of one version together: a batch changes no result."""
+    group: list[Entry] = []
+    cells = 0
+    for entry in entries:
+        if entry.kind not in RESULT_KINDS and entry.kind not in ASSIGNING_KINDS:
+            continue
+        alike = group and entry.kind == group[0].kind == "score"
+        if group and not (alike and entry.data["digest"] == group[0].data["digest"]):
+            yield group
+            group, cells = [], 0
+        group.append(entry)
+        if entry.kind == "score":
+            cells += entry.data["samples"] * len(scorer_of(entry.data["digest"]).reads)
+        if cells > CELLS_AT_ONCE:
+            yield group
+            group, cells = [], 0
+    if group:
+        yield group
+
+
+def _rescored(
+    group: Sequence[Entry], standing: Standing, scorer: Scorer, fetch: Fetch, found: Replay
+) -> Batch:
+    named = [entry.content["objects"] for entry in group]
+    stored = fetch(digest for digests in named for digest in digests)
+    recorded = [from_canonical(stored[digests[0]]) for digests in named]
+    values = unpack_values([stored[d] for digests in named for d in digests[1:]], len(scorer.reads))
+    owners = np.repeat(np.arange(len(group)), [len(results["sample"]) for results in recorded])
+
+    def column(name: str, dtype: type) -> Any:
+        return np.array([cell for results in recorded for cell in results[name]], dtype=dtype)
+
+    cohort = Cohort(pd.Index(column("sample", object), dtype=object), scorer.reads, values)
+    if len(values) != len(owners):
+        raise ValueError("The inputs and the results differ in number.")
+    batch = Batch.score(standing.versions[group[0].data["version"]], scorer, cohort)
+    scored, scores = batch.scored, column("score", float)
+    same = _close(scored.score, scores) & _close(scored.percentile, column("percentile", float))
+    for row in np.flatnonzero(~same | (scored.call != column("call", object)))[:1]:
+        raise _differs(
+            group[owners[row]],
+            f"{cohort.samples[row]} was {column('call', object)[row]} ({scores[row]}), and is now "
+            f"{scored.call[row]} ({scored.score[row]})",
+        )
+    differences = np.nan_to_num(np.abs(scored.score - scores))
+    found.results += len(scores)
+    found.identical += int((differences == 0).sum())
+    found.largest_difference = float(differences.max(initial=found.largest_difference))
+    return batch
+
+
+def _close(now: Floats | float, then: Floats | float) -> Any:
+    return np.isclose(now, then, TOLERANCE, TOLERANCE, equal_nan=True)
+
+
+def _run(entry: Entry, standing: Standing, batch: Batch) -> Run:
+    trial = standing.trials[entry.trial]
+    run = Run(Pinned(trial, Terms.model_validate(trial.terms_at(entry.seq))), batch)
+    _compare(entry, {"passed": run.passed}, entry.data)
+    # JSON keeps no order among a protocol's controls.
+    recorded = {control["control"]: control for control in entry.data["controls"]}
+    for control in run.controls:
+        _compare(entry, control, recorded[control["control"]])
+    return run
+
+
+def _compare(entry: Entry, now: dict[str, Any], then: dict[str, Any]) -> None:
+    # The wording of a reason may change between releases.
+    for name in sorted(now.keys() - {"quality", "fault"}):
+        new, old = now[name], then[name]
+        numbers = isinstance(new, float) and isinstance(old, float)
+        if not (_close(new, old) if numbers else new == old):
+            raise _differs(entry, f"its {name} was {old}, and is now {new}")
+
+
+def _differs(entry: Entry, how: str) -> IntegrityError:
+    return IntegrityError(
+        f"Ledger entry {entry.seq} ({entry.kind}) does not replay: {how}.",
+        "Try again with the library versions that `concord show` lists. If it still differs, "
+        "the record is wrong.",
+    )

@@ -1,0 +1,141 @@
+"""Finds the entries that an auditor asks about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time
+
+import sqlalchemy as sa
+
+from concord_contracts.errors import InputError, NotFoundError, suggest
+from concord_registry.audit.chain import ROLES
+from concord_registry.scoring import SHORTEST_DIGEST
+from concord_registry.store.ledger import Entry, read_entries, read_numbered, timestamp
+from concord_registry.store.lookups import ASSIGNING_KINDS, folded, mentioning
+from concord_registry.store.records import entries
+from concord_registry.store.rules import RULES
+from concord_registry.store.standing import Standing
+from concord_registry.store.store import Transaction
+from concord_registry.store.versions import Version
+
+Moment = str | date
+
+
+@dataclass(frozen=True)
+class Filters:
+    """An entry must pass every filter that is given."""
+
+    version: str | None = None
+    trial: str | None = None
+    subject: str | None = None
+    person: str | None = None
+    since: Moment | None = None
+    until: Moment | None = None
+    cohort: str | None = None
+    kind: str | None = None
+
+
+def ledger_time(moment: Moment, day: time) -> str:
+    """Spell a moment as the ledger does. It is UTC unless it says; a bare date means `day`."""
+    try:
+        if isinstance(moment, str):
+            text = moment.strip()
+            moment = (date if len(text) <= 10 else datetime).fromisoformat(text)
+        if not isinstance(moment, datetime):
+            moment = datetime.combine(moment, day)
+        return timestamp(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise InputError(
+            f"'{moment}' is not a time.", "Write it as 2026-03-14 or 2026-03-14T09:30+01:00."
+        ) from None
+
+
+def version_of(entry: Entry) -> str:
+    """Give the version that an entry is about; for a refusal, as it was asked for."""
+    data = entry.data
+    if entry.kind == "register":
+        return f"{data['name']}:{data['number']}"
+    return str(data.get("version") or data.get("ref") or "")
+
+
+def versions_named(standing: Standing, ref: str) -> list[Version]:
+    """To an auditor, a bare name means every version of it."""
+    if ":" not in ref and (named := [v for v in standing.versions.values() if v.name == ref]):
+        return named
+    return [standing.resolve(ref)]
+
+
+def ids_of(transaction: Transaction, subject: str, trial: str | None) -> set[str]:
+    """Give an id, and those of the samples that were assigned under it as a subject."""
+    connection, wanted = transaction.connection, folded(subject)
+    within = None if trial is None else transaction.standing.trial(trial).id
+    return {wanted} | {
+        folded(entry.data["sample"])
+        for entry in read_numbered(connection, mentioning(connection, [subject], within))
+        if entry.kind in ASSIGNING_KINDS and folded(entry.data["subject"]) == wanted
+    }
+
+
+def select(transaction: Transaction, filters: Filters) -> Iterator[Entry]:
+    """Yield the entries that pass, in order, each checked against its own hashes."""
+    connection, standing = transaction.connection, transaction.standing
+    trial = None if filters.trial is None else standing.trial(filters.trial).id
+    tests = list(_tests(transaction, filters))
+    if filters.subject is None:
+        found = read_entries(connection, [filters.kind] if filters.kind else None, trial=trial)
+    else:
+        ids = ids_of(transaction, filters.subject, filters.trial)
+        found = read_numbered(connection, mentioning(connection, ids))
+    for entry in found:
+        entry.check()
+        if trial in (None, entry.trial) and all(test(entry) for test in tests):
+            yield entry
+
+
+def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Entry], bool]]:
+    standing = transaction.standing
+    if filters.version is not None:
+        versions = versions_named(standing, filters.version)
+        refs = {v.ref for v in versions} | {versions[0].name}
+        yield lambda entry: version_of(entry) in refs
+    if filters.person is not None:
+        name, names = filters.person.casefold(), {p.name for p in standing.people.values()}
+        if name not in map(str.casefold, names):
+            raise NotFoundError(f"Nobody was admitted as '{filters.person}'.", suggest(name, names))
+        keys = {key for key, person in standing.people.items() if person.name.casefold() == name}
+        yield lambda entry: entry.content["key"] in keys
+    if filters.since is not None:
+        since = ledger_time(filters.since, time.min)
+        yield lambda entry: entry.time >= since
+    if filters.until is not None:
+        until = ledger_time(filters.until, time.max)
+        yield lambda entry: entry.time <= until
+    if filters.cohort is not None:
+        yield _touched_by(standing, filters.cohort.strip().lower())
+    if filters.kind is not None:
+        kinds = transaction.connection.scalars(sa.select(entries.c.kind).distinct()).all()
+        if filters.kind not in (known := {*RULES, *ROLES, "refusal", *kinds}):
+            raise InputError(f"'{filters.kind}' is no kind of entry.", suggest(filters.kind, known))
+        yield lambda entry: entry.kind == filters.kind
+
+
+def _touched_by(standing: Standing, cohort: str) -> Callable[[Entry], bool]:
+    """A cohort touches what was made from it, at any remove, and what was validated on it."""
+    if len(cohort) < SHORTEST_DIGEST:
+        raise InputError(
+            f"'{cohort}' is too short to name a cohort.",
+            f"Give at least {SHORTEST_DIGEST} characters of its digest, from `concord show`.",
+        )
+    touched: set[str] = set()
+    # Versions are in the order of registration, so parents and components come first.
+    for version in standing.versions.values():
+        by_role = [version.registration.data["cohorts"]]
+        by_role += [cohorts for entry in version.imports for cohorts in entry.data["cohorts"]]
+        digests = (digest for roles in by_role for group in roles.values() for digest in group)
+        inherited = not touched.isdisjoint([version.parent, *version.embeds])
+        if inherited or any(digest.startswith(cohort) for digest in digests):
+            touched.add(version.ref)
+    return lambda entry: (
+        version_of(entry) in touched or str(entry.data.get("cohort", "")).startswith(cohort)
+    )

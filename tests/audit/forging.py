@@ -1,0 +1,41 @@
+"""What someone could do who can write to the database, knows the format, and has no key."""
+
+import json
+from dataclasses import astuple, replace
+
+from concord_registry.canonical import canonical, digest_of
+from concord_registry.store.ledger import Entry, header_hash
+from tests.support import sql
+
+
+def read(store):
+    return [Entry(*row) for row in sql(store / "records.db", "SELECT * FROM entries ORDER BY seq")]
+
+
+def rehashed(entry, **changes):
+    entry = replace(entry, **changes)
+    entry = replace(entry, body_digest=digest_of(entry.body) if entry.body else entry.body_digest)
+    return replace(entry, hash=header_hash(*astuple(entry)[:6]))
+
+
+def with_data(entry, **changes):
+    content = json.loads(entry.body)
+    return replace(entry, body=canonical(content | {"data": content["data"] | changes}))
+
+
+def rechained(entries):
+    """Number and link the entries afresh."""
+    chain = []
+    for seq, entry in enumerate(entries, 1):
+        chain.append(rehashed(entry, seq=seq, previous=chain[-1].hash if chain else "0" * 64))
+    return chain
+
+
+def rewrite(store, entries):
+    for entry in rechained(entries):
+        sql(store / "records.db", "REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?)", *astuple(entry))
+
+
+def truncate(store, last):
+    for table in ("entries", "objects", "mentions", "assignments"):
+        sql(store / "records.db", f"DELETE FROM {table} WHERE seq > ?", last)

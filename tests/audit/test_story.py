@@ -1,0 +1,44 @@
+import json
+
+import pytest
+
+from concord_registry.store.keys import load_key
+from tests.support import read_results
+
+
+@pytest.mark.slow
+def test_the_whole_story_on_hatzis_validation_with_two_keys(concord, data, keys, tmp_path):
+    studies, hatzis = data.parent / "studies", data / "hatzis"
+    expression = next(hatzis.glob("validation*expression*"))
+
+    def run(*arguments, store="statistician", key=None):
+        second = ["--key", keys / key] if key else []
+        ran = concord("--store", tmp_path / store, *second, *arguments)
+        assert ran.code == 0, ran.err
+        return ran.out
+
+    run("train", studies / "paclitaxel-breast.yaml")
+    run("lock", "paclitaxel-breast:1", "--reason", "frozen")
+    run("people", "add", "second", keys / "approver.pub", "--role", "approver,auditor")
+    run("approve", "paclitaxel-breast:1", "--reason", "reviewed", key="approver")
+    scores = read_results(run("score", "paclitaxel-breast", expression))
+    run("export", "paclitaxel-breast", "-o", tmp_path / "version.json")
+
+    lab = {"store": "laboratory", "key": "approver"}
+    run("import", tmp_path / "version.json", "--signer", load_key().public, **lab)
+    run("trial", "open", studies / "neo-1.protocol.yaml", **lab)
+    first = run("trial", "assign", "NEO-1", expression, **lab)
+    assert run("trial", "assign", "NEO-1", expression, **lab) == first
+    assigned = read_results(first)
+    columns = ["sample", "score", "call", "digest"]
+    assert assigned[columns].equals(scores[columns])
+    assert list(assigned["arm"] == "taxane") == list(scores["call"] == "sensitive")
+    run("trial", "close", "NEO-1", "--reason", "complete", **lab)
+    run("audit", "checkpoint", "-o", tmp_path / "head.json", **lab)
+    run("audit", "verify", "--checkpoint", tmp_path / "head.json", **lab)
+    run("audit", "export", "--trial", "NEO-1", "-o", tmp_path / "neo.zip", **lab)
+
+    checking = ["verify-bundle", tmp_path / "neo.zip", "--owner-key", keys / "approver.pub"]
+    found = json.loads(run("audit", *checking, "--json", store="none"))
+    assert found["identical"] == found["assignments"] == len(scores) > 150
+    assert not (tmp_path / "none").exists()
