@@ -84,7 +84,9 @@ def run() -> Iterator[Row]:
             seconds, found = timed(registry.audit_verify, repeats=1)
             if found.entries != before + RESULTS // per_entry:
                 raise RuntimeError("Some entries were not verified.")
-            yield Row(f"audit verify, a million results, {per_entry} to an entry", seconds, target="30 s")
+            yield Row(
+                f"audit verify, a million results, {per_entry} to an entry", seconds, target="30 s"
+            )
             if per_entry == 1:
                 empty, full = (hot_paths(s, folder / "owner") for s in (folder / "empty", store))
                 for name, seconds in full.items():

@@ -31,11 +31,15 @@ def check(tmp_path):
     """Pack files, and check them where there is no store."""
 
     def run(files, owner=None, checkpoint=()):
-        with zipfile.ZipFile(tmp_path / "b.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as zipped:
+        with zipfile.ZipFile(
+            tmp_path / "b.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1
+        ) as zipped:
             for name, content in files.items():
                 zipped.writestr(name, content)
         nowhere = Registry(tmp_path / "no-store")
-        return nowhere.audit_verify_bundle(tmp_path / "b.zip", owner or load_key().public, checkpoint)
+        return nowhere.audit_verify_bundle(
+            tmp_path / "b.zip", owner or load_key().public, checkpoint
+        )
 
     return run
 
@@ -155,5 +159,7 @@ def test_an_absurd_size_is_refused(files, check, concord, eventful, tmp_path):
     struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + 24, 0xFFFFFFF0)
     for bad in (content, content[:5000], b"", b"not a zip"):
         (tmp_path / "bad.zip").write_bytes(bad)
-        ran = concord("audit", "verify-bundle", tmp_path / "bad.zip", "--owner-key", load_key().public)
+        ran = concord(
+            "audit", "verify-bundle", tmp_path / "bad.zip", "--owner-key", load_key().public
+        )
         assert ran.code == 2, ran.err

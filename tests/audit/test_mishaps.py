@@ -83,11 +83,11 @@ def attempt(store, job, number, send):
     draft = next((version for version in versions if version.state == "draft"), None)
     registry._store.catalogue.versions()
     if job == "lock":
-        draft = draft or registry.rethreshold("sim:1", [-1 - number], "to lock")
+        draft = draft or registry.rethreshold("sim:1", [-1 - number], "to lock", scale="score")
         send("ready")
         return registry.lock(draft.ref, "soak")
     send("ready")
-    return registry.rethreshold("sim:1", [1 + number], "soak")
+    return registry.rethreshold("sim:1", [1 + number], "soak", scale="score")
 
 
 @pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])

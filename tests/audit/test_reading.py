@@ -107,8 +107,9 @@ def test_as_of_tells_which_version_and_thresholds_applied_and_who_had_signed(reg
 def test_everything_replays_bit_for_bit_after_its_version_is_retired(registry, store):
     registry.retire("sim:1", "old")
     entries = forging.read(store)
+    scorings = [entry for entry in entries if entry.kind in ("score", "run", "rescore")]
     found = registry.audit_replay()
-    assert found.results == found.identical == sum(e.data.get("samples", 0) for e in entries)
+    assert found.results == found.identical == sum(e.data["samples"] for e in scorings)
     assert found.assignments == sum(entry.kind == "assign" for entry in entries) + 1
     assert registry.audit_replay(trial="T").results == 3
     assert registry.audit_replay(subject="S5").assignments == 1

@@ -8,8 +8,8 @@ from tests.support import read_results
 
 @pytest.mark.slow
 def test_the_whole_story_on_hatzis_validation_with_two_keys(concord, data, keys, tmp_path):
-    studies, hatzis = data.parent / "studies", data / "hatzis"
-    expression = next(hatzis.glob("validation*expression*"))
+    studies, hatzis = data.parent / "studies", data / "breast_hatzis_validation"
+    expression = hatzis / "expression.parquet"
 
     def run(*arguments, store="statistician", key=None):
         second = ["--key", keys / key] if key else []
@@ -19,6 +19,8 @@ def test_the_whole_story_on_hatzis_validation_with_two_keys(concord, data, keys,
 
     run("train", studies / "paclitaxel-breast.yaml")
     run("lock", "paclitaxel-breast:1", "--reason", "frozen")
+    outcome = ["--clinical", hatzis / "clinical.csv", "--response", "pcr"]
+    run("validate", "paclitaxel-breast", expression, *outcome)
     run("people", "add", "second", keys / "approver.pub", "--role", "approver,auditor")
     run("approve", "paclitaxel-breast:1", "--reason", "reviewed", key="approver")
     scores = read_results(run("score", "paclitaxel-breast", expression))

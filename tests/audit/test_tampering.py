@@ -174,7 +174,9 @@ def test_a_second_assignment_is_caught_even_if_the_lookup_tables_are_mended(regi
     registry.trial_assign("T", samples(0, 1) + 0.01)
     sql(file, "INSERT INTO mentions VALUES (?, ?)", *kept[0])
     for call in (registry.audit_verify, lambda: registry.trial_status("T")):
-        with pytest.raises(IntegrityError, match=f"second assignment of the subject of entry {seq}"):
+        with pytest.raises(
+            IntegrityError, match=f"second assignment of the subject of entry {seq}"
+        ):
             call()
 
 

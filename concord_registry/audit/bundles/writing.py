@@ -53,7 +53,9 @@ def _trial_id(transaction: Transaction, trial: str | None) -> str:
     return "" if trial is None else transaction.standing.trial(trial).id
 
 
-def _fill(archive: ZipFile, transaction: Transaction, trial: str | None, ref: str | None) -> Manifest:
+def _fill(
+    archive: ZipFile, transaction: Transaction, trial: str | None, ref: str | None
+) -> Manifest:
     from concord_registry.audit.bundles.index import trial_index, version_index
 
     standing, within = transaction.standing, _trial_id(transaction, trial)
