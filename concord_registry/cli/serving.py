@@ -1,0 +1,5 @@
+"""Tokens and the service."""
+
+import typer
+
+app = typer.Typer()

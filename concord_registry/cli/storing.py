@@ -1,0 +1,5 @@
+"""Backing up and upgrading a store."""
+
+import typer
+
+app = typer.Typer()
