@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -31,11 +32,16 @@ NO_NUMBER = MISSING | {
     "-nan",
 }
 
-_NUMBER = re.compile(
-    r"\s*[-+\u2212]?(?:(?:\d[\d.,]*|[.,]\d+)(?:e[-+]?\d+)?|inf(?:inity)?)\s*", re.IGNORECASE
-)
+_SPACE = "[ '\u00a0\u202f\u2019]"
+_DIGITS = rf"\d(?:[\d.,]|{_SPACE}\d{{3}})*+|[.,]\d+"
+_NUMBER = re.compile(rf"\s*[-+\u2212]?(?:(?:{_DIGITS})(?:e[-+]?\d+)?|inf(?:inity)?)\s*", re.I)
 _PLAIN = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_PLAINLY_GROUPED = {
+    r"^[-+]?\d{1,3}(,\d{3})+\.\d+$": ",",
+    r"^[-+]?\d{1,3}(\.\d{3})+,\d+$": r"\.",
+    rf"^[-+]?\d{{1,3}}({_SPACE}\d{{3}})+([.,]\d+)?$": _SPACE,
+}
 _MARKS = {",": "comma", ".": "point"}
 
 
@@ -80,8 +86,7 @@ class Numbers:
         except pa.ArrowInvalid:
             text = pc.utf8_trim_whitespace(text)
             blank = pc.is_in(pc.utf8_lower(text), pa.array(NO_NUMBER, pa.large_string()))
-            text = pc.if_else(blank, None, text)
-            numbers = self._untidy(text, place)
+            text, numbers = self._untidy(pc.if_else(blank, None, text), place)
         self._note_marks(text, place)
         values: Floats = numbers.to_numpy(zero_copy_only=False)
         return values
@@ -106,17 +111,20 @@ class Numbers:
                     "commas or tabs between cells.",
                 )
 
-    def _untidy(self, text: pa.Array, place: Callable[[int], str]) -> pa.Array:
-        try:
-            return text.cast(pa.float64())
-        except pa.ArrowInvalid:
-            plain = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
+    def _untidy(self, text: pa.Array, place: Callable[[int], str]) -> tuple[pa.Array, pa.Array]:
+        """Give the cells without any plain grouping of thousands, and their numbers."""
+        with suppress(pa.ArrowInvalid):
+            return text, text.cast(pa.float64())
+        for pattern, mark in _PLAINLY_GROUPED.items():
+            if pc.any(grouped := pc.match_substring_regex(text, pattern)).as_py():
+                text = pc.if_else(grouped, pc.replace_substring_regex(text, mark, ""), text)
+        plain = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
         if (first := pc.index(pc.match_substring_regex(plain, _PLAIN), False).as_py()) >= 0:
             raise InputError(
                 f"{self._name} has '{some([text[first]])}' where a number belongs: {place(first)}.",
                 "Give a plain number there, or leave the cell blank.",
             )
-        return plain.cast(pa.float64())
+        return text, plain.cast(pa.float64())
 
     def _note_marks(self, text: pa.Array, place: Callable[[int], str]) -> None:
         # Searching the bytes of all cells at once is far faster than searching each.

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -67,10 +69,10 @@ class Clinical:
             self.table = self._kept = self._rows.set_axis(samples, axis=0)
         elif not samples.isin(self.samples).any():
             # Numbers in a column of another name could be ages, and match by chance.
-            named = not samples.str.isdecimal().any()
+            named = samples[~samples.str.isdecimal()]
             for name in self._rows.columns:
-                fits = named or head_of(name) in ("sample", "patient", "id")
-                if fits and self._rows[name].isin(samples).any() and self._distinct(name):
+                sought = samples if head_of(name) in ("sample", "patient", "id") else named
+                if self._rows[name].isin(sought).any() and self._distinct(name):
                     return self._key_by(name)
 
     def select(
@@ -116,7 +118,7 @@ class Clinical:
             numbers = sum(map(is_number, cells))
             # A slip among many numbers is a fault, where "3a" among a few is a category.
             numeric = numbers > MOST_CATEGORIES or numbers == len(cells) > 0
-            columns[name] = self._numbers(text) if numeric else text
+            columns[name] = self._numbers(text) if numeric else _categories(text)
         return pd.DataFrame(columns, index=samples)
 
     def _distinct(self, name: str) -> bool:
@@ -186,9 +188,20 @@ class Clinical:
         return text.map(values).astype(float)
 
 
+def _folded(cell: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
+
+
+def _categories(text: pd.Series[str]) -> pd.Series[str]:
+    """Give each category its commonest spelling."""
+    counts = Counter(text.dropna())
+    spellings = {_folded(cell): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
+    return text.replace({cell: spellings[_folded(cell)] for cell in counts})
+
+
 def _meanings(cell: str) -> set[object]:
     """What a cell can be taken for, so that `0`, `0.0`, `No` and `0:LIVING` can meet."""
-    folded = " ".join(cell.casefold().split())
+    folded = _folded(cell)
     if coded := _CODED.fullmatch(folded):
         return {float(coded[1]), coded[2].strip()}
     # The single letters may be a sex or a tumour's stage.
@@ -200,4 +213,4 @@ def _meanings(cell: str) -> set[object]:
 def _flag(cell: str, role: str) -> float:
     words = BINARY | VITAL if role == "event" else BINARY
     numbers = (meaning for meaning in _meanings(cell) if isinstance(meaning, float))
-    return words.get(cell.casefold(), next(numbers, np.nan))
+    return words.get(_folded(cell), next(numbers, np.nan))

@@ -12,7 +12,13 @@ from pathlib import Path
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.cells import is_number
-from concord_registry.cohorts.opening import MOST_COLUMNS, MOST_ROWS, lines, past_limit
+from concord_registry.cohorts.opening import (
+    LONGEST_LINE,
+    MOST_COLUMNS,
+    MOST_ROWS,
+    lines,
+    past_limit,
+)
 from concord_registry.cohorts.rows import OPENING_ROWS, Row, RowGrid, find_table
 
 SEPARATORS = ("\t;,", "| ")
@@ -42,7 +48,8 @@ def split(name: str, text: Iterable[str], separator: str) -> Iterator[Row]:
             raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
         for _ in range(MOST_QUOTED_LINES):
             row = _quoted(number, line, separator)
-            if row is not None or (following := next(numbered, None)) is None:
+            ended = row is not None or len(line) > LONGEST_LINE
+            if ended or (following := next(numbered, None)) is None:
                 break
             line += "\n" + following[1]
         if row is None:

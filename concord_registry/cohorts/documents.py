@@ -108,7 +108,7 @@ def _invalid(name: str, text: str, error: yaml.YAMLError) -> InputError:
         return InputError(f"{name} is not valid YAML: {str(error).splitlines()[0]}.", "Correct it.")
     line = [*text.splitlines(), ""][min(mark.line, len(text.splitlines()))]
     remedy = "Correct that line. Text that holds ': ' or ' #' goes in single quotes."
-    if "\t" in line or "\xa0" in line:
+    if "\t" in line or "\xa0" in text:
         remedy = "Use ordinary spaces there: YAML takes neither tabs nor no-break spaces."
     problem = getattr(error, "problem", "")
     return InputError(
@@ -156,6 +156,8 @@ def _explain(model: type[BaseModel], fault: ErrorDetails) -> tuple[str, str]:
         return f"`{place}` is not a known key", suggest(str(fault["loc"][-1]), _keys(model, fault))
     if fault["type"] == "missing":
         return f"`{place}` is missing", "Add it."
+    if fault["input"] is None:
+        return f"`{place}` is empty", "Give it a value, or remove it."
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "model_type":
         message = "expected `key: value` pairs"

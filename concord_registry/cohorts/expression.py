@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import InputError, some
@@ -17,17 +18,9 @@ from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.ids import Gathered, Matcher, matcher
 from concord_registry.cohorts.layout import Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
-from concord_registry.cohorts.naming import lost_to_dates
+from concord_registry.cohorts.naming import is_tally, lost_to_dates
 from concord_registry.cohorts.orientation import UnorientedError
 from concord_registry.cohorts.sources import Source, label, reading
-
-TALLIES = {"N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"} | {
-    "__no_feature",
-    "__ambiguous",
-    "__too_low_aQual",
-    "__not_aligned",
-    "__alignment_not_unique",
-}
 
 
 def read_expression(
@@ -46,6 +39,8 @@ def read_expression(
             x = told(matrix.gather(Matcher(ids), exactly=True), matrix.name)
         parts.append(Cohort(_index(matrix.samples), _index(ids), x))
         check_expression(parts[-1].frame(), matrix.name)
+    # Arrow would keep the memory that it parsed in, through all of training.
+    pa.default_memory_pool().release_unused()
     if len(parts) == 1:
         return parts[0]
     joined = pd.concat([part.frame() for part in parts])
@@ -123,16 +118,18 @@ def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source
 def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
     name, path = label(source), Path(source) if isinstance(source, str | os.PathLike) else None
     layout = find_layout(grid, name, path, expected)
-    for note in layout.notes:
-        log.info(f"{name}: {note}")
+    if layout.passed_over:
+        log.warning(f"{name}: took these columns for annotation: {some(layout.passed_over)}.")
+    if layout.unit:
+        log.info(f"{name}: read the column {layout.unit}.")
     return Matrix(name, grid, layout)
 
 
 def own_ids(matrix: Matrix) -> list[str]:
-    """The file's features, once each, without a read counter's tallies."""
+    """The file's features, once each, without any totals."""
     if "" in matrix.ids:
         log.warning(f"{matrix.name}: left out the features that have no id.")
-    return [name for name in dict.fromkeys(matrix.ids) if name and name not in TALLIES]
+    return [name for name in dict.fromkeys(matrix.ids) if name and not is_tally(name)]
 
 
 def check_coverage(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -19,7 +19,6 @@ from concord_registry.cohorts.opening import MOST_LONG_ROWS
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
-GUESSED = "Nothing says which way round it is, so the longer side is taken for the features."
 _SUFFIXES = re.compile(
     r"(?:[._-]?(?:ReadsPerGene\.out|rna_seq\.augmented_star_gene_counts)|[._](?:genes|isoforms)"
     r"\.results|[._]quant(?:\.genes)?|\.htseq)?(?:\.(?:csv|tsv|txt|tab|sf|counts|xlsx?|parquet))*"
@@ -47,7 +46,10 @@ class Layout:
     samples: Sequence[str]
     features: tuple[str, ...]
     columns: Sequence[int]
-    notes: list[str] = field(default_factory=list)
+    # Columns that were taken for annotation, and the one that was chosen among several units.
+    passed_over: Sequence[str] = ()
+    unit: str = ""
+    guessed: bool = False
 
 
 @lru_cache(maxsize=8)
@@ -59,7 +61,7 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
     heads = _known(tuple(grid.header[: grid.described_by or None]))
     if (layout := _long(grid, name, heads, expected)) is not None:
         return layout
-    table, notes = Columns(grid, name, heads), []
+    table, guessed = Columns(grid, name, heads), False
     try:
         by_feature = grid.described_by or rows_are_features(
             table, name, expected.features, expected.samples
@@ -68,12 +70,12 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
         if not expected.guess:
             raise
         by_feature = len(table.text[0]) >= len(table.header)
-        notes = [GUESSED]
+        guessed = True
     if by_feature:
         layout = _features_as_rows(grid, table, name, _own_name(path), expected)
     else:
         layout = _samples_as_rows(table, name, _own_name(path), expected)
-    return replace(layout, notes=notes + layout.notes)
+    return replace(layout, guessed=guessed)
 
 
 def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> Layout | None:
@@ -110,8 +112,8 @@ def _features_as_rows(
     grid: Grid, table: Columns, name: str, own_name: str, expected: Expected
 ) -> Layout:
     header, at = table.header, table.of_features(expected.features)
-    features = tuple(table.text[at])
-    columns, notes = _sample_columns(table, at, bool(grid.described_by))
+    features = _without_y_copies(table, at)
+    columns, passed = _sample_columns(table, at, bool(grid.described_by))
     samples = [header[column] for column in columns]
     if header[at] and table.heads.get(at) in IDS and header[at] in features:
         raise InputError(
@@ -127,12 +129,19 @@ def _features_as_rows(
     units = {column: head for column in columns if (head := table.heads.get(column)) in VALUES}
     quantified = {"counts", "abundance"} <= set(units.values()) or "stranded_first" in samples
     # Columns that are named for units, not for samples, are all of one sample.
-    if quantified or len(units) == len(columns):
-        value = _value_column(name, units, expected)
-        if value is not None and len(columns) > 1:
-            notes.append(f"Its values are those of the column {header[value]}.")
-        columns, samples = ([], []) if value is None else ([value], [own_name])
-    return Layout("features as rows", samples, features, columns, notes)
+    one_sample = quantified or len(units) == len(columns)
+    if one_sample and (value := _value_column(name, units, expected)) is not None:
+        unit = header[value] if len(columns) > 1 else ""
+        return Layout("features as rows", [own_name], features, [value], unit=unit)
+    return Layout("features as rows", samples, features, columns, passed)
+
+
+def _without_y_copies(table: Columns, at: int) -> tuple[str, ...]:
+    """GENCODE lists some X genes again for Y, with no reads. Averaging those would halve them."""
+    features, first = table.text[at], table.text[table.ids[0]]
+    if at == table.ids[0]:
+        return tuple(features)
+    return tuple(a if a.endswith("_PAR_Y") else b for a, b in zip(first, features, strict=True))
 
 
 def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:
@@ -142,18 +151,18 @@ def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:
 
 
 def _sample_columns(table: Columns, ids: int, declared: bool) -> tuple[list[int], list[str]]:
-    """Words at either end are annotation. Between samples they are a fault, to be named."""
+    """Give the samples' columns, and the names of those passed over that might have been samples.
+
+    Words at either end are annotation. Between samples they are a fault, to be named.
+    """
     columns = [at for at in range(len(table.header)) if at not in table.labels and at != ids]
     unknown = sorted(at for at in table.wordy if at not in table.heads and at not in (0, ids))
     if declared or not columns:
         return (columns if declared else unknown[-1:]), []
     inner = [at for at in unknown if columns[0] < at < columns[-1]]
-    return sorted(columns + inner), _passed_over(table, set(unknown).difference(inner))
-
-
-def _passed_over(table: Columns, columns: Collection[int]) -> list[str]:
-    names = [table.header[at] for at in sorted(columns)]
-    return [f"Passed over columns that hold no numbers: {some(names)}."] if names else []
+    numeric = [at for at in table.labels - table.wordy if table.heads.get(at) == "annotation"]
+    passed = sorted({*unknown, *numeric}.difference(inner))
+    return sorted(columns + inner), [table.header[at] for at in passed]
 
 
 def _samples_as_rows(table: Columns, name: str, own_name: str, expected: Expected) -> Layout:
@@ -171,7 +180,7 @@ def _samples_as_rows(table: Columns, name: str, own_name: str, expected: Expecte
         [own_name] if at is None else table.text[at],
         tuple([header[column] for column in columns]),
         columns,
-        _passed_over(table, (skipped & table.wordy) - {at, *table.heads}),
+        [header[column] for column in sorted((skipped & table.wordy) - {at, *table.heads})],
     )
 
 

@@ -13,6 +13,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
 from concord_registry.cohorts.layout import Layout
+from concord_registry.cohorts.naming import is_tally
 from concord_registry.cohorts.opening import MOST_CELLS, past_limit
 
 
@@ -33,6 +34,12 @@ class Matrix:
             raise self._repeated()
         if len(self.samples) * len(self.ids) > MOST_CELLS:
             raise past_limit(name, f"over {MOST_CELLS:,} values")
+        if totals := [sample for sample in self.samples if is_tally(sample)]:
+            raise InputError(
+                f"In {name}, {self._place(layout.samples.index(totals[0]))} is called "
+                f"'{totals[0]}', so it seems to be a total and not a sample.",
+                "Remove it, or rename it.",
+            )
 
     def gather(self, wanted: Matcher, exactly: bool = False) -> Gathered:
         """Give samples x wanted ids. `exactly` keeps every spelling apart."""

@@ -17,6 +17,12 @@ _KINDS = {
 _VAGUE_KINDS = {"Entrez ids or other numbers": r"\d+", "gene symbols": r"[A-Za-z][\w.@/ -]{1,30}"}
 _WELL_KNOWN = {"ACTB", "GAPDH", "TP53", "ESR1", "ERBB2", "EGFR", "MYC", "BRCA1", "PTEN", "CCND1"}
 
+# Spreadsheets' totals, and the reads that STAR and HTSeq could not assign.
+_TALLY = re.compile(
+    r"(?i:(?:grand )?totals?|sum)|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+    r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
+)
+
 _MONTHS = ["JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC"]
 _AT_RISK = re.compile(r"(FEB|MAR|APR|SEP|OCT|NOV|DEC)(?:T|C|CH|IL)?-?(\d{1,2})", re.IGNORECASE)
 _NAMED_MONTH = re.compile(
@@ -34,6 +40,10 @@ def kind_of(ids: Sequence[str]) -> str:
         for name in ids[:: max(len(ids) // 500, 1)]
     )
     return seen.most_common(1)[0][0] if seen else "unknown"
+
+
+def is_tally(name: str) -> bool:
+    return _TALLY.fullmatch(name) is not None
 
 
 def look_like_features(ids: Sequence[str]) -> bool:

@@ -23,7 +23,7 @@ MOST_CELLS = 5_000_000_000
 MOST_TEXT_CELLS = 25_000_000
 LONGEST_LINE = 32_000_000
 MOST_EXPANSION = 250
-ALWAYS_EXPANDED = 64_000_000
+ALWAYS_EXPANDED = 16_000_000
 HEAD = 4096
 CHUNK = 1 << 18
 
@@ -35,9 +35,9 @@ def past_limit(name: str, what: str) -> InputError:
     )
 
 
-def check_expansion(path: Path, size: int) -> None:
-    if size > ALWAYS_EXPANDED and size > MOST_EXPANSION * path.stat().st_size:
-        raise past_limit(path.name, f"over {MOST_EXPANSION} times its size once decompressed")
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(ALWAYS_EXPANDED, MOST_EXPANSION * packed):
+        raise past_limit(name, f"over {MOST_EXPANSION} times its size once decompressed")
 
 
 def is_workbook(archive: zipfile.ZipFile) -> bool:
@@ -45,10 +45,9 @@ def is_workbook(archive: zipfile.ZipFile) -> bool:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[IO[bytes]]:
+def _unpacked(file: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
     """Go by content, since an upload's name says nothing."""
     with ExitStack() as stack:
-        file = stack.enter_context(path.open("rb"))
         magic = file.peek(10)[:10]
         stream: Any = file
         if magic.startswith(b"\x1f\x8b"):
@@ -79,17 +78,21 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
 
 
 def head(path: Path) -> bytes:
-    with _opened(path) as stream:
+    with path.open("rb") as file, _unpacked(file, path) as stream:
         return stream.read(HEAD)
 
 
 def lines(path: Path) -> Iterator[str]:
     """Yield each line without its ending, whichever that is."""
-    with _opened(path) as stream, io.TextIOWrapper(stream, encoding="utf-8-sig") as text:
+    with (
+        path.open("rb") as file,
+        _unpacked(file, path) as stream,
+        io.TextIOWrapper(stream, encoding="utf-8-sig") as text,
+    ):
         size, pending = 0, ""
         while chunk := text.read(CHUNK):
             size += len(chunk)
-            check_expansion(path, size)
+            check_expansion(path.name, file.tell(), size)
             if "\0" in chunk:
                 raise not_text(path.name)
             start = 0

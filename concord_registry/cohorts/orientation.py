@@ -11,6 +11,7 @@ from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.naming import look_like_features
 
 CLEAR_LEAD = 4
+MANY = 10
 
 
 class UnorientedError(InputError):
@@ -30,7 +31,7 @@ def rows_are_features(table: Columns, name: str, wanted: Matcher, samples: Colle
     if known:
         down = down + [sample for sample in header if sample in known]
         across = across + max([list(known.intersection(ids)) for ids in rows], key=len)
-    for verdict in _verdicts(table, rows, down, across):
+    for verdict in _verdicts(table, rows, down, across, len(wanted.wanted)):
         if verdict is not None:
             return verdict
     found = f"rows {some(rows[0] or table.text[0], 3)} and columns {some(header[1:], 3)}"
@@ -43,18 +44,20 @@ def rows_are_features(table: Columns, name: str, wanted: Matcher, samples: Colle
 
 
 def _verdicts(
-    table: Columns, rows: list[tuple[str, ...]], down: list[str], across: list[str]
+    table: Columns, rows: list[tuple[str, ...]], down: list[str], across: list[str], expected: int
 ) -> Iterator[bool | None]:
     """Weigh the evidence, the strongest first. `down` and `across` are the expected ids found."""
     # Samples that are merely numbered can pass for Entrez ids, so names count first.
     yield _leader(*(len(found) - sum(map(str.isdecimal, found)) for found in (down, across)))
     yield _leader(any(map(look_like_features, rows)), look_like_features(table.header))
+    lead = _leader(len(down), len(across))
+    by_chance = lead is not None and _counts_up(rows[0] if lead else table.header[1:])
+    yield lead if max(len(down), len(across)) >= max(expected / 2, MANY) and not by_chance else None
     said = {table.heads.get(at) for at in table.ids}
     yield _leader("feature" in said, not said.isdisjoint({"sample", "patient"}))
     units = [head for head in table.heads.values() if head in VALUES]
     yield True if units and len(table.header) - len(table.labels) < len(units) + 3 else None
-    lead = _leader(len(down), len(across))
-    yield None if down and across and _counts_up(rows[0] if lead else table.header[1:]) else lead
+    yield None if down and across and by_chance else lead
 
 
 def _leader(down: int, across: int) -> bool | None:

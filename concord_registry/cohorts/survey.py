@@ -12,7 +12,7 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_registry.cohorts.expression import open_matrix, own_ids, told
 from concord_registry.cohorts.ids import Matcher, matcher
-from concord_registry.cohorts.layout import GUESSED, Expected
+from concord_registry.cohorts.layout import Expected
 from concord_registry.cohorts.naming import dates_among, kind_of, lost_to_dates
 from concord_registry.cohorts.sources import Source, reading
 
@@ -61,7 +61,7 @@ def survey(source: Source, reads: Collection[str] = (), unit: object = "abundanc
         "dates": list(dates_among(ids)),
     }
     absent = set(wanted.wanted).difference(wanted.match(matrix.ids).found)
-    return Survey(facts, x, lost_to_dates(sorted(absent), ids), GUESSED in matrix.layout.notes)
+    return Survey(facts, x, lost_to_dates(sorted(absent), ids), matrix.layout.guessed)
 
 
 def likely_scale(values: Floats) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, some, suggest
 from concord_registry.cohorts.cellminer import by_cell_line
-from concord_registry.cohorts.cells import MISSING, NO_NUMBER, Numbers, is_word
+from concord_registry.cohorts.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.cohorts.heads import IDS, head_of, is_row_numbers, plain
 from concord_registry.cohorts.opening import MOST_ROWS
 from concord_registry.cohorts.rows import RowGrid
@@ -71,15 +71,12 @@ def _pointed(cells: list[str], name: str, separator: str) -> list[str]:
         return cells
     numbers = Numbers(name, separator)
     try:
-        numbers.convert(cells, str)
+        values = numbers.convert(cells, str)
         numbers.finish()
     except InputError:
         # Whoever needs this column as numbers will name the cell.
         return cells
-    return [
-        "" if cell.lower() in NO_NUMBER else cell.replace(",", ".").replace("\u2212", "-")
-        for cell in cells
-    ]
+    return [text_of(value) for value in values.tolist()]
 
 
 def column(table: pd.DataFrame, name: str, source: str) -> pd.Series[str]:

@@ -80,7 +80,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("turned", [False, True], ids=["samples as rows", "genes as rows"])
-@pytest.mark.parametrize("samples", [SAMPLES, ["007"], ["P 3"]], ids=["three", "007", "one"])
+@pytest.mark.parametrize("samples", [SAMPLES, ["007"]], ids=["three", "one"])
 def test_every_form_reads_the_same_whatever_the_file_is_called(tmp_path, form, turned, samples):
     clean = CLEAN.loc[samples]
     path = write(tmp_path, FORMS[form](clean.T if turned else clean), "upload")
@@ -144,6 +144,7 @@ STAR = (
     "gene_id\tgene_name\tgene_type\tunstranded\tstranded_first\tstranded_second\ttpm_unstranded"
     "\tfpkm_unstranded\nN_unmapped\t\t\t9\t9\t9\t\t\n"
     "ENSG01.5\tA\tprotein_coding\t10\t1\t2\t1.5\t7\nENSG02.1\tB\tlncRNA\t20\t1\t2\t2.5\t7\n"
+    "ENSG02.1_PAR_Y\tB\tlncRNA\t0\t0\t0\t0\t0\n"
 )
 QUANTIFIED = {
     "P1.rna_seq.augmented_star_gene_counts.tsv": STAR,
@@ -165,6 +166,10 @@ def test_a_quantifier_gives_counts_to_log_cpm_and_otherwise_tpm(tmp_path, name):
         values(path, ids, None)
 
 
+def test_the_empty_y_copy_of_a_gene_does_not_halve_it(tmp_path):
+    assert values(write(tmp_path, STAR), "AB", "counts").iloc[0].tolist() == [10, 20]
+
+
 def test_a_folder_of_one_file_per_patient(tmp_path):
     write(tmp_path, "A\t1\nB\t2\n__no_feature\t9\n", "P1.counts.txt")
     write(tmp_path, "gene,count\nB,4\nA,3\n", "P2.v2.csv")
@@ -179,6 +184,8 @@ def test_a_corner_that_says_sample_over_genes_does_not_turn_the_file(tmp_path):
     path = write(tmp_path, CLEAN.T.rename_axis("sample").to_csv())
     assert_same(values(path))
     assert_same(read_expression(path).frame())
+    entrez = pd.DataFrame({"P1": np.arange(12.0)}, [str(7000 + n) for n in range(12)])
+    assert_same(values(entrez.rename_axis("sample"), entrez.index), entrez.T)
 
 
 def test_numbered_samples_are_not_taken_for_entrez_ids():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -41,18 +42,25 @@ class AnnotatedGrid(Grid):
         return values.take([column - self.described_by for column in columns], axis=0).T
 
 
-def _backed(path: Path) -> Any:
-    import anndata
-
-    return anndata.read_h5ad(path, backed="r")
-
-
 def read(path: Path) -> AnnotatedGrid:
-    return AnnotatedGrid(path.name, _backed(path))
+    """Leave X on disk, and the layers unread, which `read_h5ad` would load even when backed."""
+    import h5py
+    from anndata.io import read_elem, sparse_dataset
+
+    file = h5py.File(path, "r")
+    x = file.get("X")
+    parts = SimpleNamespace(
+        X=sparse_dataset(x) if isinstance(x, h5py.Group) else x,
+        var=read_elem(file["var"]),
+        obs_names=read_elem(file["obs"]).index,
+    )
+    return AnnotatedGrid(path.name, parts)
 
 
 def samples(path: Path) -> pd.DataFrame:
-    data = _backed(path)
-    data.file.close()
-    described: pd.DataFrame = data.obs.rename_axis("obs_names")
-    return described
+    import h5py
+    from anndata.io import read_elem
+
+    with h5py.File(path, "r") as file:
+        described: pd.DataFrame = read_elem(file["obs"])
+    return described.rename_axis("obs_names")

@@ -63,7 +63,7 @@ def _check_size(path: Path) -> None:
         return
     with zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
-        check_expansion(path, size)
+        check_expansion(path.name, path.stat().st_size, size)
         if size > MOST_UNPACKED:
             raise past_limit(path.name, f"over {MOST_UNPACKED:,} bytes once unpacked")
         sheets = [name for name in archive.namelist() if name.endswith(".xml")]

@@ -1,0 +1,141 @@
+"""Matching ids, averaging repeats, and maps."""
+
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from concord_contracts.errors import InputError
+from concord_registry.cohorts.description import CohortDescription, MapColumns
+from concord_registry.cohorts.documents import parse
+from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.cohorts.loading import read_map
+from concord_registry.signatures.panel import Gauge, Panel
+from concord_registry.training.measuring import read_measured
+from tests.readers.support import index, values, write
+
+NAN = np.nan
+
+
+def patient(ids, numbers):
+    return pd.DataFrame({"P1": numbers}, pd.Index(list(ids), name="gene"), dtype=float)
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [
+        (" tp53 ", "TP53"),
+        ("C1ORF43", "C1orf43"),
+        ("ENSG00000141510.16", "ENSG00000141510"),
+        ("ENSG00000141510", "ENSG00000141510.9"),
+        ("ensg00000141510.16", "ENSG00000141510.9"),
+        ("TP53 (7157)", "TP53"),
+        ("TP53 (7157)", "7157"),
+        ("TP53|7157", "7157"),
+        ("tp53", "TP53 (7157)"),
+        ("7157.0", "7157"),
+        ("DDR1 /// MIR4640", "DDR1"),
+        ("MIR4640 /// DDR1", "DDR1///MIR4640"),
+    ],
+)
+def test_spellings_that_match(written, wanted):
+    frame = patient([written], [4.5])
+    assert values(frame, [wanted]).iloc[0, 0] == 4.5
+    assert values(frame.T.rename_axis("sample"), [wanted]).iloc[0, 0] == 4.5
+
+
+@pytest.mark.parametrize(
+    ("written", "wanted"),
+    [("AC004.1", "AC004.2"), ("ENSG01.5_PAR_Y", "ENSG01"), ("A", "A///B"), ("HLA", "HLA-A")],
+)
+def test_spellings_that_do_not(written, wanted):
+    assert np.isnan(values(patient([written, "X"], [1, 2]), [wanted, "X"]).iloc[0, 0])
+
+
+def test_the_closest_spelling_wins_and_a_tie_is_missing(caplog):
+    frame = patient(["tp53", "TP53", "A///B", "A", "Esr1", "esr1", "c1orf1"], range(7))
+    found = values(frame, ["TP53", "A", "B", "ESR1", "C1orf1", "C1ORF1"])
+    np.testing.assert_array_equal(found.iloc[0], [1, 3, 2, NAN, NAN, NAN])
+    assert "ambiguous ids count as missing: ESR1 (Esr1 or esr1)" in caplog.text
+
+
+def test_another_patients_spelling_has_no_say():
+    records = {"P1": {"TP53": 1.0}, "P2": {"tp53": 2.0}, "P3": {"Tp53": 3.0, "TP53": None}}
+    frame = pd.DataFrame(records, dtype=float)
+    reads = index(["TP53"])
+    assert read_records(records, reads, reads).x.tolist() == [[1], [2], [3]]
+    assert values(frame, reads).to_numpy().tolist() == [[1], [2], [3]]
+    long = frame.T.stack().rename_axis(["sample", "gene"])
+    assert values(long, reads).to_numpy().tolist() == [[1], [2], [3]]
+
+
+def test_repeats_are_averaged_alike_in_any_order(caplog):
+    numbers = [0.1, 1e8 + 0.2, 0.7, NAN]
+    means = {values(patient("AAAA", order), "A").iloc[0, 0] for order in permutations(numbers)}
+    assert len(means) == 1 and means.pop() == pytest.approx((1e8 + 1) / 3, rel=1e-15)
+    assert "averaged 1 repeated feature(s): A" in caplog.text
+    assert values(patient("A" * 7, [0.1] * 7), "A").iloc[0, 0] == 0.1
+
+
+@pytest.mark.parametrize("date", ["2-Sep", "Sep-02", "2020-09-02 00:00:00", "9/2/2020", "44076"])
+def test_a_gene_turned_into_a_date_matters_only_if_it_is_read(date, caplog):
+    frame = patient(["TP53", "ESR1", date], [1, 2, 3])
+    assert values(frame, ["TP53", "MARCH1"]).iloc[0, 0] == 1 and not caplog.text
+    with pytest.raises(InputError, match=rf"into dates.* SEPT2 \(now {date}\)"):
+        values(frame, ["TP53", "SEPT2"])
+    sentinel = read_values([frame], index(["TP53", "SEPT2"]), index(["TP53"]))
+    assert np.isnan(sentinel.x[0, 1]) and "SEPT2" in caplog.text
+
+
+def mapping(tmp_path, content, source, target):
+    keys = {"file": write(tmp_path, content), "from": source, "to": target}
+    return read_map(parse(MapColumns, keys, "the map"))
+
+
+def test_hgnc_previous_symbols(tmp_path):
+    table = (
+        "Approved symbol\tPrevious symbols\nSEPTIN2\tSEPT2, NEDD5\nTP53\t\n"
+        "A\tSHARED|TP53\nB\tSHARED\n"
+    )
+    assert mapping(tmp_path, table, "previous_symbols", "Approved symbol") == {
+        "SEPTIN2": ["NEDD5", "SEPT2", "SEPTIN2"],
+        **{name: [name] for name in ("TP53", "A", "B")},
+    }
+
+
+@pytest.mark.parametrize("soft", [True, False])
+def test_a_geo_platform_table(tmp_path, soft):
+    table = "ID\tGene Symbol\np1\tDDR1 /// MIR4640\np2\tDDR1\np3\t---\np4\t\n"
+    if soft:
+        table = f"^PLATFORM = GPL96\n!platform_table_begin\n{table}!platform_table_end\n"
+    else:
+        table = "#ID = Probe set\n#Gene Symbol = From UniGene\n" + table
+    assert mapping(tmp_path, table, "ID", "Gene Symbol") == {"DDR1": ["p2"], "MIR4640": ["p1"]}
+
+
+def test_a_mapped_signature_reads_the_probes_and_not_the_symbols_beside_them():
+    gauge = Gauge(Panel(features=["A", "B"], sources={"A": ["p1"], "B": ["p3"]}))
+    frame = pd.DataFrame(
+        {"symbol": ["A", "A", "B"], "probe": ["p1", "p2", "p3"], "P1": [1, 9, 3.0]}
+    )
+    read = read_values([frame], gauge.reads, gauge.feature_reads)
+    assert gauge.measure(read.x).x.tolist() == [[1, 3]]
+
+
+def test_a_gene_may_come_under_its_old_symbol_or_its_new():
+    gauge = Gauge(Panel(features=["A", "B", "C"], sources={"A": ["a1"], "B": ["b1"], "C": ["C"]}))
+    read = read_values([patient(["a1", "B", "C"], [1, 2, 3])], gauge.reads, gauge.feature_reads)
+    assert gauge.measure(read.x).x.tolist() == [[1, 2, 3]]
+
+
+def test_a_later_cohort_takes_the_spelling_of_the_earlier_with_or_without_a_map():
+    def measured(ids, **keys):
+        described = {"expression": patient(ids, [1, 2, 4]), **keys}
+        cohort = read_measured(parse(CohortDescription, described, "it"), {"TP53", "ESR1"}).cohort
+        return cohort.frame().loc["P1"].to_dict()
+
+    assert measured(["tp53", "ESR1 (2099)", "new"]) == {"TP53": 1, "ESR1": 2, "new": 4}
+    table = pd.DataFrame({"from": ["ENSG01", "ENSG02", "ENSG03"], "to": ["Tp53", "esr1", "esr1"]})
+    keys = {"file": table, "from": "from", "to": "to"}
+    assert measured(["ENSG01.4", "ENSG02.1", "ensg03"], map=keys) == {"TP53": 1, "ESR1": 3}
