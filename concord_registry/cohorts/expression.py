@@ -15,6 +15,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
+from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.ids import Gathered, Matcher, matcher
 from concord_registry.cohorts.layout import Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
@@ -127,9 +128,10 @@ def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
 
 def own_ids(matrix: Matrix) -> list[str]:
     """The file's features, once each, without any totals."""
-    if "" in matrix.ids:
-        log.warning(f"{matrix.name}: left out the features that have no id.")
-    return [name for name in dict.fromkeys(matrix.ids) if name and not is_tally(name)]
+    named = [name for name in matrix.ids if name.lower() not in NO_NUMBER]
+    if unnamed := len(matrix.ids) - len(named):
+        log.warning(f"{matrix.name}: left out {unnamed:,} feature(s) without an id.")
+    return [name for name in dict.fromkeys(named) if not is_tally(name)]
 
 
 def check_coverage(

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 
 from concord_contracts.errors import InputError
+from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.cohorts.heads import plain
 from concord_registry.cohorts.ids import key
@@ -37,7 +38,7 @@ def read_map(columns: MapColumns) -> dict[str, list[str]]:
 
 
 def _parts(cell: str, separator: str) -> set[str]:
-    parts = {part.strip() for part in re.split(separator, cell)} - {"", "-", "---"}
+    parts = {p for p in map(str.strip, re.split(separator, cell)) if p.lower() not in NO_NUMBER}
     # A column of Entrez ids with gaps comes out of pandas as 7157.0.
     return {part.removesuffix(".0") if part[:-2].isdecimal() else part for part in parts}
 

@@ -92,8 +92,8 @@ def test_where_picks_one_of_a_samples_rows():
 
 
 def test_ids_are_found_in_whichever_column_has_them():
-    table = TABLE.reset_index(names="tube").assign(record=["a", "b", "c"]).iloc[::-1, ::-1]
-    assert loaded(table, outcome={"response": "died"}).y.values.tolist() == [1, 0, 1]
+    table = pd.DataFrame({"record": ["a", "b"], "y": [0, 1], "tube": ["P 3", "007"]})
+    np.testing.assert_array_equal(loaded(table, outcome={"response": "y"}).y.values, [1, np.nan, 0])
 
 
 def test_geo_characteristics_go_by_key(tmp_path):
@@ -140,7 +140,7 @@ def test_yaml_as_editors_save_it(tmp_path):
 
 
 def laughs():
-    rows = (f"a{n + 1}: &a{n + 1} " + "[%s]" % ", ".join([f"*a{n}"] * 9) for n in range(12))
+    rows = (f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(12))
     return "a0: &a0 {k: v}\n" + "\n".join(rows)
 
 

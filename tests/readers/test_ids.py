@@ -9,7 +9,7 @@ import pytest
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.description import CohortDescription, MapColumns
 from concord_registry.cohorts.documents import parse
-from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.loading import read_map
 from concord_registry.signatures.panel import Gauge, Panel
 from concord_registry.training.measuring import read_measured
@@ -112,6 +112,11 @@ def test_a_geo_platform_table(tmp_path, soft):
     else:
         table = "#ID = Probe set\n#Gene Symbol = From UniGene\n" + table
     assert mapping(tmp_path, table, "ID", "Gene Symbol") == {"DDR1": ["p2"], "MIR4640": ["p1"]}
+
+
+def test_na_is_no_gene(tmp_path):
+    assert mapping(tmp_path, "symbol,probe\nNA,p1\nA,p2\n", "probe", "symbol") == {"A": ["p2"]}
+    assert list(read_expression(patient(["NA", "A", "", "Total"], range(4))).features) == ["A"]
 
 
 def test_a_mapped_signature_reads_the_probes_and_not_the_symbols_beside_them():
