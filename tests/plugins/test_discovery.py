@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from concord_registry import Registry
+from concord_registry.cohorts.sources import installed_readers
 from tests.support import read_results, study
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "concord-tsp" / "src" / "concord_tsp"
@@ -20,6 +21,7 @@ def install(tmp_path, monkeypatch):
     site.mkdir()
 
     def forget():
+        installed_readers.cache_clear()
         for loaded in [name for name in sys.modules if name.split(".")[0] in modules]:
             del sys.modules[loaded]
 
