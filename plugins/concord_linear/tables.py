@@ -36,6 +36,8 @@ def read_model(params: ImportedParams) -> Model:
     term = params.feature_column or next(iter(_named(table, TERM_COLUMNS) or table.columns))
     table = table.dropna(how="all")
     table = table.set_axis(_column(table, term, name).fillna("").str.strip("`").tolist())
+    if "" in table.index:
+        raise InputError(f"A row of {name} has no term in '{term}'.", "Name it, or remove the row.")
     if (repeats := table.index[table.index.duplicated()]).size:
         raise InputError(f"{name} repeats {some(repeats.unique())}.", "Keep one row for each term.")
     column = params.coefficient_column or _coefficient_column(table.drop(columns=term), params)

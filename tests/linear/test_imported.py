@@ -139,6 +139,7 @@ def test_without_examples_the_signature_says_so(described):
         ({"favourable": None}, "`favourable` is missing"),
         ({"link": None}, "`link` is missing"),
         ({"table": TABLE + "ESR1,1\n"}, "repeats ESR1"),
+        ({"table": TABLE + ",1\n"}, "has no term"),
         ({"table": TABLE + "esr1,1\n"}, "Several terms name ESR1"),
         ({"table": TABLE + "age,1\n"}, "lacks 1 of the model's 6 features: age"),
         ({"table": TABLE + "GENE009,NA\n"}, "GENE009 has nothing"),
