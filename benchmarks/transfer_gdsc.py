@@ -91,18 +91,31 @@ def _transfer(
     return rho
 
 
+def summarise(panels: Panels, method: str, rho: pd.Series) -> None:
+    """The mean depends on which drugs count as shared, so give it under each rule."""
+    names = pd.read_csv(panels.folder / "nci60_genes/activity.csv", nrows=0).columns
+    same = rho.index.str.casefold().isin(names.str.casefold())
+    tested = panels.gdsc[rho.index].count().to_numpy() >= 700
+    for rule, part in {
+        "named alike but for case and punctuation": rho,
+        "named alike but for case": rho[same],
+        "named alike but for case, and tested on 700 of the training lines": rho[same & tested],
+    }.items():
+        print(
+            f"{method}: mean Spearman {part.mean():.3f} (SE {part.sem():.3f}) over {part.count()} "
+            f"of the {len(part)} drugs {rule}",
+            file=sys.stderr,
+        )
+
+
 def main(methods: list[str]) -> None:
     panels, table = Panels.read(), {}
     drugs, cohorts = list(panels.nci60), read_cohorts(panels.study("ridge").file.cohorts)
     for method in methods:
         with all_cores():
             shared = (panels, panels.study(method), cohorts)
-            rho = table[method] = pd.Series(run_tasks(_transfer, shared, drugs, 0, method), drugs)
-        print(
-            f"{method}: mean Spearman {rho.mean():.3f} (SE {rho.sem():.3f}) over {rho.count()} of "
-            f"{len(drugs)} drugs",
-            file=sys.stderr,
-        )
+            table[method] = pd.Series(run_tasks(_transfer, shared, drugs, 0, method), drugs)
+        summarise(panels, method, table[method])
     pd.DataFrame(table).to_csv(sys.stdout, index_label="drug")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Floats, Outcome, Positions
+from concord_contracts.cohort import Cohort, Floats, Outcome, Positions
 from concord_contracts.errors import FitError, InputError, RefusedError, suggest
 from concord_contracts.progress import log
 from concord_registry.cohorts.clinical import Clinical
@@ -51,11 +51,23 @@ class DrugTable:
     @property
     def drugs(self) -> list[str]:
         used = {*self.description.where, *self.description.exclude, *self.description.covariates}
-        return [name for name in self.clinical.table.columns[1:] if name not in used]
+        table = self.clinical.table
+        ids = (table.to_numpy() == table.index.to_numpy()[:, None]).all(axis=0)
+        return [name for name in table.columns[~ids] if name not in used]
 
-    def outcome(self, drug: str, samples: pd.Index[str]) -> Outcome:
+    def join(self, cohort: Cohort) -> None:
+        """Find the id column and the rows, as reading the cohort did."""
+        if len(self.drugs) > 1:
+            self.clinical.key_to(cohort.samples)
+            self.clinical.select(self.description.where, self.description.exclude)
+
+    def outcome(self, drug: str, cohort: Cohort) -> Outcome:
         columns: Any = self.description.outcome
-        return self.clinical.outcome(columns.model_copy(update={columns.kind: drug}), samples)
+        # Labels that go by position in the file, as in a CLS, could not be joined again.
+        if drug == cohort.y.label:
+            return cohort.y
+        asked = columns.model_copy(update={columns.kind: drug})
+        return self.clinical.outcome(asked, cohort.samples)
 
 
 @one_thread()
@@ -70,8 +82,12 @@ def screen(
     count = parse(Scheme, {"folds": count, "repeats": 1, "permutations": 0}, "the screen").folds
     study = read_study(source, plugins)
     tables = _drug_tables(study)
-    names = _chosen(tables["training", 0], drugs)
+    # A misspelling is refused before the cohorts are read.
+    _chosen(tables["training", 0], drugs)
     plan = Plan(study, read_inputs(store, scorers, study))
+    for place, drug_table in tables.items():
+        drug_table.join(plan.measured[place].cohort)
+    names = _chosen(tables["training", 0], drugs)
     shared = _fold(plan, count, plan.folded in tables)
     items = [_outcomes(plan, tables, name) for name in names]
     with all_cores():
@@ -143,7 +159,7 @@ def _outcomes(plan: Plan, tables: Mapping[Place, DrugTable], drug: str) -> Outco
         return {
             place: None
             if place[1] and drug not in table.drugs
-            else table.outcome(drug, plan.measured[place].cohort.samples)
+            else table.outcome(drug, plan.measured[place].cohort)
             for place, table in tables.items()
         }
     except InputError as error:

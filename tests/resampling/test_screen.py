@@ -38,7 +38,7 @@ def test_drugs_are_ranked_and_one_that_cannot_be_fitted_gives_its_reason(storele
     np.testing.assert_allclose(fitted["fdr"], multipletests(fitted["p"], method="fdr_bh")[1])
     assert table["n"]["gappy"] == 45
     assert failed[["rank", "estimate", "p", "fdr"]].isna().all(axis=None)
-    reasons = {"=flat": "constant activity", "tissue": "holds lung", "rare": "Only 6"}
+    reasons = {"=flat": "constant activity", "tissue": "lung", "rare": "Only 6"}
     assert all(reason in failed["reason"][drug] for drug, reason in reasons.items())
 
 
@@ -54,6 +54,14 @@ def test_cohorts_are_scaled_as_often_for_many_drugs_as_for_one(storeless, monkey
     monkeypatch.setattr(folding, "scaled", lambda *given: calls.append(1) or scaled(*given))
     storeless.screen(STUDY)
     assert len(calls) == 1 + 5
+
+
+def test_every_drug_is_joined_by_the_ids_and_rows_that_the_study_uses(storeless):
+    rows = LINES.clinical[["simulatin", "mockimab"]].reset_index()
+    table = pd.concat([rows.assign(run="old", mockimab=0.0), rows.assign(run="new")[::-1]])
+    keys = {"clinical": table.reset_index(drop=True), "where": {"run": "new"}}
+    screened = storeless.screen(ridge(cohort(LINES, outcome=ACTIVITY, **keys)))
+    assert screened.equals(storeless.screen(ridge(), ["simulatin", "mockimab"]))
 
 
 def test_tasks_survive_pickling(storeless, monkeypatch):
