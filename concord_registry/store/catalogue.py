@@ -25,6 +25,8 @@ from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.db.utils import _initialize_tables
 
 from concord_contracts.errors import StoreError
@@ -97,7 +99,7 @@ class Catalogue:
         with self._errors(), tempfile.TemporaryDirectory() as scratch:
             run = version.registration.data["catalogue"]["run"]
             _write(Path(scratch), files)
-            self._client.log_artifacts(run, scratch)
+            self._artifacts(run).log_artifacts(scratch)
             self._client.log_batch(run, metrics=_metrics(metrics))
 
     def versions(self, name: str | None = None) -> dict[tuple[str, int], dict[str, str]]:
@@ -119,7 +121,7 @@ class Catalogue:
             client = self._client
             version = client.get_model_version(name, str(number))
             run = client.get_run(version.run_id or "")
-            client.download_artifacts(run.info.run_id, "", scratch)
+            self._artifacts(run.info.run_id).download_artifacts("", scratch)
             files = (path for path in Path(scratch).rglob("*") if path.is_file())
             return {
                 "run": run.info.run_id,
@@ -140,6 +142,11 @@ class Catalogue:
         if not self.exists():
             raise StoreError(f"{self._folder / FILE} is missing.", "Restore it from a backup.")
         return MlflowClient(self.uri, self.uri)
+
+    def _artifacts(self, run: str) -> ArtifactRepository:
+        # The client caches these by run id alone, which a copy of the store shares.
+        uri = self._client.get_run(run).info.artifact_uri
+        return get_artifact_repository(uri, tracking_uri=self.uri, registry_uri=self.uri)
 
     def _create(self) -> None:
         """Build the database under another name: MLflow's own creation survives no race or kill."""
@@ -183,7 +190,7 @@ class Catalogue:
                 data_path=str(data),
                 pip_requirements=listing.requirements,
             )
-            client.log_artifacts(run, str(artifacts))
+            self._artifacts(run).log_artifacts(str(artifacts))
         client.set_terminated(run)
         return run
 
