@@ -109,7 +109,7 @@ def _emit(context: typer.Context, result: Validation) -> None:
     else:
         emit(context, result.table())
     flow, headline, signature = result.flow, result.headline, result.patients.signature
-    say(f"{result.version}: {headline.label} {headline.figure}, {result.basis}.")
+    say(f"{result.version}: {headline.label} {headline.figure}, {result.standing}.")
     say(
         f"Analysed {flow.analysed} of {flow.received} samples: {flow.excluded} excluded, "
         f"{flow.no_outcome} without an outcome, {flow.leaked} leaked, {flow.no_call} no-call."

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,10 @@ from concord_registry.validation.patients import Patients
 from concord_registry.validation.request import Request
 
 MOST_LEVELS = 12
+CHOICES = (
+    "Leave them out with --leaked exclude, or keep them with --leaked apparent, which labels the "
+    "result so."
+)
 
 
 @dataclass(frozen=True)
@@ -38,12 +43,26 @@ class Flow:
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
-    """The fields before `flow` cover the selected samples, and the last three the analysed ones."""
+class Selection:
+    """The samples that `where` and `exclude` keep, sorted so that file order changes no figure.
 
-    digest: str
-    cohort: Cohort
+    `whole` has all the file's features, and `clinical` the covariates and the arm.
+    """
+
+    source: str
+    received: int
+    whole: Cohort
     clinical: pd.DataFrame
+    covariates: pd.DataFrame
+    arm: pd.Series[str] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """`cohort` and `scored` cover the selection; `patients`, `leaves` and `genes` the analysed."""
+
+    selection: Selection
+    cohort: Cohort
     scored: Scored
     analysed: Flags
     flow: Flow
@@ -54,73 +73,79 @@ class Intake:
 
 
 def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) -> Intake:
-    clinical = Clinical(request.clinical)
-    received = read_expression(request.expression, scorer.reads, clinical.samples)
-    # Sorted, so that no figure depends on the order of the file.
-    whole = join_clinical(received.take(received.samples.argsort()), clinical, request)
-    whole = whole.select(whole.features.sort_values())
-    covariates = _columns(clinical, request.covariates, whole.samples)
-    arm = _arm(clinical, request.arm, whole.samples) if request.arm else None
-    cohort = _values(request, ref, scorer, whole, seen)
-    scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort.x)
+    selection = _select(request, scorer)
+    whole = selection.whole
+    lead = f"{selection.source} is not an independent cohort for {ref} (leakage)."
+    cohort = _values(request, lead, scorer, whole, seen)
+    scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort)
     genes = transformed(whole, parts[0].path.signature.panel)
     known, called = whole.y.known, ~np.isnan(scored.score)
-    leakage = find_leakage(profiles(parts, genes), called, known, seen)
+    leakage = find_leakage(profiles(parts, genes), whole.digest, called, known, seen)
     if leakage.leaked and request.leaked == "refuse":
-        raise leakage.refusal(
-            _not_independent(request, ref),
-            "Leave them out with --leaked exclude, or keep them with --leaked apparent, which "
-            "labels the result so.",
-        )
+        raise leakage.refusal(lead, CHOICES)
     dropped = whole.samples.isin(leakage.samples if request.leaked == "exclude" else [])
     analysed = known & ~dropped & called
     flow = Flow(
-        received=len(received.samples),
-        excluded=len(received.samples) - len(whole.samples),
+        received=selection.received,
+        excluded=selection.received - len(whole.samples),
         no_outcome=int(np.sum(~known)),
         leaked=int(dropped.sum()),
         no_call=int(np.sum(known & ~dropped & ~called)),
         analysed=int(analysed.sum()),
     )
-    _require_patients(flow, request, scored.reason[~called].tolist())
-    outcome = whole.y.take(analysed)
-    turned = request.outcome.sensitive == "low"
-    patients = Patients(
-        scorer.signature,
-        scored.score[analysed],
-        scored.call[analysed],
-        outcome,
-        replace(outcome, values=-outcome.values) if turned else outcome,
-        covariates[analysed].reset_index(drop=True),
-        None if arm is None else arm[analysed].reset_index(drop=True),
-    )
-    used = covariates if arm is None else covariates.assign(**{str(request.arm): arm})
-    digest = replace(whole, covariates=None).digest
+    _require_patients(flow, selection.source, scored.reason[~called].tolist())
+    patients = _patients(request, scorer, selection, scored, analysed)
     parts = [Leaf(leaf.path, leaf.x[analysed]) for leaf in parts]
     return Intake(
-        digest, cohort, used, scored, analysed, flow, leakage, patients, parts, genes[analysed]
+        selection, cohort, scored, analysed, flow, leakage, patients, parts, genes[analysed]
     )
 
 
-def _not_independent(request: Request, ref: str) -> str:
-    return f"{label(request.expression)} is not an independent cohort for {ref} (leakage)."
+def _select(request: Request, scorer: Scorer) -> Selection:
+    clinical, file = Clinical(request.clinical), request.expression
+    received = read_expression(file, scorer.reads, clinical.samples)
+    whole = join_clinical(received.take(received.samples.argsort()), clinical, request)
+    # The digest must not depend on what is adjusted for.
+    whole = replace(whole.select(whole.features.sort_values()), covariates=None)
+    covariates = _columns(clinical, request.covariates, whole.samples)
+    arm = _arm(clinical, request.arm, whole.samples) if request.arm else None
+    used = covariates if arm is None else covariates.assign(**{str(request.arm): arm})
+    # Many cohorts' files have the same name, in folders that tell them apart.
+    source = Path(*file.parts[-2:]).as_posix() if isinstance(file, Path) else label(file)
+    return Selection(source, len(received.samples), whole, used, covariates, arm)
 
 
 def _values(
-    request: Request, ref: str, scorer: Scorer, whole: Cohort, seen: Sequence[Seen]
+    request: Request, lead: str, scorer: Scorer, whole: Cohort, seen: Sequence[Seen]
 ) -> Cohort:
     """Read what the signature reads just as scoring does, so that the scores are the same."""
     try:
         values = read_values([request.expression], scorer.reads, scorer.feature_reads)
     except InputError as error:
         # Say this first, or the user would bridge to the cohort only to be refused then.
-        leakage = find_leakage(whole.frame(), np.ones_like(whole.y.known), whole.y.known, seen)
+        known = whole.y.known
+        leakage = find_leakage(whole.frame(), whole.digest, np.ones_like(known), known, seen)
         if leakage.leaked and request.leaked == "refuse":
-            remedy = f"Validate on other patients. Besides, {error.cause}"
-            raise leakage.refusal(_not_independent(request, ref), remedy) from None
+            raise leakage.refusal(lead, f"{error.cause} Validate on other patients.") from None
         raise
     x = values.x[values.samples.get_indexer(whole.samples)]
     return replace(whole, features=values.features, x=x)
+
+
+def _patients(
+    request: Request, scorer: Scorer, selection: Selection, scored: Scored, rows: Flags
+) -> Patients:
+    outcome, arm = selection.whole.y.take(rows), selection.arm
+    turned = request.outcome.sensitive == "low"
+    return Patients(
+        scorer.signature,
+        scored.score[rows],
+        scored.call[rows],
+        outcome,
+        replace(outcome, values=-outcome.values) if turned else outcome,
+        selection.covariates[rows].reset_index(drop=True),
+        None if arm is None else arm[rows].reset_index(drop=True),
+    )
 
 
 def _columns(clinical: Clinical, names: Sequence[str], samples: pd.Index[str]) -> pd.DataFrame:
@@ -139,14 +164,14 @@ def _columns(clinical: Clinical, names: Sequence[str], samples: pd.Index[str]) -
 def _arm(clinical: Clinical, name: str, samples: pd.Index[str]) -> pd.Series[str]:
     values = clinical.covariates([name], samples)[name]
     _require_few(values, f"The arm '{name}' is a column")
-    texts = values.dropna().map(lambda v: f"{name} {v:g}" if isinstance(v, float) else v)
+    texts = values.dropna().map(lambda v: f"{v:g}" if isinstance(v, float) else v)
     return texts.astype(object).reindex(samples)
 
 
 def _require_few(values: pd.Series[str], lead: str) -> None:
     levels = values.value_counts(ascending=True).index
     if len(levels) > MOST_LEVELS:
-        words = levels[pd.to_numeric(levels, errors="coerce").isna()]
+        words = levels[np.isnan(pd.to_numeric(levels.to_numpy(), errors="coerce"))]
         raise InputError(
             f"{lead} with {len(levels)} different values, such as "
             f"{some(words if len(words) else levels, 3)}.",
@@ -154,11 +179,11 @@ def _require_few(values: pd.Series[str], lead: str) -> None:
         )
 
 
-def _require_patients(flow: Flow, request: Request, reasons: list[str]) -> None:
+def _require_patients(flow: Flow, source: str, reasons: list[str]) -> None:
     if flow.analysed:
         return
     lead = (
-        f"No sample of {label(request.expression)} is left to analyse: {flow.no_outcome} have no "
+        f"No sample of {source} is left to analyse: {flow.no_outcome} have no "
         f"outcome, {flow.leaked} leaked and {flow.no_call} got no call."
     )
     if flow.no_call:

@@ -45,11 +45,12 @@ class LeakageError(InputError):
 
 @dataclass(frozen=True)
 class Seen:
-    """A cohort behind a version. `cohort` is None if the store does not hold its samples."""
+    """A cohort behind a version. If the store lacks its samples, only `digests` may be known."""
 
     version: str
     role: str
     cohort: Cohort | None
+    digests: Sequence[str] = ()
 
     def __str__(self) -> str:
         return f"the {self.role} cohort of {self.version}"
@@ -72,7 +73,7 @@ class Leakage:
     @property
     def warnings(self) -> list[str]:
         return self.gaps + [
-            f"{len(found)} sample(s) resemble one in {source}, and were kept: "
+            f"{len(found)} sample(s) resemble another in {source}, and were kept: "
             + some(f"{m.sample} and {m.other} (r = {m.r:.2f})" for m in found)
             + "."
             for source, found in _by_source(self.alike).items()
@@ -107,22 +108,22 @@ def seen_by(transaction: Transaction, version: Version) -> list[Seen]:
         held = member.registration.data["samples"]
         for role in held:
             found += [Seen(member.ref, role, c) for c in stored_samples(transaction, member, role)]
-        if member.parent is None and not any(held.get(role) for role in FITTED):
-            found.append(Seen(member.ref, FITTED[0], None))
-    return sorted(found, key=lambda seen: seen.role not in FITTED)
+        # A combination may fit nothing itself; any other root was fitted somewhere.
+        if not (member.parent or any(map(held.get, FITTED)) or (member.embeds and held)):
+            cohorts = member.registration.data["cohorts"]
+            digests = [digest for role in FITTED for digest in cohorts.get(role, [])]
+            found.append(Seen(member.ref, " or ".join(FITTED), None, digests))
+    return sorted(found, key=lambda seen: not seen.role.startswith(FITTED))
 
 
 def find_leakage(
-    profiles: pd.DataFrame, called: Flags, counted: Flags, seen: Sequence[Seen]
+    profiles: pd.DataFrame, digest: str, called: Flags, counted: Flags, seen: Sequence[Seen]
 ) -> Leakage:
     """Check the `counted` samples. The others only help to standardise the cohort."""
     found = Leakage()
     for earlier in seen:
         if earlier.cohort is None:
-            found.gaps.append(
-                f"This store holds no samples that trained {earlier.version}, so the leakage check "
-                "against them was not made."
-            )
+            _add_unheld(found, profiles.index[counted], digest, earlier)
             continue
         same, alike, width = _compare(profiles, called, counted, earlier.cohort, str(earlier))
         known = set(found.samples)
@@ -140,6 +141,16 @@ def find_leakage(
     return found
 
 
+def _add_unheld(found: Leakage, samples: pd.Index[str], digest: str, earlier: Seen) -> None:
+    if digest in earlier.digests:
+        found.leaked += [Match(s, s, str(earlier), "cohort digest", None) for s in samples]
+    else:
+        found.gaps.append(
+            f"This store holds none of the samples that trained {earlier.version}, so the leakage "
+            "check against them was not made."
+        )
+
+
 def _add(found: Leakage, same: list[Match], alike: list[Match], width: int, source: str) -> None:
     found.leaked += same
     found.alike += alike
@@ -147,17 +158,19 @@ def _add(found: Leakage, same: list[Match], alike: list[Match], width: int, sour
     if width < FEWEST_FEATURES:
         found.gaps.append(
             f"The check by values {what} was not made: there are {width} features to compare. "
-            "Only ids were checked."
+            "Only ids were compared."
         )
         return
-    found.checks.append(f"Checked {what}, by id and on {width:,} features: {len(same)} found.")
+    new = len(same) or "none"
+    found.checks.append(f"Checked {what}, by id and on {width:,} features: {new} found.")
     if width < ENOUGH_FEATURES:
         found.gaps.append(f"The check {what} is weak: there are only {width} features to compare.")
 
 
 def _comparable(profiles: pd.DataFrame) -> pd.Index[str]:
     """The features that at least half the samples have."""
-    return profiles.columns[np.isnan(profiles.to_numpy()).sum(axis=0) * 2 <= len(profiles)]
+    blanks = np.isnan(profiles.to_numpy()).sum(axis=0)
+    return profiles.columns.take(np.flatnonzero(blanks * 2 <= len(profiles)))
 
 
 def _compare(
@@ -171,8 +184,10 @@ def _compare(
     namesake = by_id.reindex(samples.str.casefold(), fill_value=-1).to_numpy()
     named = counted & (namesake >= 0)
     if len(shared) < FEWEST_FEATURES:
-        rows = np.flatnonzero(named)
-        ids = [Match(samples[i], stored.samples[namesake[i]], source, "id", None) for i in rows]
+        rows = np.flatnonzero(named).tolist()
+        ids = [
+            Match(samples[i], stored.samples[int(namesake[i])], source, "id", None) for i in rows
+        ]
         return ids, [], len(shared)
     # One sample on the wrong scale would flatten all the others, so no-calls are scaled apart.
     groups = [np.flatnonzero(called), np.flatnonzero(~called)]
@@ -216,4 +231,6 @@ def _matches(
     by: Sequence[str],
 ) -> Iterator[Match]:
     for i in np.flatnonzero(rows).tolist():
-        yield Match(samples[i], others[other[i]], source, by[i], round(float(r[i, other[i]]), 4))
+        yield Match(
+            samples[i], others[int(other[i])], source, by[i], round(float(r[i, other[i]]), 4)
+        )

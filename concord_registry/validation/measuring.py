@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
+from concord_registry.cohorts.loading import aligned
 from concord_registry.signatures.panel import Gauge, Panel
 from concord_registry.signatures.path import ScoringPath
+from concord_registry.training.adapting import leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,15 +27,9 @@ class Leaf:
         return self.path.signature.panel.features
 
 
-def measured_leaves(path: ScoringPath, values: Floats) -> list[Leaf]:
-    """Give the signature itself, or the innermost components of a combination."""
-    if not path.components:
-        return [Leaf(path, path.gauge.measure(values).x)]
-    parts = zip(path.components, path.columns, strict=True)
+def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
     return [
-        leaf
-        for part, columns in parts
-        for leaf in measured_leaves(part, values.take(columns, axis=1))
+        Leaf(leaf, leaf.gauge.measure(aligned(cohort, leaf.reads).x).x) for leaf in leaves(path)
     ]
 
 

@@ -79,7 +79,7 @@ def _covariate_terms(covariates: pd.DataFrame) -> pd.DataFrame:
     parts = [
         _indicators(values, _levels(values), f"{name}: ")
         if values.dtype == object and values.nunique() > 1
-        else (values * 1.0 if values.dtype != object else values.notna() * 0.0).to_frame()
+        else (values if values.dtype != object else (values.notna() * 0.0).mask(values.isna()))
         for name, values in covariates.items()
     ]
     return pd.concat(parts, axis=1)
@@ -123,7 +123,7 @@ def _effects(name: str, label: str, terms: pd.DataFrame, model: Model) -> Iterat
         if np.isfinite(high):
             yield Statistic(*about, estimate, low, high, fit.p[i], model.note)
         else:
-            why = "it has no finite estimate, as when everyone in a group has the same outcome"
+            why = "no finite estimate, as when a group has a single outcome"
             yield Statistic(*about, note=why)
 
 
@@ -179,7 +179,7 @@ def _interaction(
     patients: Patients, arm: pd.Series[str], calls: pd.DataFrame
 ) -> Iterator[Statistic]:
     about = "interaction", "Treatment-by-call interaction"
-    arms = _indicators(arm, sorted(arm.dropna().unique()), "")
+    arms = _indicators(arm, sorted(arm.dropna().unique()), "arm ")
     if why := patients.call_obstacle or ("there are not two arms" if arms.empty else ""):
         yield Statistic(*about, "", int(arm.count()), note=why)
         return
@@ -190,6 +190,6 @@ def _interaction(
     name, label = EFFECTS[patients.outcome.kind]
     for call, members in patients.groups.items():
         if members.any():
-            terms = arms[members].add_suffix(f", among {call}")
+            terms = arms[members].add_prefix(f"if {call}: ")
             model = _fit(terms, patients.observed.take(members))
             yield from _effects(f"treatment_{name}", f"Treatment {label.lower()}", terms, model)

@@ -65,8 +65,10 @@ def _samples(intake: Intake) -> bytes:
         "event": cohort.y.event,
         "analysed": intake.analysed,
     }
-    clinical = {"clinical": to_records(intake.clinical)} if len(intake.clinical.columns) else {}
-    return canonical({"samples": to_records(pd.DataFrame(columns)), **clinical})
+    clinical = intake.selection.clinical
+    return canonical(
+        {"samples": to_records(pd.DataFrame(columns)), "clinical": to_records(clinical)}
+    )
 
 
 def _attach(store: Store, version: Version, result: Validation, data: dict[str, object]) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Report, Section
@@ -19,7 +19,13 @@ BESIDE_THE_HEADLINE = {
     "survival": ("hazard_ratio",),
     "activity": ("slope",),
 }
-MODELS = ("adjusted_", "treatment_", "added_value", "interaction", "covariate_correlation")
+# By how the statistics' names start. What is left is about the outcome itself.
+TABLES = {
+    "Alone": tuple(name for name, _ in EFFECTS.values()),
+    "With the covariates": ("adjusted_", "added_value"),
+    "The score against each covariate": ("covariate_",),
+    "Treatment by call": ("interaction", "treatment_"),
+}
 ROBUSTNESS = ("random_", "dropout")
 FOOTER = (
     "Limits are 95%. Tests are two-sided, bar the rank among random signatures, and none is "
@@ -60,7 +66,7 @@ def _present(*parts: Part | None) -> list[Part]:
 
 def _headlines(result: Validation) -> list[Headline]:
     names = BESIDE_THE_HEADLINE[result.patients.outcome.kind]
-    cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.basis}")]
+    cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.standing}")]
     for statistic in (result.headline, *map(result.get, names)):
         estimate, _, limits = statistic.figure.partition(" (")
         cards.append(Headline(statistic.title, estimate, limits.removesuffix(")")))
@@ -80,9 +86,12 @@ def _outcome(result: Validation) -> list[str]:
 
 def _findings(result: Validation) -> list[Section]:
     patients, kind = result.patients, result.patients.outcome.kind
-    models = [s for s in result.statistics if s.name.startswith((EFFECTS[kind][0], *MODELS))]
-    robustness = [s for s in result.statistics if s.name.startswith(ROBUSTNESS)]
-    own = [s for s in result.statistics if s not in models and s not in robustness]
+    others = sum(TABLES.values(), ROBUSTNESS)
+    own = _table("Statistics", [s for s in result.statistics if not s.name.startswith(others)])
+    robustness, *models = (
+        _table(title, [s for s in result.statistics if s.name.startswith(starts)])
+        for title, starts in {"": ROBUSTNESS, **TABLES}.items()
+    )
     drawn: list[Part] = []
     if kind == "response":
         drawn += [] if patients.obstacle else [plots.roc(result)]
@@ -90,17 +99,24 @@ def _findings(result: Validation) -> list[Section]:
     elif kind == "survival":
         drawn += [plots.survival_curves(result)]
     return [
-        Section(kind.capitalize(), [*drawn, plots.scores_by_outcome(patients), _table(own)]),
-        Section("Regression", _present(overviews.forest(result), _table(models))),
-        Section("Random and missing genes", [_table(robustness)]),
+        Section(kind.capitalize(), _present(*drawn, plots.scores_by_outcome(patients), own)),
+        Section("Regression", _present(overviews.forest(result), *models)),
+        Section("Random and missing genes", _present(robustness)),
     ]
 
 
-def _table(statistics: Iterable[Statistic]) -> Table:
+def _table(title: str, statistics: Sequence[Statistic]) -> Table | None:
+    if not statistics:
+        return None
     frame = for_reading(statistics)
     # So that an estimate and its limits stay on one line.
     frame.iloc[:, 2] = frame.iloc[:, 2].str.replace(" ", "\N{NO-BREAK SPACE}")
-    return Table.of("", frame)
+    # A note that several estimates share is said once, above them.
+    notes = frame["note"][[s.computed for s in statistics]]
+    shared = notes[notes.duplicated() & notes.str.startswith(("imprecise", "median"))].unique()[:1]
+    frame["note"] = frame["note"].mask(frame["note"].isin(shared), "see above")
+    note = "".join(f"{text[0].upper()}{text[1:]}." for text in shared)
+    return Table.of(title, frame.loc[:, (frame != "").any()], note)
 
 
 def _independence(result: Validation) -> list[Part]:

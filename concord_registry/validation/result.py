@@ -56,6 +56,12 @@ class Validation:
         return self.statistics[0]
 
     @property
+    def standing(self) -> str:
+        """The basis in words, which own up to a check that was weak or not made."""
+        unsure = self.basis == "independent" and self.leakage.gaps
+        return "independence not fully checked" if unsure else self.basis
+
+    @property
     def not_computed(self) -> list[str]:
         """A sentence for each reason why something could not be computed."""
         titles: dict[str, list[str]] = {}
@@ -127,4 +133,4 @@ class Validation:
 
     def __repr__(self) -> str:
         headline = f"{self.headline.label} {self.headline.figure}"
-        return f"<Validation of {self.version}: {headline}, n = {self.n}, {self.basis}>"
+        return f"<Validation of {self.version}: {headline}, n = {self.n}, {self.standing}>"

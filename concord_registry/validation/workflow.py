@@ -11,7 +11,6 @@ import pandas as pd
 
 from concord_contracts.progress import log
 from concord_registry.cohorts.documents import parse
-from concord_registry.cohorts.tables import label
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
@@ -42,7 +41,7 @@ def validate(
     intake = take_in(request, version.ref, scorer, seen)
     result = _result(request, version, scorer, intake)
     with store.reading() as transaction:
-        more = threshold_warnings(transaction, version, intake.digest)
+        more = threshold_warnings(transaction, version, result.cohort)
     result = record(store, version, replace(result, warnings=result.warnings + more), intake)
     for warning in result.warnings:
         log.warning(warning)
@@ -58,8 +57,8 @@ def _result(request: Request, version: Version, scorer: Scorer, intake: Intake) 
         version=version.ref,
         digest=version.digest,
         state=version.state,
-        source=label(request.expression),
-        cohort=intake.digest,
+        source=intake.selection.source,
+        cohort=intake.selection.whole.digest,
         outcome=f"{request.outcome.kind}: {', '.join(request.outcome.by_role.values())}",
         asked=request.model_dump(exclude=files, exclude_defaults=True),
         basis="apparent" if apparent else "independent",

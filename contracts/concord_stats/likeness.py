@@ -70,7 +70,8 @@ def _scaled(x: Floats, by: Floats) -> Floats:
     sd = np.sqrt(np.nansum((by - mean) ** 2, axis=0) / present)
     z = (x - mean) / np.where(sd > 1e-9 * np.abs(mean), sd, np.inf)
     centre = np.nansum(z, axis=1) / np.maximum((~np.isnan(z)).sum(axis=1), 1)
-    return np.nan_to_num(z - centre[:, None])
+    centred: Floats = np.nan_to_num(z - centre[:, None])
+    return centred
 
 
 def _axes(z: Floats) -> Floats:
