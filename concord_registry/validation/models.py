@@ -95,7 +95,7 @@ def _fit(terms: pd.DataFrame, outcome: Outcome) -> Model:
     if cases <= len(kept):
         return Model(n, note=f"{cases} {noun} cannot support {max(len(kept), 1)} term(s)")
     few = cases < CASES_PER_TERM * len(kept)
-    note = f"imprecise: {cases} {noun} for {len(kept)} term(s)" if few else ""
+    note = f"only {cases} {noun}" if few else ""
     return Model(n, kept, regress(x[:, kept], outcome) if kept else None, note)
 
 
@@ -104,7 +104,7 @@ def _cases(outcome: Outcome) -> tuple[int, str]:
     if outcome.event is not None:
         return int(outcome.event.sum()), "event(s)"
     if outcome.kind == "activity":
-        return len(np.unique(outcome.values)) - 1, "step(s) between activities"
+        return len(np.unique(outcome.values)) - 1, "distinct step(s)"
     responders = int(outcome.values.sum())
     return min((responders, "responder(s)"), (len(outcome.values) - responders, "non-responder(s)"))
 

@@ -28,7 +28,7 @@ def call_colours(patients: Patients) -> dict[str, str]:
     """The most favourable call is blue and the least is vermilion, in every plot."""
     best, *middle, worst = patients.signature.thresholds.calls[:: -patients.direction]
     between = {call: style.colour(i + 2) for i, call in enumerate(middle)}
-    return {best: style.colour(0), worst: style.colour(1), **between}
+    return {best: style.colour(0), **between, worst: style.colour(1)}
 
 
 def score_cuts(patients: Patients) -> list[float]:
@@ -81,7 +81,7 @@ def predictive_value(result: Validation) -> Plot:
 def scores_by_outcome(patients: Patients) -> Boxes | Curves:
     outcome, scores, title = patients.observed, patients.score, "Scores by outcome"
     note = f"Higher means {patients.signature.meaning.higher}. Dashes mark each frozen threshold."
-    cuts = score_cuts(patients)
+    cuts, colours = score_cuts(patients), call_colours(patients)
     if outcome.kind == "activity":
         series = [
             Series(
@@ -90,7 +90,7 @@ def scores_by_outcome(patients: Patients) -> Boxes | Curves:
                 y=outcome.values[members].tolist(),
                 style="points",
             )
-            for call in call_colours(patients)
+            for call in sorted(colours, key=lambda call: style.COLOURS.index(colours[call]))
             if (members := patients.groups[call]).any()
         ]
         return Curves(
@@ -119,9 +119,7 @@ def survival_curves(result: Validation) -> Plot:
     for i, (call, members) in enumerate(patients.groups.items()):
         if members.any():
             line = _survival_curve(axes, time[members], event[members], colours[call], i)
-            keys.append(
-                (line, f"{call} ({event[members].sum():.0f} of {members.sum()} had the event)")
-            )
+            keys.append((line, f"{call}: {event[members].sum():.0f} event(s)"))
     ticks, end = round_times(time), time.max() or 1
     axes.set(ylim=(0, 1.03), xlim=(-0.035 * end, 1.035 * end), xticks=ticks)
     axes.set(

@@ -111,12 +111,7 @@ def _table(title: str, statistics: Sequence[Statistic]) -> Table | None:
     frame = for_reading(statistics)
     # So that an estimate and its limits stay on one line.
     frame.iloc[:, 2] = frame.iloc[:, 2].str.replace(" ", "\N{NO-BREAK SPACE}")
-    # A note that several estimates share is said once, above them.
-    notes = frame["note"][[s.computed for s in statistics]]
-    shared = notes[notes.duplicated() & notes.str.startswith(("imprecise", "median"))].unique()[:1]
-    frame["note"] = frame["note"].mask(frame["note"].isin(shared), "see above")
-    note = "".join(f"{text[0].upper()}{text[1:]}." for text in shared)
-    return Table.of(title, frame.loc[:, (frame != "").any()], note)
+    return Table.of(title, frame.loc[:, (frame != "").any()])
 
 
 def _independence(result: Validation) -> list[Part]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy.stats import binomtest, mannwhitneyu, ttest_ind
+from scipy.stats import binomtest, mannwhitneyu
+from statsmodels.stats.weightstats import CompareMeans
 
 from concord_contracts.cohort import Flags
 from concord_registry.validation.patients import Patients, nobody
@@ -45,12 +46,9 @@ def _difference(patients: Patients, responded: Flags) -> Statistic:
     if min(len(yes), len(no)) < 2 or np.ptp(yes) == np.ptp(no) == 0:
         why = patients.obstacle or "it takes two patients in each class, and scores that differ"
         return Statistic(*about, note=why)
-    test = ttest_ind(yes, no, equal_var=False)
-    low, high = test.confidence_interval()
-    difference = float(yes.mean() - no.mean())
-    return Statistic(
-        *about, difference, float(low), float(high), float(test.pvalue), "Welch t-test"
-    )
+    means = CompareMeans.from_data(yes, no)
+    limits, p = means.tconfint_diff(usevar="unequal"), means.ttest_ind(usevar="unequal")[1]
+    return Statistic(*about, float(yes.mean() - no.mean()), limits[0], limits[1], p, "Welch t-test")
 
 
 def _at_cut(

@@ -1,0 +1,38 @@
+import re
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Outcome
+
+
+def response(values):
+    return Outcome("response", "y", np.asarray(values, dtype=float))
+
+
+def survival(time, event):
+    return Outcome("survival", "y", np.asarray(time, dtype=float), np.asarray(event, dtype=float))
+
+
+def by_name(statistics):
+    return {(s.name, s.of) if s.of else s.name: s for s in statistics}
+
+
+def limits(statistic):
+    return statistic.estimate, statistic.low, statistic.high
+
+
+def disguised(expression, clinical, prefix="X"):
+    """Rename the samples, and shuffle them and the genes."""
+    expression = expression.sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=0)
+    names = {sample: f"{prefix}{i:03d}" for i, sample in enumerate(expression.index)}
+    return expression.rename(index=names), clinical.loc[list(names)].rename(index=names)
+
+
+def joined(*cohorts):
+    return tuple(pd.concat(tables) for tables in zip(*cohorts, strict=True))
+
+
+def words(html):
+    """The text that a reader sees."""
+    return re.sub(r"<style.*?</style>|<[^>]*>", " ", html, flags=re.S)

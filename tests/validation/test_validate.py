@@ -1,0 +1,177 @@
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from concord_contracts.errors import NotAllowedError, StoreError
+from concord_registry import Registry
+from concord_registry.store.keys import create_key
+from concord_registry.store.ledger import read_entries
+from concord_registry.store.packing import unpack_values
+from concord_registry.store.store import Transaction
+from tests.validation.support import words
+
+RESPONSE = "--response", "response"
+MARKUP = "<img src=x onerror=alert(1)>$\\bad{$"
+
+
+def recorded(registry, kind):
+    with registry._store.reading() as transaction:
+        return [
+            (entry, [transaction.get(digest, "") for digest in entry.content["objects"]])
+            for entry in read_entries(transaction.connection, [kind])
+        ]
+
+
+def test_the_figures_are_those_of_the_scores_and_calls_that_scoring_gives(
+    validate, registry, new_patients
+):
+    scored = registry.score("sim", new_patients.expression)
+    responded = new_patients.clinical["response"].to_numpy()
+    found = validate(*RESPONSE, "--json").json
+    assert (found["n"], found["basis"], found["warnings"]) == (120, "independent", [])
+    assert found["auc"]["estimate"] == pytest.approx(roc_auc_score(responded, scored["score"]))
+    assert found["auc"]["low"] < found["auc"]["estimate"] < found["auc"]["high"]
+    table = pd.read_csv(io.StringIO(validate(*RESPONSE).out)).groupby("statistic").first()
+    assert table.loc["ppv", "estimate"] == pytest.approx(
+        responded[scored["call"] == "sensitive"].mean()
+    )
+    assert table.loc["random_signatures", "estimate"] == pytest.approx(0.5, abs=0.02)
+    assert table.loc["random_rank", "p"] < 0.01
+    assert 0.8 < table.loc["dropout_correlation", "estimate"] < 1
+    assert 0 < table.loc["dropout_calls_changed", "estimate"] < 0.2
+
+
+def test_no_figure_depends_on_the_order_of_either_table(registry, new_patients):
+    expression, clinical = new_patients.expression, new_patients.clinical
+    shuffled = expression.sample(frac=1, random_state=0).sample(frac=1, axis=1, random_state=0)
+    first = registry.validate("sim", expression, clinical, response="response")
+    second = registry.validate("sim", shuffled, clinical[::-1], response="response")
+    assert (first.statistics, first.cohort) == (second.statistics, second.cohort)
+
+
+def test_reversed_labels_are_not_flipped_and_draw_a_warning(validate):
+    right = validate(*RESPONSE, "--json").json
+    wrong = validate(*RESPONSE, "--positive", "0", "--json").json
+    assert wrong["auc"]["estimate"] == pytest.approx(1 - right["auc"]["estimate"])
+    assert "against its declared direction" in wrong["warnings"][0]
+
+
+def test_activity_is_turned_as_declared_and_shown_in_its_own_units(registry, new_patients):
+    score = registry.score("sim", new_patients.expression)["score"].to_numpy()
+    clinical = new_patients.clinical.assign(ic50=50 - np.exp(score))
+    result = registry.validate(
+        "sim", new_patients.expression, clinical, activity="ic50", sensitive="low"
+    )
+    assert result.to_dict()["spearman"]["estimate"] == pytest.approx(1)
+    means = [result.get("mean_activity", call).estimate for call in ("sensitive", "resistant")]
+    assert 40 < means[0] < means[1]
+    assert result.get("slope").high < 0
+    assert "scores-by-outcome" in result.figures()
+
+
+def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patients, tmp_path):
+    names = {"NEW-001": MARKUP}
+    expression = new_patients.expression.rename(index=names)
+    clinical = new_patients.clinical.rename(index=names).astype({"response": float})
+    clinical = clinical.assign(keep=[1] * 110 + [0] * 10).replace({"grade": {"low": MARKUP}})
+    expression.iloc[0] = 2 ** expression.iloc[0]
+    clinical.iloc[1:4, 0] = np.nan
+    page = tmp_path / "report.html"
+    options = ["--where", "keep=1", "--covariates", "grade", "--json", "-o", page]
+    found = validate(*RESPONSE, *options, expression=expression, clinical=clinical).json
+    assert found["flow"] == {
+        "received": 120,
+        "excluded": 10,
+        "no_outcome": 3,
+        "leaked": 0,
+        "no_call": 1,
+        "analysed": 106,
+    }
+    assert list(found["no_calls"]) == [MARKUP]
+    html = page.read_text()
+    assert "<img" not in html
+    assert words(html).count("&lt;img src=x onerror=alert(1)&gt;") >= 2
+
+
+def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
+    registry, store, concord, new_patients
+):
+    tables = new_patients.expression, new_patients.clinical
+    registry.validate("sim-draft", *tables, time="months", event="died")
+    result = registry.validate("sim-draft", *tables, response="response")
+    (_, _), (entry, objects) = recorded(registry, "validate")
+    assert (result.look, result.entry) == (2, entry.seq)
+    assert entry.data["headline"] == {"name": "auc", **result.to_dict()["auc"]}
+    assert (entry.data["version"], entry.data["cohort"]) == ("sim-draft:1", result.cohort)
+    assert json.loads(objects[0])["statistics"] == result.to_dict()["statistics"]
+
+    version, scorer = registry._load("sim-draft")
+    replayed = scorer.score(unpack_values(objects[2:], len(scorer.reads))).score
+    assert replayed.tolist() == [row["score"] for row in json.loads(objects[1])["samples"]]
+
+    shown = registry._store.catalogue.snapshot(version.name, version.number)
+    assert (
+        float(shown[f"metric validation.{entry.seq}.independent.auc"]) == result.headline.estimate
+    )
+    files = list(store.rglob("validations/*.json"))
+    assert len(files) == 2
+    assert not any("NEW-" in file.read_text() for file in files)
+    assert concord("audit", "verify").code == 0
+
+
+def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path):
+    def full(*_, **__):
+        raise StoreError("The disk is full.", "Make room.")
+
+    monkeypatch.setattr(Transaction, "append", full)
+    ran = validate(*RESPONSE, "-o", tmp_path / "report.html", "--plots", tmp_path / "plots")
+    assert (ran.code, ran.out, "AUC" in ran.err) == (2, "", False)
+    assert not (tmp_path / "report.html").exists()
+    assert not (tmp_path / "plots").exists()
+
+
+def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):
+    ran = validate(*RESPONSE, expression=discovery.expression, clinical=discovery.clinical)
+    assert (ran.code, recorded(registry, "validate")) == (2, [])
+    assert recorded(registry, "refusal")[0][0].data["action"] == "validate"
+
+
+def test_a_stranger_may_not_validate(store, new_patients, tmp_path):
+    create_key(tmp_path / "stranger")
+    with pytest.raises(NotAllowedError):
+        Registry(store, tmp_path / "stranger").validate(
+            "sim", new_patients.expression, new_patients.clinical, response="response"
+        )
+
+
+@pytest.mark.slow
+def test_the_plots_are_written_as_files(validate, tmp_path):
+    assert validate(*RESPONSE, "--plots", tmp_path / "plots").code == 0
+    assert {file.name for file in (tmp_path / "plots").iterdir()} == {
+        "patient-flow.svg",
+        "roc-curve.svg",
+        "ppv-against-the-response-rate.svg",
+        "scores-by-outcome.svg",
+        "forest-plot.svg",
+        "clustered-heat-map.svg",
+    }
+
+
+def test_the_survival_plot_counts_those_at_risk(registry, new_patients):
+    clinical = new_patients.clinical
+    called = registry.score("sim", new_patients.expression)["call"].to_numpy()
+    result = registry.validate(
+        "sim", new_patients.expression, clinical, time="months", event="died"
+    )
+    curves, table = result.figures()["kaplan-meier-curves"].axes
+    expected = [
+        str(((called == call) & (clinical["months"] >= tick)).sum())
+        for call in ("resistant", "sensitive")
+        for tick in curves.get_xticks()
+    ]
+    assert len(expected) >= 6
+    assert [text.get_text() for text in table.texts] == expected
