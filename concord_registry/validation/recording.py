@@ -94,6 +94,8 @@ def _attach(store: Store, version: Version, result: Validation, data: dict[str, 
         )
     except StoreError as error:
         log.warning(f"The validation is recorded, but MLflow does not show it. {error.cause}")
+    else:
+        store.mirror()
 
 
 def threshold_warnings(transaction: Transaction, version: Version, cohort: str) -> list[str]:
