@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     Exclude,
@@ -68,7 +69,10 @@ def validate(
         Leaked, typer.Option(help="What to do with samples seen in training, or repeated.")
     ] = Leaked.refuse,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", metavar="REPORT.html", help="Write a report.")
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="REPORT.html", callback=outside_store, help="Write a report."
+        ),
     ] = None,
     plots: Plots = None,
     plot_format: PlotFormat = Format.svg,

@@ -12,12 +12,14 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError, some
+from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values
 from concord_registry.cohorts.loading import join_clinical
 from concord_registry.cohorts.tables import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.training.adapting import leaves
 from concord_registry.validation.leakage import Leakage, Seen, find_leakage
 from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed
 from concord_registry.validation.patients import Patients
@@ -103,7 +105,9 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
 
 def _select(request: Request, scorer: Scorer) -> Selection:
     clinical, file = Clinical(request.clinical), request.expression
-    received = read_expression(file, scorer.reads, clinical.samples)
+    unit = unit_for(leaves(scorer)[0].signature.panel.transform)
+    received = read_expression(file, scorer.reads, clinical.samples, unit)
+    clinical.key_to(received.samples)
     whole = join_clinical(received.take(received.samples.argsort()), clinical, request)
     # The digest must not depend on what is adjusted for.
     whole = replace(whole.select(whole.features.sort_values()), covariates=None)
@@ -171,11 +175,9 @@ def _arm(clinical: Clinical, name: str, samples: pd.Index[str]) -> pd.Series[str
 def _require_few(values: pd.Series[str], lead: str) -> None:
     levels = values.value_counts(ascending=True).index
     if len(levels) > MOST_LEVELS:
-        words = levels[np.isnan(pd.to_numeric(levels.to_numpy(), errors="coerce"))]
         raise InputError(
-            f"{lead} with {len(levels)} different values, such as "
-            f"{some(words if len(words) else levels, 3)}.",
-            f"Use at most {MOST_LEVELS} groups. In a column of numbers, leave unknown cells blank.",
+            f"{lead} with {len(levels)} different values, such as {some(levels, 3)}.",
+            f"Use at most {MOST_LEVELS} groups.",
         )
 
 

@@ -52,7 +52,7 @@ def test_an_empty_call_group(validate, registry, new_patients, tmp_path):
         (lambda c: c.rename(index=lambda s: f"x{s}"), (), "Use the same sample ids"),
         (lambda c: c.assign(response=np.nan), (), "120 have no outcome"),
         (lambda c: c, ("--covariates", "sample"), "120 different values"),
-        (lambda c: c.assign(age=["unknown", *c["age"][1:]]), ("--covariates", "age"), "unknown"),
+        (lambda c: c.assign(age=["5O", *c["age"][1:]]), ("--covariates", "age"), "5O"),
         (lambda c: c.assign(age=np.inf), ("--covariates", "age"), "infinite"),
         (lambda c: c, ("--covariates", "agee"), "Did you mean 'age'"),
         (lambda c: c, ("--covariates", "response"), "is the outcome"),

@@ -1,5 +1,6 @@
 import io
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -98,8 +99,10 @@ def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patie
 
 
 def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
-    registry, store, concord, new_patients
+    registry, concord, new_patients
 ):
+    catalogue = registry._store.catalogue
+    attach = catalogue.attach = Mock(wraps=catalogue.attach)
     tables = new_patients.expression, new_patients.clinical
     registry.validate("sim-draft", *tables, time="months", event="died")
     result = registry.validate("sim-draft", *tables, response="response")
@@ -117,9 +120,10 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     assert (
         float(shown[f"metric validation.{entry.seq}.independent.auc"]) == result.headline.estimate
     )
-    files = list(store.rglob("validations/*.json"))
-    assert len(files) == 2
-    assert not any("NEW-" in file.read_text() for file in files)
+    assert f"file validations/{entry.seq}.json" in shown
+    (content,) = attach.call_args.args[1].values()
+    assert json.loads(content)["n"] == 120
+    assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
 
 
@@ -132,6 +136,11 @@ def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path
     assert (ran.code, ran.out, "AUC" in ran.err) == (2, "", False)
     assert not (tmp_path / "report.html").exists()
     assert not (tmp_path / "plots").exists()
+
+
+def test_the_report_cannot_replace_the_ledger(validate, store):
+    assert validate(*RESPONSE, "-o", store / "records.db").code == 2
+    assert (store / "records.db").read_bytes().startswith(b"SQLite")
 
 
 def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):
