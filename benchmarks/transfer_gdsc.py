@@ -95,11 +95,9 @@ def summarise(panels: Panels, method: str, rho: pd.Series) -> None:
     """The mean depends on which drugs count as shared, so give it under each rule."""
     names = pd.read_csv(panels.folder / "nci60_genes/activity.csv", nrows=0).columns
     same = rho.index.str.casefold().isin(names.str.casefold())
-    tested = panels.gdsc[rho.index].count().to_numpy() >= 700
     for rule, part in {
         "named alike but for case and punctuation": rho,
         "named alike but for case": rho[same],
-        "named alike but for case, and tested on 700 of the training lines": rho[same & tested],
     }.items():
         print(
             f"{method}: mean Spearman {part.mean():.3f} (SE {part.sem():.3f}) over {part.count()} "
