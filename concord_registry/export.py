@@ -21,6 +21,12 @@ def _as_text(cell: object) -> object:
     return f"'{cell}" if risky and str(cell).strip() else cell
 
 
+def unescaped(cell: str) -> str:
+    """Undo what `to_csv` does to text, since Concord's output is also its input."""
+    escaped = cell.startswith("'") and cell[1:].lstrip().startswith(FORMULA_STARTS)
+    return cell[1:].lstrip() if escaped else cell
+
+
 def to_csv(frame: pd.DataFrame) -> str:
     """Write numbers in full, and text so that a spreadsheet does not run it as a formula."""
     safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)

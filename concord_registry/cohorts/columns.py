@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection
 
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.cells import is_word
+from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.heads import IDS, Head, is_row_numbers
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.opening import MOST_ROWS
@@ -18,15 +19,21 @@ class Columns:
     def __init__(self, grid: Grid, name: str, heads: dict[int, Head]) -> None:
         self.header, self.heads = grid.header, heads
         named = {at for at, head in heads.items() if head in IDS}
-        self.text = text = grid.text({0, *named}, MOST_ROWS)
+        # After a column that only numbers the rows, the ids come second.
+        second = {1} - named if len(grid.header) > 1 and not grid.header[0] else set()
+        self.text = text = grid.text({0, *second, *named}, MOST_ROWS)
         if len(grid.header) < 2 or not text[0]:
             raise InputError(
                 f"{name} holds no values: its header is '{some(grid.header)}', with "
                 f"{len(text.get(0, []))} row(s) below.",
                 "Give a table with ids in its first row and column, and numbers between.",
             )
-        self.wordy = {at for at, cells in text.items() if any(map(is_word, cells))}
         self.numbered = is_row_numbers(grid.header[0], text[0])
+        self.wordy = {at for at, cells in text.items() if any(map(is_word, cells))}
+        if second and self.numbered and any(re.fullmatch(r"0\d+", cell) for cell in text[1]):
+            self.wordy.add(1)
+        elif second and not self.numbered and any(map(is_number, text[1])):
+            self.wordy.discard(1)
         named = {at for at in named if self._holds_ids(at)}
         if not any(grid.header[at] for at in named) and not self._decimal(0):
             named.add(0)

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.cells import is_number
+from concord_registry.cohorts.header import OPENING_ROWS, find_table
 from concord_registry.cohorts.opening import (
     LONGEST_LINE,
     MOST_COLUMNS,
@@ -19,7 +20,7 @@ from concord_registry.cohorts.opening import (
     lines,
     past_limit,
 )
-from concord_registry.cohorts.rows import OPENING_ROWS, Row, RowGrid, find_table
+from concord_registry.cohorts.rows import Row, RowGrid
 
 SEPARATORS = ("\t;,", "| ")
 MOST_QUOTED_LINES = 100
@@ -41,7 +42,7 @@ def split(name: str, text: Iterable[str], separator: str) -> Iterator[Row]:
     for number, line in numbered:
         if separator == " ":
             line = line.strip()
-        if '"' not in line or line.startswith("#"):
+        if '"' not in line or (line.startswith("#") and line.count('"') % 2):
             yield Row(number, [], _single_spaced(line, separator), separator)
             continue
         if len(line) > MOST_COLUMNS and line.count(separator) > MOST_COLUMNS:

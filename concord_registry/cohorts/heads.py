@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, cast
 
 Head: TypeAlias = Literal[
     "sample", "patient", "feature", "id", "annotation", "counts", "abundance", "value"
@@ -24,6 +24,7 @@ _HEADS = re.compile(
     "|(?P<value>values?|(?:log2?)?(?:expression|expr|intensity|signal)(?:value|level)?|fpkm|rpkm"
     "|cpm|log2|abundance)"
 )
+_SOME_ID = re.compile(r"(?:[ _.][Ii][Dd]|[a-z]I[Dd]|^pid|^MRN|^mrn)$")
 IDS = ("sample", "patient", "feature", "id")
 VALUES = ("counts", "abundance", "value")
 
@@ -36,7 +37,10 @@ def plain(name: str) -> str:
 @lru_cache(maxsize=1 << 16)
 def head_of(name: str) -> Head | None:
     match = _HEADS.fullmatch(plain(name))
-    return match and match.lastgroup  # type: ignore[return-value]
+    if match is None:
+        # BID is a gene, and "Study ID" is not.
+        return "id" if _SOME_ID.search(name) else None
+    return cast(Head, match.lastgroup)
 
 
 def is_row_numbers(name: str, cells: list[str]) -> bool:

@@ -17,6 +17,7 @@ from concord_registry.cohorts.heads import IDS, VALUES, Head, head_of
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.opening import MOST_LONG_ROWS
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
+from concord_registry.cohorts.rows import RowGrid
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
 _SUFFIXES = re.compile(
@@ -71,10 +72,11 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
             raise
         by_feature = len(table.text[0]) >= len(table.header)
         guessed = True
-    if by_feature:
-        layout = _features_as_rows(grid, table, name, _own_name(path), expected)
-    else:
+    if not by_feature:
         layout = _samples_as_rows(table, name, _own_name(path), expected)
+    else:
+        layout = _features_as_rows(grid, table, name, _own_name(path), expected)
+        layout = layout if grid.described_by else _unstacked(table, name, layout)
     return replace(layout, guessed=guessed)
 
 
@@ -84,10 +86,11 @@ def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> 
     if not samples or not features or grid.described_by:
         return None
     others = [at for at in range(len(grid.header)) if heads.get(at) in (None, *VALUES)]
+    text = grid.text([samples[0], *features], MOST_LONG_ROWS)
+    others = [at for at in others if not any(map(is_word, text.get(at, ())))] or others
     value = others[0] if len(others) == 1 else _value_column(name, heads, expected)
     if value is None:
         return None
-    text = grid.text([samples[0], *features], MOST_LONG_ROWS)
     names = set(text[samples[0]])
     if not any(map(is_word, names)) and not all(map(str.isdecimal, names)):
         # These are the values of a sample that is called "sample".
@@ -115,17 +118,7 @@ def _features_as_rows(
     features = _without_y_copies(table, at)
     columns, passed = _sample_columns(table, at, bool(grid.described_by))
     samples = [header[column] for column in columns]
-    if header[at] and table.heads.get(at) in IDS and header[at] in features:
-        raise InputError(
-            f"{name} repeats its header in {grid.place(features.index(header[at]))}, so it seems "
-            "to be several tables, one below another.",
-            "Give each as a file of its own.",
-        )
-    if at not in table.heads and _are_values(samples, header[at], expected.features):
-        raise InputError(
-            f"{name} has no header: its first row is {some(header)}.",
-            "Add a first row that names the samples.",
-        )
+    _check_header(grid, table, name, at, columns, expected.features)
     units = {column: head for column in columns if (head := table.heads.get(column)) in VALUES}
     quantified = {"counts", "abundance"} <= set(units.values()) or "stranded_first" in samples
     # Columns that are named for units, not for samples, are all of one sample.
@@ -136,12 +129,71 @@ def _features_as_rows(
     return Layout("features as rows", samples, features, columns, passed)
 
 
+def _unstacked(table: Columns, name: str, layout: Layout) -> Layout:
+    """Know a long table by its content too: averaging its repeats would blend its patients."""
+    features, rows = layout.features, len(layout.features)
+    distinct = len(set(features))
+    for at in table.ids:
+        cells, head = table.text[at], table.heads.get(at)
+        if head == "feature" or tuple(cells) == features or (groups := len(set(cells))) == rows:
+            continue
+        pairs = len(set(zip(cells, features, strict=True)))
+        # Annotation, such as a gene's type, goes with the gene and makes no new pairs.
+        crossed = 2 * pairs >= 3 * distinct and 2 * pairs >= 3 * groups
+        if crossed or (head in ("sample", "patient") and table.header[at]):
+            if len(layout.columns) > 1:
+                raise stacked(name, table.header[at])
+            return Layout("long", cells, features, layout.columns)
+    return layout
+
+
+def stacked(name: str, column: str) -> InputError:
+    return InputError(
+        f"{name} has several rows for each feature, told apart by its column '{column}', so it "
+        "seems to be a long table.",
+        "Name its columns 'sample', 'feature' and 'value'.",
+    )
+
+
 def _without_y_copies(table: Columns, at: int) -> tuple[str, ...]:
     """GENCODE lists some X genes again for Y, with no reads. Averaging those would halve them."""
     features, first = table.text[at], table.text[table.ids[0]]
     if at == table.ids[0]:
         return tuple(features)
     return tuple(a if a.endswith("_PAR_Y") else b for a, b in zip(first, features, strict=True))
+
+
+def _starts_again(ids: list[str], row: int) -> bool:
+    """Whether most ids above a row come again below it."""
+    above = set(ids[:row])
+    return len(above) > 1 and len(above.intersection(ids[row:])) > 0.9 * len(above)
+
+
+def _check_header(
+    grid: Grid, table: Columns, name: str, at: int, columns: list[int], wanted: Matcher
+) -> None:
+    corner, ids = table.header[at], table.text[at]
+    named = corner and table.heads.get(at) in IDS
+    if corner in ids and (named or _starts_again(ids, ids.index(corner))):
+        raise InputError(
+            f"{name} repeats its header in {grid.place(ids.index(corner))}, so it seems to be "
+            "several tables, one below another.",
+            "Give each as a file of its own.",
+        )
+    if at not in table.heads and _are_values([table.header[c] for c in columns], corner, wanted):
+        raise InputError(
+            f"{name} has no header: its first row is {some(table.header)}.",
+            "Add a first row that names the samples.",
+        )
+    below = grid.first_row if isinstance(grid, RowGrid) else ()
+    if below and columns and ids[0] and not wanted.match((ids[0],)).columns:
+        cells = [below[column] for column in columns]
+        if all(map(is_word, cells)) and len(set(cells)) == len(cells):
+            raise InputError(
+                f"{name} has two rows that could be its header: '{some(table.header, 3)}' and "
+                f"'{some(below, 3)}'.",
+                "Keep the one that names the samples.",
+            )
 
 
 def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:

@@ -12,9 +12,11 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
-from concord_registry.cohorts.layout import Layout
+from concord_registry.cohorts.layout import Layout, stacked
 from concord_registry.cohorts.naming import is_tally
 from concord_registry.cohorts.opening import MOST_CELLS, past_limit
+
+NARROW = 6
 
 
 class Matrix:
@@ -50,7 +52,9 @@ class Matrix:
             return match.gather(values)
         match = _exact(wanted, self.ids) if exactly else wanted.match(self.ids)
         if self.layout.shape == "features as rows":
-            return match.gather(self._numbers(match.positions, columns).T)
+            values = self._numbers(match.positions, columns)
+            self._check_not_stacked([self.ids[position] for position in match.positions], values)
+            return match.gather(values.T)
         chosen = [columns[position] for position in match.positions]
         return match.gather(self._numbers(range(len(self.samples)), chosen))
 
@@ -69,6 +73,15 @@ class Matrix:
                 "They usually come from the logarithm of zero. Correct them or leave them blank.",
             )
         return values
+
+    def _check_not_stacked(self, ids: list[str], values: Floats) -> None:
+        """Refuse a long table whose samples are numbers, in a column of an unknown name."""
+        features = len(set(ids))
+        if 1 < features <= len(ids) / 2 and 1 < values.shape[1] < NARROW:
+            for sample, column in zip(self.samples, values.T.tolist(), strict=True):
+                each_once = len(set(zip(ids, column, strict=True))) == len(ids)
+                if each_once and len(set(column)) <= max(Counter(ids).values()):
+                    raise stacked(self.name, sample)
 
     def _pivoted(self, wanted: Matcher) -> tuple[tuple[str, ...], Floats]:
         """Give a long table's wanted cells as a matrix, with a column for each repeat of an id."""

@@ -1,11 +1,10 @@
-"""A table that comes row by row, from text or a workbook: its header, its rows and its cells."""
+"""A table that comes row by row, from text or a workbook."""
 
 from __future__ import annotations
 
 import sys
 from array import array
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,14 +13,12 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.cellminer import mark_cellminer
-from concord_registry.cohorts.cells import Numbers, is_number, is_word
-from concord_registry.cohorts.heads import IDS, head_of
+from concord_registry.cohorts.cells import Numbers, is_number
 from concord_registry.cohorts.opening import MOST_COLUMNS, MOST_ROWS, past_limit
+from concord_registry.export import unescaped
 
 LONG_LINE = 2000
 BLOCK_CELLS = 1 << 17
-OPENING_ROWS, OPENING_CELLS = 100, 30_000
 MOST_KEPT_CELLS = 60_000_000
 
 
@@ -76,13 +73,15 @@ Rows = Callable[[], Iterator[Row]]
 class RowGrid(Grid):
     """Passes over `rows` once for the ids and once for the values, and holds neither pass."""
 
+    # Whether the file had no header and was given one, and the cells just below the header.
     headerless = False
+    first_row: Sequence[str] = ()
 
     def __init__(
         self, name: str, rows: Rows, header: list[str], after: int, separator: str = ""
     ) -> None:
         """The table's body is the rows numbered above `after`."""
-        self.header, self.separator = _trimmed(header), separator
+        self.header, self.separator = [unescaped(head) for head in trimmed(header)], separator
         self._name, self._rows, self._after = name, rows, after
         self._numbers, self._sizes = array("q"), array("q")
         self._most_rows = MOST_ROWS
@@ -98,7 +97,7 @@ class RowGrid(Grid):
             self._sizes.append(row.size)
             for column, cell in zip(order, row.pick(order) if order else [], strict=True):
                 if column in named or not is_number(cell):
-                    kept[column].append(sys.intern(cell.strip()))
+                    kept[column].append(sys.intern(unescaped(cell.strip())))
                 else:
                     del kept[column]
             if len(kept) < len(order):
@@ -139,7 +138,9 @@ class RowGrid(Grid):
 
     def _is_comment(self, row: Row) -> bool:
         first = row.lead[0] if row.lead else row.rest or ""
-        return first.startswith("#") and len(_trimmed(row.cells())) < len(self.header) > row.width
+        # "#2" may be a sample.
+        remark = first.startswith("#") and not first[1:2].isdecimal()
+        return remark and row.width < len(self.header)
 
     def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
         remaining = self._rows()
@@ -154,7 +155,7 @@ class RowGrid(Grid):
         width, named = row.width, len(self.header)
         if width == usual == named:
             return
-        filled = len(_trimmed(row.cells(MOST_COLUMNS)))
+        filled = len(trimmed(row.cells(MOST_COLUMNS)))
         if (width == usual and filled <= named) or width == filled == named:
             return
         cause = "is cut short" if width < usual else "has a cell too many, or a column has no name"
@@ -167,95 +168,8 @@ class RowGrid(Grid):
         )
 
 
-def _trimmed(cells: list[str]) -> list[str]:
+def trimmed(cells: list[str]) -> list[str]:
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def opening(name: str, rows: Iterable[Row]) -> list[Row]:
-    """Give the first rows that hold anything, enough to find the header among."""
-    found: list[Row] = []
-    size = 0
-    for row in rows:
-        if row.number > MOST_ROWS:
-            raise past_limit(name, f"over {MOST_ROWS:,} rows")
-        if row.width > MOST_COLUMNS:
-            raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
-        if not row.blank:
-            found.append(Row(row.number, [cell.strip() for cell in row.cells()]))
-            size += row.width
-        if len(found) >= OPENING_ROWS or size > 4 * MOST_COLUMNS:
-            break
-        if size > OPENING_CELLS and sum(map(is_number, found[-1].lead[-50:])) > 1 < len(found):
-            break
-    if not found:
-        raise InputError(f"{name} is empty.", "Check that it is the right file.")
-    return found
-
-
-def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
-    """Find the header below any titles and comments."""
-    first = opening(name, rows())
-    at = _header_position([row.lead for row in first])
-    top, body = first[at], [row.lead for row in first[at + 1 :]]
-    header = _trimmed(top.lead)
-    if (supplied := _supplied_header(header)) is not None:
-        grid = RowGrid(name, rows, supplied, top.number - 1, separator)
-        grid.headerless = True
-        return grid
-    if _lacks_corner(header, body):
-        header = ["", *header]
-    elif head_of(header[0].lstrip("#")) in IDS:
-        header[0] = header[0].lstrip("# ")
-    grid = RowGrid(name, rows, header, top.number, separator)
-    if any("CellMiner" in row.lead[0] for row in first[:at]):
-        mark_cellminer(grid)
-    return grid
-
-
-def _supplied_header(first: list[str]) -> list[str] | None:
-    """STAR and HTSeq write one sample's counts without a header."""
-    if first[0] == "N_unmapped" and len(first) == 4:
-        return ["gene", "unstranded", "stranded_first", "stranded_second"]
-    if len(first) == 2 and head_of(first[0]) is None and not is_word(first[1]):
-        return ["gene", "value"]
-    return None
-
-
-def _header_position(rows: list[list[str]]) -> int:
-    filled = [sum(map(bool, cells)) for cells in rows]
-    plain = [at for at, cells in enumerate(rows) if not cells[0].startswith("#")] or [0]
-    fullest = max(filled[at] for at in plain)
-    usual = Counter(len(rows[at]) for at in plain).most_common(1)[0][0]
-    wide = [at for at in plain if filled[at] > 1 and 2 * filled[at] >= min(fullest, usual)]
-    first = wide[0] if wide else plain[0]
-    # A name for the ids marks the header, even below a title as wide as the table.
-    for at in wide:
-        named = head_of(rows[at][0]) in IDS and (rows[at][0] or filled[at] >= fullest - 1)
-        if named and (at == first or rows[at][0] or not any(map(is_number, rows[at]))):
-            if rows[at][0] or at == first or is_word(rows[first][-1]):
-                return at
-        elif any(map(is_number, rows[at])) and filled[at] >= fullest - 1 and len(rows[at]) >= usual:
-            break
-    if first and any(map(is_number, rows[first][1:])):
-        above = rows[first - 1]
-        commented = above[0].startswith("#") and head_of(above[0]) in IDS
-        # One sample's header may be a single name, as in ",P1" or R's "P1".
-        single = fullest == 2 and not above[0].startswith("#") and filled[first - 1] == 1
-        if (commented and len(above) == len(rows[first])) or single:
-            return first - 1
-    return first
-
-
-def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:
-    """Whether this is R's header, which gives the row names no name."""
-    widths = Counter(len(cells) for cells in body)
-    if not body or not header[0] or widths.most_common(1)[0][0] != len(header) + 1:
-        return False
-    if head_of(header[0]) in IDS and not (
-        body[0][0].isdecimal() or is_word(body[0][-len(header) :][0])
-    ):
-        return False
-    return 2 * sum(bool(cells[-1]) for cells in body) > len(body)

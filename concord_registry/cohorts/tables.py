@@ -60,10 +60,9 @@ def _only_counts_rows(head: str, cells: list[str], next_head: str, next_cells: l
         return False
     if head_of(next_head) in IDS:
         return True
-    words = all(map(is_word, next_cells))
-    if is_row_numbers(head, cells):
-        return cells[0] == "0" or words
-    return words and len(set(next_cells)) == len(next_cells)
+    if is_row_numbers(head, cells) and cells[0] == "0":
+        return True
+    return len(set(next_cells)) == len(next_cells) > 2 and all(map(is_word, next_cells))
 
 
 def _pointed(cells: list[str], name: str, separator: str) -> list[str]:

@@ -49,7 +49,7 @@ def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     for leaf, part in _leaves(scorer, values):
         signature, x = leaf.signature, leaf.measure(part)
         features, blank = signature.panel.features, np.isnan(x)
-        present |= dict(zip(features, (~blank.all(axis=0)).tolist(), strict=True))
+        present |= {name: not blank[:, at].all() for at, name in enumerate(features)}
         weighted.update(signature.weights)
         for columns in (blank, blank[:, np.isin(features, list(signature.weights))]):
             short |= columns.mean(axis=1) > signature.max_missing

@@ -47,6 +47,17 @@ FAULTS = {
     "no sample ids": ("TP53,ESR1\n1.5,2.5\n3.5,4.5\n", "no column of sample ids"),
     "no header": ("TP53,1.5,2.5\nESR1,3.5,4.5\nKRT5,1,2\nFOXA1,1,2\nMKI67,1,2\n", "no header"),
     "stacked tables": (TOP + TOP, "repeats its header in row 3"),
+    "stacked without a corner": (
+        ",P1\nTP53,1\nESR1,2\n,P2\nTP53,3\nESR1,4\n",
+        "repeats its header",
+    ),
+    "two headers": ("Study A, site B, run C\nMarker,P1,P2\nTP53,1,2\n", "two rows that could be"),
+    "long, with numbered samples": (
+        "gene,tube,level\nTP53,1,1.5\nESR1,1,2.5\nTP53,2,3.5\nESR1,2,4.5\n",
+        "told apart by its column 'tube'",
+    ),
+    "a short row of sample #2": ("sample,TP53,ESR1\nP1,1,2\n#2,1\n", "row 3"),
+    "text in the first sample": (",P1,P2\nTP53,1,2\nESR1,oops,3\n", "'oops' .* column P1"),
     "a total": ("sample,TP53\nP1,1\nTotal,1\n", "row 3 is called 'Total'"),
     "thousands or decimals": ('gene,P1\nTP53,"1,234"\nESR1,987\n', "decimals or thousands"),
     "the same with points": ("gene;P1\nTP53;1.234\nESR1;987\n", "decimals or thousands"),
@@ -114,6 +125,14 @@ def test_text_that_a_spreadsheet_would_run_stays_text():
         assert to_csv(frame) == "'=id,score\n" + "".join(
             f"{cell},-1.5\n" for cell in ["'=1+1", "' @x", "'+cmd", "'-2", "P1", ""]
         )
+
+
+def test_our_own_output_reads_back_with_its_ids(tmp_path):
+    frame = CLEAN.set_axis(pd.Index(["=1+1", "-2", "'quoted"], name="sample"))
+    for table in (frame, frame.T):
+        path = write(tmp_path, to_csv(table.reset_index()))
+        assert list(values(path).index) == list(frame.index)
+        assert list(read_table(path).iloc[:, 0]) == list(table.index)
 
 
 def far_corner():

@@ -56,6 +56,7 @@ FORMS = {
     "short header": lambda f: f.to_csv(sep="\t", index_label=False),
     "titles": lambda f: "Run 12, batch 4\nExported:,2024-05-01\n\n" + f.to_csv(),
     "padded title": lambda f: "Results" + "," * f.shape[1] + "\n" + f.rename_axis(None).to_csv(),
+    "group row": lambda f: "".join(f",g{n}" for n in range(f.shape[1])) + "\n" + f.to_csv(),
     "comments": lambda f: "# made by a tool\n" + f.to_csv() + "# the end\n",
     "commented header": lambda f: "#" + f.to_csv(sep="\t"),
     "blank rows": lambda f: f.to_csv().replace("\n", "\n\n,,\n"),
@@ -103,6 +104,11 @@ def test_every_form_reads_the_same_whatever_the_file_is_called(tmp_path, form, t
         CLEAN.stack().rename("value").reset_index(),
         CLEAN.T.stack().rename("log2 ratio").reset_index().iloc[::-1, ::-1],
         CLEAN.stack(),
+        CLEAN.rename_axis(index=None, columns=None).stack(),
+        CLEAN.reset_index().melt("sample", var_name="variable"),
+        CLEAN.reset_index(names="tube"),
+        CLEAN.T.reset_index().melt("gene", var_name="patient", value_name="level"),
+        CLEAN.stack().rename("level").reset_index().assign(batch="a"),
     ],
 )
 def test_frames(frame):
@@ -112,6 +118,11 @@ def test_frames(frame):
 def test_a_frame_without_ids_has_numbered_samples_even_if_it_starts_with_counts():
     frame = CLEAN.reset_index(drop=True).assign(TP53=[5, 6, 7])
     assert_same(values(frame), frame.set_axis(["0", "1", "2"]))
+
+
+def test_a_long_table_is_known_by_its_content_and_not_averaged():
+    clean = CLEAN.set_axis(["a", "b", "c"])
+    assert_same(values(clean.T.reset_index().melt("gene", var_name="v", value_name="x")), clean)
 
 
 def test_a_workbook_keeps_its_numbers_and_whole_ids(tmp_path):

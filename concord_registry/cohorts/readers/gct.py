@@ -12,8 +12,9 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.delimited import rows_of
+from concord_registry.cohorts.header import opening
 from concord_registry.cohorts.opening import lines
-from concord_registry.cohorts.rows import RowGrid, opening
+from concord_registry.cohorts.rows import RowGrid
 
 MOST_SAMPLE_FIELDS = 1000
 # The Connectivity Map's mark for a missing annotation.
