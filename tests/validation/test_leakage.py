@@ -162,3 +162,12 @@ def test_few_features_are_owned_up_to_and_accuse_nobody(discovery, new_patients,
     found = check(new_patients.expression, discovery.expression.iloc[:, :width])
     assert found.leaked == []
     assert said in found.warnings[0]
+
+
+def test_without_stored_samples_only_the_cohorts_digest_can_be_checked(new_patients):
+    expression, everyone = new_patients.expression, np.ones(120, dtype=bool)
+    unheld = [Seen("imported:1", "training or tuning", None, ["abc"])]
+    assert len(find_leakage(expression, "abc", everyone, everyone, unheld).samples) == 120
+    other = find_leakage(expression, "def", everyone, everyone, unheld)
+    assert other.leaked == []
+    assert "was not made" in other.warnings[0]
