@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from itertools import zip_longest
+from contextlib import closing
+from itertools import islice, zip_longest
 from typing import Any
 
 import pandas as pd
@@ -23,8 +24,10 @@ Row = tuple[Any, ...]
 
 def read_log(store: Store, filters: Filters, last: int | None = None) -> pd.DataFrame:
     """Give a row for each entry. Asked about a subject or cohort, give one for each result."""
-    if last is not None and last < 1:
-        raise InputError(f"Cannot show the last {last} rows.", "Ask for at least one.")
+    if last is not None and not 0 < last < 2**31:
+        raise InputError(
+            f"Cannot show the last {last} rows.", "Give a number from 1, or none for all."
+        )
     with store.reading() as transaction:
         ids = None
         if filters.subject is None:
@@ -33,7 +36,10 @@ def read_log(store: Store, filters: Filters, last: int | None = None) -> pd.Data
             transaction.require("look up a subject", "auditor", "operator")
             ids = ids_of(transaction, filters.subject, filters.trial)
         by_result = ids is not None or filters.cohort is not None
-        found = deque(rows(transaction, select(transaction, filters), by_result, ids), last)
+        with closing(select(transaction, filters, backwards=last is not None)) as chosen:
+            # Each entry gives at least one row.
+            entries = chosen if last is None else reversed(list(islice(chosen, last)))
+            found = deque(rows(transaction, entries, by_result, ids), last)
     return pd.DataFrame(list(found), columns=COLUMNS)
 
 
@@ -74,7 +80,7 @@ def detail(entry: Entry) -> str:
     return "; ".join(filter(None, [text, data.get("reason")]))
 
 
-def _call(call: str, score: float | None) -> str:
+def _call(call: str, score: Any) -> str:
     return call if score is None else f"{call} ({score:.4g})"
 
 
@@ -113,14 +119,19 @@ def _registration(data: Mapping[str, Any]) -> str:
     return f"{data['method']}, digest {data['digest'][:12]}{parent}"
 
 
+def _roles(data: Mapping[str, Any]) -> str:
+    token = "a token for " if data["key"].startswith("token:") else ""
+    return f"{token}{data['name']} as {', '.join(data['roles'])}"
+
+
 def _arms(data: Mapping[str, Any]) -> str:
     return ", ".join(f"{call} to {arm}" for call, arm in data["protocol"]["arms"].items())
 
 
 DETAILS: dict[str, Callable[[Mapping[str, Any]], str]] = {
     "found": lambda _: "started the store, as its owner",
-    "admit": lambda data: f"{data['name']} as {', '.join(data['roles'])}",
-    "revoke": lambda data: f"{data['name']} as {', '.join(data['roles'])}",
+    "admit": _roles,
+    "revoke": _roles,
     "register": _registration,
     "import": lambda data: f"{data['source']}, with {len(data['signings'])} signing(s)",
     "export": lambda data: f"digest {data['digest'][:12]}",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 
@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
 from concord_registry.scoring import SHORTEST_DIGEST
-from concord_registry.store.ledger import Entry, read_entries, read_numbered, timestamp
+from concord_registry.store.ledger import ROWS_AT_ONCE, Entry, read_numbered, timestamp
 from concord_registry.store.lookups import ASSIGNING_KINDS, folded, mentioning
-from concord_registry.store.records import entries
+from concord_registry.store.records import batched, entries
 from concord_registry.store.rules import RULES
 from concord_registry.store.standing import Standing
 from concord_registry.store.store import Transaction
@@ -34,6 +34,7 @@ class Filters:
     until: Moment | None = None
     cohort: str | None = None
     kind: str | None = None
+    before: int | None = None
 
 
 def ledger_time(moment: Moment, day: time) -> str:
@@ -77,20 +78,33 @@ def ids_of(transaction: Transaction, subject: str, trial: str | None) -> set[str
     }
 
 
-def select(transaction: Transaction, filters: Filters) -> Iterator[Entry]:
+def select(
+    transaction: Transaction, filters: Filters, backwards: bool = False
+) -> Generator[Entry, None, None]:
     """Yield the entries that pass, in order, each checked against its own hashes."""
     connection, standing = transaction.connection, transaction.standing
     trial = None if filters.trial is None else standing.trial(filters.trial).id
     tests = list(_tests(transaction, filters))
-    if filters.subject is None:
-        found = read_entries(connection, [filters.kind] if filters.kind else None, trial=trial)
-    else:
-        ids = ids_of(transaction, filters.subject, filters.trial)
-        found = read_numbered(connection, mentioning(connection, ids))
-    for entry in found:
-        entry.check()
-        if trial in (None, entry.trial) and all(test(entry) for test in tests):
-            yield entry
+    query = sa.select(entries).order_by(entries.c.seq.desc() if backwards else entries.c.seq)
+    if trial is not None:
+        query = query.where(entries.c.trial == trial)
+    if filters.kind is not None:
+        _check_kind(connection, filters.kind)
+        query = query.where(entries.c.kind == filters.kind)
+    if filters.before is not None:
+        query = query.where(entries.c.seq < max(0, min(filters.before, 2**62)))
+    queries = [query]
+    if filters.subject is not None:
+        numbers = mentioning(connection, ids_of(transaction, filters.subject, filters.trial))
+        batches = batched(sorted(numbers, reverse=backwards))
+        queries = [query.where(entries.c.seq.in_(batch)) for batch in batches]
+    for query in queries:
+        with connection.execute(query.execution_options(yield_per=ROWS_AT_ONCE)) as rows:
+            for row in rows:
+                entry = Entry(*row)
+                entry.check()
+                if all(test(entry) for test in tests):
+                    yield entry
 
 
 def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Entry], bool]]:
@@ -113,11 +127,14 @@ def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Ent
         yield lambda entry: entry.time <= until
     if filters.cohort is not None:
         yield _touched_by(standing, filters.cohort.strip().lower())
-    if filters.kind is not None:
-        kinds = transaction.connection.scalars(sa.select(entries.c.kind).distinct()).all()
-        if filters.kind not in (known := {*RULES, *ROLES, "refusal", *kinds}):
-            raise InputError(f"'{filters.kind}' is no kind of entry.", suggest(filters.kind, known))
-        yield lambda entry: entry.kind == filters.kind
+
+
+def _check_kind(connection: sa.Connection, kind: str) -> None:
+    known = {*RULES, *ROLES, "validate", "analysis", "export", "bundle", "refusal"}
+    if kind not in known and not connection.scalar(
+        sa.exists().where(entries.c.kind == kind).select()
+    ):
+        raise InputError(f"'{kind}' is no kind of entry.", suggest(kind, known))
 
 
 def _touched_by(standing: Standing, cohort: str) -> Callable[[Entry], bool]:

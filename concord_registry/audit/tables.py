@@ -101,5 +101,5 @@ class Tables:
             for seq in {row[0] for row in found ^ expected}
         ]
 
-    def _stretch(self, table: sa.Table, last: int) -> sa.Select[Any]:
+    def _stretch(self, table: sa.Table, last: int) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(table).where(table.c.seq > self._through, table.c.seq <= last)

@@ -14,7 +14,7 @@ from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
 from concord_registry.audit.tables import Fault, Tables
 from concord_registry.export import replacing
-from concord_registry.store.ledger import Entry, read_entries, read_head
+from concord_registry.store.ledger import MALFORMED, Entry, read_entries, read_head
 from concord_registry.store.lookups import RESULT_KINDS
 from concord_registry.store.statements import write_statement
 from concord_registry.store.store import PathLike, Store
@@ -73,7 +73,10 @@ def check_records(connection: sa.Connection, pinned: Checkpoints) -> tuple[Chain
     broken: list[Fault] = []
     faults: list[Fault] = []
     for stretch in stretches(_sound(read_entries(connection), chain, pinned, broken)):
-        faults += tables.check(stretch)
+        try:
+            faults += tables.check(stretch)
+        except MALFORMED:
+            raise stretch[0].fault(f"or one up to {stretch[-1].seq} is malformed") from None
         if len(faults) > FAULTS_SHOWN:
             _raise(faults)
     _raise(faults + (broken or tables.finish()))

@@ -31,15 +31,17 @@ class Auditing(Base):
         until: Moment | None = None,
         cohort: str | None = None,
         kind: str | None = None,
+        before: int | None = None,
         last: int | None = None,
     ) -> pd.DataFrame:
         """Give the ledger's entries that pass every filter, or the `last` so many rows.
 
         `subject` is a subject or sample id, which an operator may look up too. `cohort` is a
         digest, and finds whatever was made from that cohort, validated on it, or scored with
-        either's descendants. With those two, each result has a row of its own.
+        what was made. With those two, each result has a row of its own. `before` is an entry's
+        number, for paging.
         """
-        filters = Filters(version, trial, subject, person, since, until, cohort, kind)
+        filters = Filters(version, trial, subject, person, since, until, cohort, kind, before)
         return read_log(self._store, filters, last)
 
     def audit_as_of(

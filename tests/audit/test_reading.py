@@ -21,6 +21,7 @@ def test_every_entry_is_described(registry, new_patients, store):
     details = log.groupby("kind")["detail"].first()
     assert "n = 120" in details["validate"] and "FAILED: CTRL scored" in details["run"]
     assert list(registry.audit_log(last=2)["seq"]) == list(log["seq"][-2:])
+    assert list(registry.audit_log(before=10, last=3)["seq"]) == [7, 8, 9]
 
 
 def test_filters_agree_with_the_whole_log(registry):

@@ -9,7 +9,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from typing import cast
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipExtFile, ZipFile
 
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry.audit.bundles import layout
@@ -66,7 +67,7 @@ class Archive:
     def check(self, name: str, digest: str) -> None:
         self._require(name)
         with self._archive.open(name) as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != digest:  # type: ignore[arg-type]
+            if hashlib.file_digest(cast(ZipExtFile, stream), "sha256").hexdigest() != digest:
                 raise self.fault(f"{name} was altered")
 
     def fault(self, what: str) -> IntegrityError:

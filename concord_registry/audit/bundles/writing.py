@@ -86,7 +86,8 @@ def _fill(
     for name, text in texts.items():
         archive.writestr(name, content := text.encode(errors="replace"), ZIP_STORED)
         files[name] = digest_of(content)
-    return Manifest(**head.model_dump(), trial=trial, version=version and version.ref, files=files)
+    named = version.ref if version else None
+    return Manifest(**head.model_dump(), trial=trial, version=named, files=files)
 
 
 def _write_ledger(
