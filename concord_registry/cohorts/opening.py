@@ -79,7 +79,13 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
 
 def head(path: Path) -> bytes:
     with path.open("rb") as file, _unpacked(file, path) as stream:
-        return stream.read(HEAD)
+        start = stream.read(HEAD)
+        # Most bombs show at once, which is far quicker than meeting them row by row.
+        size = len(start)
+        while file.tell() < CHUNK and (chunk := stream.read(CHUNK)):
+            size += len(chunk)
+            check_expansion(path.name, file.tell(), size)
+        return start
 
 
 def lines(path: Path) -> Iterator[str]:

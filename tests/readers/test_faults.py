@@ -160,14 +160,14 @@ PAST_LIMITS = {
 }
 
 
-@pytest.mark.parametrize("kind", ["bomb of one line", "endless line", "far corner"])
+@pytest.mark.parametrize("kind", PAST_LIMITS)
 def test_a_file_past_the_limits_is_refused(tmp_path, kind):
     with pytest.raises(InputError, match="past Concord's limits"):
         values(write(tmp_path, PAST_LIMITS[kind]()))
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", PAST_LIMITS)
+@pytest.mark.parametrize("kind", ["bomb of rows", "endless line", "endless header", "far corner"])
 def test_it_is_refused_within_2_gb(tmp_path, store, kind):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
