@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from concord_registry.store.versions import Version
 
 app = typer.Typer()
-people = typer.Typer(help="Admit and revoke keys.", no_args_is_help=True)
+people = typer.Typer(help="Admit and revoke keys and tokens.", no_args_is_help=True)
 app.add_typer(people, name="people")
 
 Name = Annotated[str, typer.Argument(help="The person, as signings will name them.")]
@@ -55,9 +55,33 @@ def add(
     _emit_person(context, registry(context).people_add(name, public_key, _roles(role), reason))
 
 
+@people.command()
+def token(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(help="The person or system, as the ledger will name it.")],
+    role: Annotated[list[str], typer.Option(help=ROLE_HELP)],
+    days: Annotated[float, typer.Option(help="How long it lasts.")] = 90,
+    reason: Reason = "issued",
+    as_json: Json = False,
+) -> None:
+    """As the owner, issue a token for the service and its console, and print it."""
+    from concord_registry.people import describe
+
+    issued = registry(context).people_token(name, _roles(role), days, reason)
+    person = describe(issued.person)
+    say(
+        f"This token of {person['name']} ({person['roles']}) expires on "
+        f"{person['expires']:.10}. Keep it secret; it cannot be shown again."
+    )
+    if wants_json(context):
+        emit_json({"token": issued.secret, **person})
+    else:
+        typer.echo(issued.secret)
+
+
 @people.command("list")
 def list_people(context: typer.Context, as_json: Json = False) -> None:
-    """List every key that was ever admitted."""
+    """List every key and token that was ever admitted."""
     emit(context, registry(context).people_list())
 
 
@@ -66,11 +90,14 @@ def revoke(
     context: typer.Context,
     name: Name,
     role: Annotated[list[str] | None, typer.Option(help="Withdraw only this role.")] = None,
+    token: Annotated[
+        str | None, typer.Option(help="Revoke only this token: the start of its key in the list.")
+    ] = None,
     reason: Reason = "revoked",
     as_json: Json = False,
 ) -> None:
-    """As the owner, revoke a key. Its earlier signings stay valid."""
-    _emit_person(context, registry(context).people_revoke(name, _roles(role), reason))
+    """As the owner, revoke a person's key and tokens. Their earlier signings stay valid."""
+    _emit_person(context, registry(context).people_revoke(name, _roles(role), reason, token=token))
 
 
 @people.command()

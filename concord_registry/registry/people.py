@@ -25,15 +25,30 @@ class People(Base):
         with self._store.recording_refusal("people add"):
             return people.admit(self._store, name, public_key, _several(roles), reason)
 
+    def people_token(
+        self, name: str, roles: str | Sequence[str], days: float = 90, reason: str = "issued"
+    ) -> people.Token:
+        """As the owner, issue a token for the service. Its `secret` cannot be shown again."""
+        with self._store.recording_refusal("people token"):
+            return people.issue(self._store, name, _several(roles), days, reason)
+
     def people_revoke(
-        self, name: str, roles: str | Sequence[str] = (), reason: str = "revoked"
+        self,
+        name: str,
+        roles: str | Sequence[str] = (),
+        reason: str = "revoked",
+        *,
+        token: str | None = None,
     ) -> Person:
-        """As the owner, withdraw some roles, or by default the key. Its signings stay valid."""
+        """As the owner, withdraw some roles, or all, from a person's key and tokens.
+
+        Their signings stay valid. `token`, a secret or the start of its key, narrows it to that.
+        """
         with self._store.recording_refusal("people revoke"):
-            return people.revoke(self._store, name, _several(roles), reason)
+            return people.revoke(self._store, name, _several(roles), reason, token)
 
     def people_list(self) -> pd.DataFrame:
-        """Give every key that was ever admitted, with its roles now."""
+        """Give every key and token that was ever admitted, with its roles now."""
         return people.listing(self._store.standing())
 
     def people_key(self) -> str:

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
@@ -21,6 +20,7 @@ from concord_registry.reports.folders import filling
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
 from concord_registry.signatures.card import cautions, outline, score_cuts, when
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.path import Scored
 from concord_registry.store.ledger import Entry
 
 PAGE_HEIGHT, FIXED_HEIGHT = 710, 620
@@ -34,12 +34,12 @@ NO_RESULT = (
 class PatientPages(Mapping[str, Report]):
     """The pages of one recorded scoring, by sample id. Each is made when it is asked for.
 
-    `recorded` holds the results by column, as the ledger has them; `rows` finds a sample.
+    `recorded` holds the results as the ledger has them; `rows` finds a sample.
     """
 
     signature: Signature
     entry: Entry
-    recorded: Mapping[str, Any]
+    recorded: Scored
     rows: Mapping[str, int]
     warnings: Sequence[str] = ()
 
@@ -57,7 +57,7 @@ class PatientPages(Mapping[str, Report]):
 
     def __getitem__(self, sample: str) -> Report:
         row = self.rows[sample]
-        call, reason = self.recorded["call"][row], self.recorded["reason"][row]
+        call, reason = self.recorded.call[row], self.recorded.reason[row]
         headlines, result = _no_call(reason) if call == NO_CALL else self._result(row)
         noted = [f"Features {reason}." if not self.signature.components else reason]
         page = Report(
@@ -82,11 +82,11 @@ class PatientPages(Mapping[str, Report]):
 
     def _result(self, row: int) -> tuple[list[Headline], Section]:
         signature, recorded = self.signature, self.recorded
-        score, percentile = recorded["score"][row], recorded["percentile"][row]
-        digits = _digits(score, percentile, signature)
+        score, percentile = float(recorded.score[row]), float(recorded.percentile[row])
+        digits = telling_digits(score, percentile, signature)
         among = f"0 to 1, among {signature.reference.samples:,} reference samples"
         headlines = [
-            Headline("Call", recorded["call"][row], f"by {self.entry.data['version']}"),
+            Headline("Call", recorded.call[row], f"by {self.entry.data['version']}"),
             Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
             Headline("Percentile", f"{percentile:.{digits}g}", among),
         ]
@@ -94,7 +94,7 @@ class PatientPages(Mapping[str, Report]):
         parts: list[Part] = [plot, call_table(signature, digits)]
         if signature.components:
             rows: list[list[Cell]] = [
-                [name, recorded["components"][name][row], str(part.meaning)]
+                [name, float(recorded.components[name][row]), str(part.meaning)]
                 for name, _, part in outline(signature, nested=False)
             ]
             parts.append(Table(title="", columns=["Component", "Score", "Meaning"], rows=rows))
@@ -148,7 +148,7 @@ def _one_page(page: Report) -> float:
     return min(1.0, (math.sqrt(fixed**2 + 4 * text * PAGE_HEIGHT) - fixed) / (2 * text))
 
 
-def _digits(score: float, percentile: float, signature: Signature) -> int:
+def telling_digits(score: float, percentile: float, signature: Signature) -> int:
     """Give enough digits that a value just under a threshold does not read as equal to it."""
     pairs = [(score, cut) for cut in score_cuts(signature)]
     if signature.thresholds.scale == "percentile":

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import some
 from concord_contracts.invariance import run_method as run_method
 from concord_contracts.method import NO_CALL, Method
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge, Measurements
-from concord_registry.signatures.quality import Inspector
+from concord_registry.signatures.quality import DRIFT_BATCH, Inspector
 
 BLOCK_CELLS = 1 << 18
 
@@ -30,6 +31,12 @@ class Scored:
     call: NDArray[np.object_]
     reason: NDArray[np.object_]
     components: dict[str, Floats] = field(default_factory=dict)
+
+    def take(self, rows: Positions | slice) -> Scored:
+        parts = {name: column[rows] for name, column in self.components.items()}
+        return Scored(
+            self.score[rows], self.percentile[rows], self.call[rows], self.reason[rows], parts
+        )
 
 
 class ScoringPath:
@@ -56,7 +63,7 @@ class ScoringPath:
         self.reads: pd.Index[str] = _union([p.reads for p in components] or [self.gauge.reads])
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
 
-    @property
+    @cached_property
     def feature_reads(self) -> pd.Index[str]:
         """The ids in `reads` that supply features rather than sentinels."""
         return _union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
@@ -98,6 +105,8 @@ class ScoringPath:
 
     def drift(self, values: Floats, scored: Scored) -> str | None:
         """Describe a batch whose called samples sit away from the reference as a whole."""
+        if len(values) < DRIFT_BATCH:
+            return None
         called = np.flatnonzero(~np.isnan(scored.score))
         called = called[:: max(len(called) // 200, 1)]
         leaf = self

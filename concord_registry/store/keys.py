@@ -67,10 +67,19 @@ def signed_by(public: str, statement: bytes, signature: str) -> bool:
     return True
 
 
+def _own_key() -> Path:
+    return user_config_path("concord") / "id_ed25519"
+
+
+def has_key(path: str | os.PathLike[str] | None = None) -> bool:
+    """Whether `load_key` has a key to load, or would make one."""
+    return bool(path or os.environ.get("CONCORD_KEY")) or os.path.isfile(_own_key())  # noqa: PTH113
+
+
 def load_key(path: str | os.PathLike[str] | None = None) -> Key:
     """Load the key at `path`, else at CONCORD_KEY, else the user's own, made on first use."""
     named = path or os.environ.get("CONCORD_KEY")
-    file = Path(named).expanduser() if named else user_config_path("concord") / "id_ed25519"
+    file = Path(named).expanduser() if named else _own_key()
     passphrase = os.environ.get("CONCORD_KEY_PASSPHRASE", "").encode() or None
     try:
         if not named and not file.exists():

@@ -24,6 +24,7 @@ ROWS_AT_ONCE = 2000
 # What reading a forged body raises, when its hashes are right and its shape is not.
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _DECODER = json.JSONDecoder()
+_HEAD = sa.select(entries).order_by(entries.c.seq.desc()).limit(1)
 
 
 def from_canonical(content: bytes) -> Any:
@@ -37,7 +38,8 @@ class Entry:
 
     The body holds `person`, their `key`, the kind's own `data`, the digests of the `objects` that
     it stored, a `salt`, `after` (the hash of the latest signed entry before it) and, if it is
-    signed itself, a `signature`.
+    signed itself, a `signature`. Results that were asked for under an idempotency key have its
+    digest as `request`.
     """
 
     seq: int
@@ -107,6 +109,10 @@ def timestamp(moment: datetime) -> str:
     return moment.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
+def now() -> str:
+    return timestamp(datetime.now(UTC))
+
+
 def next_entry(
     head: Entry | None,
     kind: str,
@@ -115,9 +121,8 @@ def next_entry(
     signer: Key | None = None,
 ) -> Entry:
     """Make the entry that follows `head`. Its time never precedes the head's."""
-    now = timestamp(datetime.now(UTC))
     seq, previous, time = (
-        (head.seq + 1, head.hash, max(now, head.time)) if head else (1, GENESIS, now)
+        (head.seq + 1, head.hash, max(now(), head.time)) if head else (1, GENESIS, now())
     )
     body = {**body, "salt": secrets.token_hex(16)}
     if signer is not None:
@@ -128,12 +133,12 @@ def next_entry(
 
 
 def insert(connection: sa.Connection, new: Sequence[Entry]) -> None:
-    rows = [{column.name: getattr(entry, column.name) for column in entries.c} for entry in new]
+    rows = [{name: getattr(entry, name) for name in (*HEADER, "body")} for entry in new]
     connection.execute(entries.insert(), rows)
 
 
 def read_head(connection: sa.Connection) -> Entry | None:
-    row = connection.execute(sa.select(entries).order_by(entries.c.seq.desc()).limit(1)).first()
+    row = connection.execute(_HEAD).first()
     return None if row is None else Entry(*row)
 
 

@@ -5,17 +5,19 @@ again. They only point at entries; what an entry says is read from the entry.
 """
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import sqlalchemy as sa
 
-from concord_registry.store.ledger import Entry, from_canonical
+from concord_registry.store.ledger import Entry, from_canonical, read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
 LONGEST_ID = 200
 # The first object of these kinds is a batch of results, and the rest are its inputs.
 RESULT_KINDS = frozenset({"score", "run", "rescore"})
 ASSIGNING_KINDS = ("assign", "correct")
+# No folded id starts with a capital, so none can be taken for a request.
+REQUEST = "Request "
 
 
 def folded(identifier: str) -> str:
@@ -26,14 +28,15 @@ def folded(identifier: str) -> str:
 
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
-    """Give the folded subject and sample ids that an entry is about."""
+    """Give the folded subject and sample ids that an entry is about, and the request it answers."""
     data = entry.data
     if entry.kind in ASSIGNING_KINDS:
         return {folded(data["subject"]), folded(data["sample"])}
     ids = data.get("subjects", []) if entry.trial else []
     if entry.kind in RESULT_KINDS:
         ids = ids + from_canonical(fetch(entry.content["objects"][0]))["sample"]
-    return set(map(folded, ids))
+    request = entry.content.get("request")
+    return set(map(folded, ids)) | ({REQUEST + request} if request else set())
 
 
 def enrolled(entry: Entry) -> str | None:
@@ -65,6 +68,16 @@ def mentioning(connection: sa.Connection, ids: Iterable[str], trial: str | None 
         for batch in batched(set(map(folded, ids)))
         for seq in connection.scalars(query.where(mentions.c.id.in_(batch)))
     }
+
+
+def answering(connection: sa.Connection, requests: Collection[str]) -> dict[str, Entry]:
+    """Give the entry that answered each of these requests, if one did."""
+    numbers = [
+        seq
+        for batch in batched(REQUEST + request for request in requests)
+        for seq in connection.scalars(sa.select(mentions.c.seq).where(mentions.c.id.in_(batch)))
+    ]
+    return {entry.content.get("request", ""): entry for entry in read_numbered(connection, numbers)}
 
 
 def first_assignments(

@@ -11,22 +11,42 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
-from concord_registry.store.ledger import GENESIS, Entry
+from concord_registry.store.ledger import GENESIS, Entry, now
 from concord_registry.store.versions import Version, resolve
 
 ROLES = ("author", "approver", "operator", "auditor")
 OWNER = "owner"
+TOKEN = "token:"
+
+
+class TokenError(NotAllowedError):
+    """The token is unknown, expired or revoked, so it names nobody."""
+
+    def __init__(self, fate: str) -> None:
+        super().__init__(
+            f"This token {fate}.", "The store's owner issues one with `concord people token`."
+        )
 
 
 @dataclass(frozen=True)
 class Person:
-    """The holder of a key. A revoked key stays on record, with no roles."""
+    """The holder of a key or of a token. One that was revoked stays on record, with no roles.
+
+    A token's `key` is TOKEN and its digest. Only a token `expires`.
+    """
 
     name: str
     key: str
     roles: frozenset[str]
     admitted: str
     revoked: str | None = None
+    expires: str | None = None
+
+    def require_current(self, time: str) -> None:
+        if self.expires is not None and self.revoked:
+            raise TokenError("was revoked")
+        if self.expires is not None and self.expires <= time:
+            raise TokenError("has expired")
 
 
 @dataclass(frozen=True)
@@ -91,8 +111,22 @@ class Standing:
             return person
         raise NotAllowedError(
             f"It takes the {' or '.join(roles)} role to {action}. {lack}.",
-            "Give the right key with --key, or ask the store's owner.",
+            "Ask the store's owner for a token with that role."
+            if key.startswith(TOKEN)
+            else "Give the right key with --key, or ask the store's owner.",
         )
+
+    def bearer(self, key: str) -> Person:
+        """Give the person of a token that is good now."""
+        if (person := self.people.get(key)) is None:
+            raise TokenError("is not known here")
+        person.require_current(now())
+        return person
+
+    def named(self, name: str) -> list[Person]:
+        """Give a person's key and tokens, unless they were revoked."""
+        wanted = name.casefold()
+        return [p for p in self.people.values() if p.name.casefold() == wanted and not p.revoked]
 
     def trial(self, name: str) -> Trial:
         named = {trial.name: trial for trial in self.trials.values()}

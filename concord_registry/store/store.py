@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import getpass
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -18,15 +19,16 @@ from concord_contracts.errors import (
     InputError,
     NotAllowedError,
     NotFoundError,
+    StateError,
     StoreError,
 )
 from concord_contracts.progress import log
 from concord_registry.canonical import digest_of
 from concord_registry.store import ledger, lookups, rules
-from concord_registry.store.keys import Key, load_key
+from concord_registry.store.keys import Key, has_key, load_key
 from concord_registry.store.ledger import Entry
 from concord_registry.store.records import Records, get_objects, put_objects, store_errors
-from concord_registry.store.standing import Person, Standing
+from concord_registry.store.standing import Person, Standing, TokenError
 
 if TYPE_CHECKING:
     from concord_registry.store.catalogue import Catalogue
@@ -36,15 +38,34 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Actor:
-    """Who is acting: `key` finds them among the people. Without a `signer` they cannot sign."""
+    """Who is acting: `key` finds them among the people. Without a `signer` they cannot sign.
+
+    Under a `request`, the digest of an idempotency key, results are recorded at most once.
+    """
 
     key: str
     signer: Key | None = None
+    request: str | None = None
 
     def require_signer(self) -> Key:
         if self.signer is None:
             raise NotAllowedError("This has to be signed.", "Use the command line, with your key.")
         return self.signer
+
+
+class AnsweredError(Exception):
+    """The actor's request was recorded before, with the same values, as `entry`."""
+
+    def __init__(self, entry: Entry) -> None:
+        self.entry = entry
+
+
+class ReusedKeyError(StateError):
+    def __init__(self, entry: Entry) -> None:
+        super().__init__(
+            f"This idempotency key was used for another request, ledger entry {entry.seq}.",
+            "Use a new key for each request, and the same one only to retry it.",
+        )
 
 
 class Transaction:
@@ -56,6 +77,7 @@ class Transaction:
         self._store, self._connection, self.standing, self.head = store, connection, standing, head
         self._entries: list[Entry] = []
         self._objects: dict[str, tuple[int, bytes]] = {}
+        self._answers: dict[str, Entry | None] = {}
 
     @cached_property
     def actor(self) -> Actor:
@@ -69,7 +91,19 @@ class Transaction:
         return self._connection
 
     def require(self, action: str, *roles: str) -> Person:
+        if (person := self.standing.people.get(self.actor.key)) and person.expires:
+            person.require_current(ledger.now())
         return self.standing.require(self.actor.key, action, *roles)
+
+    def look_up(self, actors: Iterable[Actor]) -> None:
+        """Find the answers to many actors' requests in one query, ahead of `answered`."""
+        if new := {a.request for a in actors if a.request and a.request not in self._answers}:
+            self._answers |= dict.fromkeys(new) | lookups.answering(self.connection, new)
+
+    def answered(self) -> Entry | None:
+        """Give the entry that recorded the actor's request, if there is one."""
+        self.look_up([self.actor])
+        return self._answers.get(self.actor.request or "")
 
     def get(self, digest: str, what: str) -> bytes:
         return self.get_many([digest], what)[digest]
@@ -90,8 +124,16 @@ class Transaction:
             "objects": digests,
             "after": self.standing.after,
         }
+        request = self.actor.request if kind in lookups.RESULT_KINDS else None
+        if request:
+            self._refuse_repeat(kind, trial, data, digests)
+            body["request"] = request
         signer = self.actor.require_signer() if signed else None
         entry = ledger.next_entry(self.head, kind, body, trial, signer)
+        if person:
+            person.require_current(entry.time)
+        if request:
+            self._answers[request] = entry
         if signed:
             self.standing = rules.follow(self.standing, entry)
         self._entries.append(entry)
@@ -99,6 +141,24 @@ class Transaction:
             self._objects.setdefault(digest, (entry.seq, content))
         self.head = entry
         return entry
+
+    def append_refusal(self, action: str, about: Mapping[str, Any], error: ConcordError) -> None:
+        """A token that names nobody leaves no entry, so that it cannot fill the ledger."""
+        trials = {trial.name: trial.id for trial in self.standing.trials.values()}
+        data = {"action": action, **about, "cause": error.cause}
+        with suppress(TokenError):
+            self.append("refusal", data, trial=trials.get(about.get("trial", ""), ""))
+
+    def _refuse_repeat(
+        self, kind: str, trial: str, data: Mapping[str, Any], digests: Sequence[str]
+    ) -> None:
+        if (first := self.answered()) is None:
+            return
+        # Inputs are compared, and not results: another machine's may differ in the last bit.
+        asked = kind, trial, data["digest"], data.get("subjects"), digests[1:]
+        known = first.data["digest"], first.data.get("subjects"), first.content["objects"][1:]
+        same = asked == (first.kind, first.trial, *known)
+        raise AnsweredError(first) if same else ReusedKeyError(first)
 
     def flush(self) -> None:
         """Write what was appended, with one statement a table however many entries there are."""
@@ -123,19 +183,34 @@ class Store:
         self.folder = Path(folder).expanduser().resolve()
         self.records = Records(self.folder)
         self._key_file = key
+        self._root = self
         self._standing = Standing()
+
+    def acting(self, actor: Actor) -> Store:
+        """Give the store as another uses it, on the same connections."""
+        view = copy.copy(self)
+        view.actor = actor
+        return view
+
+    @property
+    def known(self) -> Standing:
+        """The standing as this process last saw it, which may be out of date."""
+        return self._root._standing
 
     @cached_property
     def actor(self) -> Actor:
         key = load_key(self._key_file)
         return Actor(key.public, key)
 
+    def has_key(self) -> bool:
+        return has_key(self._key_file)
+
     @cached_property
     def catalogue(self) -> Catalogue:
         # Scoring must not import MLflow.
         from concord_registry.store.catalogue import Catalogue
 
-        return Catalogue(self.folder)
+        return Catalogue(self.folder) if self is self._root else self._root.catalogue
 
     def create(self) -> None:
         """Make the store if there is none. Its first writer is its owner."""
@@ -160,14 +235,14 @@ class Store:
     @contextmanager
     def reading(self) -> Iterator[Transaction]:
         self.require_exists()
-        known = self._standing
+        known = self.known
         with self.records.reading() as connection:
             yield self._catch_up(connection, known)
 
     @contextmanager
     def writing(self) -> Iterator[Transaction]:
         self.require_exists()
-        known = self._standing
+        known = self.known
         with self.records.writing() as connection:
             transaction = self._catch_up(connection, known)
             yield transaction
@@ -196,13 +271,11 @@ class Store:
         """
         try:
             yield about
-        except StoreError:
+        except (StoreError, TokenError):
             raise
         except ConcordError as error:
             with suppress(ConcordError), self.writing() as transaction:
-                trials = {trial.name: trial.id for trial in transaction.standing.trials.values()}
-                data = {"action": action, **about, "cause": error.cause}
-                transaction.append("refusal", data, trial=trials.get(about.get("trial", ""), ""))
+                transaction.append_refusal(action, about, error)
             raise
 
     def _catch_up(self, connection: sa.Connection, standing: Standing) -> Transaction:
@@ -216,5 +289,5 @@ class Store:
                     standing = rules.replay(standing, entry)
             if head.hash != standing.after:
                 standing.check_follows(head)
-        self._standing = standing
+        self._root._standing = standing
         return Transaction(self, connection, standing, head)

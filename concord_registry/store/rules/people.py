@@ -1,10 +1,10 @@
-"""Rules for founding a store, and for admitting and revoking keys."""
+"""Rules for founding a store, and for admitting and revoking keys and tokens."""
 
 from dataclasses import replace
 
 from concord_contracts.errors import InputError, StateError, suggest
 from concord_registry.store.ledger import Entry
-from concord_registry.store.standing import OWNER, ROLES, Person, Standing
+from concord_registry.store.standing import OWNER, ROLES, TOKEN, Person, Standing
 
 
 def found(standing: Standing, entry: Entry) -> Standing:
@@ -26,9 +26,14 @@ def check_roles(roles: list[str]) -> frozenset[str]:
 
 
 def admit(standing: Standing, entry: Entry) -> Standing:
-    """Admit a key, or give an admitted one further roles."""
+    """Admit a key or a token, or give an admitted key further roles."""
     standing.require(entry.content["key"], "admit people", OWNER)
     name, key, roles = entry.data["name"], entry.data["key"], check_roles(entry.data["roles"])
+    if key.startswith(TOKEN):
+        if key in standing.people or not entry.data["expires"] > entry.time:
+            raise StateError("A token must be new, and expire in the future.", "Issue another.")
+        token = Person(name, key, roles, entry.time, expires=entry.data["expires"])
+        return standing.with_person(token)
     person = standing.people.get(key, Person(name, key, frozenset(), entry.time))
     if person.revoked:
         raise StateError(f"This key of {person.name} was revoked.", "Admit a new key.")
@@ -38,8 +43,8 @@ def admit(standing: Standing, entry: Entry) -> Standing:
         )
     if roles <= person.roles:
         raise StateError(f"{name} has these roles already.", "There is nothing to do.")
-    for other in standing.people.values():
-        if other.key != key and not other.revoked and other.name.casefold() == name.casefold():
+    for other in standing.named(name):
+        if other.key != key and not other.expires:
             raise StateError(
                 f"{other.name} has another key already.", "Revoke it first, or use another name."
             )

@@ -1,4 +1,4 @@
-"""Locked scoring: verify the version, score, and record before any result leaves."""
+"""Verified versions, the batches that they score, and how those are recorded."""
 
 from __future__ import annotations
 
@@ -11,21 +11,23 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
-from concord_contracts.progress import log
 from concord_contracts.schemas import RESULTS
 from concord_registry.canonical import canonical
-from concord_registry.cohorts.expression import read_values
 from concord_registry.cohorts.tables import Source
 from concord_registry.plugins import Plugins
+from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.ledger import Entry
+from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.packing import pack_values
-from concord_registry.store.rules import SCORING_ROLES
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
 SHORTEST_DIGEST = 12
+
+
+class OtherDigestError(IntegrityError):
+    """The version is intact, and is not the one that the caller expected."""
 
 
 class Scorers:
@@ -56,42 +58,31 @@ class Batch:
         return cls(version, scorer, cohort, scorer.score(cohort.x))
 
     def take(self, rows: Positions) -> Batch:
-        old = self.scored
-        parts = {name: column[rows] for name, column in old.components.items()}
-        scored = Scored(
-            old.score[rows], old.percentile[rows], old.call[rows], old.reason[rows], parts
-        )
-        return Batch(self.version, self.scorer, self.cohort.take(rows), scored)
+        return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
+
+    def drift(self) -> list[str]:
+        warning = self.scorer.drift(self.cohort.x, self.scored)
+        return [warning] if warning else []
+
+    def check(self) -> pd.DataFrame:
+        """Hold the results to their schema."""
+        frame = results_frame(self.version, self.cohort.samples, self.scored)
+        RESULTS.validate(frame, inplace=True)
+        return frame
 
     def frame(self) -> pd.DataFrame:
         """Give the results, with the score's meaning and any warning in `attrs`."""
-        scored, signature = self.scored, self.scorer.signature
-        frame = pd.DataFrame(
-            {
-                "sample": self.cohort.samples,
-                "score": scored.score,
-                "percentile": scored.percentile,
-                "call": scored.call,
-                "reason": scored.reason,
-                "signature": self.version.ref,
-                "digest": self.version.digest,
-                **{f"score_{name}": column for name, column in scored.components.items()},
-            }
-        )
-        RESULTS.validate(frame, inplace=True)
-        drift = self.scorer.drift(self.cohort.x, scored)
-        frame.attrs = {
-            "meaning": str(signature.meaning),
-            "thresholds": str(signature.thresholds),
-            "warnings": [drift] if drift else [],
-        }
+        frame = self.check()
+        frame.attrs = about(self.scorer.signature, self.drift())
         return frame
 
     def record(
         self, transaction: Transaction, kind: str = "score", trial: str = "", **more: Any
     ) -> Entry:
         """Append the results with the values needed to replay them."""
-        transaction.standing.require_locked(self.version)
+        # `append` never records a request twice, so a retry needs no lock.
+        if not transaction.answered():
+            transaction.standing.require_locked(self.version)
         inputs, results = pack_values(self.cohort.x), pack_results(self.cohort.samples, self.scored)
         data = {
             "version": self.version.ref,
@@ -102,6 +93,29 @@ class Batch:
         }
         # The entry's objects are the results, then the inputs.
         return transaction.append(kind, data, [results, *inputs], trial)
+
+
+def results_frame(version: Version, samples: pd.Index[str], scored: Scored) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "sample": samples,
+            "score": scored.score,
+            "percentile": scored.percentile,
+            "call": scored.call,
+            "reason": scored.reason,
+            "signature": version.ref,
+            "digest": version.digest,
+            **{f"score_{name}": column for name, column in scored.components.items()},
+        }
+    )
+
+
+def about(signature: Signature, warnings: Sequence[str]) -> dict[Any, Any]:
+    return {
+        "meaning": str(signature.meaning),
+        "thresholds": str(signature.thresholds),
+        "warnings": list(warnings),
+    }
 
 
 def numbers(values: Floats) -> list[float | None]:
@@ -122,32 +136,18 @@ def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
     )
 
 
+def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:
+    stored = from_canonical(content)
+    score, percentile = (np.array(stored[name], dtype=float) for name in ("score", "percentile"))
+    call, reason = (np.array(stored[name], dtype=object) for name in ("call", "reason"))
+    parts = {name: np.array(column, dtype=float) for name, column in stored["components"].items()}
+    return pd.Index(stored["sample"], dtype=object), Scored(score, percentile, call, reason, parts)
+
+
 def several(expression: Source | Sequence[Source]) -> Sequence[Source]:
     if isinstance(expression, str) or not isinstance(expression, Sequence):
         return [expression]
     return expression
-
-
-def score(
-    store: Store, scorers: Scorers, ref: str, sources: Sequence[Source], expect: str | None = None
-) -> pd.DataFrame:
-    with store.recording_refusal("score", ref=ref):
-        with store.reading() as transaction:
-            transaction.require("score", *SCORING_ROLES)
-            version = transaction.standing.resolve(ref, expect)
-            check_expected(version, expect)
-            transaction.standing.require_locked(version)
-            scorer = scorers.load(transaction, version)
-        batch = Batch.score(
-            version, scorer, read_values(sources, scorer.reads, scorer.feature_reads)
-        )
-        results = batch.frame()
-        with store.writing() as transaction:
-            transaction.require("score", *SCORING_ROLES)
-            results.attrs["entry"] = batch.record(transaction).seq
-    for warning in results.attrs["warnings"]:
-        log.warning(warning)
-    return results
 
 
 def check_expected(version: Version, expect: str | None) -> None:
@@ -159,7 +159,7 @@ def check_expected(version: Version, expect: str | None) -> None:
             f"Give at least {SHORTEST_DIGEST} characters.",
         )
     if not version.digest.startswith(expect.lower()):
-        raise IntegrityError(
+        raise OtherDigestError(
             f"{version.ref} has the digest {version.digest}, not the expected {expect}.",
             "Check that this is the right store and version.",
         )
