@@ -1,7 +1,141 @@
-"""Tokens and the service."""
+"""What the service needs: acting for a token's holder, and calls that a network may repeat."""
 
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import pandas as pd
+
+from concord_contracts.errors import InputError, IntegrityError, NotFoundError, StateError
+from concord_registry import people
+from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
+from concord_registry.audit.verification import Verification, check_records, verify
+from concord_registry.canonical import canonical, digest_of
+from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
+from concord_registry.scoring.requests import Records, Request, discreetly
+from concord_registry.store.ledger import read_numbered
+from concord_registry.store.lookups import folded
+from concord_registry.store.standing import Person
+from concord_registry.store.store import Actor, AnsweredError
+from concord_registry.trials import assigning
+from concord_registry.trials.assignments import COLUMNS, look_up, table
+
+LONGEST_KEY = 255
 
 
 class Serving(Base):
-    pass
+    def prepare_service(self) -> people.Token | None:
+        """Make the store if there is none. Give its owner a token, if they are due one."""
+        if not self._store.records.exists():
+            self._store.create()
+        return people.welcome(self._store)
+
+    def ready(self) -> None:
+        """Raise unless the ledger can be read, and its head is sound."""
+        self._store.standing()
+
+    def as_token(self, secret: str) -> Self:
+        """Give this registry as a token's holder uses it. Each call checks the token afresh."""
+        view = copy.copy(self)
+        view._store = self._store.acting(Actor(people.token_key(secret)))
+        return view
+
+    def bearer(self, *, fresh: bool = True) -> Person:
+        """Give the token's person. Unless `fresh`, go by what was last read, which takes no I/O."""
+        standing = self._store.standing() if fresh else self._store.known
+        return standing.bearer(self._store.actor.key)
+
+    def request(
+        self,
+        ref: str,
+        values: Records | Sequence[Source],
+        *,
+        expect: str | None = None,
+        key: str | None = None,
+        most: int | None = None,
+    ) -> Request:
+        """Make a request of the token's holder for `score_many`.
+
+        Under an idempotency `key` it is recorded once, and a retry gets the first answer.
+        """
+        return Request(self._actor(key), ref, values, expect, most, remote=True)
+
+    def assign_request(
+        self,
+        trial: str,
+        values: Records | Sequence[Source],
+        subjects: Source | Mapping[str, str] | None = None,
+        *,
+        key: str | None = None,
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        """Do as `trial_assign` does. Under a `key`, not even a failed run is recorded twice."""
+        store = self._store.acting(self._actor(key))
+        with store.recording_refusal("assign", trial=trial):
+            with store.reading() as transaction:
+                transaction.require("assign", "operator")
+                version = transaction.standing.versions[transaction.standing.trial(trial).ref]
+                scorer = self._scorers.load(transaction, version)
+            # Whatever scoring would refuse is refused here, in the same words.
+            Request(store.actor, version.ref, values, most=most, remote=True).read(scorer)
+        if isinstance(values, Mapping):
+            values = [pd.DataFrame(list(values.values()), list(values), dtype=float)]
+        try:
+            with discreetly() as notes:
+                results = assigning.assign(store, self._scorers, trial, values, subjects)
+        except AnsweredError as repeat:
+            if not repeat.entry.data["passed"]:
+                raise StateError(
+                    "The run failed its controls, and assigned nobody.",
+                    f"It is recorded as ledger entry {repeat.entry.seq}. Repeat the run.",
+                ) from None
+            results, notes = pd.DataFrame(columns=COLUMNS), []
+        results.attrs = {"new": results.attrs.get("new", 0), "warnings": notes}
+        return results
+
+    def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:
+        """Give a subject's assignments in order. The last one stands."""
+        with self._store.reading() as transaction:
+            transaction.require("look up a subject", "operator", "auditor")
+            found = transaction.standing.trial(trial)
+            history = look_up(transaction, found, [subject]).get(folded(subject))
+        if not history:
+            raise NotFoundError(f"{trial} has no subject '{subject}'.", "Check the id.")
+        return table(history, found)
+
+    def ledger_checkpoint(self) -> Checkpoint:
+        """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""
+        with self._store.reading() as transaction:
+            transaction.require("take a checkpoint", "auditor")
+            chain, _ = check_records(transaction.connection, Checkpoints(()))
+        return Checkpoint.of(chain, self._store.actor.key, "take a checkpoint")
+
+    def ledger_check(self, pinned: tuple[int, str] | None = None) -> Verification:
+        """As an auditor, do as `audit_verify` does. An entry may be `pinned` to its hash."""
+        self._require("verify the ledger", "auditor")
+        found = verify(self._store)
+        if pinned:
+            seq, expected = pinned
+            with self._store.reading() as transaction:
+                entries = read_numbered(transaction.connection, [seq])
+                if not 0 < seq <= found.entries or next(entries).hash != expected:
+                    raise IntegrityError(
+                        f"Ledger entry {seq} is missing, or not the one that the checkpoint pins.",
+                        REMEDY,
+                    )
+        return found
+
+    def _actor(self, key: str | None) -> Actor:
+        actor = self._store.actor
+        if key is None:
+            return actor
+        if not 0 < len(key) <= LONGEST_KEY:
+            raise InputError(
+                f"An idempotency key has 1 to {LONGEST_KEY} characters.", "Use a UUID."
+            )
+        # Keys are a person's own, and outlast their token.
+        name = (self._store.known.people.get(actor.key) or self.bearer()).name
+        return Actor(actor.key, request=digest_of(canonical([name, key])))

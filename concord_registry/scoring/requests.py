@@ -23,12 +23,12 @@ from concord_registry.store.store import Actor
 Records: TypeAlias = Mapping[str, Mapping[str, float | None]]
 """By sample, each feature's value. None is a blank."""
 
-# A number that stands alone, and has a fraction, or is quoted, or is in a list of cells.
-_VALUE = re.compile(
-    r"(?<![\w.])[-+]?(\d*[.,]\d[\d.,]*(?<=\d)|\d+(?=[eE][-+]?\d))([eE][-+]?\d+)?(?!\w)"
-    r"|(?<=')[^'a-zA-Z]*\d[^']*(?=')"
+# How a reader's refusal may quote cells: a fraction, a cell in quotes, or a row taken for a header.
+_CELLS = re.compile(
+    r"(?<![\w.])\d+[.,]\d+([eE][-+]?\d+)?"
+    r"|(?<= ')[^']*\d[^']*(?=')"
+    r"|(?<=its first row is ).*(?=\.$)"
 )
-_CELLS = re.compile(r"(?<=its first row is ).*(?=\.$)")
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
@@ -48,7 +48,7 @@ class Request:
     remote: bool = False
 
     def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
-        check_size(self.values, scorer, self.most)
+        _check_size(self.values, scorer, self.most)
         if not self.remote:
             return self._read(scorer), []
         with discreetly() as notes:
@@ -60,7 +60,7 @@ class Request:
         return read_values(self.values, scorer.reads, scorer.feature_reads)
 
 
-def check_size(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> None:
+def _check_size(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> None:
     """Count before reading: each sample takes a whole row in memory, however little it brings."""
     if most is None:
         return
@@ -88,7 +88,7 @@ def discreetly() -> Iterator[list[str]]:
     try:
         yield notes
     except InputError as error:
-        error.cause = _CELLS.sub("values", _VALUE.sub("\N{HORIZONTAL ELLIPSIS}", error.cause))
+        error.cause = _CELLS.sub("\N{HORIZONTAL ELLIPSIS}", error.cause)
         error.args = error.cause, error.remedy
         raise
     finally:

@@ -187,7 +187,7 @@ class Store:
         self._standing = Standing()
 
     def acting(self, actor: Actor) -> Store:
-        """Give the store as another uses it, on the same connections."""
+        """Give the store as a token's holder uses it, on the same connections."""
         view = copy.copy(self)
         view.actor = actor
         return view
@@ -290,4 +290,7 @@ class Store:
             if head.hash != standing.after:
                 standing.check_follows(head)
         self._root._standing = standing
+        if self is not self._root:
+            # Even what takes no key is closed to a token that is no longer good.
+            standing.bearer(self.actor.key)
         return Transaction(self, connection, standing, head)

@@ -1,0 +1,228 @@
+"""The routes under /v1. Each is a call or two of Registry."""
+
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.concurrency import run_in_threadpool
+
+from concord_contracts.errors import InputError, IntegrityError, StoreError
+from concord_registry.audit.checkpoints import Checkpoint
+from concord_registry.export import to_records
+from concord_registry.service import shapes
+from concord_registry.service.bodies import sent
+from concord_registry.service.context import Caller, Json, caller, service
+from concord_registry.service.problems import reticent
+from concord_registry.service.searches import LARGEST, Search
+from concord_registry.service.shapes import parameter, problems, samples
+
+REF = "NAME or NAME:VERSION"
+Ref = Annotated[str, Path(description=REF)]
+SENDING = problems(400, 403, 404, 409, 413, 415)
+
+health = APIRouter(prefix="/v1/health", tags=["Service"])
+router = APIRouter(prefix="/v1", responses=problems(401, 414, 422, 429, 503))
+
+
+@router.post(
+    "/signatures/{ref}/score",
+    tags=["Scoring"],
+    response_model=shapes.Results,
+    responses=SENDING | problems(412),
+    openapi_extra=samples(
+        parameter("ref", "path", REF),
+        parameter("expect", "query", "Refuse any digest that does not start so"),
+    ),
+)
+async def score(request: Request) -> Response:
+    """Score samples with a locked version. The results are durable before they are answered.
+
+    Takes the operator or author role. A sample that fails quality control is a `no-call` with a
+    reason, and the rest are scored.
+    """
+    running = service(request)
+    async with sent(request) as body:
+        asked = (await caller(request)).request(
+            request.path_params["ref"],
+            body.values,
+            expect=request.query_params.get("expect"),
+            key=request.headers.get("idempotency-key"),
+            most=running.settings.max_samples,
+        )
+        answer = await running.gatherer.score(asked)
+    headers = {"Idempotent-Replayed": "true"} if answer.replayed else None
+    return Json({"results": answer.rows(), **answer.about()}, headers=headers)
+
+
+@router.get(
+    "/results/{entry}",
+    tags=["Scoring"],
+    response_model=shapes.Results,
+    responses=problems(403, 404),
+)
+def results(registry: Caller, entry: Annotated[int, Path(description="Its number")]) -> Response:
+    """Read the results that a ledger entry recorded: your own, or as an auditor anyone's."""
+    answer = registry.results(entry)
+    return Json({"results": answer.rows(), **answer.about()})
+
+
+@router.get("/signatures", tags=["Signatures"], response_model=shapes.Signatures)
+def signatures(registry: Caller) -> Response:
+    """List every version and its state."""
+    return Json({"signatures": to_records(registry.list())})
+
+
+@router.get(
+    "/signatures/{ref}",
+    tags=["Signatures"],
+    response_model=shapes.Card,
+    responses=problems(404, 409),
+)
+def show(registry: Caller, ref: Ref) -> Response:
+    """Describe a version: its features, thresholds, signings and validations."""
+    return Json(registry.show(ref))
+
+
+@router.get(
+    "/signatures/{ref}/diff/{other}",
+    tags=["Signatures"],
+    response_model=shapes.Diff,
+    responses=problems(404, 409),
+)
+def diff(registry: Caller, ref: Ref, other: Ref) -> Response:
+    """Say what changed from one version to the other."""
+    return Json(registry.diff(ref, other).to_dict())
+
+
+@router.get("/trials", tags=["Trials"], response_model=shapes.Trials, responses=problems(403))
+def trials(registry: Caller) -> Response:
+    """List every trial. Takes the operator, approver or auditor role."""
+    return Json({"trials": to_records(registry.trial_list())})
+
+
+@router.get(
+    "/trials/{trial}", tags=["Trials"], response_model=shapes.Trial, responses=problems(403, 404)
+)
+def status(registry: Caller, trial: str) -> Response:
+    """Give a trial's accrual, arms and controls. Takes the operator, approver or auditor role."""
+    return Json(registry.trial_status(trial).to_dict())
+
+
+@router.post(
+    "/trials/{trial}/assign",
+    tags=["Trials"],
+    response_model=shapes.Assignments,
+    responses=SENDING,
+    openapi_extra=samples(subjects=True),
+)
+async def assign(request: Request, registry: Caller, trial: str) -> Response:
+    """Score one run with its controls, and give each subject an arm. Takes the operator role.
+
+    `subjects` maps samples to subjects; by default they share an id. Sending the same values again
+    gives the assignments that stand.
+    """
+    key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples
+    async with sent(request, subjects=True) as body:
+        assigned = await run_in_threadpool(
+            registry.assign_request, trial, body.values, body.subjects, key=key, most=most
+        )
+    return Json({"assignments": to_records(assigned), **assigned.attrs})
+
+
+@router.get(
+    "/trials/{trial}/subjects/{subject:path}",
+    tags=["Trials"],
+    response_model=shapes.Subject,
+    responses=problems(403, 404),
+)
+def subject(registry: Caller, trial: str, subject: str) -> Response:
+    """Look up a subject's arm, and their trail. Takes the operator or auditor role."""
+    history = to_records(registry.trial_subject(trial, subject))
+    trail = to_records(registry.audit_log(subject=subject, trial=trial))
+    return Json({"assignment": history[-1], "history": history, "trail": trail})
+
+
+@router.get(
+    "/ledger", tags=["Ledger"], response_model=shapes.Rows, responses=problems(403, 404, 409)
+)
+def ledger(
+    registry: Caller,
+    search: Annotated[Search, Depends()],
+    last: Annotated[int, Query(ge=1, le=10_000, description="How many rows at most")] = 100,
+) -> Response:
+    """Give the latest entries that pass every filter, in order.
+
+    Takes the auditor role. An operator may ask about one `subject`.
+    """
+    return Json({"entries": to_records(search.run(registry, last))})
+
+
+@router.get(
+    "/ledger/checkpoint", tags=["Ledger"], response_model=Checkpoint, responses=problems(403)
+)
+def checkpoint(registry: Caller) -> Response:
+    """Verify the records and give their head, to keep elsewhere. Takes the auditor role.
+
+    It is not signed, as the service signs nothing for its callers.
+    """
+    return Json(registry.ledger_checkpoint().model_dump())
+
+
+@router.get(
+    "/ledger/verification", tags=["Ledger"], response_model=shapes.Verified, responses=problems(403)
+)
+def verification(
+    registry: Caller,
+    seq: Annotated[int | None, Query(ge=1, le=LARGEST, description="A checkpoint's")] = None,
+    hash: Annotated[str | None, Query(description="The same checkpoint's")] = None,
+) -> Response:
+    """Verify the whole store, and hold it to any checkpoint given. Takes the auditor role."""
+    if (seq is None) != (hash is None):
+        raise InputError("A checkpoint has a `seq` and a `hash`.", "Give both.")
+    try:
+        found = registry.ledger_check(None if seq is None or hash is None else (seq, hash))
+    except IntegrityError as error:
+        return Json({"verified": False, "cause": error.cause, "remedy": error.remedy})
+    return Json({"verified": True, **asdict(found)})
+
+
+@router.get("/me", tags=["Service"], response_model=shapes.Bearer)
+def me(registry: Caller) -> Response:
+    """Say whose the token is."""
+    person = registry.bearer()
+    return Json({"name": person.name, "roles": sorted(person.roles), "expires": person.expires})
+
+
+@router.get("/metrics", tags=["Service"], response_class=Response)
+def metrics(request: Request, registry: Caller) -> Response:
+    """Give this process's metrics in Prometheus's text format."""
+    # They are needed most while the store is down. The token was good when it was last read.
+    with suppress(StoreError):
+        registry.bearer()
+    text = generate_latest(service(request).metrics.registry)
+    return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+
+@router.get("/openapi.json", tags=["Service"])
+def openapi(request: Request, registry: Caller) -> Response:
+    """Describe this API."""
+    registry.bearer()
+    return Json(request.app.openapi())
+
+
+@health.get("", response_model=shapes.Health, openapi_extra={"security": []})
+async def alive() -> Response:
+    """Say that the process is up. Needs no token."""
+    return Json({"status": "ok"})
+
+
+@health.get(
+    "/ready", response_model=shapes.Health, responses=problems(503), openapi_extra={"security": []}
+)
+def ready(request: Request) -> Response:
+    """Say whether the store answers. Needs no token."""
+    with reticent():
+        service(request).registry.ready()
+    return Json({"status": "ready"})

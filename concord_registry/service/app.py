@@ -1,0 +1,58 @@
+"""Puts the service together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from anyio.to_thread import current_default_thread_limiter
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from concord_registry import Registry
+from concord_registry.service import api
+from concord_registry.service.context import Json, Service
+from concord_registry.service.gate import Gate
+from concord_registry.service.gathering import Gatherer
+from concord_registry.service.metrics import Metrics
+from concord_registry.service.problems import explain
+from concord_registry.service.settings import Settings
+
+# Fewer than the database's pool has connections, and few enough to bound the memory of uploads.
+THREADS = 8
+
+
+def create_app(registry: Registry, settings: Settings | None = None) -> FastAPI:
+    """Give the ASGI application. It keeps nothing that another replica would need."""
+    metrics = Metrics()
+    service = Service(registry, settings or Settings(), metrics, Gatherer(registry, metrics))
+    app = FastAPI(
+        title="Concord",
+        summary="Score patients with locked gene-expression signatures.",
+        version=version("concord-registry"),
+        openapi_url=None,
+        # FastAPI's own would record addresses and errors' messages.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        redirect_slashes=False,
+        lifespan=_lifespan,
+        generate_unique_id_function=lambda route: route.name,
+        exception_handlers={HTTPException: _refuse, RequestValidationError: _refuse},
+    )
+    app.include_router(api.router)
+    app.include_router(api.health)
+    app.add_middleware(Gate, service=service, refuse=_refuse)
+    schema = app.openapi()
+    schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    schema["security"] = [{"token": []}]
+    return app
+
+
+@asynccontextmanager
+async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
+    current_default_thread_limiter().total_tokens = THREADS
+    yield
+
+
+async def _refuse(request: Request, error: Exception) -> Response:
+    problem = explain(error)
+    return Json(problem.body(), problem.status, problem.headers)

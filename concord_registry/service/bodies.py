@@ -1,0 +1,155 @@
+"""Reads a request's samples, from JSON or from uploaded files."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+from python_multipart.exceptions import FormParserError
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+from starlette.requests import Request
+
+from concord_contracts.errors import InputError, some
+from concord_registry.scoring.requests import Records
+from concord_registry.service.context import service
+from concord_registry.service.problems import Problem
+
+SHAPE = 'Send {"samples": {"SAMPLE": {"FEATURE": 7.1}}}, with null for a blank.'
+NUMBERS = frozenset({float, int, type(None)})
+QUICK_BYTES = 1 << 20
+LONGEST_NAME = 200
+MOST_FIELDS = 8
+
+
+@dataclass(frozen=True)
+class Sent:
+    values: Records | Sequence[Path]
+    subjects: Path | Mapping[str, str] | None = None
+
+
+def declared_size(request: Request) -> int:
+    return int(request.headers.get("content-length", 0))
+
+
+def check_size(size: int, most: int, what: str = "body") -> None:
+    if size > most:
+        cause = f"The {what} is over the limit of {most:,} bytes."
+        raise Problem(413, "too-large", cause, "Send fewer samples at once, or a compressed file.")
+
+
+@asynccontextmanager
+async def sent(request: Request, *, subjects: bool = False) -> AsyncIterator[Sent]:
+    """Give what the API was sent. Its files last until the block ends."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind == "multipart/form-data":
+        async with form(request) as fields, uploads(fields, subjects=subjects) as found:
+            yield found
+        return
+    # The last is what curl calls any body, unless it is told.
+    if not kind.endswith("json") and kind not in ("", "application/x-www-form-urlencoded"):
+        remedy = "Send JSON, or a file as the field `file` of multipart/form-data."
+        raise Problem(415, "media-type", "The service does not take this Content-Type.", remedy)
+    most, body = service(request).settings.max_json, bytearray()
+    check_size(declared_size(request), most, "JSON")
+    async for chunk in request.stream():
+        body += chunk
+        check_size(len(body), most, "JSON")
+    quick = len(body) < QUICK_BYTES
+    yield parse(body, subjects) if quick else await run_in_threadpool(parse, body, subjects)
+
+
+def parse(body: bytes | bytearray, with_subjects: bool) -> Sent:
+    try:
+        document = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"The body is not JSON, from character {error.pos}.", SHAPE) from None
+    if not isinstance(document, dict) or not isinstance(document.get("samples"), dict):
+        raise InputError("The body has no object named 'samples'.", SHAPE)
+    if unknown := document.keys() - {"samples", *["subjects"] * with_subjects}:
+        raise InputError(f"The body has unknown keys: {some(sorted(unknown))}.", SHAPE)
+    samples, subjects = document["samples"], document.get("subjects", {})
+    for sample, record in samples.items():
+        _check_record(sample, record)
+    if not isinstance(subjects, dict) or not set(map(type, subjects.values())) <= {str}:
+        raise InputError("'subjects' is not an object of ids.", 'Send {"SAMPLE": "SUBJECT"}.')
+    # A parser keeps only the last of a repeated key. Two quotes to a string show that none was.
+    strings = len(document) + len(samples) + sum(map(len, samples.values())) + 2 * len(subjects)
+    if body.count(b'"') != 2 * strings:
+        _check_repeats(body)
+    return Sent(samples, document.get("subjects"))
+
+
+def _check_record(sample: str, record: object) -> None:
+    if not isinstance(record, dict):
+        raise InputError(f"The sample {some([sample])} is not an object.", SHAPE)
+    if not NUMBERS.issuperset(map(type, record.values())):
+        wrong = some(feature for feature, value in record.items() if type(value) not in NUMBERS)
+        raise InputError(f"In the sample {some([sample])}, these are not numbers: {wrong}.", SHAPE)
+
+
+def _check_repeats(body: bytes | bytearray) -> None:
+    def check(pairs: list[tuple[str, Any]]) -> None:
+        if repeated := [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]:
+            raise InputError(f"The body repeats {some(repeated)}.", "Give each id once.")
+
+    try:
+        json.loads(body, object_pairs_hook=check)
+    except RecursionError:
+        raise InputError("The body is nested too deeply.", SHAPE) from None
+
+
+@asynccontextmanager
+async def form(request: Request) -> AsyncIterator[FormData]:
+    most = service(request).settings.max_samples + 1
+    try:
+        fields = await request.form(max_files=most, max_fields=MOST_FIELDS)
+    except (FormParserError, UnicodeError):
+        raise InputError("The form cannot be read.", "Send it again.") from None
+    try:
+        yield fields
+    finally:
+        await fields.close()
+
+
+@asynccontextmanager
+async def uploads(
+    fields: FormData, *, subjects: bool = False, beside: Sequence[str] = ()
+) -> AsyncIterator[Sent]:
+    """Put a form's files in a private folder. It may have the text fields named in `beside`."""
+    remedy = "Attach each expression file as the field `file`."
+    if unknown := fields.keys() - {"file", *beside, *["subjects"] * subjects}:
+        raise InputError(f"The form has unknown fields: {some(sorted(unknown))}.", remedy)
+    files, tables = fields.getlist("file"), fields.getlist("subjects")
+    attached = [part for part in (*files, *tables) if isinstance(part, UploadFile)]
+    if not files or len(attached) < len(files) + len(tables):
+        raise InputError("The form lacks a file, or has text where one belongs.", remedy)
+    if len(tables) > 1:
+        raise InputError("The form has several tables of subjects.", "Attach one.")
+    with tempfile.TemporaryDirectory(prefix="concord-") as folder:
+        paths = await run_in_threadpool(_save, attached, Path(folder))
+        yield Sent(paths[: len(files)], paths[-1] if tables else None)
+
+
+def _save(files: Sequence[UploadFile], folder: Path) -> list[Path]:
+    """Keep each file's name and its folder's, after which a lone sample may be named."""
+    paths = []
+    for number, file in enumerate(files, 1):
+        parts = [part for part in re.split(r"[/\\]", file.filename or "") if part.strip(". ")][-2:]
+        if not parts or any(not p.isprintable() or len(p.encode()) > LONGEST_NAME for p in parts):
+            raise InputError(
+                "A file has no name, or one that cannot be used.",
+                f"Choose a file whose name has 1 to {LONGEST_NAME} printable characters.",
+            )
+        paths.append(path := folder.joinpath(f"upload-{number}", *parts))
+        path.parent.mkdir(parents=True)
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file.file, copy)
+    return paths

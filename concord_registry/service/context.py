@@ -1,0 +1,42 @@
+"""What a route is given: the running service, and the registry as its caller uses it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import orjson
+from fastapi import Depends, Request, Response
+
+from concord_registry import Registry
+from concord_registry.service.gathering import Gatherer
+from concord_registry.service.metrics import Metrics
+from concord_registry.service.settings import Settings
+
+
+@dataclass(frozen=True)
+class Service:
+    registry: Registry
+    settings: Settings
+    metrics: Metrics
+    gatherer: Gatherer
+
+
+class Json(Response):
+    """Numbers are written in the fewest digits that read back to the same bits."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def service(request: Request) -> Service:
+    found: Service = request.scope["state"]["service"]
+    return found
+
+
+async def caller(request: Request) -> Registry:
+    found: Registry = request.scope["state"]["caller"]
+    return found
+
+
+Caller = Annotated[Registry, Depends(caller)]

@@ -1,0 +1,176 @@
+"""The API's requests and answers, as OpenAPI describes them."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from concord_registry.registry.serving import LONGEST_KEY
+
+
+class Error(BaseModel):
+    error: str = Field(description="The kind of error, for programs")
+    cause: str
+    remedy: str
+
+
+class Health(BaseModel):
+    status: str
+
+
+class Bearer(BaseModel):
+    name: str
+    roles: list[str]
+    expires: str
+
+
+class Listed(BaseModel):
+    name: str
+    version: int
+    state: str = Field(description="draft, locked or retired")
+    method: str
+    parent: str | None
+    registered: str
+    digest: str
+
+
+class Signatures(BaseModel):
+    signatures: list[Listed]
+
+
+class Card(Listed):
+    """All that `concord show --json` gives."""
+
+    model_config = ConfigDict(extra="allow")
+    features: list[str]
+    thresholds: dict[str, Any]
+    meaning: str
+
+
+class Diff(BaseModel):
+    old: dict[str, str]
+    new: dict[str, str]
+    identical: bool
+    changes: list[dict[str, Any]]
+    features: list[dict[str, Any]]
+
+
+class Outcome(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    sample: str
+    score: float | None = Field(description="Null for a no-call")
+    percentile: float | None = Field(description="From 0 to 1, among the reference")
+    call: str | None
+    reason: str = Field(description="Why it is a no-call, or which features were filled")
+    signature: str
+    digest: str
+
+
+class Results(BaseModel):
+    results: list[Outcome] = Field(description="A combination adds a `score_NAME` for each part")
+    meaning: str = Field(description="What the score means, and which way is good")
+    thresholds: str
+    warnings: list[str]
+    entry: int = Field(description="The ledger entry that recorded these results")
+
+
+class Assignment(Outcome):
+    subject: str
+    arm: str | None = Field(description="Null once it is void")
+    borderline: bool
+    attempt: int
+    entry: int
+    time: str
+
+
+class Assignments(BaseModel):
+    assignments: list[Assignment]
+    new: int = Field(description="How many of them this request made")
+    warnings: list[str]
+
+
+class Subject(BaseModel):
+    assignment: Assignment = Field(description="The one that stands")
+    history: list[Assignment]
+    trail: list["Row"] = Field(description="Every ledger entry about the subject or their samples")
+
+
+class Trial(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    trial: str
+    state: str = Field(description="open, stopped or closed")
+    signature: str
+    digest: str
+    opened: str
+
+
+class Trials(BaseModel):
+    trials: list[Trial]
+
+
+class Row(BaseModel):
+    seq: int
+    time: str
+    kind: str
+    person: str
+    version: str
+    trial: str
+    subject: str
+    sample: str
+    detail: str
+    hash: str
+
+
+class Rows(BaseModel):
+    entries: list[Row]
+
+
+class Verified(BaseModel):
+    model_config = ConfigDict(extra="allow")
+    verified: bool
+    cause: str | None = Field(None, description="The first faults, unless it is verified")
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    meanings = {
+        400: "The body is broken",
+        401: "The token is missing, unknown, expired or revoked",
+        403: "The token lacks the role",
+        404: "No such thing",
+        409: "Not in this state, or the idempotency key was used for another request",
+        412: "The version does not have the expected digest",
+        413: "Past the limit on bytes or samples",
+        414: "The address is too long",
+        415: "Neither JSON nor a form",
+        422: "The input cannot be used",
+        429: "The queue is full",
+        503: "The store cannot be used just now",
+    }
+    return {status: {"model": Error, "description": meanings[status]} for status in statuses}
+
+
+def parameter(name: str, place: str, description: str, **schema: Any) -> dict[str, Any]:
+    about = {"name": name, "in": place, "required": place == "path", "description": description}
+    return about | {"schema": {"type": "string", **schema}}
+
+
+def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, Any]:
+    """Describe a request that brings samples. Such a route reads its own, which is quicker."""
+
+    def mapping(values: dict[str, Any]) -> dict[str, Any]:
+        return {"type": "object", "additionalProperties": values}
+
+    def body(first: str, **fields: dict[str, Any]) -> dict[str, Any]:
+        kept = fields if subjects else {first: fields[first]}
+        closed = {"type": "object", "required": [first], "additionalProperties": False}
+        return {"schema": closed | {"properties": kept}}
+
+    file = {"type": "string", "format": "binary"}
+    records = mapping(mapping({"type": ["number", "null"]}))
+    retry = "A retry under the same key is recorded once"
+    key = parameter("Idempotency-Key", "header", retry, minLength=1, maxLength=LONGEST_KEY)
+    content = {
+        "application/json": body("samples", samples=records, subjects=mapping({"type": "string"}))
+        | {"example": {"samples": {"P1": {"ESR1": 7.1, "MKI67": None}}}},
+        "multipart/form-data": body("file", file={"type": "array", "items": file}, subjects=file),
+    }
+    return {"parameters": [*parameters, key], "requestBody": {"required": True, "content": content}}

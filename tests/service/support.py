@@ -1,0 +1,81 @@
+"""Tokens, and the service as a process of its own."""
+
+import json
+import re
+import shutil
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from subprocess import Popen
+
+import pytest
+
+from concord_registry import Registry
+from concord_registry.store.ledger import now
+from tests.support import sql, start
+from tests.trials.support import CONTROL, ROLES, protocol, samples
+
+SCORE = "/v1/signatures/sim:1/score"
+SUBJECT = "NEW-001"
+
+
+def body(start=0, stop=1):
+    return {"samples": samples(start, stop).to_dict("index")}
+
+
+def bearer(token, **more):
+    return {"Authorization": f"Bearer {token}", **more}
+
+
+def upload(frame, name="run.csv"):
+    return {"file": (name, frame.T.to_csv().encode())}
+
+
+def entries(store, kind):
+    rows = sql(store / "records.db", "SELECT seq, body FROM entries WHERE kind = ?", kind)
+    return {seq: json.loads(content) for seq, content in rows}
+
+
+@pytest.fixture(scope="session")
+def served(once, staffed):
+    """The staffed store with tokens. The trial T has three subjects, and C has a control."""
+
+    def build(folder):
+        owner = Registry(shutil.copytree(staffed, folder / "store"))
+        issued = {role: owner.people_token(f"web {role}", role) for role in ROLES}
+        issued["all"] = owner.people_token("Laboratory", ROLES)
+        issued["expired"] = owner.people_token("late", ROLES, days=1 / 86400)
+        issued["revoked"] = owner.people_token("gone", ROLES)
+        owner.people_revoke("gone")
+        owner.trial_open(protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}))
+        owner.trial_assign("T", samples(0, 3))
+        owner.close()
+        secrets = {name: token.secret for name, token in issued.items()}
+        (folder / "tokens.json").write_text(json.dumps(secrets))
+        while issued["expired"].person.expires > now():
+            time.sleep(0.05)
+
+    return once("served", build)
+
+
+@dataclass
+class Server:
+    url: str
+    process: Popen
+    said: str
+
+
+@contextmanager
+def serving(store, *options, **process_options):
+    """Run `concord serve` on a free port of loopback."""
+    process = start("--store", store, "serve", "--port", 0, *options, **process_options)
+    try:
+        said = ""
+        while not re.search("#token=|make a token", said):
+            line = process.stderr.readline()
+            assert line, said
+            said += line
+        yield Server(re.search(r"https?://[\w.]+:\d+", said)[0], process, said)
+    finally:
+        process.kill()
+        process.communicate()
