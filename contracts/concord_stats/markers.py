@@ -18,7 +18,11 @@ class Association(NamedTuple):
 
 def correlation(x: Floats, y: Floats) -> Floats:
     """Give Pearson's r between `y` and each column; zero where either is constant."""
-    r: Floats = np.clip(standardise(y) @ standardise(x) / (len(y) - 1), -1, 1)
+    # Taking the first row off makes a constant column exactly zero, which its mean may not.
+    centred = np.subtract(x, x[0], dtype=float, order="C")
+    centred -= centred.mean(axis=0)
+    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) * (len(y) - 1))
+    r: Floats = np.clip(standardise(y) @ centred / np.where(spread > 0, spread, np.inf), -1, 1)
     return r
 
 

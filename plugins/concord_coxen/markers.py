@@ -32,6 +32,8 @@ def rank_features(panel: Cohort, params: MarkerParams) -> pd.DataFrame:
 
 def choose_panel(cohorts: Cohorts, params: MarkerParams) -> tuple[int, pd.DataFrame]:
     """Take the panel with the most significant markers, or among equals the strongest one."""
+    if len(cohorts.training) == 1:
+        return 0, pd.DataFrame()
     rows = []
     for number, panel in enumerate(cohorts.training):
         ranked = rank_features(panel.select(cohorts.shared(number)), params)
@@ -65,7 +67,7 @@ def marker_tables(markers: pd.DataFrame, panels: pd.DataFrame) -> list[Table]:
         markers.rename_axis("feature").reset_index(),
         f"{len(survivors(markers))} of {len(markers)} markers are concordant.",
     )
-    return [table, Table.of("Panels", panels)] if len(panels) > 1 else [table]
+    return [table, Table.of("Panels", panels)] if len(panels) else [table]
 
 
 def find_markers(panel: Cohort, params: MarkerParams) -> pd.DataFrame:
