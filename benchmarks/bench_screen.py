@@ -1,4 +1,8 @@
-"""`concord screen` with ridge, against the same folds in scikit-learn. Both read Parquet."""
+"""`concord screen` with ridge, against the same folds in scikit-learn. Both read Parquet.
+
+As in real panels, each drug lacks a few lines of its own. The peer scales each fold once, and fits
+together the drugs that have the same lines. With no blank at all that would be a single fit.
+"""
 
 import tempfile
 from pathlib import Path
@@ -8,7 +12,6 @@ import numpy as np
 import pandas as pd
 from scipy.stats import spearmanr
 from sklearn.linear_model import RidgeCV
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import Row, timed
@@ -17,7 +20,8 @@ from concord_linear.solving import PENALTIES
 from concord_registry import Registry
 from concord_stats.resampling import folds
 
-LINES, GENES, DRUGS, FOLDS = 60, 20_000, 40, 5
+LINES, GENES, DRUGS, FOLDS = 60, 20_000, 100, 5
+BLANK = 0.03
 
 
 def simulate(folder: Path, drugs: int = DRUGS) -> dict:
@@ -25,6 +29,7 @@ def simulate(folder: Path, drugs: int = DRUGS) -> dict:
     hidden, ids = rng.normal(size=(LINES, 10)), [f"L{i:02d}" for i in range(LINES)]
     x = hidden @ rng.normal(size=(10, GENES)) + rng.normal(0, 3, (LINES, GENES))
     y = hidden @ rng.normal(size=(10, drugs)) + rng.normal(0, 3, (LINES, drugs))
+    y[rng.random(y.shape) < BLANK] = np.nan
     genes = pd.DataFrame(x, ids).add_prefix("G").T.rename_axis("feature")
     genes.reset_index().to_parquet(folder / "lines.parquet")
     pd.DataFrame(y, ids).add_prefix("drug").to_csv(folder / "activity.csv", index_label="sample")
@@ -41,15 +46,21 @@ def _peer(folder: Path) -> pd.Series:
     x = pd.read_parquet(folder / "lines.parquet").set_index("feature").to_numpy().T
     activity = pd.read_csv(folder / "activity.csv", index_col="sample")
     dealt = folds(Outcome("activity", "", np.zeros(LINES)), FOLDS, np.random.default_rng(0))
-
-    def figure(y: np.ndarray, held: np.ndarray) -> float:
-        n = (~held).sum()
-        model = make_pipeline(StandardScaler(), RidgeCV(PENALTIES * GENES * n / (n - 1)))
-        return spearmanr(model.fit(x[~held], y[~held]).predict(x[held]), y[held]).statistic
-
-    return activity.apply(
-        lambda y: np.mean([figure(y.to_numpy(), dealt == number) for number in range(FOLDS)])
-    )
+    figures = pd.DataFrame(np.nan, range(FOLDS), activity.columns)
+    for number in range(FOLDS):
+        held = dealt == number
+        z = StandardScaler().fit(x[~held]).transform(x)
+        lines = activity[~held].notna().apply(lambda known: known.to_numpy().tobytes())
+        for drugs in lines.groupby(lines).groups.values():
+            fitted = ~held & activity[drugs[0]].notna().to_numpy()
+            rest = z[fitted]
+            model = RidgeCV(PENALTIES * rest.var(axis=0, ddof=1).sum(), alpha_per_target=True)
+            predicted = model.fit(rest, activity.loc[fitted, drugs]).predict(z[held])
+            for drug, scores in zip(drugs, predicted.reshape(held.sum(), -1).T, strict=True):
+                seen = activity.loc[held, drug].to_numpy()
+                known = ~np.isnan(seen)
+                figures.loc[number, drug] = spearmanr(scores[known], seen[known]).statistic
+    return figures.mean()
 
 
 def run() -> list[Row]:
@@ -57,7 +68,7 @@ def run() -> list[Row]:
         folder = Path(name)
         study, registry = simulate(folder), Registry(folder / "store")
         seconds, table = timed(lambda: registry.screen(study, folds=FOLDS), 2)
-        peer_seconds, expected = timed(lambda: _peer(folder), 2)
+        peer_seconds, expected = timed(lambda: _peer(folder), 1)
     gap = (table.set_index("drug")["estimate"] - expected).abs().max(skipna=False)
     if not gap < 1e-9:
         raise RuntimeError(f"The held-out figures differ from scikit-learn's by {gap}.")

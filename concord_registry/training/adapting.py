@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError, some
 from concord_contracts.invariance import run_adapt, run_method
-from concord_contracts.method import Adaptable, State
+from concord_contracts.method import Adaptable, Method, State
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.training.measuring import Measured
@@ -80,14 +80,28 @@ def covered(parent: ScoringPath, source: Measured, min_coverage: float) -> Measu
 
 def adapted(parent: ScoringPath, source: Measured) -> State:
     """Give the method's state for a source from `covered`."""
-    old, method = parent.signature, parent.method
-    features = pd.Index(old.panel.features)
-    if isinstance(method, Adaptable):
-        reference = replace(scaled(source, old.method.input), outcome=None, covariates=None)
-        return run_adapt(method, old.state, reference, features.get_indexer(reference.features))
-    if (lost := features.difference(source.cohort.features)).size:
+    old = parent.signature
+    cohort = scaled(source, old.method.input)
+    return moved(parent.method, old.state, old.panel.features, old.weights, cohort, source.name)[0]
+
+
+def moved(
+    method: Method,
+    state: State,
+    features: Sequence[str],
+    weighted: Collection[str],
+    source: Cohort,
+    name: str = "The cohort to be scored",
+) -> tuple[State, Cohort]:
+    """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
+    wanted = pd.Index(list(features), dtype=object)
+    kept = np.flatnonzero(wanted.isin(source.features))
+    source = replace(source.select(wanted[kept]), outcome=None, covariates=None)
+    adaptable = isinstance(method, Adaptable) and source.features.isin(list(weighted)).any()
+    if len(kept) < len(wanted) and not adaptable:
         raise FitError(
-            f"{source.name} lacks {some(lost)}, and '{old.method.name}' needs every feature.",
+            f"{name} lacks {some(wanted.delete(kept))}, and '{method.spec.name}' needs every "
+            "feature.",
             "Use a source that has them all.",
         )
-    return old.state
+    return run_adapt(method, state, source, kept), source

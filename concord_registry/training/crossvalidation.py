@@ -175,7 +175,7 @@ def _permute(
         shuffled, order = contest.shuffled(permutation), np.arange(len(plan.cohort.samples))
         order[rows] = rows[shuffled]
         try:
-            fold = fold or plan.without(rows[held])
+            fold = fold or plan.without(rows[held]).rotated()
             merit = fold.predict({plan.folded: plan.cohort.y.take(order)}).merit
         except FitError:
             merit = None

@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from pydantic_core import from_json, to_json
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
 from concord_contracts.errors import FitError, some
-from concord_contracts.invariance import plain_state, run_adapt, run_fit, run_method
+from concord_contracts.invariance import plain_state, run_fit, run_method
 from concord_contracts.method import (
-    Adaptable,
     Fit,
     Meaning,
-    Method,
     Metric,
     State,
     Thresholds,
@@ -27,6 +24,7 @@ from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Component, MethodSource, Provenance, Signature
 from concord_registry.signatures.verification import seal
+from concord_registry.training.adapting import moved
 from concord_registry.training.draft import Draft
 from concord_registry.training.freezing import freeze, library_versions
 from concord_registry.training.roles import StudyCohorts, prepare
@@ -114,22 +112,6 @@ def choose_thresholds(
     return check_cuts(rule, model.meaning), metrics
 
 
-def moved(method: Method, model: Model, source: Cohort) -> tuple[State, Cohort]:
-    """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
-    features = pd.Index(list(model.fit.features), dtype=object)
-    kept = np.flatnonzero(features.isin(source.features))
-    source = replace(source.select(features[kept]), outcome=None, covariates=None)
-    adaptable = (
-        isinstance(method, Adaptable) and source.features.isin(list(model.fit.weights)).any()
-    )
-    if len(kept) < len(features) and not adaptable:
-        raise FitError(
-            f"The cohort to be scored lacks {some(features.delete(kept))}.",
-            "Use one that has the model's features.",
-        )
-    return run_adapt(method, model.state, source, kept), source
-
-
 def _judge(
     study: Study, cohorts: Cohorts, model: Model
 ) -> tuple[tuple[Floats, Outcome] | None, list[Metric]]:
@@ -145,7 +127,7 @@ def _judge(
         )
     if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
         # Such a state holds the reference's scale, and each cohort is judged on its own.
-        state = moved(study.method, model, cohorts.tuning)[0]
+        state = moved(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
     scores = run_method(study.method, state, cohorts.tuning.select(fit.features).x)
     value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
     note = f"on the tuning cohort ({len(scores)} samples)"

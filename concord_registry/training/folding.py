@@ -12,17 +12,21 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from scipy.linalg import qr
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Positions
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
 from concord_contracts.progress import log
+from concord_contracts.shortcuts import Abridged, Rotatable
 from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.training.adapting import moved
 from concord_registry.training.components import Inputs
 from concord_registry.training.copies import Place, find_copies
-from concord_registry.training.fitting import choose_thresholds, fit_model, meanings, moved
+from concord_registry.training.fitting import choose_thresholds, fit_model, meanings
 from concord_registry.training.measuring import Measured
 from concord_registry.training.roles import ReferenceRole, assemble, scaled
 from concord_registry.training.study import Role, Study
@@ -58,7 +62,10 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Fold:
-    """A study's cohorts, scaled without the held-out samples, and the `rows` that each kept."""
+    """A study's cohorts, scaled without the held-out samples, and the `rows` that each kept.
+
+    Once `rotated`, it counts the features that its coordinates `stand_for`.
+    """
 
     study: Study
     components: Sequence[Meaning]
@@ -67,17 +74,39 @@ class Fold:
     cohorts: Mapping[Place, Cohort]
     rows: Mapping[Place, Positions]
     held: Cohort
+    stand_for: int | None = None
+
+    def rotated(self) -> Fold:
+        """Give a fold that predicts the same from fewer columns, where the method allows it."""
+        method = self.study.method
+        panels = [cohort for (role, _), cohort in self.cohorts.items() if role == "training"]
+        if not (isinstance(method, Rotatable) and method.rotatable and len(panels) == 1):
+            return self
+        panel, shared = panels[0], panels[0].features
+        for cohort in self.cohorts.values():
+            shared = shared[shared.isin(cohort.features)]
+        if len(shared) <= len(panel.samples):
+            return self
+        axes = qr(panel.select(shared).x.T, mode="economic", check_finite=False)[0]
+        names = pd.Index([f"axis {number}" for number in range(axes.shape[1])], dtype=object)
+
+        def turned(cohort: Cohort) -> Cohort:
+            return replace(cohort, features=names, x=cohort.select(shared).x @ axes)
+
+        cohorts = {place: turned(cohort) for place, cohort in self.cohorts.items()}
+        return replace(self, cohorts=cohorts, held=turned(self.held), stand_for=len(shared))
 
     def predict(self, outcomes: Outcomes) -> HeldOut:
         """Fit, choose the threshold, and score the held-out samples by what the rest froze."""
         prepared, method = self.prepared(outcomes), self.study.method
         model = fit_model(self.study, prepared, kept=False)
-        state, rest = model.state, prepared.reference.select(model.fit.features)
+        fit, state = model.fit, model.state
+        rest = prepared.reference.select(fit.features)
         frozen = run_method(method, state, rest.x)
         thresholds = choose_thresholds(self.study, prepared, model, frozen)[0]
         if self.reference_role != self.folded[0]:
             # The held-out samples do not come from the reference's source, so they get a bridge.
-            state, rest = moved(method, model, self.cohorts[self.folded])
+            state, rest = moved(method, state, fit.features, fit.weights, self.cohorts[self.folded])
             frozen = run_method(method, state, rest.x)
         scores = run_method(method, state, self.held.select(rest.features).x)
         if not (np.isfinite(frozen).all() and np.isfinite(scores).all() and np.ptp(frozen) > 0):
@@ -109,6 +138,8 @@ class Plan:
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
         cohorts = inputs.cohorts
+        if isinstance(study.method, Abridged):
+            study = replace(study, params=study.method.abridged(study.params))
         self.study, self.components = study, meanings(inputs.components)
         self.reference_role = cohorts.reference_role
         self.folded: Place = ("tuning" if "tuning" in cohorts.by_role else "training", 0)

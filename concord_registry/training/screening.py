@@ -150,7 +150,8 @@ def _fold(plan: Plan, count: int, follows: bool) -> Screen:
     dealt = folds(strata, count, np.random.default_rng(plan.study.file.seed))
     parts = [np.flatnonzero(dealt == number) for number in range(count)]
     with quietly():
-        return Screen(plan.whole(), outcome, [(plan.without(held), held) for held in parts])
+        made = [(plan.without(held).rotated(), held) for held in parts]
+        return Screen(plan.whole().rotated(), outcome, made)
 
 
 def _outcomes(plan: Plan, tables: Mapping[Place, DrugTable], drug: str) -> Outcomes | str:
@@ -177,7 +178,7 @@ def _screen_drug(
     row: dict[str, Any] = {"n": int(outcome.known.sum())}
     try:
         model = fit_model(whole.study, whole.prepared(outcomes), kept=False)
-        row["features"] = len(model.fit.weights)
+        row["features"] = whole.stand_for or len(model.fit.weights)
         return row | _judge(shared, outcomes, outcome)
     except RefusedError as error:
         return row | {"reason": error.cause}

@@ -52,7 +52,8 @@ def pcr_path(x: Floats, y: Floats, components: int) -> tuple[Floats, Floats]:
 
 def _leading(square: Floats, count: int) -> tuple[Floats, Floats]:
     size = len(square)
-    values, vectors = eigh(square, subset_by_index=(max(size - count, 0), size - 1))
+    largest = max(size - count, 0), size - 1
+    values, vectors = eigh(square, subset_by_index=largest, check_finite=False)
     real = values > max(values[-1], 0) * 1e-10
     return values[real][::-1], vectors[:, real][:, ::-1]
 

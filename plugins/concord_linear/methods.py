@@ -29,6 +29,7 @@ class Ridge(Linear):
         params=RidgeParams,
         training=("activity", "response"),
     )
+    rotatable = True
 
     def fit(self, cohorts: Cohorts, params: RidgeParams, seed: int) -> Fit:
         from concord_linear.ridge import fit

@@ -66,6 +66,9 @@ class Mipp:
         alive = [model for model in models if any(model["linear"]) or np.any(model["quadratic"])]
         return scale_of(reference) | {"models": alive}
 
+    def abridged(self, params: MippParams) -> MippParams:
+        return params.model_copy(update={"nested_repeats": 0})
+
     def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
         return {"splits": 3, "rounds": 1, "evaluations": 20, "nested_repeats": 1}
 

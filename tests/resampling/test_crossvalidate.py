@@ -82,11 +82,29 @@ def test_held_out_scores_are_those_of_a_scikit_learn_pipeline(storeless):
     assert result.table["verdict"][0] == "better than chance"
 
 
-@pytest.mark.parametrize("bridged", [False, True])
-def test_a_fold_gives_what_training_locking_and_scoring_would(registry, bridged):
-    def described(tuning):
+MIPP = {"splits": 2, "rounds": 1, "evaluations": 10, "nested_repeats": 1, "min_smipp": 0}
+ENDORSE = {"repeats": 1, "folds": 2, "inner_folds": 3}
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "bridged"),
+    [
+        ("coxen-pcr", {"top": 30}, False),
+        ("coxen-pcr", {"top": 30}, True),
+        ("mipp", MIPP, True),
+        pytest.param("mipp", MIPP, False, marks=pytest.mark.slow),
+        pytest.param("endorse", ENDORSE, False, marks=pytest.mark.slow),
+        pytest.param("endorse", ENDORSE, True, marks=pytest.mark.slow),
+    ],
+)
+def test_a_fold_gives_what_training_locking_and_scoring_would(registry, method, params, bridged):
+    def described(folded):
         other = {"reference": {"expression": LINES.expression * 2 + 1}} if bridged else {}
-        return ridge(tuning=tuning, **other) | {"method": "coxen-pcr", "params": {"top": 30}}
+        if method == "endorse":
+            roles = {"training": folded | {"outcome": {"time": "months", "event": "died"}}}
+        else:
+            roles = {"tuning": folded}
+        return ridge(**roles, **other) | {"method": method, "params": params}
 
     fold = registry.crossvalidate(described(TUNING), folds=2, repeats=1).scores.query("fold == 1")
     rest = PATIENTS.expression.drop(fold["sample"])
@@ -97,6 +115,12 @@ def test_a_fold_gives_what_training_locking_and_scoring_would(registry, bridged)
     called, columns = (real["call"] != "no-call").to_numpy(), ["score", "percentile", "call"]
     assert called.mean() > 0.9
     assert (fold[columns].to_numpy() == real[columns].to_numpy())[called].all()
+
+
+def test_mipp_makes_no_nested_estimate_inside_a_fold(storeless, monkeypatch):
+    monkeypatch.setattr("concord_mipp.fitting.nest", None)
+    table = storeless.crossvalidate(ridge() | {"method": "mipp", "params": MIPP}, repeats=1).table
+    assert table["verdict"][0] == "better than chance"
 
 
 def test_no_role_sees_a_held_out_sample_even_renamed_and_rescaled(greedy, caplog):

@@ -7,6 +7,8 @@ import pytest
 from statsmodels.stats.multitest import multipletests
 
 from concord_contracts.errors import InputError
+from concord_linear.methods import Ridge
+from concord_linear.solving import Spectrum
 from concord_registry.demo.simulation import cell_lines
 from concord_registry.training import folding, screening
 from tests.resampling.support import (
@@ -54,6 +56,24 @@ def test_cohorts_are_scaled_as_often_for_many_drugs_as_for_one(storeless, monkey
     monkeypatch.setattr(folding, "scaled", lambda *given: calls.append(1) or scaled(*given))
     storeless.screen(STUDY)
     assert len(calls) == 1 + 5
+
+
+@pytest.mark.parametrize(
+    "roles",
+    [
+        {},
+        {"tuning": cohort(narrow(PATIENTS, 100), outcome=RESPONSE)},
+        {"reference": cohort(narrow(PATIENTS, 100))},
+    ],
+)
+def test_rotating_the_features_changes_no_figure(storeless, monkeypatch, roles):
+    described, widths, of = ridge(STUDY["cohorts"]["training"], **roles), [], Spectrum.of
+    monkeypatch.setattr(Spectrum, "of", lambda x: widths.append(x.shape[1]) or of(x))
+    rotated = storeless.screen(described, ["gappy", "mockimab", "rare"], folds=3)
+    assert max(widths) == 60
+    monkeypatch.setattr(Ridge, "rotatable", False)
+    plain = storeless.screen(described, ["gappy", "mockimab", "rare"], folds=3)
+    pd.testing.assert_frame_equal(rotated, plain, rtol=1e-12)
 
 
 def test_every_drug_is_joined_by_the_ids_and_rows_that_the_study_uses(storeless):
