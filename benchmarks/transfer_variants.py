@@ -1,80 +1,109 @@
-"""Two tries at beating `ridge` from GDSC to NCI-60, chosen by cross-validation within GDSC.
+"""Tries at beating `ridge` from GDSC to NCI-60, chosen within GDSC.
 
     CONCORD_DATA=... python -m benchmarks.transfer_variants
 
-- Weighted: a gene's penalty is divided by its absolute correlation with the activity.
-- Borrowed: a share of the activity is replaced by what the line's other drugs predict for it.
-
-NCI-60's activities are used only after the choice is printed.
-Data: Iorio 2016 (GDSC2); Reinhold 2012 (NCI CellMiner).
+A variant pairs a kernel (which genes count) with a target (what is borrowed from other screens and
+drugs). To mimic a change of panel, the folds hold out whole clusters of expression, and are judged
+by both GDSC screens. Only the chosen variant meets NCI-60's activities.
+Data: Iorio 2016 (GDSC); Reinhold 2012 (NCI CellMiner).
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.linalg import solve
 
-from benchmarks.transfer_gdsc import Panels
+from benchmarks.transfer_gdsc import Panels, averaged, summarise, z_scores
 from concord_contracts.cohort import Floats, Outcome, Positions
-from concord_linear.solving import Spectrum
 from concord_registry.training.roles import read_cohorts
-from concord_stats.markers import correlation
 from concord_stats.performance import performance
 from concord_stats.resampling import one_thread
 from concord_stats.scaling import standardise
 
-FOLDS = 3
-SHARES = {"": 0, ", a third borrowed": 1 / 3, ", two thirds borrowed": 2 / 3}
+FOLDS, CLUSTERS, OWN_GENES, FEWEST_JUDGED = 4, 20, 200, 21
+PLAIN = "ridge"
+# A constant added to a kernel whose diagonal is about 1 acts as an almost free intercept.
+INTERCEPT = 10
 
 
-class Lines:
-    """Both panels, each standardised by itself, under one kernel that every drug shares."""
+def _kernel(x: Floats) -> Floats:
+    return x @ x.T / x.shape[1]
 
-    def __init__(self, x: Floats, activities: pd.DataFrame) -> None:
-        self.x, self.kernel, self.activities = x.astype(np.float32), x @ x.T, activities
 
-    def predict(self, drug: str, fitted: Positions, new: Positions) -> dict[str, Floats]:
-        table = self.activities.iloc[fitted]
-        fitted, table = fitted[table[drug].notna()], table[table[drug].notna()]
-        y, others = table[drug].to_numpy(), table.drop(columns=drug)
-        others = Spectrum.of(((others - others.mean()) / others.std()).fillna(0).to_numpy())
-        unexplained = _best(others, y)[1]
-        weights = np.abs(correlation(self.x[fitted], y))
-        rows = np.concatenate([fitted, new])
-        weighted = self.x[rows] * np.sqrt(weights / weights.mean(), dtype=np.float32)
-        kernels = {"ridge": self.kernel[np.ix_(rows, rows)], "weighted": weighted @ weighted.T}
-        predictions, penalty = {}, None
+def _dual(kernel: Floats, y: Floats) -> Floats:
+    """The penalty is the number of genes, about where leave-one-out puts it on GDSC."""
+    system = kernel + np.eye(len(y), dtype=np.float32)
+    return solve(system, y.astype(np.float32), assume_a="pos", check_finite=False)
+
+
+def _from_the_others(table: pd.DataFrame) -> pd.DataFrame:
+    """Predict each column from all the others, by ridge regression."""
+    y = table.to_numpy()
+    precision = np.linalg.inv(y.T @ y + 0.3 * len(y) * np.eye(y.shape[1]))
+    return table - y @ precision / np.diag(precision)
+
+
+def predict(
+    x: Floats, gdsc: pd.DataFrame, gdsc1: pd.DataFrame, drugs: list[str]
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Fit on the first rows of `x`, which the tables describe, and predict the rest."""
+    n, own, both = len(gdsc), z_scores(gdsc), averaged(gdsc, gdsc1)
+    every = own.join(z_scores(gdsc1).add_prefix("1:")).fillna(0)
+    borrowed, general = _from_the_others(every), own.mean(axis=1)
+    centred, plain = x[:n] - x[:n].mean(axis=0), _kernel(x)
+    use = ((centred.T @ _dual(plain[:n, :n], every.to_numpy())) ** 2).sum(axis=1)
+    weighted = _kernel(x * np.sqrt(use / use.mean()))
+    for drug in drugs:
+        known = own[drug].notna()
+        fitted, y, g = np.flatnonzero(known), own[drug], general[known]
+        targets = {
+            "": y,
+            ", with GDSC1": both[drug],
+            ", borrowed": (y + borrowed[drug]) / 2,
+            ", with GDSC1, borrowed": (both[drug] + borrowed[drug]) / 2,
+            ", half of general sensitivity removed": y - g * (g @ y[known]) / (g @ g) / 2,
+        }
+        table = pd.DataFrame(targets)[known]
+        specific = every[drug] - general * (general @ every[drug]) / (general @ general)
+        top = np.argsort(-np.abs(specific.to_numpy(np.float32) @ centred))[:OWN_GENES]
+        kernels = {
+            PLAIN: plain,
+            "fourfold penalty": plain / 4,
+            "genes weighted by all drugs": weighted,
+            "the drug's own genes weighted": 0.8 * plain + 0.2 * _kernel(x[:, top]),
+        }
+        scores = {}
         for name, kernel in kernels.items():
-            own, across = np.split(kernel[:, : len(y)].astype(float), [len(y)])
-            mean = own.mean(axis=0)
-            spectrum = Spectrum.of_kernel(own - mean - mean[:, None] + mean.mean())
-            # The weights have seen every line, so leave-one-out can only judge the plain kernel.
-            penalty = penalty or _best(spectrum, y)[0]
-            for label, share in SHARES.items():
-                dual = spectrum.dual(y - share * unexplained, penalty)
-                predictions[name + label] = across @ (dual - dual.mean())
-        return predictions
+            dual = _dual(kernel[np.ix_(fitted, fitted)] + INTERCEPT, (table - table.mean()).values)
+            made = (kernel[n:, fitted] @ dual).T
+            scores |= {name + label: column for label, column in zip(targets, made, strict=True)}
+        yield drug, pd.DataFrame(scores)
 
 
-def _best(spectrum: Spectrum, y: Floats) -> tuple[float, Floats]:
-    residuals = spectrum.left_out(y, spectrum.penalties)
-    best = (residuals**2).mean(axis=0).argmin()
-    return spectrum.penalties[best], residuals[:, best]
+def _cluster_folds(x: Floats) -> Positions:
+    values, vectors = np.linalg.eigh(_kernel(x))
+    tree = linkage(vectors[:, -30:] * np.sqrt(values[-30:]), "ward")
+    cluster, fold = fcluster(tree, CLUSTERS, "maxclust"), np.full(len(x), -1)
+    for number in pd.Series(cluster).value_counts().index:
+        fold[cluster == number] = np.bincount(fold[fold >= 0], minlength=FOLDS).argmin()
+    return fold
 
 
-def _within_gdsc(lines: Lines, drug: str) -> pd.Series:
-    y = lines.activities[drug].to_numpy()
-    fold, figures = np.random.default_rng(0).permutation(len(y)) % FOLDS, []
+def _within_gdsc(x: Floats, screens: dict[str, pd.DataFrame], drugs: list[str]) -> pd.DataFrame:
+    """Give each variant's mean held-out Spearman, by the screen that judges."""
+    fold, figures = _cluster_folds(x), {}
     for number in range(FOLDS):
-        held = np.flatnonzero((fold == number) & ~np.isnan(y))
-        scores = pd.DataFrame(lines.predict(drug, np.flatnonzero(fold != number), held))
-        rho = performance(scores.to_numpy(), Outcome("activity", drug, y[held]))
-        figures.append(pd.Series(rho, scores.columns))
-    return pd.DataFrame(figures).mean()
-
-
-def _report(title: str, by_drug: pd.DataFrame) -> None:
-    gains = by_drug.sub(by_drug["ridge"], axis=0)
-    table = pd.DataFrame({"spearman": by_drug.mean(), "gain": gains.mean(), "se": gains.sem()})
-    print(f"{title}, {len(by_drug)} drugs\n{table.round(4)}\n", flush=True)
+        held = fold == number
+        rest = [table[~held] for table in screens.values()]
+        for drug, scores in predict(np.vstack([x[~held], x[held]]), *rest, drugs):
+            for judge, table in screens.items():
+                seen = Outcome("activity", drug, table.reindex(columns=[drug]).values[held, 0])
+                if seen.known.sum() >= FEWEST_JUDGED:
+                    rho = performance(scores.to_numpy()[seen.known], seen.take(seen.known))
+                    figures[judge, drug, number] = pd.Series(rho, scores.columns)
+    return pd.DataFrame(figures).T.groupby(level=[0, 1]).mean().groupby(level=0).mean().T
 
 
 @one_thread()
@@ -82,19 +111,18 @@ def main() -> None:
     panels = Panels.read()
     cohorts = read_cohorts(panels.study("ridge").file.cohorts)
     gdsc, nci60 = cohorts.by_role["training"][0].cohort, cohorts.reference.cohort
-    genes = gdsc.features.intersection(nci60.features)
-    x = np.vstack([standardise(cohort.select(genes).x) for cohort in (gdsc, nci60)])
-    lines, drugs = Lines(x, panels.gdsc.reindex(gdsc.samples)), list(panels.nci60)
-    # Every second drug is enough to choose, at half the cost.
-    within = pd.DataFrame([_within_gdsc(lines, drug) for drug in drugs[::2]])
-    _report("Within GDSC", within)
-    print(f"Chosen: {within.mean().idxmax()}\n", flush=True)
-    rows = np.split(np.arange(len(x)), [len(gdsc.samples)])
-    across = [
-        {name: panels.spearman(drug, nci60, s) for name, s in lines.predict(drug, *rows).items()}
-        for drug in drugs
-    ]
-    _report("On NCI-60", pd.DataFrame(across))
+    genes, drugs = gdsc.features.intersection(nci60.features), list(panels.nci60)
+    x, new = (standardise(cohort.select(genes).x).astype(np.float32) for cohort in (gdsc, nci60))
+    tested = panels.gdsc.reindex(gdsc.samples).notna().any(axis=1).to_numpy()
+    x, lines = x[tested], gdsc.samples[tested]
+    screens = {"GDSC2": panels.gdsc.loc[lines], "GDSC1": panels.gdsc1.loc[lines]}
+    within = _within_gdsc(x, screens, drugs)
+    chosen = within.mean(axis=1).idxmax()
+    print(f"{within.round(4).to_string()}\nChosen: {chosen}", flush=True)
+    scores = dict(predict(np.vstack([x, new]), *screens.values(), drugs))
+    for name in (PLAIN, chosen):
+        rho = {drug: panels.spearman(drug, nci60, s[name].to_numpy()) for drug, s in scores.items()}
+        summarise(panels, name, pd.Series(rho))
 
 
 if __name__ == "__main__":

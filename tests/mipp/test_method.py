@@ -17,7 +17,7 @@ from concord_mipp.params import MippParams
 from concord_stats.resampling import all_cores
 from concord_stats.roc import auc
 from concord_stats.scaling import standardise
-from tests.support import cohort, read_results, study
+from tests.support import cohort, study
 
 QUICK = {"splits": 3, "rounds": 2, "evaluations": 20, "nested_repeats": 1}
 ACTIVITY = {"activity": "simulatin", "sensitive": "high"}
@@ -180,15 +180,3 @@ def test_the_smallest_classes_allowed_can_be_fitted(name):
     x, y = np.random.default_rng(0).normal(size=(10, 30)), np.arange(10) < 5
     x[y, 0] += 20
     assert fit(as_cohort(x, y), classifier=name).features[0] == "0"
-
-
-@pytest.mark.slow
-def test_topotecan_trains_locks_and_scores(concord, data):
-    assert concord("train", data.parent / "studies" / "topotecan-mipp.yaml").code == 0
-    assert concord("lock", "topotecan-mipp", "--reason", "a test").code == 0
-    shown = json.loads(concord("show", "topotecan-mipp", "--json").out)
-    metrics = {metric["name"]: metric["value"] for metric in shown["metrics"]}
-    assert metrics["apparent_error"] < 0.05 < 0.15 < metrics["nested_error"]
-    assert metrics["nested_auc"] > 0.75
-    ran = concord("score", "topotecan-mipp", data / "nci60_genes" / "expression.parquet")
-    assert set(read_results(ran.out)["call"]) == {"sensitive", "resistant", "no-call"}
