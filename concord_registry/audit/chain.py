@@ -83,6 +83,8 @@ class Chain:
         if entry.kind != "assign" and not (data["samples"] >= 0 and content["objects"][0]):
             raise entry.fault("is malformed")
         case = (entry.kind, entry.trial, key, content["person"], data["version"], data["digest"])
+        if person := standing.people.get(key):
+            person.require_current(entry.time)
         if case in self._allowed:
             return
         if standing.require(key, "record this", *ROLES[entry.kind]).name != content["person"]:

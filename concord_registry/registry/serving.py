@@ -97,14 +97,17 @@ class Serving(Base):
         return results
 
     def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:
-        """Give a subject's assignments in order. The last one stands."""
+        """Give a subject's assignments in order, with the digest of their input `values`.
+
+        The last one stands.
+        """
         with self._store.reading() as transaction:
             transaction.require("look up a subject", "operator", "auditor")
             found = transaction.standing.trial(trial)
             history = look_up(transaction, found, [subject]).get(folded(subject))
         if not history:
             raise NotFoundError(f"{trial} has no subject '{subject}'.", "Check the id.")
-        return table(history, found)
+        return table(history, found).assign(values=[entry.data["values"] for entry in history])
 
     def ledger_checkpoint(self) -> Checkpoint:
         """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""

@@ -36,11 +36,16 @@ def _spans(cuts: Sequence[float], digits: int) -> list[str]:
     return [f"under {texts[0]}", *between, f"{texts[-1]} or more"]
 
 
-def distribution(signature: Signature, score: float | None = None, height: float = 2.2) -> Figure:
-    """Draw the reference's histogram, shaded by call, and mark a patient's `score`."""
+def distribution(
+    signature: Signature,
+    score: float | None = None,
+    height: float = 2.2,
+    batch: Sequence[float] = (),
+) -> Figure:
+    """Draw the reference's histogram, shaded by call. Mark a patient's `score`, or a `batch`'s."""
     figure, axes = style.canvas(height=height)
     scores, cuts = np.array(signature.reference.scores), score_cuts(signature)
-    marked = [] if score is None else [score]
+    marked = batch if score is None else [score]
     logarithmic = signature.meaning.unit == "ratio" and min(*scores[:1], *cuts, *marked) > 0
     edges = _edges(scores, cuts[0], logarithmic)
     counts, _ = np.histogram(scores, edges)
@@ -49,15 +54,20 @@ def distribution(signature: Signature, score: float | None = None, height: float
         # A bar that a cut passes through changes colour at the cut.
         low, high = [-np.inf, *cuts, np.inf][index : index + 2]
         part = np.clip(edges, low, high)
-        shade = _shade(signature, index)
-        axes.stairs(counts, part, fill=True, facecolor=shade, linewidth=0)
-        keys.append((Patch(facecolor=shade), call))
+        fill = shade(signature, index)
+        axes.stairs(counts, part, fill=True, facecolor=fill, linewidth=0)
+        keys.append((Patch(facecolor=fill), call))
     style.guides(axes, x=cuts)
     keys.append((axes.lines[0], "threshold"))
     top = 1.15 * counts.max()
     if score is not None:
         (mark,) = axes.plot([score] * 2, [0, top], "v-", color="black", markevery=[1], ms=8, lw=1.8)
         keys.append((mark, "this sample"))
+    elif batch:
+        (marks,) = axes.plot(
+            batch, [top] * len(batch), "v", color=style.INK, ms=5, alpha=0.8, mew=0
+        )
+        keys.append((marks, "these samples"))
     axes.set(ylim=(0, 1.08 * top), xlabel="Score", ylabel="Reference\nsamples")
     axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
     if logarithmic:
@@ -68,7 +78,7 @@ def distribution(signature: Signature, score: float | None = None, height: float
     return figure
 
 
-def _shade(signature: Signature, index: int) -> tuple[str, float]:
+def shade(signature: Signature, index: int) -> tuple[str, float]:
     """The favourable end is blue and the other vermilion, and they differ in grey too."""
     last = len(signature.thresholds.cuts)
     rank = last - index if signature.meaning.favourable == "high" else index

@@ -71,9 +71,12 @@ class PatientPages(Mapping[str, Report]):
         )
         return replace(page, print_scale=_one_page(page))
 
+    def file_names(self) -> dict[str, str]:
+        return _file_names(list(self), self.entry.seq)
+
     def save(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
         """Write every page, and give each sample's file."""
-        names = _file_names(list(self), self.entry.seq)
+        names = self.file_names()
         with filling(Path(folder)):
             return {
                 sample: self[sample].save(Path(folder, names[sample]))

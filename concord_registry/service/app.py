@@ -7,12 +7,14 @@ from importlib.metadata import version
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from concord_registry import Registry
 from concord_registry.service import api
+from concord_registry.service.console import entrance, records, results, signatures, views
 from concord_registry.service.context import Json, Service
-from concord_registry.service.gate import Gate
+from concord_registry.service.gate import Gate, is_api
 from concord_registry.service.gathering import Gatherer
 from concord_registry.service.metrics import Metrics
 from concord_registry.service.problems import explain
@@ -20,6 +22,7 @@ from concord_registry.service.settings import Settings
 
 # Fewer than the database's pool has connections, and few enough to bound the memory of uploads.
 THREADS = 8
+PAGES = (entrance, signatures, results, records)
 
 
 def create_app(registry: Registry, settings: Settings | None = None) -> FastAPI:
@@ -40,6 +43,9 @@ def create_app(registry: Registry, settings: Settings | None = None) -> FastAPI:
     )
     app.include_router(api.router)
     app.include_router(api.health)
+    for part in PAGES:
+        app.include_router(part.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[(views.__package__, "static")]), "static")
     app.add_middleware(Gate, service=service, refuse=_refuse)
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
@@ -55,4 +61,6 @@ async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     problem = explain(error)
+    if not is_api(request):
+        return views.refusal(request, problem)
     return Json(problem.body(), problem.status, problem.headers)

@@ -1,7 +1,7 @@
 """A search of the ledger, as the API and the console take it."""
 
 from dataclasses import asdict, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 from fastapi import Query
@@ -21,10 +21,12 @@ class Search:
     since: Annotated[str, Query(description="A date or time, in UTC unless it says")] = ""
     until: Annotated[str, Query(description="A date or time, in UTC unless it says")] = ""
     cohort: Annotated[str, Query(description="A cohort's digest")] = ""
+    before: Annotated[int | None, Query(ge=1, le=LARGEST, description="An entry's number")] = None
 
-    def given(self) -> dict[str, str]:
+    def given(self) -> dict[str, Any]:
         """A form sends its blank fields too."""
-        return {name: text.strip() for name, text in asdict(self).items() if text.strip()}
+        given = {n: v.strip() if isinstance(v, str) else v for n, v in asdict(self).items()}
+        return {name: value for name, value in given.items() if value}
 
     def run(self, registry: Registry, last: int) -> pd.DataFrame:
         return registry.audit_log(**self.given(), last=last)

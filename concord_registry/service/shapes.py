@@ -68,8 +68,8 @@ class Outcome(BaseModel):
 class Results(BaseModel):
     results: list[Outcome] = Field(description="A combination adds a `score_NAME` for each part")
     meaning: str = Field(description="What the score means, and which way is good")
-    thresholds: str
-    warnings: list[str]
+    thresholds: str = Field(description="The calls and their cuts, in words")
+    warnings: list[str] = Field(description="Such as drift of the whole batch")
     entry: int = Field(description="The ledger entry that recorded these results")
 
 

@@ -1,0 +1,99 @@
+"""The pages of trials, subjects and the ledger."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from concord_contracts.errors import InputError, IntegrityError, NotFoundError
+from concord_registry import Registry
+from concord_registry.export import to_records
+from concord_registry.service.bodies import form
+from concord_registry.service.console import sessions
+from concord_registry.service.console.views import go, page
+from concord_registry.service.context import Caller
+from concord_registry.service.problems import explain
+from concord_registry.service.searches import Search
+from concord_registry.store.ledger import now
+
+PAGE_ROWS = 50
+ASSIGNING = ("assign", "correct")
+
+router = APIRouter()
+
+
+@router.get("/trials")
+def trials_page(request: Request, registry: Caller) -> Response:
+    return page(request, "trials.html", trials=to_records(registry.trial_list()))
+
+
+@router.get("/trials/{trial}")
+def trial_page(request: Request, registry: Caller, trial: str) -> Response:
+    status = registry.trial_status(trial)
+    return page(request, "trial.html", report=status.report(), summary=status.summary)
+
+
+@router.get("/subject")
+def subject_page(request: Request, registry: Caller, id: str = "", trial: str = "") -> Response:
+    trials, id = list(registry.trial_list()["trial"]), id.strip()
+    trail = to_records(registry.audit_log(subject=id, trial=trial or None)) if id else []
+    # The id may be a sample's, and one subject may be in several trials.
+    found = dict.fromkeys((r["trial"], r["subject"]) for r in trail if r["kind"] in ASSIGNING)
+    standing = [to_records(registry.trial_subject(*pair))[-1] for pair in found]
+    values = {"id": id, "trial": trial, "trials": trials, "trail": trail, "standing": standing}
+    return page(request, "subject.html", **values)
+
+
+@router.get("/ledger")
+def ledger_page(
+    request: Request, registry: Caller, search: Annotated[Search, Depends()]
+) -> Response:
+    # An operator may ask about a subject, but may not see what the last verification found.
+    if search.subject.strip() and "auditor" not in request.scope["state"]["person"].roles:
+        return go(f"/subject?{urlencode({'id': search.subject})}")
+    problem, rows, more = None, [], False
+    try:
+        rows, more = _page_of(registry, search)
+    except (InputError, NotFoundError) as error:
+        problem = explain(error)
+    return page(
+        request,
+        "ledger.html",
+        problem.status if problem else 200,
+        rows=rows[::-1],
+        search=search,
+        older=replace(search, before=rows[0]["seq"]).given() if more else None,
+        problem=problem,
+        checked=getattr(request.app.state, "checked", None),
+    )
+
+
+def _page_of(registry: Registry, search: Search) -> tuple[list[dict[str, Any]], bool]:
+    """Give the latest rows, and whether there are older ones. No entry is cut in two."""
+    wanted = PAGE_ROWS + 1
+    while True:
+        rows = to_records(search.run(registry, wanted))
+        if len(rows) < wanted:
+            return rows, False
+        if whole := [row for row in rows if row["seq"] != rows[0]["seq"]]:
+            return whole, True
+        wanted *= 8
+
+
+@router.post("/ledger/verify")
+async def verify_ledger(request: Request, registry: Caller) -> Response:
+    async with form(request) as fields:
+        sessions.require_proof(request, fields)
+    checked: dict[str, Any] = {"time": now(), "found": None, "fault": None}
+    try:
+        checked["found"] = await run_in_threadpool(registry.ledger_check)
+    except IntegrityError as error:
+        checked["fault"] = str(error)
+    # Only a reminder of this process's last look, with its time. Nothing relies on it.
+    request.app.state.checked = checked
+    if checked["fault"] or "x-fragment" in request.headers:
+        # A damaged ledger may not even be listed, and so its verdict is given here.
+        return page(request, "verdict.html", checked=checked)
+    return go("/ledger")

@@ -1,0 +1,125 @@
+"""Scoring a file, and reading its results."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from concord_contracts.errors import InputError, NotFoundError, StateError
+from concord_contracts.method import NO_CALL
+from concord_registry import Registry
+from concord_registry.export import to_csv, to_records
+from concord_registry.reports import Plot
+from concord_registry.reports.distribution import call_table, distribution, shade
+from concord_registry.reports.patient import NO_RESULT, telling_digits
+from concord_registry.scoring.answers import Answer
+from concord_registry.service.bodies import form, uploads
+from concord_registry.service.console import sessions
+from concord_registry.service.console.views import go, page
+from concord_registry.service.context import Caller, service
+from concord_registry.service.problems import Problem, explain
+from concord_registry.signatures.calls import Ranking
+from concord_registry.signatures.card import cautions, score_cuts
+from concord_registry.signatures.document import Signature
+
+router = APIRouter()
+
+
+@router.get("/score")
+def score_form(request: Request, registry: Caller, ref: str = "") -> Response:
+    return _form(request, registry, ref)
+
+
+def _form(
+    request: Request, registry: Registry, ref: str, problem: Problem | None = None
+) -> Response:
+    locked = [row for row in to_records(registry.list()) if row["state"] == "locked"]
+    values = {"versions": locked, "ref": ref, "settings": service(request).settings}
+    return page(
+        request, "score.html", problem.status if problem else 200, problem=problem, **values
+    )
+
+
+@router.post("/score")
+async def score_file(request: Request, registry: Caller) -> Response:
+    running = service(request)
+    async with form(request) as fields:
+        sessions.require_proof(request, fields)
+        ref = str(fields.get("ref", ""))[:200]
+        try:
+            async with uploads(fields, beside=["proof", "ref"]) as sent:
+                asked = registry.request(ref, sent.values, most=running.settings.max_samples)
+                answer = await running.gatherer.score(asked)
+        except (InputError, StateError) as error:
+            return await run_in_threadpool(_form, request, registry, ref, explain(error))
+    # Loading the results again must not score again.
+    return go(f"/results/{answer.entry.seq}")
+
+
+@router.get("/results/{entry}")
+def results_page(request: Request, registry: Caller, entry: int) -> Response:
+    answer = registry.results(entry)
+    signature, scores = answer.signature, answer.scored.score
+    figure = distribution(signature, batch=scores[~np.isnan(scores)].tolist(), height=1.8)
+    counts = Counter(answer.scored.call)
+    return page(
+        request,
+        "results.html",
+        answer=answer,
+        rows=_rows(answer),
+        counts={call: counts[call] for call in (*signature.thresholds.calls, NO_CALL)},
+        bands=_bands(signature),
+        plot=Plot("Scores over the reference", figure),
+        calls=call_table(signature),
+        cautions=cautions(signature),
+        no_result=NO_RESULT,
+    )
+
+
+def _rows(answer: Answer) -> list[dict[str, Any]]:
+    rows = answer.rows()
+    for row in rows:
+        if row["score"] is not None:
+            digits = telling_digits(row["score"], row["percentile"], answer.signature)
+            row["shown"] = [f"{row[name]:.{digits}g}" for name in ("score", "percentile")]
+    return rows
+
+
+def _bands(signature: Signature) -> dict[str, dict[str, Any]]:
+    """Give each call's stretch of the reference's percentiles, and its colour in the plots."""
+    thresholds, cuts = signature.thresholds, signature.thresholds.cuts
+    if thresholds.scale == "score":
+        ranking = Ranking(np.array(signature.reference.scores))
+        cuts = ranking.percentile(np.array(score_cuts(signature))).tolist()
+    return {
+        call: {"low": low, "high": high, "colour": shade(signature, index)[0]}
+        for index, (call, low, high) in enumerate(
+            zip(thresholds.calls, [0, *cuts], [*cuts, 1], strict=True)
+        )
+    }
+
+
+@router.get("/results/{entry}/csv")
+def results_csv(registry: Caller, entry: int) -> Response:
+    text = to_csv(registry.results(entry).frame())
+    return Response(text, media_type="text/csv", headers=_download(f"entry{entry}.csv"))
+
+
+@router.get("/results/{entry}/report")
+def patient_page(
+    request: Request, registry: Caller, entry: int, sample: str, download: bool = False
+) -> Response:
+    frame = registry.results(entry).frame()
+    pages = registry.patient_pages(frame)
+    if sample not in pages:
+        raise NotFoundError(f"Ledger entry {entry} did not score '{sample}'.", "Check the id.")
+    if download:
+        headers = _download(pages.file_names()[sample])
+        return Response(pages[sample].html(), media_type="text/html", headers=headers)
+    return page(request, "patient.html", report=pages[sample], entry=entry, sample=sample)
+
+
+def _download(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}

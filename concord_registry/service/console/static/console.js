@@ -1,0 +1,63 @@
+// Conveniences only: every page works without them.
+"use strict";
+
+function signInFromLink(form) {
+  // Pasting the link while this page is open loads nothing.
+  addEventListener("hashchange", () => signInFromLink(form), { once: true });
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return;
+  history.replaceState(null, "", location.pathname + location.search);
+  form.token.value = token;
+  if ("direct" in form.dataset) form.submit();
+}
+
+function takeDrops(form) {
+  const input = form.file, zone = input.closest(".drop"), button = form.querySelector("button");
+  const check = () => {
+    const size = [...input.files].reduce((sum, file) => sum + file.size, 0);
+    input.setCustomValidity(size > input.dataset.most ? "These files are over the limit." : "");
+  };
+  input.addEventListener("change", check);
+  // Anywhere on the page, so that a near miss does not open the file in its place.
+  addEventListener("dragover", (event) => {
+    event.preventDefault();
+    zone.classList.add("over");
+  });
+  addEventListener("dragleave", () => zone.classList.remove("over"));
+  addEventListener("drop", (event) => {
+    event.preventDefault();
+    zone.classList.remove("over");
+    if (event.dataTransfer.files.length) input.files = event.dataTransfer.files;
+    check();
+  });
+  // A second click would record the results twice.
+  form.addEventListener("submit", () => (button.disabled = true));
+  addEventListener("pageshow", () => (button.disabled = false));
+}
+
+function verifyInPlace(form) {
+  const status = form.querySelector("[role=status]");
+  async function verify() {
+    form.className = "verdict";
+    status.textContent = "Verifying…";
+    try {
+      const body = new URLSearchParams(new FormData(form));
+      const answer = await fetch(form.action, { method: "POST", body, headers: { "X-Fragment": "1" } });
+      const found = new DOMParser().parseFromString(await answer.text(), "text/html").getElementById("verdict");
+      form.className = found.className;
+      status.replaceChildren(...found.querySelector("[role=status]").childNodes);
+    } catch {
+      status.textContent = "The verification could not be run. Load the page again.";
+    }
+  }
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    verify();
+  });
+  if ("due" in form.dataset) verify();
+}
+
+for (const [id, enhance] of [["sign-in", signInFromLink], ["score", takeDrops], ["verdict", verifyInPlace]]) {
+  const form = document.getElementById(id);
+  if (form) enhance(form);
+}

@@ -1,0 +1,149 @@
+"""The console's pages and forms, without a browser."""
+
+import html
+import re
+
+import pytest
+
+from concord_registry.service.app import PAGES
+from concord_registry.service.console import records
+from tests.service.support import SCORE, SUBJECT, body, entries, upload
+from tests.support import sql
+from tests.trials.support import ROLES, samples
+
+MARKUP = "<img src=x onerror=alert(1)>\"'&"
+ANY, READERS = set(ROLES), {"operator", "approver", "auditor"}
+ALLOWED = {
+    "GET /": ANY,
+    "GET /signatures/{ref}": ANY,
+    "GET /diff": ANY,
+    "GET /docs": ANY,
+    "GET /score": ANY,
+    "POST /score": {"operator", "author"},
+    "GET /results/{entry}": {"auditor"},
+    "GET /results/{entry}/csv": {"auditor"},
+    "GET /results/{entry}/report": {"auditor"},
+    "GET /trials": READERS,
+    "GET /trials/{trial}": READERS,
+    "GET /subject": {"operator", "auditor"},
+    "GET /ledger": {"auditor"},
+    "POST /ledger/verify": {"auditor"},
+    "POST /sign-out": ANY,
+}
+
+
+def sign_in(client, token):
+    """Give the session's proof for forms."""
+    page = client.post("/sign-in", data={"token": token})
+    return re.search(r'name="proof" value="(\w+)"', page.text)[1]
+
+
+@pytest.fixture
+def proof(client, tokens):
+    return sign_in(client, tokens["all"])
+
+
+def test_each_page_takes_its_roles_and_no_bad_token(client, tokens, monkeypatch):
+    # Drawing is slow, and is not what is tested here.
+    monkeypatch.setattr("concord_registry.reports.Report.body", lambda _: "")
+    routes = [route for part in PAGES for route in part.router.routes]
+    named = {f"{method} {route.path}" for route in routes for method in route.methods}
+    assert named == {*ALLOWED, "GET /sign-in", "POST /sign-in"}
+    entry = client.post(SCORE, json=body()).json()["entry"]
+    query = {"old": "sim:1", "new": "sim:2", "sample": SUBJECT, "id": SUBJECT}
+
+    def ask(route, proof=""):
+        method, path = route.format(ref="sim:1", trial="T", entry=entry).split()
+        sent = {"data": {"proof": proof, "ref": "sim:1"}, "files": upload(samples(0, 1))}
+        sent = sent if method == "POST" else {"params": query}
+        return client.request(method, path, follow_redirects=False, **sent)
+
+    for token in ("", "guess", tokens["expired"], tokens["revoked"]):
+        client.cookies = {"concord": token}
+        assert all(ask(route).headers["location"].startswith("/sign-in") for route in ALLOWED)
+        assert client.post("/sign-in", data={"token": token}).status_code == 403
+    for role in ROLES:
+        client.cookies.clear()
+        proof = sign_in(client, tokens[role])
+        for route, allowed in ALLOWED.items():
+            expected = (200, 303) if role in allowed else (403,)
+            assert ask(route, proof).status_code in expected, (route, role)
+
+
+def test_forms_resist_other_sites(client, proof, tokens, store, replica):
+    theirs = sign_in(replica(), tokens["operator"])
+    foreign = [{"Sec-Fetch-Site": site} for site in ("cross-site", "same-site")]
+    foreign += [{"Origin": origin} for origin in ("http://testserver:81", "null")]
+    cases = [({}, {}), ({"proof": theirs}, {}), ({"proof": "é"}, {})]
+    for fields, headers in cases + [({"proof": proof}, headers) for headers in foreign]:
+        for path in ("/score", "/ledger/verify", "/sign-out"):
+            sent = {"data": fields | {"ref": "sim:1"}, "files": upload(samples(0, 1))}
+            assert client.post(path, headers=headers, **sent).status_code == 403
+    for headers in foreign:
+        answer = client.post("/sign-in", data={"token": tokens["operator"]}, headers=headers)
+        assert (answer.status_code, answer.headers.get("set-cookie")) == (403, None)
+    assert not entries(store, "score")
+
+
+def test_a_session_holds_on_another_replica(client, proof, replica, concord, tmp_path):
+    other = replica()
+    other.cookies = client.cookies
+    frame = samples(0, 2).set_axis(["=1+1", "B"])
+    page = other.post("/score", data={"proof": proof, "ref": "sim:1"}, files=upload(frame))
+    frame.T.to_csv(file := tmp_path / "run.csv")
+    assert client.get(f"{page.url.path}/csv").text == concord("score", "sim:1", file).out
+
+
+def test_the_cookie_is_guarded_and_signing_in_stays_on_this_site(replica, tokens):
+    def answer(client, onward):
+        fields = {"token": tokens["all"], "next": onward}
+        return client.post("/sign-in", data=fields, follow_redirects=False).headers
+
+    client = replica(behind_proxy=True)
+    cookie = answer(client, "/")["set-cookie"]
+    assert all(part in cookie for part in ("__Host-", "HttpOnly", "SameSite=lax", "Secure"))
+    for onward in ("//a.invalid", "https://a.invalid", "/\\a.invalid", "/\t/a.invalid", ""):
+        assert answer(client, onward)["location"] == "/"
+    assert answer(client, "/ledger?kind=lock")["location"] == "/ledger?kind=lock"
+
+
+def test_markup_in_ids_stays_text(client, proof):
+    sent = {"samples": {MARKUP: body(9, 10)["samples"]["NEW-010"]}}
+    entry = client.post(SCORE, json=sent).json()["entry"]
+    client.post("/v1/trials/T/assign", json=sent).raise_for_status()
+    query = dict.fromkeys(["sample", "id", "subject", "next"], MARKUP)
+    paths = [f"/results/{entry}", f"/results/{entry}/report", "/subject", "/ledger", "/trials/T"]
+    pages = [client.get(path, params=query) for path in [*paths, "/sign-in"]]
+    pages.append(client.get("/diff", params={"old": MARKUP, "new": "sim:1"}))
+    for page in pages:
+        assert MARKUP in html.unescape(page.text)
+        assert "<img src=x" not in page.text
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+    saved = client.get(paths[1], params=query | {"download": 1})
+    assert re.fullmatch(r'attachment; filename="[\w.~-]+"', saved.headers["content-disposition"])
+
+
+def test_a_refused_file_is_explained_beside_the_form(client, proof):
+    sent = {"data": {"proof": proof, "ref": "sim:2"}, "files": upload(samples().add_prefix("x"))}
+    page = client.post("/score", **sent)
+    assert page.status_code == 422
+    assert "none of the signature" in page.text
+    assert 'value="sim:2" selected' in page.text
+
+
+def test_paging_shows_each_entry_once(client, proof, registry, monkeypatch):
+    monkeypatch.setattr(records, "PAGE_ROWS", 7)
+    address, seen = ["/ledger"], []
+    while address:
+        page = client.get(html.unescape(address[0])).text
+        seen += re.findall(r'<th scope="row" title="(\w+)"', page)
+        address = re.findall(r'href="([^"]+)">Older', page)
+    assert seen == list(registry.audit_log()["hash"])[::-1]
+
+
+def test_the_ledger_page_tells_of_tampering(client, proof, store):
+    assert "Not verified yet" in client.get("/ledger").text
+    assert "Verified through" in client.post("/ledger/verify", data={"proof": proof}).text
+    sql(store / "records.db", "UPDATE entries SET time = '2000' WHERE kind = 'run'")
+    assert "Verification failed" in client.post("/ledger/verify", data={"proof": proof}).text
+    assert "altered" in client.get("/ledger").text
