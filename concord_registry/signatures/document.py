@@ -87,7 +87,7 @@ class Signature(Data):
     metrics: list[Metric] = []
     cautions: list[str] = []
     provenance: Provenance
-    known_answers: list[float] = []
+    known_answers: list[float | None] = Field(default=[], description="None where not finite")
 
     def to_bytes(self) -> bytes:
         return canonical(self.model_dump())

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-
 import numpy as np
 
 from concord_contracts.cohort import Floats
@@ -14,9 +12,9 @@ from concord_registry.canonical import canonical, digest_of
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.probes import ORDINARY, probes
 
 TOLERANCE = 1e-9
-PROBES = 5
 
 
 class Scorer(ScoringPath):
@@ -31,8 +29,9 @@ class Scorer(ScoringPath):
         signature = Signature.from_bytes(content)
         super().__init__(signature, _method(signature, plugins), _components(signature, plugins))
         self.content, self.digest = content, digest
+        known = np.array(signature.known_answers, dtype=float)
         try:
-            same = np.allclose(_answers(self), signature.known_answers, TOLERANCE, TOLERANCE)
+            same = np.allclose(_answers(self), known, TOLERANCE, TOLERANCE, equal_nan=True)
         except PluginError:
             same = False
         if not same:
@@ -49,18 +48,23 @@ def seal(signature: Signature, plugins: Plugins) -> Scorer:
     """Add the known answers to a new signature, and verify it as any later reader will."""
     path = ScoringPath(signature, _method(signature, plugins), _components(signature, plugins))
     answers = _answers(path)
-    if not np.isfinite(answers).all():
+    if np.isnan(answers[:ORDINARY]).any():
         raise PluginError(
             f"The method '{signature.method.name}' gave NaN or infinity for ordinary inputs.",
             "Its `score` must be finite for values within two SDs of the reference's mean.",
         )
     check_range(path.method, signature.meaning, np.array(signature.reference.scores))
-    content = signature.model_copy(update={"known_answers": answers.tolist()}).to_bytes()
+    known = [None if np.isnan(answer) else answer for answer in answers.tolist()]
+    content = signature.model_copy(update={"known_answers": known}).to_bytes()
     return Scorer(content, digest_of(content), plugins)
 
 
 def _method(signature: Signature, plugins: Plugins) -> Method:
     source = signature.method
+    # Another package that takes the name later must not stop a signature.
+    for offer in plugins.methods.get(source.name, []):
+        if offer.distribution == source.distribution:
+            return offer.item
     try:
         return plugins.method(source.name).item
     except NotFoundError:
@@ -75,24 +79,6 @@ def _components(signature: Signature, plugins: Plugins) -> list[Scorer]:
 
 
 def _answers(path: ScoringPath) -> Floats:
-    return path.unchecked(path.measure(_probes(path)))
-
-
-def _probes(path: ScoringPath) -> Floats:
-    """Make inputs from a hash of the feature names. They are part of the signature format."""
-    if path.components:
-        values = np.full((PROBES, len(path.reads)), np.nan)
-        for part, columns in zip(path.components, path.columns, strict=True):
-            values[:, columns] = np.fmax(values[:, columns], _probes(part))
-        return values
-    width = len(path.mean)
-    stream = hashlib.shake_256(canonical(path.signature.panel.features)).digest(PROBES * width * 4)
-    uniform = np.frombuffer(stream, dtype="<u4").reshape(PROBES, width) / 2**32
-    x = path.mean + (4 * uniform - 2) * path.sd
-    x[-2, 0] = np.nan
-    # Features of like level share a value, which ties them raw; blanks tie once standardised.
-    first, second = np.argsort(path.mean, kind="stable")[: width // 2 * 2].reshape(-1, 2).T
-    alike = path.mean[second] - path.mean[first] < path.sd[second]
-    x[-1, first[alike]] = x[-1, second[alike]] = path.mean[first[alike]]
-    x[-1, 1::3] = np.nan
-    return path.gauge.unmeasure(x)
+    with np.errstate(all="ignore"):
+        answers = path.unchecked(path.measure(probes(path)))
+    return np.where(np.isfinite(answers), answers, np.nan)

@@ -26,7 +26,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from concord_contracts import invariance
-from concord_contracts.cohort import Cohort, Cohorts, Floats
+from concord_contracts.cohort import Cohort, Cohorts, Floats, OutcomeKind
 from concord_contracts.errors import PluginError
 from concord_contracts.invariance import plain_state, require_same, run_fit, run_method
 from concord_contracts.method import Adaptable, Exemplified, Fit, Method, State
@@ -48,24 +48,30 @@ print(json.dumps([float(score) for score in scores]))
 class Subject:
     """A method under test. It is fitted, when first needed, to a study with a planted signal."""
 
-    def __init__(self, method: Method, params: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        method: Method,
+        params: Mapping[str, Any] | None = None,
+        kind: OutcomeKind | None = None,
+    ) -> None:
         self.method, self.name = method, method.spec.name
-        self.study = planted(method.spec)
+        self.kind = kind or next(iter(method.spec.training), "response")
+        self.study = planted(method.spec, self.kind)
         self._params = params
+
+    @cached_property
+    def others(self) -> list[Subject]:
+        """The same method on each other kind of outcome that it fits."""
+        kinds = [kind for kind in self.method.spec.training if kind != self.kind]
+        return [Subject(self.method, self._params, kind) for kind in kinds]
 
     def fitted(self, cohorts: Cohorts) -> Fit:
         with tempfile.TemporaryDirectory() as folder:
-            return run_fit(self.method, cohorts, self._parsed(Path(folder)), seed=0)
+            return run_fit(self.method, copy.deepcopy(cohorts), self._parsed(Path(folder)), seed=0)
 
     @cached_property
     def fit(self) -> Fit:
-        return self.fitted(copy.deepcopy(self.study.cohorts))
-
-    @cached_property
-    def refit(self) -> tuple[Fit, Cohorts]:
-        """A second fit, and its cohorts as it left them."""
-        given = copy.deepcopy(self.study.cohorts)
-        return self.fitted(given), given
+        return self.fitted(self.study.cohorts)
 
     @property
     def state(self) -> State:
@@ -104,17 +110,8 @@ def _fits(subject: Subject) -> None:
     invariance.check_finite(subject.method, subject.state, subject.x)
 
 
-def _leaves_inputs(subject: Subject) -> None:
-    def digests(cohorts: Cohorts) -> list[str]:
-        return [replace(cohort).digest for cohort in (*cohorts.training, cohorts.reference)]
-
-    if digests(subject.refit[1]) != digests(subject.study.cohorts):
-        raise PluginError(f"The `fit` of '{subject.name}' changes its cohorts.", "Work on copies.")
-    invariance.check_unchanged(subject.method, subject.state, subject.x)
-
-
 def _repeats(subject: Subject) -> None:
-    first, again = subject.fit, subject.refit[0]
+    first, again = subject.fit, subject.fitted(subject.study.cohorts)
     same = list(first.features) == list(again.features) and first.weights == again.weights
     if not same or subject.state != plain_state(again.state, subject.name):
         raise PluginError(
@@ -193,7 +190,7 @@ def _range_and_direction(subject: Subject) -> None:
     if subject.signal(subject.fit) <= -SIGNAL:
         raise PluginError(
             f"'{subject.name}' declares that a {meaning.favourable} score is favourable, but such "
-            "samples do worse.",
+            f"samples do worse when it is fitted to {subject.kind}.",
             "Higher outcome values are always better. Correct the sign, or `favourable`.",
         )
 
@@ -202,20 +199,30 @@ def _finds_the_signal(subject: Subject) -> None:
     if abs(signal := subject.signal(subject.fit)) < SIGNAL:
         raise PluginError(
             f"'{subject.name}' did not find a strong planted signal: its scores correlate "
-            f"{signal:.2f} with unseen outcomes, and {SIGNAL} passes.",
+            f"{signal:.2f} with unseen {subject.kind}, and {SIGNAL} passes.",
             "Check that `Fit.features` is in the order that `score` expects.",
         )
 
 
+def _for_each_kind(check: Callable[[Subject], None]) -> Callable[[Subject], None]:
+    def run(subject: Subject) -> None:
+        for each in (subject, *subject.others):
+            check(each)
+
+    return run
+
+
 CHECKS: dict[str, Callable[[Subject], None]] = {
     "fits to plain data and gives finite scores": _fits,
-    "leaves its inputs and state unchanged": _leaves_inputs,
+    "leaves its inputs and state unchanged": lambda s: invariance.check_unchanged(
+        s.method, s.state, s.x
+    ),
     "repeats under a seed": _repeats,
     "scores alone as in a batch": lambda s: invariance.check_alone(s.method, s.state, s.x),
     "takes rows in any order": lambda s: invariance.check_row_order(s.method, s.state, s.x),
     "takes columns in any order": _any_column_order,
     "scores alike in a fresh process": _survives_a_fresh_process,
     "copes with missing features": _missing_features,
-    "keeps its declared range and direction": _range_and_direction,
-    "finds a planted signal": _finds_the_signal,
+    "keeps its declared range and direction": _for_each_kind(_range_and_direction),
+    "finds a planted signal": _for_each_kind(_finds_the_signal),
 }

@@ -3,15 +3,26 @@
 import copy
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping, Set
 from contextlib import contextmanager
 from numbers import Real
+from typing import get_args
 
 import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
+from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.errors import ConcordError, FitError, PluginError, some
-from concord_contracts.method import Adaptable, Fit, Meaning, Method, State
+from concord_contracts.method import (
+    Adaptable,
+    Fit,
+    Meaning,
+    Method,
+    Metric,
+    State,
+    Thresholds,
+    Youden,
+)
 from concord_contracts.params import Params
 
 ALONE = 24
@@ -36,29 +47,74 @@ def plain_state(state: State, method: str) -> State:
 
 
 def run_fit(method: Method, cohorts: Cohorts, params: Params, seed: int) -> Fit:
-    """Call `fit`, and hold it to features that the reference has."""
-    name = method.spec.name
+    """Call `fit`, and hold it to a well-formed `Fit` on features that the reference has."""
+    name, before = method.spec.name, _fingerprint(cohorts)
     with _blamed(name, "fitting"):
         # On a copy, since whatever `fit` leaves on the instance is gone when a signature is loaded.
         fit = copy.deepcopy(method).fit(cohorts, params, seed)
-    if not isinstance(fit, Fit):
-        raise PluginError(
-            f"The `fit` of '{name}' returned {type(fit).__name__}.", "Return a `Fit`."
-        )
-    if not all(isinstance(w, float | Real) and math.isfinite(w) for w in fit.weights.values()):
-        raise PluginError(
-            f"'{name}' gave a weight that is not a finite number.", "Guard its `fit`."
-        )
+        _check_form(fit, cohorts, name)
+    if _fingerprint(cohorts) != before:
+        # The host goes on to freeze its reference from these very arrays.
+        raise PluginError(f"The `fit` of '{name}' changes its cohorts.", "Work on copies.")
     if not any(fit.weights.values()):
         raise FitError(f"'{name}' found no feature that carries weight.", "Loosen its parameters.")
     features = set(fit.features)
     strangers = (set(fit.weights) - features) | (features - set(cohorts.reference.features))
     if strangers or len(features) != len(fit.features):
         raise PluginError(
-            f"'{name}' returned repeated or unknown features: {some(strangers or fit.features)}.",
-            "Its `fit` must name distinct features of the reference cohort, and weigh only those.",
+            f"'{name}' returned repeated or unknown features: "
+            f"{some(sorted(strangers, key=str) or fit.features)}.",
+            "Its `fit` must name distinct features from `cohorts.shared()`, and weigh only those.",
         )
     return fit
+
+
+def _fingerprint(cohorts: Cohorts) -> list[bytes]:
+    """Column sums, not a digest: this runs for every fold of a cross-validation."""
+    found = []
+    for cohort in (*cohorts.training, cohorts.reference, cohorts.tuning, *cohorts.concordance):
+        if cohort is not None:
+            found += [cohort.x.sum(axis=0).tobytes(), cohort.x[:1].tobytes()]
+            found += [cohort.outcome.values.tobytes()] if cohort.outcome else []
+    return found
+
+
+def _check_form(fit: Fit, cohorts: Cohorts, name: str) -> None:
+    if not isinstance(fit, Fit):
+        raise PluginError(
+            f"The `fit` of '{name}' returned {type(fit).__name__}.", "Return a `Fit`."
+        )
+    sizes = {panel: (len(cohort.samples),) for panel, cohort in enumerate(cohorts.training)}
+    needs = {
+        "`features` a list of ids": _list_of(fit.features, str),
+        "`weights` a dict from feature to finite number": isinstance(fit.weights, Mapping)
+        and all(isinstance(w, float | Real) and math.isfinite(w) for w in fit.weights.values()),
+        "`thresholds` a Thresholds(...), a Youden() or None": isinstance(
+            fit.thresholds, Thresholds | Youden | None
+        ),
+        "`panel` the position of a training cohort": fit.panel in (sizes or [0]),
+        "`out_of_fold` one finite score for each training sample": fit.out_of_fold is None
+        or (
+            np.shape(fit.out_of_fold) == sizes.get(fit.panel) and np.isfinite(fit.out_of_fold).all()
+        ),
+        "`metrics` a list of Metric": _list_of(fit.metrics, Metric),
+        "`cautions` a list of sentences": _list_of(fit.cautions, str),
+        "`diagnostics` a list of tables and plots": _list_of(
+            fit.diagnostics, get_args(Diagnostic)[0]
+        ),
+        "`meaning` a Meaning or None": isinstance(fit.meaning, Meaning | None),
+    }
+    if unmet := [need for need, met in needs.items() if not met]:
+        raise PluginError(f"'{name}' returned a malformed `Fit`.", f"Make {' and '.join(unmet)}.")
+    if isinstance(rule := fit.thresholds, Youden):
+        # Its calls and scale must make thresholds once the host has the cut.
+        Thresholds(cuts=[0.5], calls=list(rule.calls), scale=rule.scale)
+
+
+def _list_of(items: object, kind: type) -> bool:
+    if not isinstance(items, Collection) or isinstance(items, str | Set | Mapping):
+        return False
+    return all(isinstance(item, kind) for item in items)
 
 
 def run_adapt(method: Method, state: State, reference: Cohort, kept: Positions) -> State:
@@ -76,7 +132,7 @@ def _blamed(name: str, doing: str) -> Iterator[None]:
         yield
     except ConcordError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise PluginError(
             f"The method '{name}' failed while {doing}: {error!r}.",
             "Its author can run `concord plugin check`; CONCORD_DEBUG=1 shows the traceback.",

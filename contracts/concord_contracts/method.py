@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Literal, Protocol, Self, TypeAlias, get_args, runtime_checkable
 
 from pydantic import Field, model_validator
 
@@ -103,6 +103,19 @@ class Spec:
     panels: bool = False
     concordance: bool = False
     covariates: bool = False
+
+    def __post_init__(self) -> None:
+        kinds, inputs = get_args(OutcomeKind), get_args(InputKind)
+        needs = {
+            "`name` must be text": isinstance(self.name, str) and self.name,
+            "`meaning` must be a Meaning": isinstance(self.meaning, Meaning),
+            "`params` must be a subclass of Params": isinstance(self.params, type)
+            and issubclass(self.params, Params),
+            f"`training` must be a tuple drawn from {kinds}": set(self.training) <= set(kinds),
+            f"`input` must be one of {inputs}": self.input in inputs,
+        }
+        if unmet := [need for need, met in needs.items() if not met]:
+            raise TypeError(f"In the Spec of {self.name}, {unmet[0]}.")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from concord_contracts.method import Meaning, Spec
 COMPONENT = Meaning(text="a simulated probability", higher="more sensitive", unit="probability")
 # A few genes of every module, so that fitting is quick.
 STRIDE = 4
+SAMPLES = 120
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,10 @@ class Planted:
     unseen: Cohort
 
 
-def planted(spec: Spec) -> Planted:
-    kind = spec.training[0] if spec.training else "response"
+def planted(spec: Spec, kind: OutcomeKind) -> Planted:
     training, reference, unseen = (_cohort(spec, kind, seed) for seed in (11, 12, 13))
+    if spec.input != "components":
+        training = _with_own_feature(training)
     if spec.input == "standardised":
         training, reference, unseen = (
             replace(cohort, x=(cohort.x - by.x.mean(axis=0)) / by.x.std(axis=0, ddof=1))
@@ -40,10 +42,18 @@ def planted(spec: Spec) -> Planted:
     return Planted(cohorts, unseen)
 
 
+def _with_own_feature(cohort: Cohort) -> Cohort:
+    """Real cohorts differ in their features. This one is tempting, and no other cohort has it."""
+    features = cohort.features.insert(0, "ONLY-IN-TRAINING")
+    return replace(cohort, features=features, x=np.column_stack([cohort.y.values, cohort.x]))
+
+
 def _cohort(spec: Spec, kind: OutcomeKind, seed: int) -> Cohort:
-    lines, rng = simulation.cell_lines(120, seed), np.random.default_rng(seed)
-    activity = lines.clinical["simulatin"].to_numpy()
-    frame = lines.expression.iloc[:, ::STRIDE]
+    # Two classes are made distinct by leaving out the half that lies between them.
+    lines = simulation.cell_lines(SAMPLES * (2 if kind == "response" else 1), seed)
+    activity, rng = lines.clinical["simulatin"].to_numpy(), np.random.default_rng(seed)
+    rows = np.sort(np.argsort(np.abs(activity), kind="stable")[-SAMPLES:])
+    activity, frame = activity[rows], lines.expression.iloc[rows, ::STRIDE]
     if spec.input == "components":
         noisy = activity[:, None] + rng.normal(size=(len(frame), 2))
         frame = pd.DataFrame(1 / (1 + np.exp(-noisy)), frame.index, ["first", "second"])

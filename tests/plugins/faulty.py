@@ -79,8 +79,10 @@ class ChangesItsInput(Sound):
 
 
 class ChangesItsCohorts(Sound):
+    spec = replace(Sound.spec, input="raw")
+
     def fit(self, cohorts, params, seed):
-        cohorts.training[0].x[:] += 1
+        cohorts.reference.x[:] -= cohorts.reference.x.mean(axis=0)
         return super().fit(cohorts, params, seed)
 
 
@@ -112,6 +114,25 @@ class LearnsNothing(Sound):
 class AdaptsBadly(Sound):
     def adapt(self, state, reference, kept):
         return state
+
+
+class IgnoresWhatIsShared(Sound):
+    def fit(self, cohorts, params, seed):
+        return super().fit(replace(cohorts, reference=cohorts.training[0]), params, seed)
+
+
+class ReversedOnSurvival(Sound):
+    spec = replace(Sound.spec, training=("activity", "survival"))
+
+    def fit(self, cohorts, params, seed):
+        fit = super().fit(cohorts, params, seed)
+        sign = -1 if cohorts.training[0].y.kind == "survival" else 1
+        return replace(fit, state=linear_state(sign * np.array(fit.state["weights"]), 0))
+
+
+class Exits(Sound):
+    def fit(self, cohorts, params, seed):
+        raise SystemExit(0)
 
 
 class Crashes(Sound):

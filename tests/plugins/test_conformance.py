@@ -1,7 +1,11 @@
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from concord_contracts.conformance import CHECKS, Subject
 from concord_contracts.errors import PluginError
+from concord_contracts.method import Youden
 from concord_registry import Registry
 from concord_registry.plugins import Offer, Plugins
 from concord_stats.linear import Linear
@@ -50,12 +54,50 @@ def test_the_faulty_methods_start_from_a_sound_one():
         (faulty.LearnsNothing, "planted", "did not find"),
         (faulty.AdaptsBadly, "missing", "failed while scoring"),
         (faulty.Crashes, "fits", "ZeroDivisionError"),
+        (faulty.Exits, "fits", "SystemExit"),
+        (faulty.IgnoresWhatIsShared, "fits", "cohorts.shared"),
+        (faulty.ReversedOnSurvival, "direction", "fitted to survival"),
     ],
 )
 def test_each_fault_is_caught_with_a_message_to_act_on(method, check, said):
     (run,) = [run for name, run in CHECKS.items() if check in name]
     with pytest.raises(PluginError, match=said):
         run(Subject(method()))
+
+
+@pytest.mark.parametrize(
+    ("part", "slip"),
+    [
+        ("features", None),
+        ("weights", np.ones(3)),
+        ("thresholds", 0.5),
+        ("thresholds", Youden),
+        ("thresholds", Youden(calls=("one",))),
+        ("panel", 1),
+        ("out_of_fold", np.zeros(3)),
+        ("out_of_fold", np.full(120, np.nan)),
+        ("metrics", {"auc": 0.7}),
+        ("cautions", "Beware."),
+        ("diagnostics", ["a table"]),
+        ("meaning", "high"),
+    ],
+)
+def test_a_malformed_fit_is_named(part, slip):
+    class Slips(faulty.Sound):
+        def fit(self, *given):
+            return replace(super().fit(*given), **{part: slip})
+
+    with pytest.raises(PluginError, match=f"`{part}`|2 calls"):
+        _ = Subject(Slips()).fit
+
+
+@pytest.mark.parametrize(
+    ("part", "slip"),
+    [("input", "standardized"), ("training", "activity"), ("params", dict), ("meaning", "high")],
+)
+def test_a_malformed_spec_is_named(part, slip):
+    with pytest.raises(TypeError, match=f"`{part}`"):
+        replace(faulty.Sound.spec, **{part: slip})
 
 
 def test_the_command_exits_2_with_every_failure_listed(concord, monkeypatch):
@@ -76,6 +118,7 @@ def test_the_command_exits_2_with_every_failure_listed(concord, monkeypatch):
         faulty.KeepsAnArray,
         faulty.KeepsItsModelOnSelf,
         faulty.ChangesItsInput,
+        faulty.ChangesItsCohorts,
         faulty.NotAProbability,
         faulty.Crashes,
     ],

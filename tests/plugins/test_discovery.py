@@ -68,7 +68,7 @@ HOOK = "from concord_contracts import hookimpl\n@hookimpl\ndef concord_methods()
         ("CONCORD_CONTRACT = 99", "contract 99"),
         (HOOK + "return [object()]", "spec"),
         (HOOK.replace("methods", "method") + "return []", "concord_method"),
-        (HOOK + "from concord_linear.methods import Ridge\n    return [Ridge()]", "'ridge'"),
+        (HOOK + "import concord_coxen.methods as m\n    return [m.CoxenPcr()]", "'coxen-pcr'"),
     ],
 )
 def test_a_bad_plugin_is_reported_and_stops_nothing_else(concord, install, patients, source, said):
@@ -77,7 +77,7 @@ def test_a_bad_plugin_is_reported_and_stops_nothing_else(concord, install, patie
     listed = concord("methods")
     assert (listed.code, "coxen-pcr" in listed.out) == (0, True)
     assert "bad-plugin" in listed.err and said in listed.err
-    assert concord("score", "sim", patients).code == concord("audit", "verify").code == 0
+    assert concord("score", "sim", patients).code == concord("audit", "replay").code == 0
 
 
 def test_a_repeated_name_is_refused_naming_both_owners(concord, install):
@@ -101,7 +101,9 @@ def test_the_example_conforms_reads_its_format_and_adds_its_command(
     expected = read_results(concord("score", "pairs", patients).out).iloc[:1]
     assert read_results(concord("score", "pairs", rcc).out).equals(expected)
     ranks = json.loads(concord("gene-ranks", "pairs", patients, "--json").out)
-    assert len(ranks) == 18 and ranks[0]["sensitive"] > ranks[0]["resistant"]
+    weights = json.loads(concord("show", "pairs", "--json").out)["weights"]
+    agree = [(row["sensitive"] - row["resistant"]) * weights[row["gene"]] > 0 for row in ranks]
+    assert len(agree) == 18 and sum(agree) >= 15
 
 
 def test_an_upgrade_stops_its_signatures_only_if_it_moves_scores(concord, install, pairs, patients):
@@ -110,10 +112,11 @@ def test_an_upgrade_stops_its_signatures_only_if_it_moves_scores(concord, instal
     pairs.write_text(source.replace(".sum(axis=1) / len(a)", ".mean(axis=1)"))
     install("concord_tsp", "1.1")
     assert concord("score", "pairs", patients).out == before
-    pairs.write_text(source.replace("/ len(a)", "/ (len(a) + 1)"))
-    install("concord_tsp", "2.0")
-    ran = concord("score", "pairs", patients)
-    assert (ran.code, ran.out, "Install concord-tsp 1.0" in ran.err) == (3, "", True)
+    for old, new in [("/ len(a)", "/ (len(a) + 1)"), ("> x[:, b]", ">= x[:, b]")]:
+        pairs.write_text(source.replace(old, new))
+        install("concord_tsp", "2.0")
+        ran = concord("score", "pairs", patients)
+        assert (ran.code, ran.out, "Install concord-tsp 1.0" in ran.err) == (3, "", True)
     assert concord("score", "sim", patients).code == 0
 
 
