@@ -31,7 +31,7 @@ def probes(path: ScoringPath) -> Floats:
 
 def _ordinary(path: ScoringPath, noise: Floats) -> Floats:
     """Within two SDs of the mean; one with a blank, and one with ties."""
-    x = path.mean + 2 * noise * path.sd
+    x: Floats = path.mean + 2 * noise * path.sd
     x[-2, 0] = np.nan
     # Features of like level share a value, which ties them raw; blanks tie once standardised.
     first, second = np.argsort(path.mean, kind="stable")[: x.shape[1] // 2 * 2].reshape(-1, 2).T

@@ -73,7 +73,9 @@ class Cohort:
 
     def select(self, features: Sequence[str] | pd.Index[str]) -> Cohort:
         """Keep some features, in the order given."""
-        wanted = features if isinstance(features, pd.Index) else pd.Index(list(features), object)
+        wanted: pd.Index[str] = (
+            features if isinstance(features, pd.Index) else pd.Index(list(features), dtype=object)
+        )
         columns = self.features.get_indexer(wanted)
         if (columns < 0).any():
             raise KeyError(f"Not in the cohort: {list(wanted[columns < 0][:5])}")

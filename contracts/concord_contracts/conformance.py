@@ -162,7 +162,8 @@ def _missing_features(subject: Subject) -> None:
     method, fit = subject.method, subject.fit
     reference = subject.study.cohorts.reference.select(fit.features)
     # A blank reaches `score` as the reference mean.
-    blanked = np.where(np.eye(*subject.x.shape, dtype=bool), reference.x.mean(axis=0), subject.x)
+    blanked = subject.x.copy()
+    np.fill_diagonal(blanked, reference.x.mean(axis=0))
     invariance.check_finite(method, subject.state, np.vstack([blanked, reference.x.mean(axis=0)]))
     if not isinstance(method, Adaptable) or method.spec.input == "components":
         return

@@ -185,9 +185,9 @@ def check_unchanged(method: Method, state: State, x: Floats) -> None:
 
 
 def check_repeatable(method: Method, state: State, x: Floats) -> None:
-    again = [run_method(method, state, x) for _ in range(2)]
+    first, second = (run_method(method, state, x) for _ in range(2))
     remedy = "Draw random numbers only in `fit`, and keep nothing between calls."
-    require_same(method, *again, "when it is scored again", remedy)
+    require_same(method, first, second, "when it is scored again", remedy)
 
 
 def check_alone(method: Method, state: State, x: Floats) -> None:
