@@ -25,6 +25,9 @@ MOST_SWEEPS = 5000
 NEAR = 0.95
 # How often the rest of the working set is looked at before the sweeps have settled.
 RESCAN = 8
+# A sweep meets the breaches before it mends them. After one that met none over this many times the
+# tolerance, a scan may well pass, and it costs far less than another sweep.
+HOPEFUL = 3
 # Rounding in the objective, which must not count as a rise.
 SLACK = 1e-9
 
@@ -51,7 +54,8 @@ def descend(
         np.empty((2 * MEMORY + 2, genes + samples)),
         np.empty((MEMORY, 2 * MEMORY + 1)),
         np.empty((2, samples)),
-        np.empty((3, samples), np.float32),
+        np.empty((2, samples), np.float32),
+        np.empty((2, genes)),
         np.empty(genes, np.intp),
     )
     given = (x, working, scale, risks, judged, penalties, tolerance)
@@ -75,6 +79,7 @@ def _solve(
     gram: Floats,
     doubles: Floats,
     singles: Singles,
+    moments: Floats,
     active: Positions,
 ) -> int:
     # A point is the coefficients followed by the linear predictor, which mixes as they do.
@@ -108,13 +113,18 @@ def _solve(
                 held = np.int64(0)
                 continue
             objective = value
-            if worst <= tolerance or sweeps % RESCAN == RESCAN // 2:
+            if worst <= HOPEFUL * tolerance or sweeps % RESCAN == RESCAN // 2:
                 worst, count = _scan(x, working, scale, penalty, point, residual, active)
                 if worst <= tolerance:
                     break
             for i in range(len(point)):
                 before[i] = point[i]
-            worst = _sweep(x, working, scale, penalty, point, residual, singles, active, count)
+            if held % RESCAN == 0:
+                for j in range(genes):
+                    moments[1, j] = 0.0
+            worst = _sweep(
+                x, working, scale, penalty, point, residual, singles, moments, active, count
+            )
             _mix(x, working, points, gram, held)
             held += 1
         for j in range(genes):
@@ -132,21 +142,51 @@ def _move(column: Singles, point: Floats, j: int, value: float, eta: Floats) -> 
 
 
 @kernel(reorder=True, inner=True)
+def _dot(column: Singles, residual: Singles) -> np.float32:
+    total = np.float32(0)
+    for i in range(len(residual)):
+        total += column[i] * residual[i]
+    return total
+
+
+@kernel(reorder=True, inner=True)
+def _exp(value: float) -> float:
+    """Taylor's series at a 1024th, squared ten times. Unlike `math.exp`, it runs in vectors.
+
+    The relative error is under 1e-12 from -60 to 60, and under 1e-8 from -200 to 200.
+    """
+    r = (-750.0 if value < -750 else value) / 1024
+    tail = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320)))
+    power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * tail))))
+    for _ in range(10):
+        power *= power
+    return power
+
+
+@kernel(reorder=True, inner=True)
 def _linearise(
     eta: Floats, risks: Floats, doubles: Floats, residual: Singles, weight: Singles
 ) -> float:
     """Give Breslow's log likelihood, and each sample's residual and expected number of events."""
     inside, event, ending = risks[0], risks[1], risks[2]
     hazard, jump = doubles[0], doubles[1]
-    likelihood = at_risk = 0.0
     for i in range(len(eta)):
-        hazard[i] = math.exp(eta[i]) if inside[i] else 0.0
+        value = _exp(eta[i])
+        hazard[i] = value if inside[i] else 0.0
+    # One logarithm serves for many events, as long as their product stays in range.
+    likelihood, at_risk, product = 0.0, 0.0, 1.0
     for i in range(len(eta)):
         at_risk += hazard[i]
-        jump[i] = 0.0
-        if ending[i]:
-            jump[i] = ending[i] / at_risk
-            likelihood -= ending[i] * math.log(at_risk)
+        jump[i] = at_risk
+        if ending[i] == 1 and 1e-300 < product * at_risk < 1e300:
+            product *= at_risk
+        elif ending[i]:
+            likelihood -= ending[i] * math.log(at_risk) + math.log(product)
+            product = 1.0
+    likelihood -= math.log(product)
+    for i in range(len(eta)):
+        value = ending[i] / jump[i]
+        jump[i] = value if ending[i] else 0.0
     cumulative = 0.0
     for i in range(len(eta) - 1, -1, -1):
         cumulative += jump[i]
@@ -171,10 +211,7 @@ def _scan(
     """Give the worst breach of optimality, as a share of the penalty, and list what to sweep."""
     worst, count = 0.0, np.int64(0)
     for j in range(len(working)):
-        column, score = x[working[j]], np.float32(0)
-        for i in range(len(residual)):
-            score += column[i] * residual[i]
-        pull = score / (penalty * scale[j])
+        pull = _dot(x[working[j]], residual) / (penalty * scale[j])
         breach = abs(pull - math.copysign(1.0, point[j])) if point[j] else abs(pull) - 1
         worst = breach if breach > worst else worst
         if point[j] or abs(pull) > NEAR:
@@ -192,12 +229,15 @@ def _sweep(
     point: Floats,
     residual: Singles,
     singles: Singles,
+    moments: Floats,
     active: Positions,
     count: np.int64,
 ) -> float:
     """Update each active gene once, and give the worst breach met on the way.
 
     Each is centred by the weights, since the likelihood is blind to a shift of all samples.
+    `moments` keeps that mean and the curvature, 0 if unknown, for a few sweeps: they hardly move,
+    and they set only the size of a step, not where the steps end.
     """
     weight, change = singles[0], singles[1]
     total = worst = 0.0
@@ -207,22 +247,25 @@ def _sweep(
     for place in range(count):
         j = active[place]
         column, limit = x[working[j]], penalty * scale[j]
-        score = first = second = np.float32(0)
-        for i in range(len(weight)):
-            score += column[i] * residual[i]
-            first += column[i] * weight[i]
-            second += column[i] * weight[i] * column[i]
-        curvature = second - first * first / total + 1e-5 * second + 1e-12
+        if not moments[1, j]:
+            first = second = np.float32(0)
+            for i in range(len(weight)):
+                first += column[i] * weight[i]
+                second += column[i] * weight[i] * column[i]
+            moments[0, j] = first / total
+            moments[1, j] = second - first * first / total + 1e-5 * second + 1e-12
+        score, curvature = _dot(column, residual), moments[1, j]
         target = score + curvature * point[j]
         value = math.copysign(abs(target) - limit, target) / curvature if abs(target) > limit else 0
         if value != point[j]:
             breach = abs(value - point[j]) * curvature / limit
             worst = breach if breach > worst else worst
-            step, mean = np.float32(value - point[j]), np.float32(first / total)
+            step, mean = np.float32(value - point[j]), np.float32(moments[0, j])
             point[j] = value
             for i in range(len(weight)):
-                residual[i] -= step * weight[i] * (column[i] - mean)
-                change[i] += step * column[i]
+                level = column[i]
+                residual[i] -= step * weight[i] * (level - mean)
+                change[i] += step * level
     eta = point[len(working) :]
     for i in range(len(eta)):
         eta[i] += change[i]

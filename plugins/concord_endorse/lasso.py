@@ -104,9 +104,11 @@ class _Fit:
 
     def __init__(self, design: Design, rows: Flags, spread: Singles, judged: Floats) -> None:
         self.x, self.risks, self.judged = design.x, design.risks(rows), judged
+        self.events = self.risks[1].sum()
+        self.saturated = -xlogy(self.risks[2], self.risks[2]).sum()
         self.scale = spread * np.float32(rows.sum())
         self.solutions: list[tuple[Positions, Floats]] = []
-        self.likelihoods: list[Floats] = []
+        self.likelihoods = np.empty((0, 2))
         self.stalled = False
         self._earlier = np.zeros((2, len(spread)))
         self._missed = np.zeros(len(spread), dtype=bool)
@@ -148,12 +150,12 @@ class _Fit:
         scores, penalties = gradients / self.scale, self._penalties[: len(gradients)]
         breaches = np.abs(scores) > (penalties[:, None] * (1 + tolerance)).astype(np.float32)
         breaches[:, self._working] = False
-        good = int(np.argmax(np.append(breaches.any(axis=1), True)))
+        good = [*breaches.any(axis=1).tolist(), True].index(True)
         self._missed = breaches.any(axis=0) | (self._missed & (good == 0))
         if not good:
             return
         self.solutions += [(self._working, beta) for beta in self._betas[:good]]
-        self.likelihoods += list(self._likelihoods[:good])
+        self.likelihoods = np.concatenate([self.likelihoods, self._likelihoods[:good]])
         self._earlier.fill(0)
         for row, (genes, beta) in zip((1, 0), self.solutions[::-1], strict=False):
             self._earlier[row, genes] = beta
@@ -193,8 +195,8 @@ def lasso_path(
         if fits[1:] and done:
             end = min(len(penalties), int(np.argmin(deviance)) + patience + 1)
         end = min([end, *(len(fit.solutions) for fit in fits if fit.stalled)])
-    gain = np.array(fits[0].likelihoods)[:end, 0] - nulls[0]
-    explained = gain / max(_saturated(judged) - nulls[0], 1e-300)
+    gain = fits[0].likelihoods[:end, 0] - nulls[0]
+    explained = gain / max(fits[0].saturated - nulls[0], 1e-300)
     solutions = fits[0].solutions[:end]
     return Path(penalties[:end], solutions, design.sd, spreads[0], explained, deviance, error)
 
@@ -208,19 +210,15 @@ def _advance(design: Design, fits: Sequence[_Fit], penalties: Floats, tolerance:
         fit.review(part, tolerance)
 
 
-def _saturated(risks: Floats) -> float:
-    return -float(xlogy(risks[2], risks[2]).sum())
-
-
 def _held_out(fits: Sequence[_Fit], count: int) -> tuple[Floats, Floats]:
     """Give the mean and standard error, weighted by events, of the deviance that a fold adds."""
     whole, *parts = fits
     if not parts or not count:
         return np.empty(0), np.empty(0)
     likelihoods = np.array([fit.likelihoods[:count] for fit in parts])
-    saturated = np.array([[_saturated(whole.risks) - _saturated(fit.risks)] for fit in parts])
+    saturated = np.array([[whole.saturated - fit.saturated] for fit in parts])
     added = 2 * (saturated - likelihoods[..., 1] + likelihoods[..., 0])
-    events = np.array([whole.risks[1].sum() - fit.risks[1].sum() for fit in parts])
+    events = np.array([whole.events - fit.events for fit in parts])
     mean = added.sum(axis=0) / events.sum()
     squares = (added[events > 0] / events[events > 0, None] - mean) ** 2
     return mean, np.sqrt(events[events > 0] @ squares / events.sum() / (len(parts) - 1))

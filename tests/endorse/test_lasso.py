@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from concord_endorse import lasso
+from concord_endorse import descent, lasso
 from concord_endorse.lasso import FRACTIONS, PATIENCE, TOLERANCE, Design, lasso_path
 from tests.support import oracle
 
@@ -102,6 +102,21 @@ def test_a_path_ends_where_it_cannot_converge():
     path = lasso_path(Design(x, time, event), np.arange(30) % 3, FRACTIONS[:40] * 3, 40, 1e-12)
     assert len(path.penalties) == len(path.deviance) == len(path.solutions)
     assert 0 < len(path.penalties) < 40
+
+
+@pytest.mark.parametrize("spread", [1, 20, 200])
+def test_the_likelihood_is_breslows_however_far_apart_the_hazards_are(spread):
+    x, time, event = random_problem(0, 600, 5, None)
+    design, eta = Design(x, time.round(3), event), np.linspace(-spread, spread, 600)
+    risks, single = design.risks(np.ones(600, bool)), np.ones(1)
+    # With no limit on the breach, the solver stops where it starts: at a coefficient of 1.
+    column = eta[None].astype(np.float32)
+    _, _, found = descent.descend(
+        column, np.arange(1), single, risks, risks, single, np.ones((2, 1)), np.inf
+    )
+    eta = column[0].astype(float)
+    expected = risks[1] @ eta - risks[2] @ np.logaddexp.accumulate(eta)
+    assert found[0].tolist() == pytest.approx([expected] * 2, rel=1e-8)
 
 
 def test_a_fold_without_events_has_no_weight():
