@@ -17,7 +17,7 @@ from concord_endorse.evidence import Evidence
 from concord_endorse.genesets import Genes, measured_sets
 from concord_endorse.method import centred
 from concord_endorse.params import EndorseParams
-from concord_endorse.search import Problem, Selection, refitted, search, survival
+from concord_endorse.search import Problem, Scaler, Selection, refitted, search, survival
 from concord_endorse.ssgsea import enrichment
 from concord_stats.performance import performance
 from concord_stats.scaling import moments
@@ -110,9 +110,10 @@ def _given(training: Cohort, listed: Sequence[str], min_coverage: float) -> _Fou
 
 def _search_genes(training: Cohort, params: EndorseParams, seed: int) -> _Found:
     parts = search(Problem.of(training.x, training, params), seed)
+    scaler = Scaler(training.x)
 
     def risk(part: Selection) -> Floats:
-        x = training.x[part.held]
+        x = scaler.held_out(part.held)
         if not 0 < len(part.chosen) < x.shape[1]:
             return np.zeros(len(x))
         return enrichment(x, [part.chosen], params.exponent)[:, 0]

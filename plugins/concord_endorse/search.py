@@ -43,6 +43,23 @@ class Problem:
         return cls(Design(inputs, *survival(training.y)), training.y, candidates, params)
 
 
+class Scaler:
+    """Standardises a fold by the other samples, as new patients are by a frozen reference."""
+
+    def __init__(self, x: Floats) -> None:
+        # Taking a fold from the totals saves a pass over the whole matrix for each.
+        self._x, self._sums, self._squares = x, x.sum(axis=0), np.einsum("ij,ij->j", x, x)
+
+    def held_out(self, held: Flags) -> Floats:
+        """A gene that is constant in the other samples becomes zero."""
+        x, others = self._x[held], int((~held).sum())
+        mean = (self._sums - x.sum(axis=0)) / others
+        squares = self._squares - np.einsum("ij,ij->j", x, x) - others * mean**2
+        x -= mean
+        x /= np.sqrt(np.where(squares > 1e-10 * self._squares, squares, np.inf) / (others - 1))
+        return x
+
+
 def survival(outcome: Outcome) -> tuple[Floats, Floats]:
     """Give the times and the events."""
     return outcome.values, np.asarray(outcome.event)

@@ -7,14 +7,16 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from lifelines.utils import concordance_index
 from statsmodels.duration.hazard_regression import PHReg
 
 from concord_contracts.errors import FitError, InputError
 from concord_endorse.genesets import read_gmt
 from concord_endorse.method import Endorse
 from concord_endorse.params import EndorseParams
-from concord_endorse.search import Problem, refitted, select
+from concord_endorse.search import Problem, Scaler, refitted, search, select
 from concord_endorse.ssgsea import ssgsea
+from concord_stats.scaling import standardise
 from tests.endorse.support import QUICK, fit, planted, write_gmt
 
 
@@ -70,16 +72,33 @@ def test_adapting_drops_absent_genes_and_recentres_without_refitting():
         Endorse().adapt(state, source.select(genes(1, 3)), kept[:2])
 
 
-def test_a_choice_is_blind_to_the_held_out_outcomes():
+def test_a_choice_is_blind_to_the_held_out_patients():
     cohort, held = planted(), np.arange(200) < 50
     time = np.where(held, cohort.y.values[::-1], cohort.y.values)
-    changed = replace(cohort, outcome=replace(cohort.y, values=time))
+    # Over all patients, every gene now correlates with every other.
+    x = standardise(cohort.x + 9 * held[:, None])
+    changed = replace(cohort, x=x, outcome=replace(cohort.y, values=time))
     first, second = (
         select(Problem.of(c.x, c, EndorseParams(**QUICK)), held, np.random.default_rng(0))
         for c in (cohort, changed)
     )
     assert first.chosen.tolist() == second.chosen.tolist()
     np.testing.assert_allclose(first.deviance, second.deviance, atol=1e-3)
+
+
+def test_a_fold_is_scored_as_new_patients_would_be():
+    cohort, figures = planted(samples=100), []
+    for part in search(Problem.of(cohort.x, cohort, EndorseParams(**QUICK)), 0):
+        rest, outcome = cohort.x[~part.held], cohort.y.take(part.held)
+        x = (cohort.x[part.held] - rest.mean(axis=0)) / rest.std(axis=0)
+        risk = ssgsea(x, [part.chosen], 0.25)[:, 0]
+        figures.append(concordance_index(outcome.values, -risk, outcome.event))
+    assert held_out(fit(cohort)) == pytest.approx(np.mean(figures), abs=1e-12)
+
+
+def test_a_gene_that_varies_only_in_the_fold_is_zero_there():
+    held = np.arange(30) < 3
+    assert not Scaler(standardise(held[:, None] * 1.0)).held_out(held).any()
 
 
 def test_any_number_of_workers_gives_the_same_fit_and_the_tasks_pickle():
