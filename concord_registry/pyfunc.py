@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from concord_registry import Registry
-from concord_registry.store.records import FILE
+from concord_registry.store.databases.sqlite import FILE
 
 
 class RegisteredModel:

@@ -14,6 +14,7 @@ from concord_registry import Registry
 from concord_registry.cli import main
 from concord_registry.demo.simulation import cell_lines, patients
 from concord_registry.store.keys import create_key
+from tests.databases import copy_of, database, postgres, pytest_generate_tests  # noqa: F401
 from tests.support import study
 
 settings.register_profile(
@@ -25,6 +26,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite: about the embedded database, so not for PostgreSQL")
 
 
 @pytest.fixture(scope="session")
@@ -96,9 +101,9 @@ def template(once, environment):
 
 
 @pytest.fixture
-def store(template, tmp_path):
+def store(template, copy_of):  # noqa: F811
     """This test's own copy of the template."""
-    return shutil.copytree(template, tmp_path / "store")
+    return copy_of(template)
 
 
 @pytest.fixture

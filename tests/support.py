@@ -11,8 +11,11 @@ from pathlib import Path
 import pandas as pd
 
 from concord_registry.demo.simulation import cell_lines, patients
+from concord_registry.store.databases.postgres import Postgres
 
 ORACLE = Path(__file__).parent / "oracle"
+# The stores whose records this test has moved to PostgreSQL: the URL of each folder.
+ON_SERVER = {}
 
 
 def oracle(name):
@@ -62,5 +65,14 @@ def start(*arguments, **options):
 
 def sql(database, statement, *values):
     """Change or read a database behind Concord's back."""
+    if database.name == "records.db" and database.parent in ON_SERVER:
+        return on_server(ON_SERVER[database.parent], statement, *values)
     with closing(sqlite3.connect(database)) as connection, connection:
         return connection.execute(statement, values).fetchall()
+
+
+def on_server(url, statement, *values):
+    """Run SQL on PostgreSQL, with ? for each value."""
+    with closing(Postgres(url)._connect()) as connection:
+        cursor = connection.cursor().execute(statement.replace("?", "%s"), values)
+        return [tuple(row) for row in cursor.fetchall()]

@@ -11,30 +11,31 @@ import concord_registry.store.offline  # noqa: F401
 
 import json
 import os
+import re
+import sqlite3
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import mlflow.pyfunc
 import sqlalchemy as sa
-from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.store.db.utils import _initialize_tables
 
-from concord_contracts.errors import StoreError
+from concord_contracts.errors import InputError, StoreError
 from concord_registry.canonical import digest_of
 from concord_registry.store.artifacts import SCHEME
+from concord_registry.store.catalogue_file import ARTIFACTS, CatalogueFile
 from concord_registry.store.versions import Version
 
-FILE = "mlflow.db"
+VARIABLE = "CONCORD_MLFLOW_URI"
 SIGNATURE = "model/data/signature/signature.json"
 DIGEST, STATE, ENTRY = "concord.digest", "concord.state", "concord.entry"
 PARAM_LIMIT = 6000
@@ -54,32 +55,100 @@ class Listing:
     files: Mapping[str, bytes]
 
 
+@dataclass(frozen=True)
+class Holding:
+    """What MLflow holds of a version, bar its files, with nothing that ties it to one server."""
+
+    description: str
+    tags: Mapping[str, str]
+    params: Mapping[str, str]
+    metrics: Mapping[str, float]
+    source: str = "model"
+
+
 class Catalogue:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self.uri = _uri(folder / FILE)
+    """The server at `uri`, else at CONCORD_MLFLOW_URI. If that is empty, the folder's own."""
+
+    def __init__(self, folder: Path, uri: str | None = None) -> None:
+        self.file = CatalogueFile(folder)
+        self.server = os.environ.get(VARIABLE, "").strip() if uri is None else uri
+        if not re.fullmatch(r"(https?://[^\s@?#]+)?", self.server):
+            # MLflow repeats its address in errors, so that must hold no password.
+            raise InputError(
+                f"{VARIABLE} is not the plain http:// or https:// address of an MLflow server.",
+                "Give any login in MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.",
+            )
+        if self.server and self.file.exists():
+            raise StoreError(
+                f"{VARIABLE} is set, and {folder} has an {self.file.path.name} of its own.",
+                "Unset the variable to use that, or give another folder to use the server.",
+            )
+        self._uri = self.server or self.file.uri
+        self.place = self.server or str(self.file.path)
 
     def exists(self) -> bool:
-        return (self._folder / FILE).is_file()
+        return bool(self.server) or self.file.exists()
+
+    def upgrade(self) -> Path | None:
+        """Migrate the embedded database, and give the copy that is kept. A server has its own."""
+        with self._errors():
+            return self.file.upgrade()
 
     def register(self, listing: Listing) -> int:
         """Give the signature's version number. An attempt that was cut short is taken up again."""
         name, digest = listing.name, digest_of(listing.content)
+        for (found, number), tags in self.versions(name).items():
+            if found == name and tags.get(DIGEST) == digest:
+                return number
+        # MLflow would cut a long value silently; the signature has it whole.
+        params = {
+            key: value if len(value) <= PARAM_LIMIT else "(see signature.json)"
+            for key, value in listing.params.items()
+        }
+        tags = {**listing.tags, DIGEST: digest, STATE: "draft"}
+        with self._errors(), tempfile.TemporaryDirectory() as scratch:
+            files = _save_model(listing, Path(scratch))
+            return self.add(
+                name, Holding(listing.description, tags, params, listing.metrics), files
+            )
+
+    def add(self, name: str, holding: Holding, files: Path) -> int:
+        """Make the next version of a name. It is listed only once its run is complete."""
         with self._errors():
-            self._create()
-            for (found, number), tags in self.versions(name).items():
-                if found == name and tags.get(DIGEST) == digest:
-                    return number
+            if not self.server:
+                self.file.create()
             client = self._client
             if not client.search_registered_models(f"name = '{name}'"):
-                client.create_registered_model(name, description=listing.description)
-            run = self._log_run(listing, digest)
-            source = f"{client.get_run(run).info.artifact_uri}/model"
-            tags = {**listing.tags, DIGEST: digest, STATE: "draft"}
+                client.create_registered_model(name, description=holding.description)
+            title = holding.tags.get(DIGEST, "")[:12]
+            run = client.create_run(self._experiment(name), run_name=title).info
+            params = [Param(*item) for item in holding.params.items()]
+            client.log_batch(run.run_id, metrics=_metrics(holding.metrics), params=params)
+            self._artifacts(run.run_id).log_artifacts(str(files))
+            client.set_terminated(run.run_id)
+            source, tags = f"{run.artifact_uri}/{holding.source}", dict(holding.tags)
             created = client.create_model_version(
-                name, source, run, tags, description=listing.description
+                name, source, run.run_id, tags, description=holding.description
             )
             return int(created.version)
+
+    def fetch(self, name: str, number: int, files: Path) -> Holding:
+        """Give a version, and put its run's files in a folder."""
+        with self._errors():
+            client = self._client
+            version = client.get_model_version(name, str(number))
+            run = client.get_run(version.run_id or "")
+            self._artifacts(run.info.run_id).download_artifacts("", str(files))
+            source = client.get_model_version_download_uri(name, str(number))
+        holding = Holding(
+            version.description or "", version.tags, run.data.params, run.data.metrics
+        )
+        return replace(holding, source=source.removeprefix(f"{run.info.artifact_uri}/"))
+
+    def discard(self, name: str, number: int) -> None:
+        """Delete a version. MLflow never gives out its number again."""
+        with self._errors():
+            self._client.delete_model_version(name, str(number))
 
     def mirror(self, versions: Iterable[Version]) -> None:
         """Copy the state of each version that lags, then the entry up to which it is current."""
@@ -97,7 +166,7 @@ class Catalogue:
     ) -> None:
         """Add reports and figures to a version's run."""
         with self._errors(), tempfile.TemporaryDirectory() as scratch:
-            run = version.registration.data["catalogue"]["run"]
+            run = self._client.get_model_version(version.name, str(version.number)).run_id or ""
             _write(Path(scratch), files)
             self._artifacts(run).log_artifacts(scratch)
             self._client.log_batch(run, metrics=_metrics(metrics))
@@ -107,29 +176,26 @@ class Catalogue:
         found: dict[tuple[str, int], dict[str, str]] = {}
         token = None
         with self._errors():
-            while True:
+            while self.exists():
                 page = self._client.search_model_versions(
                     name and f"name = '{name}'", page_token=token
                 )
                 found |= {(v.name, int(v.version)): v.tags for v in page}
                 if not (token := page.token):
-                    return found
+                    break
+        return found
 
     def snapshot(self, name: str, number: int) -> dict[str, str]:
         """Give what MLflow holds of a version, bar its state, for the ledger to pin."""
         with self._errors(), tempfile.TemporaryDirectory() as scratch:
-            client = self._client
-            version = client.get_model_version(name, str(number))
-            run = client.get_run(version.run_id or "")
-            self._artifacts(run.info.run_id).download_artifacts("", scratch)
+            held = self.fetch(name, number, Path(scratch))
             files = (path for path in Path(scratch).rglob("*") if path.is_file())
             return {
-                "run": run.info.run_id,
-                "description": version.description or "",
-                "source": client.get_model_version_download_uri(name, str(number)),
-                **{f"tag {k}": v for k, v in version.tags.items() if k not in (STATE, ENTRY)},
-                **{f"parameter {k}": v for k, v in run.data.params.items()},
-                **{f"metric {k}": repr(v) for k, v in run.data.metrics.items()},
+                "description": held.description,
+                "source": held.source,
+                **{f"tag {k}": v for k, v in held.tags.items() if k not in (STATE, ENTRY)},
+                **{f"parameter {k}": v for k, v in held.params.items()},
+                **{f"metric {k}": repr(v) for k, v in held.metrics.items()},
                 **{
                     f"file {p.relative_to(scratch).as_posix()}": digest_of(p.read_bytes())
                     for p in files
@@ -138,75 +204,56 @@ class Catalogue:
 
     @cached_property
     def _client(self) -> MlflowClient:
-        # Opening a path that is not there would make a new, empty database.
-        if not self.exists():
-            raise StoreError(f"{self._folder / FILE} is missing.", "Restore it from a backup.")
-        return MlflowClient(self.uri, self.uri)
+        if not self.server:
+            self.file.require_current()
+        return MlflowClient(self._uri, self._uri)
 
     def _artifacts(self, run: str) -> ArtifactRepository:
         # The client caches these by run id alone, which a copy of the store shares.
         uri = self._client.get_run(run).info.artifact_uri
-        return get_artifact_repository(uri, tracking_uri=self.uri, registry_uri=self.uri)
+        return get_artifact_repository(uri, tracking_uri=self._uri, registry_uri=self._uri)
 
-    def _create(self) -> None:
-        """Build the database under another name: MLflow's own creation survives no race or kill."""
-        with FileLock(self._folder / ".mlflow.lock"):
-            if self.exists():
-                return
-            with tempfile.TemporaryDirectory(dir=self._folder, prefix=".new-") as scratch:
-                draft = Path(scratch, FILE)
-                engine = sa.create_engine(_uri(draft))
-                # One flush at the end does for the hundreds that the migrations would make.
-                sa.event.listen(
-                    engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF")
-                )
-                _initialize_tables(engine)
-                engine.dispose()
-                with draft.open("rb+") as file:
-                    os.fsync(file.fileno())
-                draft.rename(self._folder / FILE)
-
-    def _log_run(self, listing: Listing, digest: str) -> str:
-        client = self._client
-        if experiment := client.get_experiment_by_name(listing.name):
-            experiment_id = experiment.experiment_id
-        else:
-            experiment_id = client.create_experiment(listing.name, f"{SCHEME}:/artifacts")
-        run: str = client.create_run(experiment_id, run_name=digest[:12]).info.run_id
-        # MLflow would cut a long value silently; the signature has it whole.
-        params = [
-            Param(key, value if len(value) <= PARAM_LIMIT else "(see signature.json)")
-            for key, value in listing.params.items()
-        ]
-        client.log_batch(run, metrics=_metrics(listing.metrics), params=params)
-        with tempfile.TemporaryDirectory() as scratch:
-            data, artifacts = Path(scratch, "signature"), Path(scratch, "artifacts")
-            pointer = json.dumps({"name": listing.name, "digest": digest}).encode()
-            _write(data, {"signature.json": listing.content, "pointer.json": pointer})
-            _write(artifacts, listing.files)
-            mlflow.pyfunc.save_model(
-                str(artifacts / "model"),
-                loader_module="concord_registry.pyfunc",
-                data_path=str(data),
-                pip_requirements=listing.requirements,
-            )
-            self._artifacts(run).log_artifacts(str(artifacts))
-        client.set_terminated(run)
-        return run
+    def _experiment(self, name: str) -> str:
+        if experiment := self._client.get_experiment_by_name(name):
+            return str(experiment.experiment_id)
+        # A server decides where its artifacts go.
+        location = None if self.server else f"{SCHEME}:/{ARTIFACTS}"
+        return self._client.create_experiment(name, location)
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
-        except (MlflowException, sa.exc.SQLAlchemyError, OSError) as error:
+        except (MlflowException, sa.exc.SQLAlchemyError, sqlite3.Error, OSError) as error:
+            need = "the server is up" if self.server else "it is there and writable"
             raise StoreError(
-                f"MLflow failed: {str(error).splitlines()[0].rstrip('.')}.",
-                "Check that its store is there and writable, then run the command again.",
+                f"MLflow at {self.place} failed: {_reason(error)}.",
+                f"Check that {need}, then run the command again.",
             ) from error
 
 
-def _uri(file: Path) -> str:
-    return sa.URL.create("sqlite", database=str(file)).render_as_string()
+def _reason(error: BaseException) -> str:
+    """Give the system's own word, such as "Connection refused", from under the HTTP libraries'."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ConnectionError | TimeoutError):
+        cause = cause.__cause__ or cause.__context__
+    text = getattr(cause, "strerror", None) or str(cause or error)
+    return text.partition("\n")[0][:300].rstrip(".")
+
+
+def _save_model(listing: Listing, scratch: Path) -> Path:
+    """Write the files of a version's run, and give their folder."""
+    data, files = scratch / "signature", scratch / "files"
+    pointer = json.dumps({"name": listing.name, "digest": digest_of(listing.content)}).encode()
+    _write(data, {"signature.json": listing.content, "pointer.json": pointer})
+    _write(files, listing.files)
+    mlflow.pyfunc.save_model(
+        str(files / "model"),
+        loader_module="concord_registry.pyfunc",
+        data_path=str(data),
+        pip_requirements=listing.requirements,
+    )
+    return files
 
 
 def _metrics(values: Mapping[str, float]) -> list[Metric]:

@@ -2,25 +2,29 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
-from filelock import FileLock
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.canonical import digest_of
+from concord_registry.store.databases import RESTORE as RESTORE
+from concord_registry.store.databases import Database
+from concord_registry.store.databases.sqlite import FILE, Sqlite
+from concord_registry.store.databases.sqlite import store_errors as store_errors
 
 T = TypeVar("T")
 
-FILE = "records.db"
-SCHEMA = "0001"
-WAIT_SECONDS = 120
+# The latest revision in migrations/.
+SCHEMA = "0001_0.1.0"
 KEYS_PER_QUERY = 5000
-RESTORE = "Run `concord audit verify`, and restore the store from a backup."
+BYTES_PER_INSERT = 1 << 24
 
 # In SQLite only an INTEGER key is the row's own number.
 Seq = sa.BigInteger().with_variant(sa.Integer, "sqlite")
@@ -71,111 +75,120 @@ schema = sa.Table(
 
 
 class Records:
-    def __init__(self, folder: Path) -> None:
+    """The database at `url`, else at CONCORD_DATABASE_URL. If that is empty, the folder's own."""
+
+    def __init__(self, folder: Path, url: str | None = None) -> None:
         self._folder = folder
-        self._engine = _engine(folder / FILE)
-        self._archive = _archive_engine(folder / FILE)
+        self._url = os.environ.get("CONCORD_DATABASE_URL", "") if url is None else url
         self._checked = False
 
-    def exists(self) -> bool:
-        with store_errors(self._folder):
-            return (self._folder / FILE).is_file()
+    @cached_property
+    def database(self) -> Database:
+        embedded = Sqlite(self._folder)
+        if not self._url:
+            return embedded
+        if embedded.exists():
+            raise StoreError(
+                f"CONCORD_DATABASE_URL is set, and {self._folder} has a {FILE} of its own.",
+                "Unset the variable to use that, or give another folder to use the server.",
+            )
+        from concord_registry.store.databases.postgres import Postgres
 
-    def create(self) -> None:
-        """Make the database whole under another name, so that a crash leaves none half made."""
-        with store_errors(self._folder):
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with self.exclusive():
-                if self.exists():
-                    return
-                draft = self._folder / f"{FILE}.{os.urandom(4).hex()}.new"
-                # It will hold patients' values.
-                draft.touch(mode=0o660)
-                engine = _engine(draft)
-                with engine.begin() as connection:
-                    connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-                    metadata.create_all(connection)
-                    connection.execute(schema.insert().values(version_num=SCHEMA))
-                engine.dispose()
-                draft.rename(self._folder / FILE)
+        return Postgres(self._url)
+
+    @property
+    def place(self) -> str:
+        return self.database.place
+
+    def exists(self) -> bool:
+        return self.database.exists()
+
+    def create(self, fill: Callable[[sa.Connection], None] | None = None) -> bool:
+        """Make the database, with any rows that `fill` adds, unless it exists. Say if it did."""
+        if self.exists():
+            return False
+        # Scoring must not import Alembic.
+        from concord_registry.store.migrations import migrate
+
+        with self.database.creating() as connection:
+            if connection is not None:
+                migrate(connection, SCHEMA)
+                if fill:
+                    fill(connection)
+            return connection is not None
+
+    def upgrade(self) -> str:
+        """Migrate in one transaction, which a failure undoes. Give the schema that it had."""
+        from concord_registry.store.migrations import migrate
+
+        with self.database.transaction(writing=True) as connection:
+            if (found := _known_schema(connection)) != SCHEMA:
+                migrate(connection, SCHEMA)
+        return found
 
     def exclusive(self) -> AbstractContextManager[object]:
         """Keep other processes out of work that spans this database and MLflow."""
-        return FileLock(self._folder / ".lock")
+        return self.database.exclusive()
 
     def reading(self) -> AbstractContextManager[sa.Connection]:
         """Open one consistent view."""
-        return self._transaction(self._archive if self._archived() else self._engine, "BEGIN")
+        return self._transaction(writing=False)
 
     def writing(self) -> AbstractContextManager[sa.Connection]:
         """Open the one write transaction; it is durable when the block ends."""
-        return self._transaction(self._engine, "BEGIN IMMEDIATE")
+        return self._transaction(writing=True)
 
     def close(self) -> None:
-        self._engine.dispose()
-
-    def _archived(self) -> bool:
-        """Whether the store is read-only and at rest, where SQLite cannot make its side files."""
-        return not os.access(self._folder, os.W_OK) and not (self._folder / f"{FILE}-wal").exists()
+        if "database" in vars(self):
+            self.database.close()
 
     @contextmanager
-    def _transaction(self, engine: sa.Engine, begin: str) -> Iterator[sa.Connection]:
-        with store_errors(self._folder), engine.begin() as connection:
-            connection.exec_driver_sql(begin)
-            if not self._checked:
-                _check_schema(connection)
+    def _transaction(self, writing: bool) -> Iterator[sa.Connection]:
+        with self.database.transaction(writing) as connection:
+            # A newer release may upgrade the store under a running service.
+            if writing or not self._checked:
+                if (found := _known_schema(connection)) != SCHEMA:
+                    raise StoreError(
+                        f"This store has {_named(found)}, and this release reads {_named(SCHEMA)}.",
+                        "Run `concord store upgrade`.",
+                    )
                 self._checked = True
             yield connection
 
 
-def _engine(file: Path) -> sa.Engine:
-    # The driver's own transaction handling is off, so that `Records` can choose how to begin.
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(file)),
-        connect_args={"timeout": WAIT_SECONDS, "isolation_level": None},
-        hide_parameters=True,
+def _known_schema(connection: sa.Connection) -> str:
+    """Give the database's revision, unless it is from a newer release."""
+    found = " ".join(
+        map(str, connection.exec_driver_sql("SELECT * FROM alembic_version").scalars())
     )
-
-    @sa.event.listens_for(engine, "connect")
-    def durable(connection: Any, _: object) -> None:
-        connection.execute("PRAGMA synchronous = FULL")
-
-    return engine
-
-
-def _archive_engine(file: Path) -> sa.Engine:
-    # No pool: such a connection would never notice that the file's owner has written to it.
-    return sa.create_engine(
-        sa.URL.create("sqlite", database=file.as_uri(), query={"uri": "true", "immutable": "1"}),
-        connect_args={"isolation_level": None},
-        poolclass=sa.NullPool,
-        hide_parameters=True,
-    )
-
-
-def _check_schema(connection: sa.Connection) -> None:
-    found = " ".join(map(str, connection.scalars(sa.select(schema))))
-    if not re.fullmatch(r"\d{4}", found):
+    if found == SCHEMA:
+        return found
+    if not re.fullmatch(r"\d{4}_[\w.]+", found) or found[:4] in ("0000", SCHEMA[:4]):
         raise IntegrityError("The records database's schema number was altered.", RESTORE)
-    if found != SCHEMA:
+    if found > SCHEMA:
         raise StoreError(
-            f"This store has schema {found}, and this release of Concord reads {SCHEMA}.",
-            "Upgrade Concord.",
+            f"This store has {_named(found)}, and this is Concord {version('concord-registry')}.",
+            f"Upgrade Concord to {found[5:]} or later.",
         )
+    return found
 
 
-@contextmanager
-def store_errors(folder: Path) -> Iterator[None]:
-    """Turn failures of the disk or the database into Concord's errors."""
-    try:
-        yield
-    except (sa.exc.OperationalError, OSError) as error:
-        raise StoreError(
-            f"Cannot use the store at {folder}: {getattr(error, 'orig', error)}.",
-            "Check that it is writable and that the disk has room, then try again.",
-        ) from error
-    except sa.exc.DatabaseError as error:
-        raise IntegrityError(f"The store at {folder} is damaged: {error.orig}.", RESTORE) from error
+def _named(revision: str) -> str:
+    return f"schema {int(revision[:4])}, from Concord {revision[5:]}"
+
+
+def insert_rows(
+    connection: sa.Connection, table: sa.Table, rows: Sequence[Mapping[str, Any]]
+) -> None:
+    """Insert in statements of a bounded size, as a server takes each as one message."""
+    blobs = [column.name for column in table.c if isinstance(column.type, sa.LargeBinary)]
+    start = size = 0
+    for end, row in enumerate(rows, 1):
+        for name in blobs:
+            size += len(row[name])
+        if size >= BYTES_PER_INSERT or end == len(rows):
+            connection.execute(table.insert(), rows[start:end])
+            start, size = end, 0
 
 
 def batched(items: Iterable[T], size: int = KEYS_PER_QUERY) -> Iterator[list[T]]:
@@ -203,8 +216,7 @@ def put_objects(connection: sa.Connection, new: Mapping[str, tuple[int, bytes]])
         for digest, (seq, content) in new.items()
         if digest not in stored
     ]
-    if rows:
-        connection.execute(objects.insert(), rows)
+    insert_rows(connection, objects, rows)
 
 
 def get_objects(connection: sa.Connection, digests: Iterable[str], what: str) -> dict[str, bytes]:

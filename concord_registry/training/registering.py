@@ -6,12 +6,11 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from concord_contracts.errors import StateError
+from concord_contracts.errors import StateError, StoreError
 from concord_contracts.progress import log
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.signatures.card import cautions
 from concord_registry.store.packing import pack_samples
-from concord_registry.store.records import store_errors
 from concord_registry.store.standing import Standing
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
@@ -31,11 +30,12 @@ def register(
 ) -> Version:
     """Give the new draft, or the version that has this name and digest already."""
     store.create()
-    with store_errors(store.folder), store.records.exclusive():
+    with store.records.exclusive():
         with store.reading() as transaction:
             transaction.require("register a version", "author")
             version = _existing(transaction.standing, name, draft.scorer.digest)
         if version is None:
+            _require_own_catalogue(store, transaction.standing)
             version = _enter(store, name, draft, parent, embeds, reason)
         else:
             log.info(f"This signature is {version.ref} already ({version.state}).")
@@ -55,6 +55,16 @@ def _existing(standing: Standing, name: str, digest: str) -> Version | None:
         if (version.name, version.digest) == (name, digest):
             return version
     return None
+
+
+def _require_own_catalogue(store: Store, standing: Standing) -> None:
+    """Refuse to split a ledger's versions between catalogues, as a machine set up wrongly would."""
+    known = {(version.name, version.number) for version in standing.versions.values()}
+    if known and known.isdisjoint(store.catalogue.versions()):
+        raise StoreError(
+            f"MLflow at {store.catalogue.place} has none of this store's versions.",
+            "Set CONCORD_MLFLOW_URI to the store's own server, or restore it from a backup.",
+        )
 
 
 def _enter(

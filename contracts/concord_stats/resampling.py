@@ -1,10 +1,14 @@
 """Folds, and parallel tasks whose results do not depend on the number of workers."""
 
+from __future__ import annotations
+
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache
-from typing import Literal, TypeVar
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 import joblib
 import numpy as np
@@ -12,11 +16,17 @@ import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that it is limite
 from threadpoolctl import ThreadpoolController
 
 from concord_contracts.cohort import Outcome, Positions
+from concord_contracts.errors import RefusedError
 from concord_contracts.progress import track, tracking
+
+if TYPE_CHECKING:
+    from concord_stats.cluster import Cluster
 
 Shared = TypeVar("Shared")
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
 def folds(outcome: Outcome, count: int, rng: np.random.Generator) -> Positions:
@@ -38,19 +48,44 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _Limit:
+    """BLAS has one limit for a whole process, so the last thread to need it lifts it."""
+
+    lock, holders, held = threading.Lock(), 0, ExitStack()
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Hold BLAS to one thread, as its last bits depend on the count."""
-    with _pools().limit(limits=1, user_api="blas"):
+    with _Limit.lock:
+        if not _Limit.holders:
+            _Limit.held.enter_context(_pools().limit(limits=1, user_api="blas"))
+        _Limit.holders += 1
+    try:
         yield
+    finally:
+        with _Limit.lock:
+            _Limit.holders -= 1
+            if not _Limit.holders:
+                _Limit.held.close()
 
 
 @contextmanager
 def all_cores() -> Iterator[None]:
-    """Let `run_tasks` use every core, or CONCORD_JOBS of them."""
+    """Let `run_tasks` use CONCORD_DASK_SCHEDULER's cluster, else CONCORD_JOBS cores, else all."""
     jobs = os.environ.get("CONCORD_JOBS", "")
-    with joblib.parallel_config(n_jobs=int(jobs) if jobs.isdecimal() and int(jobs) else -1):
-        yield
+    with ExitStack() as stack:
+        if address := os.environ.get("CONCORD_DASK_SCHEDULER"):
+            try:
+                from concord_stats.cluster import connected
+            except ImportError:
+                raise RefusedError(
+                    "CONCORD_DASK_SCHEDULER is set, and Dask is not installed.",
+                    "Install concord-registry[dask].",
+                ) from None
+            stack.callback(_cluster.reset, _cluster.set(stack.enter_context(connected(address))))
+        with joblib.parallel_config(n_jobs=int(jobs) if jobs.isdecimal() and int(jobs) else -1):
+            yield
 
 
 def run_tasks(
@@ -66,17 +101,21 @@ def run_tasks(
     Threads suit tasks that spend their time in NumPy or in numba without the GIL.
     """
     seeds = np.random.SeedSequence(seed).spawn(len(items))
-    calls = (joblib.delayed(_run)(task, shared, *pair) for pair in zip(items, seeds, strict=True))
+    calls = [partial(_run, task, *pair) for pair in zip(items, seeds, strict=True)]
     with one_thread():
-        results = joblib.Parallel(return_as="generator", prefer=prefer)(calls)
+        if cluster := _cluster.get():
+            results = cluster.run(calls, shared)
+        else:
+            parallel = joblib.Parallel(return_as="generator", prefer=prefer)
+            results = parallel(joblib.delayed(call)(shared) for call in calls)
         return list(track(results, len(items), label))
 
 
 def _run(
     task: Callable[[Shared, Item, np.random.Generator], Result],
-    shared: Shared,
     item: Item,
     seed: np.random.SeedSequence,
+    shared: Shared,
 ) -> Result:
     # The outer loop has the cores and the progress bar.
     with one_thread(), tracking(None), joblib.parallel_config(backend="sequential"):

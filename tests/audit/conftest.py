@@ -60,5 +60,5 @@ def eventful(once, staffed, keys):  # noqa: F811
 
 
 @pytest.fixture
-def store(eventful, tmp_path):
-    return shutil.copytree(eventful / "store", tmp_path / "store")
+def store(eventful, copy_of):
+    return copy_of(eventful / "store")

@@ -98,7 +98,8 @@ def test_rows_that_belong_to_no_entry_are_caught(concord, store, statement):
 
 def test_every_edit_to_mlflows_copy_is_caught(concord, registry, store):
     version, file = registry._store.standing().versions["sim:1"], store / "mlflow.db"
-    run, where = version.registration.data["catalogue"]["run"], "name = 'sim' AND version = 1"
+    where = "name = 'sim' AND version = 1"
+    [(run,)] = sql(file, f"SELECT run_id FROM model_versions WHERE {where}")
     tag = f"UPDATE model_version_tags SET value = '{{}}' WHERE {where} AND key = 'concord.{{}}'"
     original = file.read_bytes()
     for statement in [

@@ -62,8 +62,8 @@ def staffed(once, template, keys):
 
 
 @pytest.fixture
-def store(staffed, tmp_path):
-    return shutil.copytree(staffed, tmp_path / "store")
+def store(staffed, copy_of):
+    return copy_of(staffed)
 
 
 @pytest.fixture

@@ -1,0 +1,30 @@
+"""What differs between the databases that can hold the records. All queries are the same."""
+
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+import sqlalchemy as sa
+
+RESTORE = "Run `concord audit verify`, and restore the store from a backup."
+WAIT_SECONDS = 120
+
+
+class Database(Protocol):
+    """Each method turns the database's failures into Concord's errors."""
+
+    @property
+    def place(self) -> str:
+        """Where it is, for messages. Never a password."""
+
+    def exists(self) -> bool: ...
+
+    def creating(self) -> AbstractContextManager[sa.Connection | None]:
+        """Give an empty database to fill, which appears whole or not at all; None if it exists."""
+
+    def transaction(self, writing: bool) -> AbstractContextManager[sa.Connection]:
+        """Open one consistent view, or the only write transaction, which ends durably."""
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Take a lock that a killed process gives up, and that holds up no transaction."""
+
+    def close(self) -> None: ...

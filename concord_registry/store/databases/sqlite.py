@@ -1,0 +1,154 @@
+"""The embedded database: one file in the store's folder."""
+
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from concord_contracts.errors import IntegrityError, StoreError
+from concord_registry.store.databases import RESTORE, WAIT_SECONDS
+
+FILE = "records.db"
+# It holds patients' values.
+PRIVATE = 0o660
+
+
+class Sqlite:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.place = folder, str(folder)
+        self._engine = _engine(folder / FILE)
+        self._archive = _archive_engine(folder / FILE)
+
+    def exists(self) -> bool:
+        with store_errors(self._folder):
+            return (self._folder / FILE).is_file()
+
+    @contextmanager
+    def creating(self) -> Iterator[sa.Connection | None]:
+        with self._draft() as draft:
+            if draft is None:
+                yield None
+                return
+            with _engine(draft, sa.NullPool).begin() as connection:
+                connection.exec_driver_sql("BEGIN")
+                yield connection
+
+    def adopt(self, source: sqlite3.Connection) -> bool:
+        """Become a copy of what the connection sees, unless this exists. Say if it did."""
+        with self._draft() as draft:
+            if draft is not None:
+                copy_pages(source, draft)
+            return draft is not None
+
+    @contextmanager
+    def transaction(self, writing: bool) -> Iterator[sa.Connection]:
+        engine = self._archive if not writing and self._archived() else self._engine
+        with store_errors(self._folder), engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+            yield connection
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        lock = nullcontext() if self._archived() else FileLock(self._folder / ".lock")
+        with store_errors(self._folder), lock:
+            yield
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path | None]:
+        with store_errors(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
+        with self.exclusive():
+            if self.exists():
+                yield None
+                return
+            with drafting(self._folder / FILE, PRIVATE) as draft:
+                yield draft
+                with connect(draft) as database:
+                    database.execute("PRAGMA journal_mode = WAL")
+
+    def _archived(self) -> bool:
+        """Whether the store is read-only and at rest, where SQLite cannot make its side files."""
+        return not os.access(self._folder, os.W_OK) and not (self._folder / f"{FILE}-wal").exists()
+
+
+def _engine(file: Path, pool: type[sa.Pool] = sa.QueuePool) -> sa.Engine:
+    # The driver's own transaction handling is off, so that we can choose how to begin.
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": WAIT_SECONDS, "isolation_level": None},
+        poolclass=pool,
+        hide_parameters=True,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def durable(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _archive_engine(file: Path) -> sa.Engine:
+    # No pool: such a connection would never notice that the file's owner has written to it.
+    return sa.create_engine(
+        sa.URL.create("sqlite", database=file.as_uri(), query={"uri": "true", "immutable": "1"}),
+        connect_args={"isolation_level": None},
+        poolclass=sa.NullPool,
+        hide_parameters=True,
+    )
+
+
+@contextmanager
+def drafting(file: Path, mode: int = 0o666) -> Iterator[Path]:
+    """Give a database to build under another name, so that a crash leaves none half made."""
+    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".new-") as scratch:
+        draft = Path(scratch, file.name)
+        draft.touch(mode)
+        yield draft
+        flush(draft)
+        draft.rename(file)
+    flush(file.parent)
+
+
+def flush(path: Path) -> None:
+    """Put a file, or a folder's list of names, on the disk."""
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def connect(file: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(file, timeout=WAIT_SECONDS))
+
+
+def copy_pages(source: sqlite3.Connection, file: Path) -> None:
+    """Write what the connection sees over a database, in one transaction."""
+    with connect(file) as target:
+        source.backup(target)
+
+
+@contextmanager
+def store_errors(folder: Path) -> Iterator[None]:
+    """Turn failures of the disk or of SQLite into Concord's errors."""
+    try:
+        yield
+    except (sa.exc.OperationalError, sqlite3.OperationalError, OSError) as error:
+        raise StoreError(
+            f"Cannot use the store at {folder}: {getattr(error, 'orig', error)}.",
+            "Check that it is writable and that the disk has room, then try again.",
+        ) from error
+    except (sa.exc.DatabaseError, sqlite3.DatabaseError) as error:
+        cause = getattr(error, "orig", error)
+        raise IntegrityError(f"The store at {folder} is damaged: {cause}.", RESTORE) from error

@@ -1,0 +1,114 @@
+"""Runs joblib's tasks on a Dask cluster. This is imported only when one is configured."""
+
+import logging
+import pickle
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import contextmanager
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+import cloudpickle
+import joblib
+from distributed import Client, KilledWorker
+from joblib._dask import DaskDistributedBackend
+
+from concord_contracts.errors import RefusedError
+
+CONNECT_SECONDS, WORKER_SECONDS = 10, 60
+# Other releases of these could give other numbers.
+ALIKE = ("concord-registry", "numpy", "scipy", "pandas", "scikit-learn", "numba")
+REMEDY = "Check the cluster, or unset CONCORD_DASK_SCHEDULER to run on this machine."
+
+
+class Parcel:
+    """Hides a value from Dask and joblib, which would search it and scatter its arrays."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __call__(self, shared: "Parcel") -> Any:
+        return self.value(shared.value)
+
+
+class Backend(DaskDistributedBackend):  # type: ignore[misc]
+    def effective_n_jobs(self, n_jobs: int) -> int:
+        # With one, joblib would run the tasks here.
+        return max(int(super().effective_n_jobs(n_jobs)), 2)
+
+    def submit(self, func: Any, callback: Callable[[Any], None]) -> Any:
+        def report(done: Future[Any]) -> None:
+            # joblib's own backend would wait for ever for a task that Dask has given up on.
+            if error := done.exception():
+                callback(error)
+
+        future = super().submit(func, callback)
+        future.add_done_callback(report)
+        return future
+
+
+class Cluster:
+    def __init__(self, client: Client, address: str) -> None:
+        self._client, self._address = client, address
+
+    def run(self, calls: Sequence[Callable[[Any], Any]], shared: Any) -> Iterator[Any]:
+        """Yield `call(shared)` for each call, in order. Each worker receives `shared` once."""
+        with _errors(self._address):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                # Scattered data dies with its workers; a task's result can be made again.
+                sent = self._client.submit(
+                    pickle.loads, cloudpickle.dumps(Parcel(shared)), pure=False
+                )
+            backend = Backend(client=self._client, wait_for_workers_timeout=0)
+            # Work that is all known at once keeps each worker's copy wanted, and uses new workers.
+            parallel = joblib.Parallel(-1, backend, return_as="generator", pre_dispatch="all")
+            yield from parallel(joblib.delayed(Parcel(call))(sent) for call in calls)
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Cluster]:
+    # The client logs a traceback for each failure that it then raises.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
+    with _errors(address):
+        try:
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except ValueError:
+            raise RefusedError(
+                f"'{address}' is not a Dask scheduler's address.", "Write it as tcp://HOST:PORT."
+            ) from None
+    with client:
+        with _errors(address):
+            client.wait_for_workers(1, timeout=WORKER_SECONDS)
+            _require_alike(client)
+        yield Cluster(client, address)
+
+
+def _require_alike(client: Client) -> None:
+    for name in ALIKE:
+        for worker, found in client.run(version, name, on_error="return").items():
+            found = "none" if isinstance(found, PackageNotFoundError) else found
+            # Any other error is that of a worker which has just gone.
+            if isinstance(found, str) and found != version(name):
+                raise RefusedError(
+                    f"This machine has {name} {version(name)}, and the Dask worker at {worker} "
+                    f"has {found}, so results could differ.",
+                    "Install the same releases on every machine.",
+                )
+
+
+@contextmanager
+def _errors(address: str) -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker:
+        raise RefusedError(
+            f"One task killed several workers of the Dask cluster at {address}.",
+            "Give the workers more memory.",
+        ) from None
+    except CancelledError:
+        raise RefusedError(f"The Dask cluster at {address} dropped the work.", REMEDY) from None
+    except OSError as error:
+        cause = f"Cannot use the Dask cluster at {address}: {str(error).rstrip('.')}."
+        raise RefusedError(cause, REMEDY) from None

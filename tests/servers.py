@@ -1,0 +1,139 @@
+"""Real servers on loopback, each in a temporary folder."""
+
+import os
+import pwd
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.support import on_server
+
+PASSWORD = "hunter2@the/very:s3cret"
+# Each would betray the password in one of its spellings.
+SECRETS = ("hunter2", "s3cret")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        return listening.getsockname()[1]
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "Waited in vain"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def running(module, *arguments, log, port=None, **options):
+    """Run a Python module in a process group of its own, until the block ends."""
+    with log.open("ab") as output:
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, start_new_session=True, **options
+        )
+
+    def listening():
+        assert process.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    try:
+        if port:
+            wait_until(listening)
+        yield process
+    finally:
+        kill(process)
+
+
+def kill(process):
+    if process.poll() is None:
+        os.killpg(process.pid, 9)
+    process.wait()
+
+
+class PostgresServer:
+    def __init__(self, programs, folder):
+        self._programs, self.folder, self.port = programs, folder, free_port()
+        self._numbers = count()
+        # PostgreSQL refuses to run as root.
+        nobody = pwd.getpwnam("nobody")
+        self.user = {"user": nobody.pw_uid, "group": nobody.pw_gid} if os.geteuid() == 0 else {}
+        self.give(folder)
+        (folder / "password").write_text(PASSWORD)
+        self._run("initdb", "-U", "concord", "-A", "scram-sha-256", "--pwfile", "password")
+
+    def give(self, path):
+        if self.user:
+            shutil.chown(path, **self.user)
+
+    def start(self, *settings):
+        settings = (
+            "listen_addresses=127.0.0.1",
+            f"unix_socket_directories={self.folder}",
+            *settings,
+        )
+        options = " ".join(f"-c {setting}" for setting in (*settings, f"port={self.port}"))
+        self._run("pg_ctl", "start", "--wait", "--log", "log", "-o", options)
+
+    def stop(self):
+        """Stop as in a crash, with no checkpoint and no word to the clients."""
+        if (self.folder / "data" / "postmaster.pid").exists():
+            self._run("pg_ctl", "stop", "--wait", "--mode", "immediate")
+
+    def url(self, database="postgres", password=PASSWORD):
+        return f"postgresql://concord:{quote(password, safe='')}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self, options=""):
+        name = f"store{next(self._numbers)}"
+        on_server(self.url(), f"CREATE DATABASE {name} {options}")
+        return self.url(name)
+
+    def _run(self, program, *arguments):
+        more = ["--no-sync", "--no-locale", "-E", "UTF8"] if program == "initdb" else []
+        command = [self._programs / program, "-D", "data", *arguments, *more]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, **self.user)
+        assert done.returncode == 0, done.stderr
+
+
+@contextmanager
+def postgres_server(*settings):
+    found = [*Path("/usr/lib/postgresql").glob("*/bin/initdb"), shutil.which("initdb")]
+    if found[0] is None:
+        pytest.skip("needs PostgreSQL's server programs: install Debian's postgresql")
+    with tempfile.TemporaryDirectory() as folder:
+        server = PostgresServer(Path(found[0]).resolve().parent, Path(folder))
+        try:
+            server.start(*settings)
+            yield server
+        finally:
+            server.stop()
+
+
+@contextmanager
+def mlflow_server(folder, port):
+    """Serve the catalogue that is in a folder, as docs/deployment.md does."""
+    options = {
+        "--backend-store-uri": f"sqlite:///{folder}/mlflow.db",
+        "--artifacts-destination": folder / "artifacts",
+        "--host": "127.0.0.1",
+        "--port": port,
+        "--workers": 1,
+    }
+    arguments = [word for option in options.items() for word in option]
+    env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with running(
+        "mlflow", "server", *arguments, log=folder / "log", port=port, cwd=folder, env=env
+    ) as process:
+        yield process
