@@ -10,7 +10,14 @@ from concord_registry.store.records import Records
 from tests.servers import postgres_server
 from tests.support import ON_SERVER
 
-ON_BOTH = ("tests/audit/", "tests/trials/", "tests/core/test_store", "tests/core/test_locking")
+ON_BOTH = (
+    "tests/audit/",
+    "tests/core/test_locking",
+    "tests/core/test_store",
+    "tests/deploy/test_backup",
+    "tests/deploy/test_upgrading",
+    "tests/trials/",
+)
 
 
 def pytest_generate_tests(metafunc):

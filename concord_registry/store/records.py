@@ -117,14 +117,14 @@ class Records:
                     fill(connection)
             return connection is not None
 
-    def upgrade(self) -> str:
-        """Migrate in one transaction, which a failure undoes. Give the schema that it had."""
+    def upgrade(self) -> tuple[str, str]:
+        """Migrate in one transaction, which a failure undoes. Give the old and the new schema."""
         from concord_registry.store.migrations import migrate
 
         with self.database.transaction(writing=True) as connection:
             if (found := _known_schema(connection)) != SCHEMA:
                 migrate(connection, SCHEMA)
-        return found
+        return found, SCHEMA
 
     def exclusive(self) -> AbstractContextManager[object]:
         """Keep other processes out of work that spans this database and MLflow."""

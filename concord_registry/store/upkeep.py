@@ -7,7 +7,6 @@ from pathlib import Path
 from concord_contracts.errors import InputError
 from concord_registry.store.databases.sqlite import flush, store_errors
 from concord_registry.store.ledger import GENESIS
-from concord_registry.store.records import SCHEMA
 from concord_registry.store.store import Store
 
 
@@ -63,6 +62,6 @@ def back_up(store: Store, folder: Path) -> Copy:
 def upgrade(store: Store) -> Upgrade:
     store.require_exists()
     with store.records.exclusive():
-        before = store.records.upgrade()
+        before, after = store.records.upgrade()
         kept = store.catalogue.upgrade()
-    return Upgrade(before, SCHEMA, str(kept) if kept else None)
+    return Upgrade(before, after, str(kept) if kept else None)

@@ -1,0 +1,198 @@
+import os
+import threading
+import time
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from concord_contracts.errors import FitError, RefusedError
+from concord_registry import Registry
+from concord_stats import resampling
+from concord_stats.resampling import all_cores, one_thread, run_tasks
+from tests.resampling.support import ACTIVITY, LINES, ridge
+from tests.servers import free_port, kill, running
+from tests.support import cohort, study
+
+ROOT = Path(__file__).parents[2]
+LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 57)), LINES.clinical.index)
+DRUGS = LINES.clinical.join(NOISE.add_prefix("placebo"))
+SCREEN = ridge(cohort(LINES, clinical=DRUGS, outcome=ACTIVITY))
+
+
+@contextmanager
+def dask_cluster(folder):
+    from distributed import Client
+
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    with ExitStack() as stack:
+
+        def start(part, *arguments, **options):
+            module, log = f"distributed.cli.dask_{part}", folder / "log"
+            process = running(module, *arguments, *LOCAL, log=log, cwd=ROOT, **options)
+            return stack.enter_context(process)
+
+        def staff(count):
+            """Start workers until so many are alive, and give them."""
+            workers[:] = [worker for worker in workers if worker.poll() is None]
+            while len(workers) < count:
+                workers.append(start("worker", address, "--nthreads", 1, "--no-nanny"))
+            client.wait_for_workers(count, timeout=120)
+            return workers
+
+        workers, scheduler = [], start("scheduler", "--port", port, port=port)
+        client = stack.enter_context(Client(address, set_as_default=False))
+        yield SimpleNamespace(address=address, scheduler=scheduler, staff=staff, client=client)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with dask_cluster(tmp_path_factory.mktemp("dask")) as started:
+        yield started
+
+
+@pytest.fixture
+def workers(cluster, monkeypatch):
+    monkeypatch.setenv("CONCORD_DASK_SCHEDULER", cluster.address)
+    return cluster.staff(2)
+
+
+def locally(call):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("CONCORD_DASK_SCHEDULER")
+        patch.setenv("CONCORD_JOBS", "1")
+        return call()
+
+
+def at_third_result(monkeypatch, act):
+    def track(results, *_):
+        for number, result in enumerate(results):
+            if number == 2:
+                act()
+            yield result
+
+    monkeypatch.setattr(resampling, "track", track)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("killed", [0, 1, 2])
+def test_a_screen_equals_the_local_one_whatever_workers_are_killed(
+    cluster, workers, monkeypatch, killed
+):
+    def strike():
+        busy.append(sum(map(len, cluster.client.processing().values())))
+        for worker in workers[:killed]:
+            kill(worker)
+        cluster.staff(1)
+
+    expected, busy = locally(lambda: Registry().screen(SCREEN)), []
+    at_third_result(monkeypatch, strike)
+    pd.testing.assert_frame_equal(Registry().screen(SCREEN), expected, check_exact=True)
+    assert busy[0] > 0 and expected["p"].count() == 60
+
+
+@pytest.mark.slow
+def test_training_and_cross_validation_equal_the_local_ones(workers, registry):
+    described = study(name="lda", method="coxen-lda")
+    del described["cohorts"]["tuning"]
+
+    def both():
+        return registry.train(described).digest, registry.crossvalidate(ridge(), permutations=4)
+
+    (digest, found), (local_digest, expected) = both(), locally(both)
+    assert digest == local_digest
+    assert found.table.equals(expected.table) and found.scores.equals(expected.scores)
+
+
+class Marked:
+    """A matrix that gets a new mark each time that it arrives somewhere."""
+
+    def __init__(self, x):
+        self.x, self.mark = x, uuid4()
+
+    def __reduce__(self):
+        return Marked, (self.x,)
+
+
+def look(shared, row, _):
+    time.sleep(0.1)
+    return os.getpid(), shared.mark, shared.x[row].sum()
+
+
+@pytest.mark.slow
+def test_a_large_matrix_reaches_each_worker_once(workers):
+    x = np.random.default_rng(0).normal(size=(100, 50_000))
+    with all_cores():
+        places, marks, sums = zip(*run_tasks(look, Marked(x), range(100), 0, ""), strict=True)
+    assert set(places) == {worker.pid for worker in workers}
+    assert len(set(marks)) == 2
+    assert list(sums) == [row.sum() for row in x]
+
+
+def refuse(*_):
+    raise FitError("No model.", "Add samples.")
+
+
+def die(*_):
+    os._exit(1)
+
+
+@pytest.mark.slow
+def test_a_tasks_refusal_is_passed_on(workers):
+    with pytest.raises(FitError, match="No model"), all_cores():
+        run_tasks(refuse, None, range(4), 0, "")
+
+
+@pytest.mark.slow
+def test_a_worker_with_another_release_is_refused(cluster, workers, tmp_path):
+    (tmp_path / "numpy-0.1.dist-info").mkdir()
+    (tmp_path / "numpy-0.1.dist-info" / "METADATA").write_text("Name: numpy\nVersion: 0.1\n")
+    cluster.client.run(exec, f"import sys; sys.path.insert(0, {str(tmp_path)!r})")
+    try:
+        with pytest.raises(RefusedError, match=r"has 0\.1, so results could differ"):
+            Registry().screen(SCREEN)
+    finally:
+        cluster.client.run(exec, "import sys; del sys.path[0]")
+
+
+@pytest.mark.slow
+def test_work_that_the_cluster_gives_up_or_loses_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
+    monkeypatch.setattr("concord_stats.cluster.CONNECT_SECONDS", 2)
+    with dask_cluster(tmp_path) as own:
+        own.staff(2)
+        monkeypatch.setenv("CONCORD_DASK_SCHEDULER", own.address)
+        with pytest.raises(RefusedError, match="killed"), all_cores():
+            run_tasks(die, None, [0], 0, "")
+        own.client.close()
+        at_third_result(monkeypatch, lambda: kill(own.scheduler))
+        with pytest.raises(RefusedError, match="dropped the work"), all_cores():
+            run_tasks(look, Marked(np.ones((100, 1))), range(100), 0, "")
+        with pytest.raises(RefusedError, match="Cannot use the Dask cluster"):
+            Registry().screen(SCREEN)
+
+
+def test_blas_keeps_to_one_thread_until_the_last_task_of_a_worker_ends():
+    def limits():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def first():
+        with one_thread():
+            steps.wait()
+            steps.wait()
+
+    steps, other = threading.Barrier(2), threading.Thread(target=first)
+    with threadpool_limits(2, "blas"):
+        other.start()
+        steps.wait()
+        with one_thread():
+            steps.wait()
+            other.join()
+            assert limits() == {1}
+        assert limits() == {2}
