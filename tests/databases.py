@@ -66,6 +66,7 @@ def copy_of(database, tmp_path, request, monkeypatch):
             url = request.getfixturevalue("postgres").new_database()
             move_records(folder, url)
             monkeypatch.setitem(ON_SERVER, folder, url)
+            monkeypatch.setenv("CONCORD_STORE", str(folder))
             monkeypatch.setattr(Records, "__init__", configured)
         return folder
 

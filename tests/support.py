@@ -75,4 +75,4 @@ def on_server(url, statement, *values):
     """Run SQL on PostgreSQL, with ? for each value."""
     with closing(Postgres(url)._connect()) as connection:
         cursor = connection.cursor().execute(statement.replace("?", "%s"), values)
-        return [tuple(row) for row in cursor.fetchall()]
+        return [tuple(row) for row in cursor.fetchall()] if cursor.description else []

@@ -49,6 +49,8 @@ class Listed:
         try:
             now = self._store.catalogue.snapshot(version.name, version.number)
         except StoreError:
+            # This raises if MLflow itself has gone down, which is no sign of an alteration.
+            self._store.catalogue.versions(version.name)
             return ["its run or files cannot be read"]
         recorded = version.registration.data["catalogue"]
         added = [key for key in now if key not in recorded and key.startswith(SEALED)]

@@ -33,7 +33,8 @@ def rechained(entries):
 
 def rewrite(store, entries):
     for entry in rechained(entries):
-        sql(store / "records.db", "REPLACE INTO entries VALUES (?,?,?,?,?,?,?,?)", *astuple(entry))
+        sql(store / "records.db", "DELETE FROM entries WHERE seq = ?", entry.seq)
+        sql(store / "records.db", "INSERT INTO entries VALUES (?,?,?,?,?,?,?,?)", *astuple(entry))
 
 
 def truncate(store, last):

@@ -136,6 +136,7 @@ CALLS = {
 }
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("call", CALLS)
 def test_a_full_database_releases_no_result(concord, store, tmp_path, call):
     def no_room(connection, _):
@@ -155,6 +156,7 @@ def test_a_full_database_releases_no_result(concord, store, tmp_path, call):
     assert Registry(store).audit_verify() == before
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("call", CALLS)
 def test_a_write_that_the_system_cuts_short_releases_no_result(store, call):
     def work(_):
@@ -169,6 +171,7 @@ def test_a_write_that_the_system_cuts_short_releases_no_result(store, call):
     registry.audit_verify()
 
 
+@pytest.mark.sqlite
 def test_a_read_only_store_releases_no_result_and_can_still_be_audited(eventful, registry):
     expected = registry.audit_verify(), registry.audit_replay()
     CALLS["assign"](registry)

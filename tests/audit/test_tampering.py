@@ -1,8 +1,6 @@
 import random
 import re
 import shutil
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -52,10 +50,9 @@ def attacks(rows, rng):
 
 
 def put(file, table, rows):
-    with closing(sqlite3.connect(file)) as db, db:
-        db.execute(f"DELETE FROM {table}")
-        marks = ", ".join(f":{name}" for name in rows[0])
-        db.executemany(f"INSERT INTO {table} VALUES ({marks})", rows)
+    sql(file, f"DELETE FROM {table}")
+    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    sql(file, f"INSERT INTO {table} VALUES {marks}", *(v for row in rows for v in row.values()))
 
 
 def test_the_tamper_tests_know_every_table():
@@ -69,7 +66,10 @@ def test_every_change_to_a_table_is_caught_and_its_entry_named(
 ):
     monkeypatch.setattr(verification, "STRETCH_ENTRIES", (7, 500)[seed % 2])
     file, columns = store / "records.db", metadata.tables[table].c.keys()
-    rows = [dict(zip(columns, row, strict=True)) for row in sql(file, f"SELECT * FROM {table}")]
+    rows = [
+        dict(zip(columns, row, strict=True))
+        for row in sql(file, f"SELECT * FROM {table} ORDER BY seq")
+    ]
     for name, spoiled, seq in attacks(rows, random.Random(seed)):
         put(file, table, spoiled)
         ran = concord("audit", "verify")
@@ -85,17 +85,20 @@ def test_every_change_to_a_table_is_caught_and_its_entry_named(
         "UPDATE alembic_version SET version_num = '#001'",
         "DELETE FROM alembic_version",
         "INSERT INTO alembic_version VALUES ('0000')",
-        "INSERT INTO objects VALUES ('x', 0, x'00')",
+        "INSERT INTO objects SELECT 'x', 0, body FROM entries WHERE seq = 1",
         "INSERT INTO mentions VALUES ('text', 'x')",
         "INSERT INTO assignments VALUES (9999, 'x', 'y')",
         "UPDATE entries SET body = 'text' WHERE seq = 9",
     ],
 )
-def test_rows_that_belong_to_no_entry_are_caught(concord, store, statement):
+def test_rows_that_belong_to_no_entry_are_caught(concord, store, statement, database):
+    if database == "postgresql" and "('text'" in statement:
+        statement = statement.replace("'text'", "0")  # Its columns refuse another type.
     sql(store / "records.db", statement)
     assert concord("audit", "verify").code == 3
 
 
+@pytest.mark.sqlite
 def test_every_edit_to_mlflows_copy_is_caught(concord, registry, store):
     version, file = registry._store.standing().versions["sim:1"], store / "mlflow.db"
     where = "name = 'sim' AND version = 1"

@@ -77,8 +77,9 @@ def test_a_strangers_key_can_read_but_not_sign_or_score(concord, tmp_path, file)
 
 def test_an_altered_signature_stops_scoring_with_exit_3(concord, registry, store, file):
     digest = registry.score("sim", file)["digest"][0]
-    swap = "CAST(replace(content, '\"cuts\":[0.', '\"cuts\":[0.0') AS BLOB)"
-    sql(store / "records.db", f"UPDATE objects SET content = {swap} WHERE digest = ?", digest)
+    [(content,)] = sql(store / "records.db", "SELECT content FROM objects WHERE digest = ?", digest)
+    altered = content.replace(b'"cuts":[0.', b'"cuts":[0.0')
+    sql(store / "records.db", "UPDATE objects SET content = ? WHERE digest = ?", altered, digest)
     ran = concord("score", "sim", file)
     assert (ran.code, ran.out, "sim:1 was altered" in ran.err) == (3, "", True)
     with pytest.raises(IntegrityError):

@@ -11,9 +11,10 @@ from concord_registry import Registry
 from concord_registry.demo import signature as demo
 from concord_registry.demo.simulation import write_cohorts
 from concord_registry.store.store import Transaction
-from tests.support import start, study
+from tests.support import ON_SERVER, start, study
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("name", ["moved", "with space & 100% ünusual?#"])
 def test_a_copied_store_works_whole_once_the_original_is_gone(
     tmp_path, store, load_model, new_patients, name
@@ -94,6 +95,7 @@ def test_mlflow_shows_parameters_metrics_thresholds_and_state_without_a_pickle(s
 def run_clean(script, *arguments):
     """Run Python as a user would: MLflow turns its telemetry off under pytest and CI."""
     env = {name: os.environ[name] for name in ("PATH", "CONCORD_KEY", "XDG_CONFIG_HOME")}
+    env["CONCORD_DATABASE_URL"] = next(iter(ON_SERVER.values()), "")
     command = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 

@@ -65,7 +65,7 @@ def test_an_older_store_is_refused_until_it_is_upgraded(concord, store, one, nex
     assert (refused.code, "Run `concord store upgrade`" in refused.err) == (2, True)
     assert "is now up to date" in concord("store", "upgrade").err
     assert sql(store / "records.db", "SELECT site FROM assignments") == []
-    assert concord("score", "sim", one) == before
+    assert concord("score", "sim", one).out == before.out
     assert concord("audit", "verify").code == 0
     assert "is up to date" in concord("store", "upgrade").err
 

@@ -1,0 +1,167 @@
+"""What is particular to PostgreSQL. tests/databases.py runs the store's other tests on it."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from concord_contracts.errors import IntegrityError, StoreError
+from concord_registry import Registry
+from concord_registry.store import records
+from concord_registry.store.databases import postgres as driver
+from concord_registry.store.ledger import read_entries
+from concord_registry.store.records import Records
+from tests.deploy.test_addresses import refusal
+from tests.servers import PASSWORD, SECRETS, postgres_server
+from tests.service.test_server import certificate
+from tests.support import on_server
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def remote(url, template, tmp_path):
+    """The template, restored to PostgreSQL."""
+    with closing(Registry(tmp_path / "remote")) as registry:
+        registry.store_restore(template)
+        yield registry
+
+
+def test_a_restored_store_scores_as_the_embedded_one(remote, registry, new_patients, monkeypatch):
+    monkeypatch.setattr(records, "BYTES_PER_INSERT", 1000)
+    monkeypatch.setattr("concord_registry.store.packing.OBJECT_BYTES", 20_000)
+    awkward = new_patients.expression.rename(index={"NEW-001": "试料 %s 'é' \\x00"})
+    results = remote.score("sim", awkward)
+    assert remote.audit_replay().results == 120
+    assert len(remote.audit_log(subject="试料 %s 'É' \\x00")) == 1
+    registry._store.records = Records(registry._store.folder, "")
+    assert results.equals(registry.score("sim", awkward))
+
+
+def test_many_start_one_new_store_and_one_of_them_founds_it(url):
+    def start(_):
+        with closing(Registry()) as registry:
+            registry._store.create()
+
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(start, range(6)))
+    assert on_server(url, "SELECT kind FROM entries") == [("found",)]
+
+
+def test_reading_creates_no_tables(url):
+    assert "There is no store at postgresql://concord@" in refusal(Registry().list)
+    assert on_server(url, "SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
+
+
+def test_an_unfit_database_is_refused(url, postgres, monkeypatch):
+    on_server(url, "CREATE TABLE alembic_version (version_num text)")
+    assert "another program's tables" in refusal(Registry()._store.create)
+    latin = postgres.new_database("ENCODING LATIN1 TEMPLATE template0")
+    monkeypatch.setenv("CONCORD_DATABASE_URL", latin)
+    assert "UTF-8" in refusal(Registry()._store.create)
+
+
+def test_a_machine_without_the_stores_catalogue_scores_but_registers_nothing(remote, tmp_path, one):
+    with closing(Registry(tmp_path / "another machine")) as other:
+        assert len(other.score("sim", one)) == 1
+        assert "none of this store's" in refusal(lambda: other.rethreshold("sim", [0.7], "test"))
+    assert not (tmp_path / "another machine").exists()
+
+
+def test_commits_are_durable_whatever_the_database_defaults_to(remote, url):
+    on_server(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET synchronous_commit = off")
+    remote.close()
+    with remote._store.records.writing() as connection:
+        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == "on"
+
+
+def test_a_read_only_server_releases_no_result_and_can_still_be_audited(remote, url, one):
+    before = remote.audit_verify()
+    on_server(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_read_only=on")
+    remote.close()
+    with pytest.raises(StoreError, match="read-only"):
+        remote.score("sim", one)
+    assert remote.audit_verify() == before
+
+
+def test_a_dropped_table_is_an_integrity_failure(remote, url, one):
+    on_server(url, "DROP TABLE mentions")
+    with pytest.raises(IntegrityError, match="mentions"):
+        remote.score("sim", one)
+
+
+def test_a_writer_that_freezes_loses_its_turn_and_its_entry(remote, one, monkeypatch):
+    stall = driver.BEGIN_WRITING.replace(f"'{driver.STALLED_SECONDS}s'", "'1s'")
+    with pytest.raises(StoreError), monkeypatch.context() as patch:
+        patch.setattr(driver, "BEGIN_WRITING", stall)
+        with remote._store.writing() as frozen:
+            patch.undo()
+            seq = frozen.append("refusal", {"action": "score", "cause": "Frozen."}).seq
+            frozen.flush()
+            taken = remote.score("sim", one).attrs["entry"]
+    assert taken == seq == remote.audit_verify().entries
+
+
+def test_a_query_left_half_read_does_not_disturb_the_next_transaction(remote):
+    # With one connection in the pool, both transactions use it.
+    remote.close()
+    with remote._store.reading() as transaction:
+        next(abandoned := read_entries(transaction.connection))
+    with remote._store.writing() as transaction:
+        abandoned.close()
+        transaction.append("refusal", {"action": "score", "cause": "A test."})
+
+
+def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, caplog, monkeypatch):
+    caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "sqlalchemy")
+    remote.close()
+    remote.score("sim", one)
+    remote.lock(remote.rethreshold("sim", [0.7], "test").ref, "test")
+    said = [repr(remote.store_backup(one.with_name("backup")))]
+    name = url.rpartition("/")[2]
+    for wrong, cause in {
+        postgres.url(name, PASSWORD + "x"): "password authentication failed",
+        postgres.url(name, ""): "password",
+        postgres.url("absent"): "does not exist",
+        f"{url}?sslmode=require": "refuses SSL",
+    }.items():
+        monkeypatch.setenv("CONCORD_DATABASE_URL", wrong)
+        said.append(refusal(Registry().list))
+        assert cause in said[-1].splitlines()[-1]
+    files = [postgres.folder / "log", *filter(os.path.isfile, one.parent.rglob("*"))]
+    everything = "".join([*said, caplog.text]).encode() + b"".join(f.read_bytes() for f in files)
+    assert b"INSERT INTO entries" in everything
+    assert not any(secret.encode() in everything for secret in SECRETS)
+
+
+def test_tls_is_used_and_checked_as_sslmode_says(tmp_path):
+    with postgres_server() as server:
+        own, other = certificate(server.folder / "own.pem"), certificate(tmp_path / "other.pem")
+        own.chmod(0o600)
+        server.give(own)
+        server.stop()
+        server.start("ssl=on", f"ssl_cert_file={own}", f"ssl_key_file={own}")
+
+        def encrypted(options):
+            query = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+            return on_server(f"{server.url()}?{options}", query)[0][0]
+
+        for options in (
+            "",
+            "sslmode=require",
+            f"sslmode=verify-ca&sslrootcert={own}",
+            f"sslmode=verify-full&sslrootcert={own}&host=localhost",
+        ):
+            assert encrypted(options)
+        assert not encrypted("sslmode=disable") and not encrypted(f"host={server.folder}")
+        for options in (
+            "sslmode=verify-full&host=localhost",
+            f"sslmode=verify-full&sslrootcert={own}",
+            f"sslmode=verify-ca&sslrootcert={other}",
+            f"sslmode=require&sslrootcert={other}",
+        ):
+            with pytest.raises(StoreError, match="certificate verify failed"):
+                encrypted(options)
