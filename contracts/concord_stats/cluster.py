@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
+from threading import Lock
 from typing import Any
 
 import cloudpickle
 import joblib
 from distributed import Client, KilledWorker
 from joblib._dask import DaskDistributedBackend
+from threadpoolctl import threadpool_limits
 
 from concord_contracts.errors import RefusedError
 
@@ -20,6 +22,7 @@ CONNECT_SECONDS, WORKER_SECONDS = 10, 60
 # Other releases of these could give other numbers.
 ALIKE = ("concord-registry", "numpy", "scipy", "pandas", "scikit-learn", "numba")
 REMEDY = "Check the cluster, or unset CONCORD_DASK_SCHEDULER to run on this machine."
+_limiting = Lock()
 
 
 class Parcel:
@@ -29,6 +32,9 @@ class Parcel:
         self.value = value
 
     def __call__(self, shared: "Parcel") -> Any:
+        # For good, as a task that lifted the limit would do so under the worker's other tasks.
+        with _limiting:
+            threadpool_limits(1, "blas")
         return self.value(shared.value)
 
 

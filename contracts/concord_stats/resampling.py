@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -48,26 +47,11 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _Limit:
-    """BLAS has one limit for a whole process, so the last thread to need it lifts it."""
-
-    lock, holders, held = threading.Lock(), 0, ExitStack()
-
-
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Hold BLAS to one thread, as its last bits depend on the count."""
-    with _Limit.lock:
-        if not _Limit.holders:
-            _Limit.held.enter_context(_pools().limit(limits=1, user_api="blas"))
-        _Limit.holders += 1
-    try:
+    with _pools().limit(limits=1, user_api="blas"):
         yield
-    finally:
-        with _Limit.lock:
-            _Limit.holders -= 1
-            if not _Limit.holders:
-                _Limit.held.close()
 
 
 @contextmanager

@@ -1,5 +1,4 @@
 import os
-import threading
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,16 +8,17 @@ from uuid import uuid4
 import numpy as np
 import pandas as pd
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from concord_contracts.errors import FitError, RefusedError
 from concord_registry import Registry
 from concord_stats import resampling
-from concord_stats.resampling import all_cores, one_thread, run_tasks
+from concord_stats.resampling import all_cores, run_tasks
 from tests.resampling.support import ACTIVITY, LINES, ridge
 from tests.servers import free_port, kill, running
 from tests.support import cohort, study
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 LOCAL = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
 NOISE = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 57)), LINES.clinical.index)
@@ -31,18 +31,19 @@ def dask_cluster(folder):
     from distributed import Client
 
     address = f"tcp://127.0.0.1:{(port := free_port())}"
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
     with ExitStack() as stack:
 
         def start(part, *arguments, **options):
             module, log = f"distributed.cli.dask_{part}", folder / "log"
-            process = running(module, *arguments, *LOCAL, log=log, cwd=ROOT, **options)
+            process = running(module, *arguments, *LOCAL, log=log, cwd=ROOT, env=env, **options)
             return stack.enter_context(process)
 
         def staff(count):
             """Start workers until so many are alive, and give them."""
             workers[:] = [worker for worker in workers if worker.poll() is None]
             while len(workers) < count:
-                workers.append(start("worker", address, "--nthreads", 1, "--no-nanny"))
+                workers.append(start("worker", address, "--nthreads", 2, "--no-nanny"))
             client.wait_for_workers(count, timeout=120)
             return workers
 
@@ -80,7 +81,6 @@ def at_third_result(monkeypatch, act):
     monkeypatch.setattr(resampling, "track", track)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("killed", [0, 1, 2])
 def test_a_screen_equals_the_local_one_whatever_workers_are_killed(
     cluster, workers, monkeypatch, killed
@@ -97,7 +97,6 @@ def test_a_screen_equals_the_local_one_whatever_workers_are_killed(
     assert busy[0] > 0 and expected["p"].count() == 60
 
 
-@pytest.mark.slow
 def test_training_and_cross_validation_equal_the_local_ones(workers, registry):
     described = study(name="lda", method="coxen-lda")
     del described["cohorts"]["tuning"]
@@ -125,7 +124,6 @@ def look(shared, row, _):
     return os.getpid(), shared.mark, shared.x[row].sum()
 
 
-@pytest.mark.slow
 def test_a_large_matrix_reaches_each_worker_once(workers):
     x = np.random.default_rng(0).normal(size=(100, 50_000))
     with all_cores():
@@ -133,6 +131,16 @@ def test_a_large_matrix_reaches_each_worker_once(workers):
     assert set(places) == {worker.pid for worker in workers}
     assert len(set(marks)) == 2
     assert list(sums) == [row.sum() for row in x]
+
+
+def blas_threads(_, number, rng):
+    time.sleep(rng.uniform(0.1, 0.3))
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_blas_keeps_to_one_thread_while_a_workers_tasks_overlap(workers):
+    with all_cores():
+        assert run_tasks(blas_threads, None, range(20), 0, "") == [{1}] * 20
 
 
 def refuse(*_):
@@ -143,13 +151,11 @@ def die(*_):
     os._exit(1)
 
 
-@pytest.mark.slow
 def test_a_tasks_refusal_is_passed_on(workers):
     with pytest.raises(FitError, match="No model"), all_cores():
         run_tasks(refuse, None, range(4), 0, "")
 
 
-@pytest.mark.slow
 def test_a_worker_with_another_release_is_refused(cluster, workers, tmp_path):
     (tmp_path / "numpy-0.1.dist-info").mkdir()
     (tmp_path / "numpy-0.1.dist-info" / "METADATA").write_text("Name: numpy\nVersion: 0.1\n")
@@ -161,7 +167,6 @@ def test_a_worker_with_another_release_is_refused(cluster, workers, tmp_path):
         cluster.client.run(exec, "import sys; del sys.path[0]")
 
 
-@pytest.mark.slow
 def test_work_that_the_cluster_gives_up_or_loses_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("DASK_DISTRIBUTED__SCHEDULER__ALLOWED_FAILURES", "0")
     monkeypatch.setattr("concord_stats.cluster.CONNECT_SECONDS", 2)
@@ -176,23 +181,3 @@ def test_work_that_the_cluster_gives_up_or_loses_is_refused(tmp_path, monkeypatc
             run_tasks(look, Marked(np.ones((100, 1))), range(100), 0, "")
         with pytest.raises(RefusedError, match="Cannot use the Dask cluster"):
             Registry().screen(SCREEN)
-
-
-def test_blas_keeps_to_one_thread_until_the_last_task_of_a_worker_ends():
-    def limits():
-        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-    def first():
-        with one_thread():
-            steps.wait()
-            steps.wait()
-
-    steps, other = threading.Barrier(2), threading.Thread(target=first)
-    with threadpool_limits(2, "blas"):
-        other.start()
-        steps.wait()
-        with one_thread():
-            steps.wait()
-            other.join()
-            assert limits() == {1}
-        assert limits() == {2}
