@@ -10,7 +10,7 @@ from importlib.metadata import PackageNotFoundError, version
 from threading import Lock
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import joblib
 from distributed import Client, KilledWorker
 from joblib._dask import DaskDistributedBackend
@@ -79,7 +79,9 @@ def connected(address: str) -> Iterator[Cluster]:
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL + 1)
     with _errors(address):
         try:
-            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            client = Client(  # type: ignore[no-untyped-call]
+                address, timeout=CONNECT_SECONDS, set_as_default=False
+            )
         except ValueError:
             raise RefusedError(
                 f"'{address}' is not a Dask scheduler's address.", "Write it as tcp://HOST:PORT."

@@ -46,7 +46,7 @@ class Postgres:
                 "postgresql+pg8000://",
                 creator=self._connect,
                 pool_pre_ping=True,
-                pool_size=8,
+                pool_size=10,
                 pool_logging_name="concord",
                 hide_parameters=True,
             )
@@ -102,7 +102,7 @@ class Postgres:
                     cursor.close()
 
     def _connect(self) -> Any:
-        import pg8000
+        import pg8000  # type: ignore[import-untyped]
 
         address = self._address
         tls = address.tls()
