@@ -4,7 +4,6 @@ import json
 import shutil
 import threading
 import time
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from itertools import count
@@ -145,7 +144,6 @@ def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(
         assert len(registry.trial_status("T").assignments) == 3 + len(subjects)
     log = (tmp_path / "log").read_text()
     assert not any(word in log for word in (*SECRETS, "Traceback")), log
-    print(len(callers.scored), "scored;", len(subjects), "subjects;", Counter(callers.outcomes))
 
 
 @pytest.mark.parametrize("on_server", [False, True], ids=["sqlite", "postgresql"])
