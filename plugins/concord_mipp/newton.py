@@ -30,11 +30,13 @@ def fit_all(x: Floats, cases: Flags, parts: Flags, sets: Positions, svm: bool) -
     return fitted
 
 
-@kernel()
+@kernel(inner=True)
 def _calibrate(design: Floats, target: Floats, beta: Floats) -> None:
     """Turn decision values into log-odds by Platt's sigmoid, with his softened targets."""
     n, cases = len(target), target.sum()
     decision, soft, line = np.ones((n, 2)), np.empty(n), np.zeros(2)
+    # The margin is at 1, where the sigmoid is about at its targets.
+    line[1] = np.log(n / 2)
     for i in range(n):
         decision[i, 1] = _dot(design[i], beta)
         soft[i] = (cases + 1) / (cases + 2) if target[i] else 1 / (n - cases + 2)
@@ -44,7 +46,7 @@ def _calibrate(design: Floats, target: Floats, beta: Floats) -> None:
     beta[0] += line[0]
 
 
-@kernel()
+@kernel(inner=True)
 def _minimise(design: Floats, target: Floats, svm: bool | np.bool_, beta: Floats) -> None:
     """Move `beta` by Newton steps, each halved until the loss falls."""
     size = len(beta)
@@ -67,7 +69,7 @@ def _minimise(design: Floats, target: Floats, svm: bool | np.bool_, beta: Floats
             loss = _derivatives(design, target, svm, beta, gradient, hessian)
 
 
-@kernel()
+@kernel(inner=True)
 def _derivatives(
     design: Floats,
     target: Floats,
@@ -77,35 +79,41 @@ def _derivatives(
     hessian: Floats,
 ) -> float:
     """Give the loss, and fill its gradient and the lower triangle of its Hessian."""
-    loss, size = 0.0, len(beta)
+    # `excess` is product(1 + odds) - 1, so that one logarithm serves many samples.
+    loss, excess, size = 0.0, 0.0, len(beta)
     gradient.fill(0)
     hessian.fill(0)
     for i in range(len(design)):
-        value = _dot(design[i], beta)
-        own, slope, curvature = _hinge(value, target[i]) if svm else _logistic(value, target[i])
-        loss += own
+        value = 0.0
+        for j in range(size):
+            value += design[i, j] * beta[j]
+        odds = 0.0 if svm else np.exp(-abs(value))
+        own, slope, bend = _hinge(value, target[i]) if svm else _logistic(value, target[i], odds)
+        loss, excess = loss + own, excess + odds + excess * odds
+        if excess > 1e300:
+            loss, excess = loss + np.log(excess), 0.0
         for j in range(size):
             gradient[j] += slope * design[i, j]
+            bent = bend * design[i, j]
             for k in range(j + 1):
-                hessian[j, k] += curvature * design[i, j] * design[i, k]
+                hessian[j, k] += bent * design[i, k]
     if svm:
         for j in range(1, size):
             loss += beta[j] ** 2 / 2
             gradient[j] += beta[j]
             hessian[j, j] += 1
-    return loss
+    return float(loss + np.log1p(excess))
 
 
-@kernel()
-def _logistic(value: float, target: float) -> tuple[float, float, float]:
-    odds = np.exp(-abs(value))
+@kernel(inner=True)
+def _logistic(value: float, target: float, odds: float) -> tuple[float, float, float]:
+    """The loss lacks log(1 + odds), where the odds are those of the unlikelier class."""
     unlikely = odds / (1 + odds)
     slope = (1 - target) - unlikely if value > 0 else unlikely - target
-    loss = np.log1p(odds) + value * ((value > 0) - target)
-    return loss, slope, unlikely * (1 - unlikely)
+    return value * ((value > 0) - target), slope, unlikely * (1 - unlikely)
 
 
-@kernel()
+@kernel(inner=True)
 def _hinge(value: float, target: float) -> tuple[float, float, float]:
     """The squared hinge, which Newton's method minimises in a few steps."""
     sign = 2 * target - 1
@@ -113,23 +121,27 @@ def _hinge(value: float, target: float) -> tuple[float, float, float]:
     return SVM_COST * gap**2, -2 * SVM_COST * sign * gap, 2 * SVM_COST * (gap > 0)
 
 
-@kernel()
+@kernel(inner=True)
 def _solve(square: Floats, right: Floats, answer: Floats) -> None:
     """Solve by Cholesky, in place. A column that repeats earlier ones gets zero."""
     size = len(right)
     for j in range(size):
-        pivot = square[j, j] - _dot(square[j, :j], square[j, :j])
-        square[j, j] = np.sqrt(pivot) if pivot > 1e-11 * square[j, j] else np.inf
+        diagonal, answer[j] = square[j, j], right[j]
+        for k in range(j):
+            answer[j] -= square[j, k] * answer[k]
+            for i in range(j, size):
+                square[i, j] -= square[i, k] * square[j, k]
+        square[j, j] = np.sqrt(square[j, j]) if square[j, j] > 1e-11 * diagonal else np.inf
+        answer[j] /= square[j, j]
         for i in range(j + 1, size):
-            square[i, j] = (square[i, j] - _dot(square[i, :j], square[j, :j])) / square[j, j]
-        answer[j] = (right[j] - _dot(square[j, :j], answer[:j])) / square[j, j]
+            square[i, j] /= square[j, j]
     for j in range(size - 1, -1, -1):
         answer[j] /= square[j, j]
         for i in range(j):
             answer[i] -= square[j, i] * answer[j]
 
 
-@kernel()
+@kernel(inner=True)
 def _dot(a: Floats, b: Floats) -> float:
     total = 0.0
     for i in range(len(a)):
