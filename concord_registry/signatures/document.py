@@ -34,6 +34,7 @@ class Quality(Data):
     sentinels: Limits | None
     identical: float = Field(description="The largest share of values that may be identical")
     structure: Structure | None
+    slope: Limits | None = Field(description="Of a sample's values on the reference's means")
     standardised: bool = Field(description="Whether the reference arrived standardised")
     shifts_caught: float = Field(description="Share of the reference refused if shifted by one row")
 

@@ -10,6 +10,7 @@ from concord_registry.signatures.quality import (
     distance,
     floored,
     identical_share,
+    slope,
     structure_share,
     watched,
 )
@@ -21,6 +22,8 @@ FEW_GENES = 50
 MODULE_STRETCH = 2
 AXES = 20
 STRUCTURE_SAMPLES, STRUCTURE_GENES = 40, 100
+# Natural logs have 0.69 times the range of log2; no sample within this factor is refused.
+SLOPE_FACTOR = 1.25
 ENOUGH_SHIFTS = 0.99
 
 
@@ -38,6 +41,7 @@ def freeze_quality(x: Floats, features: int) -> Quality:
         sentinels=_limits(sentinels) if sentinels.size else None,
         identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
         structure=_structure((spread - mean[columns]) / floored(sd, features)[columns]),
+        slope=_slope(spread, mean[columns], sd[columns]),
         standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
         shifts_caught=0,
     )
@@ -66,6 +70,21 @@ def _limits(x: Floats, stretch: float = 1) -> Limits:
         stretch = np.inf
     high = np.clip(np.exp(logs.max()) * 1.1, high, high * stretch)
     return Limits(low=low, typical=np.exp(centre), high=high)
+
+
+def _slope(x: Floats, mean: Floats, sd: Floats) -> Limits | None:
+    """This sees another log base where genes vary too widely for distance to, as in RNA-seq."""
+    # Unless genes differ in level more than samples do, the slope is mostly noise.
+    if len(mean) < STRUCTURE_GENES or mean.std() < np.median(sd):
+        return None
+    slopes = slope(x, mean)
+    least, centre, most = np.quantile(slopes, [0.005, 0.5, 0.995])
+    reach = MADS * 1.4826 * np.median(np.abs(slopes - centre))
+    return Limits(
+        low=min(centre - reach, centre / SLOPE_FACTOR, least - 0.03),
+        typical=centre,
+        high=max(centre + reach, centre * SLOPE_FACTOR, most + 0.03),
+    )
 
 
 def _structure(z: Floats) -> Structure | None:

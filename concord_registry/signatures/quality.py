@@ -52,6 +52,15 @@ def structure_share(z: Floats, axes: Floats) -> Floats:
     return ordered_sum(along * along) / np.maximum(ordered_sum(z * z), 1e-300)
 
 
+def slope(x: Floats, mean: Floats) -> Floats:
+    """Regress each sample's present values on the genes' means: 1 on their scale, 0.69 for ln."""
+    present = ~np.isnan(x)
+    centre = ordered_sum(present * mean) / np.maximum(present.sum(axis=1), 1)
+    profile = present * (mean - centre[:, None])
+    spread = np.maximum(ordered_sum(profile * profile), 1e-300)
+    return ordered_sum(profile * np.where(present, x, 0)) / spread
+
+
 class Inspector:
     """Holds measurements, features then sentinels, against a reference's frozen limits."""
 
@@ -80,7 +89,7 @@ class Inspector:
         for name, block, limits in blocks:
             if limits is not None:
                 found = self._distant(name, block, limits, x) | found
-        return self._unstructured(z) | found
+        return self._rescaled(x) | self._unstructured(z) | found
 
     def _distant(self, name: str, z: Floats, limits: Limits, x: Floats) -> dict[int, str]:
         far = distance(z)
@@ -91,6 +100,18 @@ class Inspector:
             f"{limits.low:.3g} to {limits.high:.3g}): "
             + self._likely_cause(x[row], far[row] < limits.low)
             for row in np.flatnonzero(judged & ~((far >= limits.low) & (far <= limits.high)))
+        }
+
+    def _rescaled(self, x: Floats) -> dict[int, str]:
+        if (limits := self._quality.slope) is None:
+            return {}
+        x = x.take(self._watched, axis=1)
+        judged, found = np.isnan(x).mean(axis=1) <= 0.2, slope(x, self._mean[self._watched])
+        return {
+            int(row): f"its values span {found[row]:.2f} times the reference's range (limits "
+            f"{limits.low:.2f} to {limits.high:.2f}): it may be logged to another base, or its ids "
+            "shifted against the values"
+            for row in np.flatnonzero(judged & ((found < limits.low) | (found > limits.high)))
         }
 
     def _unstructured(self, z: Floats) -> dict[int, str]:
