@@ -15,7 +15,7 @@ app = typer.Typer()
 def demo(
     context: typer.Context,
     folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A new folder. Default: concord-demo.")
+        Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: concord-demo.")
     ] = None,
 ) -> None:
     """Run the whole story on simulated data, offline."""
