@@ -75,7 +75,9 @@ def _spelt(parameter):
 
 def _described(parameter):
     default = getattr(parameter.default, "value", parameter.default)
-    shown = isinstance(default, str | int | float) and not isinstance(default, bool) and default != ""
+    shown = (
+        isinstance(default, str | int | float) and not isinstance(default, bool) and default != ""
+    )
     text = f"{parameter.help or ''}{f' Default: {default}.' if shown else ''}"
     return " ".join(text.split()).replace("|", "\\|")
 

@@ -40,7 +40,11 @@ def test_every_command_and_option_in_the_manual_exists():
                 if word in getattr(command, "commands", {}):
                     command = command.commands[word]
                     allowed |= {name for p in command.params for name in p.opts + p.secondary_opts}
-            options = {word.strip("[]()").split("=")[0] for word in words if word.lstrip("[(").startswith("--")}
+            options = {
+                word.strip("[]()").split("=")[0]
+                for word in words
+                if word.lstrip("[(").startswith("--")
+            }
             if options - allowed or (command is root and not options and not words[0].isupper()):
                 faults.append(f"{page.name}: concord {line}")
     assert count > 100
