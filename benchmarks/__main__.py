@@ -9,6 +9,11 @@ from pathlib import Path
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
     os.environ[variable] = "1"
 
+# Simulated entries must never reach a real ledger.
+for variable in [name for name in os.environ if name.startswith("CONCORD_")]:
+    if variable not in ("CONCORD_DATA", "CONCORD_BENCH_FULL"):
+        del os.environ[variable]
+
 known = sorted(
     path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
 )

@@ -1,8 +1,10 @@
 import pandas as pd
 
 
-def test_the_demo_scores_verifies_and_leaves_labelled_files(concord, tmp_path):
+def test_the_demo_scores_verifies_and_leaves_labelled_files(concord, tmp_path, monkeypatch):
     folder = tmp_path / "demo"
+    # The demo keeps to its own store; had it used this, it would have been refused.
+    monkeypatch.setenv("CONCORD_DATABASE_URL", "not a database")
     ran = concord("demo", folder)
     assert ran.code == 0, ran.err
     assert "The store verifies." in ran.err

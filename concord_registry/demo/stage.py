@@ -1,15 +1,18 @@
 """The folder in which the demo runs, and what its parts can do there."""
 
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 from concord_contracts.errors import InputError
 from concord_registry.demo.simulation import write_cohorts
 
 STORE = "registry_store"
+SERVERS = ("CONCORD_DATABASE_URL", "CONCORD_MLFLOW_URI", "CONCORD_DASK_SCHEDULER")
 LABEL = "SIMULATED. No real patient, cell line or drug stands behind this."
 
 
@@ -31,7 +34,8 @@ class Stage:
             raise InputError(
                 f"Cannot write to {self.folder}: {error.strerror}.", "Give the demo another folder."
             ) from None
-        with chdir(self.folder):
+        # Simulated entries must never reach a real ledger.
+        with chdir(self.folder), patch.dict(os.environ, dict.fromkeys(SERVERS, "")):
             Path("README.txt").write_text(f"{LABEL}\n`concord demo` wrote every file here.\n")
             self.say(LABEL)
             yield

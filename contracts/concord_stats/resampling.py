@@ -90,7 +90,9 @@ def run_tasks(
         if cluster := _cluster.get():
             results = cluster.run(calls, shared)
         else:
-            parallel = joblib.Parallel(return_as="generator", prefer=prefer)
+            # Left to itself, joblib forgets the configured number when it turns to threads.
+            jobs = joblib.effective_n_jobs(None)
+            parallel = joblib.Parallel(jobs, return_as="generator", prefer=prefer)
             results = parallel(joblib.delayed(call)(shared) for call in calls)
         return list(track(results, len(items), label))
 

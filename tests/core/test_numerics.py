@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -116,3 +118,10 @@ def test_tasks_give_the_same_results_on_any_number_of_workers():
     with all_cores():
         assert run_tasks(draw, None, range(8), 3, "") == alone
     assert len(set(alone)) == 8
+
+
+def test_tasks_run_side_by_side(monkeypatch):
+    monkeypatch.setenv("CONCORD_JOBS", "2")
+    with all_cores():
+        places = run_tasks(lambda meet, *_: meet.wait(30), threading.Barrier(2), range(2), 0, "")
+    assert sorted(places) == [0, 1]
