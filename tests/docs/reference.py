@@ -30,7 +30,8 @@ progress go to stderr.
 | `CONCORD_STORE` | the [store](store.md)'s folder; default `./registry_store` |
 | `CONCORD_KEY`, `CONCORD_KEY_PASSPHRASE` | your signing key, and its passphrase |
 | `CONCORD_JOBS` | how many cores to use; default all |
-| `CONCORD_DATABASE_URL`, `CONCORD_MLFLOW_URI`, `CONCORD_DASK_SCHEDULER` | [servers](deployment.md) |
+| `CONCORD_DATABASE_URL`, `CONCORD_MLFLOW_URI` | [shared servers](deployment.md) |
+| `CONCORD_DASK_SCHEDULER` | a [cluster](deployment.md) for resampling |
 | `CONCORD_DEBUG` | 1 shows an error's traceback |
 """
 
@@ -44,8 +45,8 @@ registry = Registry("registry_store")  # and key=PATH
 ```
 
 Each command is one call. A table may be a path, a DataFrame or an AnnData. Refusals raise
-`concord_contracts.errors.RefusedError`, and integrity failures `IntegrityError`; both have a `cause` and
-a `remedy`. Messages go to the logger `concord`.
+`concord_contracts.errors.RefusedError`, and integrity failures `IntegrityError`; both have a
+`cause` and a `remedy`. Messages go to the logger `concord`.
 """
 
 
