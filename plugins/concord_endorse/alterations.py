@@ -21,6 +21,11 @@ def read_mutations(host: Host, source: Path, samples: pd.Index[str]) -> pd.DataF
     if SAMPLE not in table.columns:
         counts = _whole_numbers(host, source, samples, "mutations", 0, np.inf)
         return counts.clip(upper=1)
+    if repeated := {GENE, SAMPLE, EFFECT} & set(table.columns[table.columns.duplicated()]):
+        raise InputError(
+            f"The mutations have {some(sorted(repeated))} twice, in different letter case.",
+            "Keep one such column.",
+        )
     if GENE not in table.columns:
         raise InputError(
             "The mutations have a Tumor_Sample_Barcode column, but no Hugo_Symbol.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ FEWEST_EVENTS = 10
 # Where the likelihood has no maximum, lifelines stops quietly at a log hazard ratio of 10 per SD or
 # more. No real one comes near this limit.
 RUNAWAY = 5
+# Warning filters belong to the process, and `crossvalidate` fits on several threads.
+_FILTERS = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -156,7 +159,7 @@ def cox_model(scores: Floats, outcome: Outcome) -> pd.DataFrame:
     (mean, sd), (time, event) = moments(scores), survival(outcome)
     frame = pd.DataFrame((scores - mean) / sd).add_prefix("z").assign(time=time, event=event)
     try:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             summary = CoxPHFitter().fit(frame, "time", "event").summary.reset_index()
     except ConvergenceError:
         raise failure from None

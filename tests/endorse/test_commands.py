@@ -171,7 +171,9 @@ def test_gains_and_losses_are_tested_apart_without_the_blanks(compare, high, tmp
 
 def test_what_cannot_be_compared_is_refused(compare, high):
     flags = high.to_frame("TP53").astype(float)
+    maf = pd.DataFrame({"Tumor_Sample_Barcode": high.index, "Hugo_Symbol": "A", "HUGO_SYMBOL": "B"})
     cases = {
+        "hugo_symbol twice": {"mutations": maf},
         "nothing to compare": {},
         "Did you mean 'high'": {"mutations": flags, "group": "hihg"},
         "whole numbers from -2 to 2": {"copy_number": flags * 0.58},
