@@ -150,7 +150,7 @@ class _Fit:
         scores, penalties = gradients / self.scale, self._penalties[: len(gradients)]
         breaches = np.abs(scores) > (penalties[:, None] * (1 + tolerance)).astype(np.float32)
         breaches[:, self._working] = False
-        good = [*breaches.any(axis=1).tolist(), True].index(True)
+        good = int(np.argmax(np.append(breaches.any(axis=1), True)))
         self._missed = breaches.any(axis=0) | (self._missed & (good == 0))
         if not good:
             return
