@@ -11,7 +11,8 @@ import typer
 from concord_contracts.commands import Command
 from concord_contracts.errors import PluginError
 from concord_contracts.progress import log
-from concord_registry.cli.diagnostics import present, save_tables
+from concord_registry.cli.diagnostics import PREVIEW_ROWS, present, save_tables
+from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Output, registry, wants_json
 from concord_registry.cli.output import check_apart, destination, emit, emit_json
@@ -30,7 +31,10 @@ if TYPE_CHECKING:
     from concord_registry.reports import Report
 
 Tables = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Write each table to this folder, as CSV.")
+    Path | None,
+    typer.Option(
+        metavar="DIR", callback=outside_store, help="Write each table to this folder, as CSV."
+    ),
 ]
 
 app = typer.Typer()
@@ -130,9 +134,9 @@ def _shell(command: Command) -> Callable[..., None]:
             folder(tables),
         ):
             found = registry(context).run(command.name, **given)
-            present(context, found, file, kept=bool(report or tables))
             if tables is not None:
-                save_tables(found, tables)
+                save_tables(found, tables, inputs, output)
+            present(context, found, file)
             publish(lambda: _report(command, given, found))
         if not (report or plots) and any(part.kind != "table" for part in found):
             say("To see the plots, add --report FILE.html or --plots DIR.")
@@ -164,9 +168,11 @@ def _report(command: Command, given: dict[str, Any], found: "list[Diagnostic]") 
     facts = {
         name.replace("_", " ").capitalize(): [v.name if isinstance(v, Path) else v for v in values]
         for name, value in given.items()
-        if (values := _each(value))
+        if value != "" and (values := _each(value))
     }
     summary = inspect.cleandoc(command.run.__doc__ or "").partition("\n\n")[0]
+    # Long tables go last, so that they do not bury the plots.
+    found = sorted(found, key=lambda part: part.kind == "table" and len(part.rows) > PREVIEW_ROWS)
     return Report.of(f"concord {command.name}", found, summary, **facts)
 
 

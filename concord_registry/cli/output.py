@@ -62,10 +62,17 @@ def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Pa
     if output is None:
         yield None
         return
-    if output.resolve() in [path.resolve() for path in inputs]:
-        raise InputError(f"{output} is also an input, and would be lost.", "Write to another file.")
+    check_not_input(output, inputs)
     with replacing(output) as draft:
         yield draft
+
+
+def check_not_input(output: Path, inputs: Sequence[Path]) -> None:
+    """An input may be a folder of files."""
+    target = output.resolve()
+    for path in map(Path.resolve, inputs):
+        if target == path or (target.parent == path and target.exists()):
+            raise InputError(f"{output} is also an input, and would be lost.", "Write elsewhere.")
 
 
 def check_apart(first: Path | None, second: Path | None) -> None:

@@ -30,7 +30,10 @@ ReportFile = Annotated[
     ),
 ]
 Plots = Annotated[
-    Path | None, typer.Option("--plots", metavar="DIR", help="Write each plot to this folder.")
+    Path | None,
+    typer.Option(
+        "--plots", metavar="DIR", callback=outside_store, help="Write each plot to this folder."
+    ),
 ]
 PlotFormat = Annotated[Format, typer.Option("--plot-format", help="The plots' format.")]
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Output, Ref, registry, wants_json
 from concord_registry.cli.output import destination, emit
@@ -24,7 +25,11 @@ def score(
     ] = None,
     pages: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Write a one-page result for each sample to this folder."),
+        typer.Option(
+            metavar="DIR",
+            callback=outside_store,
+            help="Write a one-page result for each sample to this folder.",
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -62,10 +62,11 @@ def test_a_score_just_under_the_cut_does_not_read_as_the_cut(registry, new_patie
 
 
 def test_a_bad_folder_is_refused_before_anything_is_scored(
-    concord, registry, new_patients, tmp_path
+    concord, registry, new_patients, store, tmp_path
 ):
     file = tmp_path / "one.csv"
     new_patients.expression.iloc[:1].to_csv(file)
-    ran = concord("score", "sim:1", file, "--pages", file)
-    assert (ran.code, ran.out) == (2, "")
+    for folder in (file, store / "artifacts"):
+        ran = concord("score", "sim:1", file, "--pages", folder)
+        assert (ran.code, ran.out) == (2, "")
     assert "score" not in set(registry.audit_log()["kind"])

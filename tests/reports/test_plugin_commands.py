@@ -41,10 +41,10 @@ def installed(monkeypatch):
     monkeypatch.setattr(Plugins, "commands", offers)
 
 
-def test_the_first_table_is_the_result_and_the_others_are_shown_whole(concord):
+def test_the_first_table_is_the_result_and_the_others_are_previewed(concord):
     ran = concord("squares", "in.csv")
     assert ran.out == "label,n\nx,30\n"
-    assert all(text in ran.err for text in ("A note.", "row29", "--report"))
+    assert all(text in ran.err for text in ("A note.", "row19", "of 30 rows; --tables", "--report"))
     assert json.loads(concord("squares", "in.csv", "--json").out) == [{"label": "x", "n": 30}]
 
 
@@ -71,6 +71,9 @@ def test_report_plots_and_tables_hold_everything(concord, tmp_path):
         ["--report", "same", "-o", "same"],
         ["--report", "absent/r.html"],
         ["--plots", "in.csv"],
+        ["--plots", "store/artifacts"],
+        ["--tables", "store"],
+        ["--tables", ".", "-o", "squares.csv"],
     ],
 )
 def test_a_refusal_writes_nothing(concord, tmp_path, monkeypatch, options):
@@ -80,6 +83,17 @@ def test_a_refusal_writes_nothing(concord, tmp_path, monkeypatch, options):
     assert (ran.code, ran.out) == (2, "")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in.csv", "store"]
     assert Path("in.csv").read_text() == "precious"
+
+
+@pytest.mark.parametrize(
+    "arguments", [["squares.csv", "--tables", "."], [".", "-o", "squares.csv"]], ids=str
+)
+def test_an_input_is_not_replaced(concord, tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    Path("squares.csv").write_text("precious")
+    ran = concord("squares", *arguments)
+    assert (ran.code, ran.out, Path("squares.csv").read_text()) == (2, "", "precious")
+    assert not Path("summary.csv").exists()
 
 
 def test_a_broken_command_is_refused_by_itself(concord):
