@@ -30,7 +30,7 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
 
 def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
-    from concord_registry.signatures.card import heaviest, statistic, when
+    from concord_registry.signatures.card import heaviest, population, statistic, when
 
     weights, provenance = card["weights"], card["provenance"]
     yield "version", f"{card['name']}:{card['version']}"
@@ -52,8 +52,10 @@ def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
         )
     yield "validations", len(card["validations"])
     for look in card["validations"]:
-        about = f"{look['basis']}, n = {look['n']:,}, {look['source']}, {look['outcome']}"
+        about = f"{look['basis']}, n = {look['n']:,}, {population(look)}, {look['outcome']}"
         yield "validation", f"{statistic(look['headline'])}, {about}, entry {look['entry']}"
+    if others := card["other_validations"]:
+        yield "other versions", f"{len(others)} validation(s)"
     yield from (("caution", caution) for caution in card["cautions"])
     yield "libraries", ", ".join(f"{name} {v}" for name, v in provenance["libraries"].items())
     for event in card["history"]:

@@ -121,4 +121,5 @@ def _emit(context: typer.Context, result: Validation) -> None:
     say(f"Score: {signature.meaning}.\nCalls: {signature.thresholds}.")
     for line in (*result.leakage.allowed, *result.not_computed):
         say(line)
-    say(f"This is validation {result.look} of the signature, and ledger entry {result.entry}.")
+    name = result.version.partition(":")[0]
+    say(f"This is validation {result.look} of all versions of {name}; ledger entry {result.entry}.")

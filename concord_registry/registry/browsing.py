@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
@@ -14,8 +13,7 @@ from concord_contracts.errors import StateError
 from concord_registry.registry.base import Base
 from concord_registry.signatures.card import describe
 from concord_registry.signatures.document import Signature
-from concord_registry.store.holdings import stored_diagnostics
-from concord_registry.store.ledger import read_entries
+from concord_registry.store.holdings import looks, stored_diagnostics
 from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
@@ -52,7 +50,7 @@ def read_card(transaction: Transaction, version: Version) -> dict[str, Any]:
         **describe(stored_signature(transaction, version.digest, version.ref)),
         "stopped": _stopped(transaction, version),
         "history": [asdict(signing) for signing in version.signings],
-        "validations": list(_validations(transaction, version)),
+        **_validations(transaction, version),
     }
 
 
@@ -65,13 +63,13 @@ def _stopped(transaction: Transaction, version: Version) -> str | None:
     return None
 
 
-def _validations(transaction: Transaction, version: Version) -> Iterator[dict[str, Any]]:
+def _validations(transaction: Transaction, version: Version) -> dict[str, list[dict[str, Any]]]:
     """Match by digest: a look at a cohort still counts when a signature takes another name."""
-    for entry in read_entries(transaction.connection, ["validate"]):
-        entry.check()
-        if entry.data["digest"] == version.digest:
-            shown = ("version", "source", "cohort", "outcome", "n", "basis", "headline")
-            yield {"entry": entry.seq, "time": entry.time} | {key: entry.data[key] for key in shown}
+    found: dict[str, list[dict[str, Any]]] = {"validations": [], "other_validations": []}
+    for entry in looks(transaction, version.name):
+        key = "validations" if entry.data["digest"] == version.digest else "other_validations"
+        found[key].append({"entry": entry.seq, "time": entry.time, **entry.data})
+    return found
 
 
 def _identity(version: Version) -> dict[str, Any]:

@@ -30,7 +30,8 @@ class Reporting(Base):
             card = read_card(transaction, version)
             signature = stored_signature(transaction, version.digest, version.ref)
             diagnostics = stored_diagnostics(transaction, version)
-        return signature_card(card, signature, diagnostics, ancestors)
+            inherited = stored_diagnostics(transaction, step) if ancestors else []
+        return signature_card(card, signature, diagnostics, ancestors, inherited)
 
     def diff(
         self,

@@ -9,7 +9,7 @@ from concord_contracts.diagnostics import Cell, Diagnostic, Table
 from concord_registry.reports import style
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
-from concord_registry.signatures.card import brief, heaviest, outline, statistic, when
+from concord_registry.signatures.card import brief, heaviest, outline, population, statistic, when
 from concord_registry.signatures.document import Limits, Signature
 
 Card: TypeAlias = Mapping[str, Any]
@@ -18,6 +18,10 @@ Card: TypeAlias = Mapping[str, Any]
 MOST_BARS = 20
 MOST_ROWS = 15
 CLAIM = "Concord records how a result was reached. It makes no claim of clinical validity."
+BASES = {
+    "apparent": "Apparent: samples that were seen in training, or repeated, were kept.",
+    "unverified": "Unverified: the cohort could not be shown to be independent.",
+}
 STATES = {
     "draft": "It cannot score patients.",
     "locked": "Frozen and signed.",
@@ -26,10 +30,17 @@ STATES = {
 
 
 def signature_card(
-    card: Card, signature: Signature, diagnostics: Sequence[Diagnostic], ancestors: Sequence[Card]
+    card: Card,
+    signature: Signature,
+    diagnostics: Sequence[Diagnostic],
+    ancestors: Sequence[Card],
+    inherited: Sequence[Diagnostic] = (),
 ) -> Report:
+    """`ancestors` start with the parent. `inherited` are the diagnostics of the last of them."""
     ref, looks = f"{card['name']}:{card['version']}", card["validations"]
-    apparent = sum(look["basis"] == "apparent" for look in looks)
+    counts = {basis: sum(look["basis"] == basis for look in looks) for basis in BASES}
+    counts["more of other versions"] = len(card["other_validations"])
+    besides = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
     unit = "Components" if signature.components else "Features"
     return Report(
         title=ref,
@@ -41,7 +52,7 @@ def signature_card(
             ),
             Headline(unit, f"{len(card['features']):,}", f"{len(card['weights']):,} carry weight"),
             Headline("Reference", f"{signature.reference.samples:,}", "samples"),
-            Headline("Validations", len(looks), f"{apparent} apparent" if apparent else ""),
+            Headline("Validations", len(looks), besides),
         ],
         cautions=[*filter(None, [card["stopped"]]), *card["cautions"]],
         facts={
@@ -53,12 +64,13 @@ def signature_card(
         },
         sections=[
             Section("Thresholds", _thresholds(signature)),
-            Section("Validations", _validations(looks)),
+            Section("Validations", _validations(card)),
             Section("Lineage", _lineage(card, signature, ancestors)),
             Section("Signings", _signings(card)),
             Section(*_weights(signature), fold=MOST_ROWS),
             Section("Quality control", _quality(signature)),
-            Section("Diagnostics", _diagnostics(card, signature, diagnostics), fold=MOST_ROWS),
+            Section("Diagnostics", _diagnostics(card, diagnostics), fold=MOST_ROWS),
+            *(_training(first, inherited) for first in ancestors[-1:]),
             Section("Provenance", [Facts(_provenance(signature))]),
         ],
         footer=f"{ref}, digest {card['digest'][:12]}. {CLAIM}",
@@ -71,24 +83,35 @@ def _thresholds(signature: Signature) -> list[Part]:
     return [plot, call_table(signature)]
 
 
-def _validations(looks: Sequence[Card]) -> list[Part]:
-    if not looks:
-        return ["This store has no record of a validation of this signature."]
-    rows: list[list[Cell]] = [
-        [
-            look["entry"],
-            when(look["time"]),
-            f"{look['source']} ({look['cohort'][:12]})",
-            look["outcome"],
-            look["n"],
-            statistic(look["headline"]),
-            look["basis"],
+def _validations(card: Card) -> list[Part]:
+    def table(title: str, looks: Sequence[Card], note: str) -> Table:
+        """Only the table of other versions has a `title`."""
+        rows: list[list[Cell]] = [
+            [
+                look["entry"],
+                look["version"] if title else when(look["time"]),
+                f"{population(look)} ({look['cohort'][:12]})",
+                look["outcome"],
+                look["n"],
+                statistic(look["headline"]),
+                look["basis"],
+            ]
+            for look in looks
         ]
-        for look in looks
-    ]
-    columns = ["Entry", "Time", "Cohort", "Outcome", "n", "Result (95% CI)", "Basis"]
+        second = "Version" if title else "Time"
+        columns = ["Entry", second, "Cohort", "Outcome", "n", "Result (95% CI)", "Basis"]
+        bases = {look["basis"] for look in looks}
+        note += "".join(f" {text}" for basis, text in BASES.items() if basis in bases)
+        return Table(title=title, note=note, columns=columns, rows=rows)
+
+    own, others = card["validations"], card["other_validations"]
     note = "Every validation on record is listed, including those made while it was a draft."
-    return [Table(title="", note=note, columns=columns, rows=rows)]
+    none = "This store has no record of a validation of this version."
+    parts: list[Part] = [table("", own, note) if own else none]
+    if others:
+        note = "These are further looks at outcomes, and no evidence for this version."
+        parts.append(table(f"Other versions of {card['name']}", others, note))
+    return parts
 
 
 def _lineage(card: Card, signature: Signature, ancestors: Sequence[Card]) -> list[Part]:
@@ -158,7 +181,11 @@ def _weights(signature: Signature) -> tuple[str, list[Part]]:
         total = sum(map(abs, weights.values())) or 1
         share = sum(abs(weights[name]) for name in order[:MOST_BARS]) / total
         note += f" These {MOST_BARS} of {len(order):,} hold {share:.0%} of the absolute weight."
-    parts: list[Part] = [Plot("Largest weights", _bars(order[:MOST_BARS], weights), note)]
+    parts: list[Part] = [
+        Plot("Largest weights", _bars(order[:MOST_BARS], weights), note)
+        if len(set(weights.values())) > 1
+        else "Every weight is the same, so the order means nothing."
+    ]
     parts.append(Table(title="Every weight", columns=["Rank", "Feature", "Weight"], rows=rows))
     if unweighted:
         parts.append(
@@ -200,10 +227,17 @@ def _quality(signature: Signature) -> list[Part]:
     return [rule, Facts(facts)]
 
 
-def _diagnostics(card: Card, signature: Signature, found: Sequence[Diagnostic]) -> list[Part]:
+def _training(first: Card, found: Sequence[Diagnostic]) -> Section:
+    """A bridge or a new threshold fits nothing, so the weights answer to the first version."""
+    ref = f"{first['name']}:{first['version']}"
+    lead = f"The weights come from {ref}. These figures are of its own reference and thresholds."
+    return Section(f"Training of {ref}", [lead, *_diagnostics(first, found)], fold=MOST_ROWS)
+
+
+def _diagnostics(card: Card, found: Sequence[Diagnostic]) -> list[Part]:
     parts: list[Part] = []
-    if signature.metrics:
-        rows: list[list[Cell]] = [[m.name, m.value, m.basis, m.note] for m in signature.metrics]
+    if card["metrics"]:
+        rows = [[m["name"], m["value"], m["basis"], m["note"]] for m in card["metrics"]]
         note = "An apparent figure comes from data that chose the model or the threshold."
         columns = ["Figure", "Value", "Basis", "Note"]
         parts.append(Table(title="Performance in training", note=note, columns=columns, rows=rows))

@@ -99,6 +99,12 @@ def statistic(headline: Mapping[str, Any]) -> str:
     return f"{name} {estimate:.3f}{interval}"
 
 
+def population(look: Mapping[str, Any]) -> str:
+    """Word a validation's cohort, so that a subgroup does not pass for the whole."""
+    columns = ", ".join(look["selected_by"])
+    return f"{look['source']}{f', selected by {columns}' if columns else ''}"
+
+
 def when(time: str) -> str:
     """Word a ledger's time."""
     return f"{time[:10]} {time[11:16]} UTC"

@@ -1,9 +1,10 @@
-"""Fetches what was stored with a version when it was registered."""
+"""Fetches what the store holds on a version: its diagnostics, samples and validations."""
 
 from pydantic import TypeAdapter
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Diagnostic
+from concord_registry.store.ledger import Entry, read_entries
 from concord_registry.store.packing import unpack_samples
 from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
@@ -31,11 +32,10 @@ def stored_reference(transaction: Transaction, version: Version) -> Cohort | Non
     return found[0] if found else None
 
 
-def lineage(transaction: Transaction, version: Version) -> list[Version]:
-    """Give the version, then all that it came from: parents, components, and theirs."""
-    found = [version]
-    for member in found:
-        for ref in filter(None, [member.parent, *member.embeds]):
-            if ref not in (known.ref for known in found):
-                found.append(transaction.standing.versions[ref])
-    return found
+def looks(transaction: Transaction, name: str) -> list[Entry]:
+    """Give the validations of every version of `name`, also those made under another name."""
+    digests = {v.digest for v in transaction.standing.versions.values() if v.name == name}
+    entries = list(read_entries(transaction.connection, ["validate"]))
+    for entry in entries:
+        entry.check()
+    return [entry for entry in entries if entry.data["digest"] in digests]

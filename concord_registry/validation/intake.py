@@ -20,7 +20,8 @@ from concord_registry.cohorts.tables import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.training.adapting import leaves
-from concord_registry.validation.leakage import Leakage, Seen, find_leakage
+from concord_registry.validation.ancestry import Seen
+from concord_registry.validation.leakage import Leakage, find_leakage
 from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.request import Request

@@ -11,13 +11,10 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Flags, Floats, Positions
 from concord_contracts.errors import InputError, some
 from concord_registry.signatures.quality import watched
-from concord_registry.store.holdings import lineage, stored_samples
-from concord_registry.store.store import Transaction
-from concord_registry.store.versions import Version
+from concord_registry.validation.ancestry import FITTED, Seen
 from concord_stats import likeness
 from concord_stats.likeness import ALIKE, ENOUGH_FEATURES, FEWEST_FEATURES, SAME, SUSPECT, bar
 
-FITTED = ("training", "tuning")
 ITSELF = "this cohort"
 OVERLAP = 3
 NAMED = 20
@@ -43,22 +40,9 @@ class LeakageError(InputError):
     matches: Sequence[Match] = ()
 
 
-@dataclass(frozen=True)
-class Seen:
-    """A cohort behind a version. If the store lacks its samples, only `digests` may be known."""
-
-    version: str
-    role: str
-    cohort: Cohort | None
-    digests: Sequence[str] = ()
-
-    def __str__(self) -> str:
-        return f"the {self.role} cohort of {self.version}"
-
-
 @dataclass
 class Leakage:
-    """`leaked` samples make a result apparent; `alike` ones are only warned of."""
+    """`leaked` samples make a result apparent, and `gaps` unverified; `alike` ones only warn."""
 
     leaked: list[Match] = field(default_factory=list)
     alike: list[Match] = field(default_factory=list)
@@ -101,21 +85,6 @@ def _by_source(matches: Sequence[Match]) -> dict[str, list[Match]]:
     return groups
 
 
-def seen_by(transaction: Transaction, version: Version) -> list[Seen]:
-    """Give every cohort of the version and its ancestors, those that were fitted on first."""
-    found = []
-    for member in lineage(transaction, version):
-        held = member.registration.data["samples"]
-        for role in held:
-            found += [Seen(member.ref, role, c) for c in stored_samples(transaction, member, role)]
-        # A combination may fit nothing itself; any other root was fitted somewhere.
-        if not (member.parent or any(map(held.get, FITTED)) or (member.embeds and held)):
-            cohorts = member.registration.data["cohorts"]
-            digests = [digest for role in FITTED for digest in cohorts.get(role, [])]
-            found.append(Seen(member.ref, " or ".join(FITTED), None, digests))
-    return sorted(found, key=lambda seen: not seen.role.startswith(FITTED))
-
-
 def find_leakage(
     profiles: pd.DataFrame, digest: str, called: Flags, counted: Flags, seen: Sequence[Seen]
 ) -> Leakage:
@@ -136,6 +105,11 @@ def find_leakage(
                 "allowed."
             )
     _add(found, *_repeats(profiles[called & counted]), ITSELF)
+    if called.sum() < likeness.FEWEST_TO_SCALE:
+        found.gaps.append(
+            f"The leakage check is weak: with under {likeness.FEWEST_TO_SCALE} samples, only a "
+            "copy with unaltered values is recognised."
+        )
     known = set(found.samples)
     found.alike = [match for match in found.alike if match.sample not in known]
     return found

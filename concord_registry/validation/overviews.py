@@ -109,7 +109,7 @@ def heat_map(result: Validation) -> Plot | None:
     z = result.expression.to_numpy()[shown].clip(-Z_LIMIT, Z_LIMIT)
     patient_tree, gene_tree = linkage(z, "ward"), linkage(z.T, "ward")
     columns, rows = leaves_list(patient_tree), leaves_list(gene_tree)
-    height = max(0.115 * len(rows), 1.2)
+    height = max(0.13 * len(rows), 1.2)
     figure = style.blank(style.WIDTH, height + 1.3)
     panes = figure.subplot_mosaic(
         ".t;.b;gh", width_ratios=[0.5, 6], height_ratios=[0.45, 0.3, height]

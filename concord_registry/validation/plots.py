@@ -14,7 +14,7 @@ from concord_contracts.cohort import Floats
 from concord_contracts.diagnostics import Box, Boxes, Curves, Series
 from concord_registry.reports import Plot, style
 from concord_registry.reports.style import INK, MUTED, SIZE
-from concord_registry.signatures.calls import Ranking
+from concord_registry.signatures.card import score_cuts
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.result import Validation
 from concord_registry.validation.survival import follow_up, round_times
@@ -29,17 +29,6 @@ def call_colours(patients: Patients) -> dict[str, str]:
     best, *middle, worst = patients.signature.thresholds.calls[:: -patients.direction]
     between = {call: style.colour(i + 2) for i, call in enumerate(middle)}
     return {best: style.colour(0), **between, worst: style.colour(1)}
-
-
-def score_cuts(patients: Patients) -> list[float]:
-    """Give the frozen cuts on the score's scale."""
-    thresholds, scores = (
-        patients.signature.thresholds,
-        np.array(patients.signature.reference.scores),
-    )
-    if thresholds.scale == "score":
-        return thresholds.cuts
-    return list(np.interp(thresholds.cuts, Ranking(scores).percentile(scores), scores).tolist())
 
 
 def roc(result: Validation) -> Plot:
@@ -81,17 +70,17 @@ def predictive_value(result: Validation) -> Plot:
 def scores_by_outcome(patients: Patients) -> Boxes | Curves:
     outcome, scores, title = patients.observed, patients.score, "Scores by outcome"
     note = f"Higher means {patients.signature.meaning.higher}. Dashes mark each frozen threshold."
-    cuts, colours = score_cuts(patients), call_colours(patients)
+    cuts, colours = score_cuts(patients.signature), call_colours(patients)
     if outcome.kind == "activity":
         series = [
             Series(
                 label=call,
-                x=scores[members].tolist(),
-                y=outcome.values[members].tolist(),
+                x=scores[patients.groups[call]].tolist(),
+                y=outcome.values[patients.groups[call]].tolist(),
                 style="points",
             )
+            # A series takes its colour from its place, so an empty one must keep that too.
             for call in sorted(colours, key=lambda call: style.COLOURS.index(colours[call]))
-            if (members := patients.groups[call]).any()
         ]
         return Curves(
             title=title,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 import pandas as pd
@@ -11,16 +10,14 @@ from concord_contracts.errors import StoreError
 from concord_contracts.progress import log
 from concord_registry.canonical import canonical
 from concord_registry.export import to_records
-from concord_registry.signatures.document import Signature
-from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.store.holdings import looks
 from concord_registry.store.packing import pack_values
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
 from concord_registry.validation.intake import Intake
 from concord_registry.validation.models import SCORE
 from concord_registry.validation.result import Validation
 
-KIND = "validate"
 # A figure about one call or level could be a single patient's value.
 SHARED_PER_CALL = ("sensitivity", "specificity", "ppv", "npv")
 
@@ -36,22 +33,19 @@ def record(store: Store, version: Version, result: Validation, intake: Intake) -
         "n": result.n,
         "basis": result.basis,
         "outcome": result.outcome,
+        # Only the columns: a card is for anyone, and a condition's value may be a sample's id.
+        "selected_by": sorted({*result.asked.get("where", ()), *result.asked.get("exclude", ())}),
         "headline": {key: getattr(headline, key) for key in ("name", "estimate", "low", "high")},
     }
     inputs = [_samples(intake), *pack_values(intake.cohort.x)]
     with store.writing() as transaction:
         transaction.require("validate", "author")
-        names = [entry.data["version"].partition(":")[0] for entry in _validations(transaction)]
-        result = replace(result, look=names.count(version.name) + 1)
+        result = replace(result, look=len(looks(transaction, version.name)) + 1)
         stored = {key: value for key, value in result.to_dict().items() if key != "entry"}
-        entry = transaction.append(KIND, data, [canonical(stored), *inputs])
+        entry = transaction.append("validate", data, [canonical(stored), *inputs])
     result = replace(result, entry=entry.seq, time=entry.time)
     _attach(store, version, result, data)
     return result
-
-
-def _validations(transaction: Transaction) -> Iterator[Entry]:
-    return read_entries(transaction.connection, [KIND])
 
 
 def _samples(intake: Intake) -> bytes:
@@ -96,21 +90,3 @@ def _attach(store: Store, version: Version, result: Validation, data: dict[str, 
         log.warning(f"The validation is recorded, but MLflow does not show it. {error.cause}")
     else:
         store.mirror()
-
-
-def threshold_warnings(transaction: Transaction, version: Version, cohort: str) -> list[str]:
-    """Say if the cuts were changed after a look at this cohort, which may then have chosen them."""
-    line = [version]
-    while line[-1].parent:
-        line.append(transaction.standing.versions[line[-1].parent])
-    looks = [entry for entry in _validations(transaction) if entry.data["cohort"] == cohort]
-    refs = {member.ref for member in line}
-    for child in line[:-1]:
-        before = [e for e in looks if e.seq < child.registration.seq and e.data["version"] in refs]
-        content = transaction.get(child.digest, f"The signature of {child.ref}")
-        if before and Signature.from_bytes(content).provenance.origin == "rethreshold":
-            return [
-                f"The threshold of {child.ref} was set after this cohort had been seen (ledger "
-                f"entry {before[0].seq}). If that informed it, the figures by call are apparent."
-            ]
-    return []

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Report, Section
 from concord_registry.reports.report import Part
+from concord_registry.signatures.card import cautions
 from concord_registry.validation import overviews, plots
 from concord_registry.validation.leakage import Match
 from concord_registry.validation.models import EFFECTS
@@ -27,6 +28,7 @@ TABLES = {
     "Treatment by call": ("interaction", "treatment_"),
 }
 ROBUSTNESS = ("random_", "dropout")
+POSITIVE = "For sensitivity, specificity, PPV and NPV, the calls in brackets count as positive."
 FOOTER = (
     "Limits are 95%. Tests are two-sided, bar the rank among random signatures, and none is "
     "corrected for multiplicity. Concord claims no clinical validity for any signature."
@@ -38,7 +40,7 @@ def validation_report(result: Validation) -> Report:
     missing = [] if result.headline.computed else result.not_computed[:1]
     return Report(
         title=result.version,
-        kind="Validation report" if result.basis == "independent" else "Apparent performance",
+        kind="Apparent performance" if result.basis == "apparent" else "Validation report",
         summary=signature.intended_use,
         headlines=_headlines(result),
         facts={
@@ -47,7 +49,7 @@ def validation_report(result: Validation) -> Report:
             "Score": str(signature.meaning),
             "Frozen calls": str(signature.thresholds),
         },
-        cautions=[*missing, *result.warnings, *signature.cautions],
+        cautions=[*missing, *result.warnings, *cautions(signature)],
         sections=[
             Section("Patient flow", [overviews.patient_flow(result)]),
             *_findings(result),
@@ -69,7 +71,8 @@ def _headlines(result: Validation) -> list[Headline]:
     cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.standing}")]
     for statistic in (result.headline, *map(result.get, names)):
         estimate, _, limits = statistic.figure.partition(" (")
-        cards.append(Headline(statistic.title, estimate, limits.removesuffix(")")))
+        title = f"NPV (not {statistic.of})" if statistic.name == "npv" else statistic.title
+        cards.append(Headline(title, estimate, limits.removesuffix(")")))
     return cards
 
 
@@ -111,7 +114,8 @@ def _table(title: str, statistics: Sequence[Statistic]) -> Table | None:
     frame = for_reading(statistics)
     # So that an estimate and its limits stay on one line.
     frame.iloc[:, 2] = frame.iloc[:, 2].str.replace(" ", "\N{NO-BREAK SPACE}")
-    return Table.of(title, frame.loc[:, (frame != "").any()])
+    note = POSITIVE if any(statistic.name == "npv" for statistic in statistics) else ""
+    return Table.of(title, frame.loc[:, (frame != "").any()], note)
 
 
 def _independence(result: Validation) -> list[Part]:

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation:
-    """`basis` is `apparent` if samples that leaked were kept. The first statistic is the headline.
+    """The first statistic is the headline.
 
+    `basis` is `apparent` if samples that leaked were kept, and `unverified` if independence could
+    not be shown, as `leakage.gaps` explains.
     `look` counts the validations of this signature's name so far, this one included. `entry` and
     `time` are the ledger's. `expression` has the heaviest genes, in SDs of the reference.
     """
@@ -35,7 +37,7 @@ class Validation:
     cohort: str
     outcome: str
     asked: dict[str, Any]
-    basis: Literal["apparent", "independent"]
+    basis: Literal["apparent", "unverified", "independent"]
     flow: Flow
     statistics: list[Statistic]
     leakage: Leakage
@@ -57,9 +59,8 @@ class Validation:
 
     @property
     def standing(self) -> str:
-        """The basis in words, which own up to a check that was weak or not made."""
-        unsure = self.basis == "independent" and self.leakage.gaps
-        return "independence not fully checked" if unsure else self.basis
+        """The basis in words."""
+        return "independence unverified" if self.basis == "unverified" else self.basis
 
     @property
     def not_computed(self) -> list[str]:

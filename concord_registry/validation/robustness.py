@@ -58,7 +58,7 @@ class Perturbations:
         rank, total = 1 + int(np.sum(figures >= headline.estimate - 1e-12)), 1 + len(figures)
         note = f"median and middle 95%; {size} genes drawn from the file's {len(genes):,}"
         yield Statistic(*about, *_spread(figures), note=note)
-        about = ("random_rank", "Rank among random signatures", "", n)
+        about = ("random_rank", f"Rank against {total - 1} random signatures", "", n)
         yield Statistic(*about, rank, p=rank / total, note=f"of {total}")
 
     def dropout(self) -> Iterator[Statistic]:

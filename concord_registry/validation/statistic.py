@@ -61,7 +61,7 @@ class Statistic:
 def _number(value: float | None) -> str:
     if value is None:
         return "not reached"
-    return f"{value:.0f}" if value.is_integer() or abs(value) >= 100 else f"{value:#.3g}"
+    return f"{value:.0f}" if value.is_integer() or abs(value) >= 99.95 else f"{value:#.3g}"
 
 
 def share(name: str, label: str, of: str, count: int, total: int, if_empty: str) -> Statistic:

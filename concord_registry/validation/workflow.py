@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,11 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
 from concord_registry.validation.activity import activity_statistics
+from concord_registry.validation.ancestry import informed_thresholds, seen_by
 from concord_registry.validation.intake import Intake, take_in
-from concord_registry.validation.leakage import seen_by
 from concord_registry.validation.measuring import heaviest
 from concord_registry.validation.models import model_statistics
-from concord_registry.validation.recording import record, threshold_warnings
+from concord_registry.validation.recording import record
 from concord_registry.validation.request import Request
 from concord_registry.validation.response import response_statistics
 from concord_registry.validation.result import Validation
@@ -39,10 +38,10 @@ def validate(
     with store.reading() as transaction:
         seen = seen_by(transaction, version)
     intake = take_in(request, version.ref, scorer, seen)
-    result = _result(request, version, scorer, intake)
+    analysed = intake.cohort.samples[intake.analysed].tolist()
     with store.reading() as transaction:
-        more = threshold_warnings(transaction, version, result.cohort)
-    result = record(store, version, replace(result, warnings=result.warnings + more), intake)
+        intake.leakage.gaps.extend(informed_thresholds(transaction, version, analysed))
+    result = record(store, version, _result(request, version, scorer, intake), intake)
     for warning in result.warnings:
         log.warning(warning)
     return result
@@ -61,7 +60,7 @@ def _result(request: Request, version: Version, scorer: Scorer, intake: Intake) 
         cohort=intake.selection.whole.digest,
         outcome=f"{request.outcome.kind}: {', '.join(request.outcome.by_role.values())}",
         asked=request.model_dump(exclude=files, exclude_defaults=True),
-        basis="apparent" if apparent else "independent",
+        basis="apparent" if apparent else "unverified" if intake.leakage.gaps else "independent",
         flow=intake.flow,
         statistics=statistics,
         leakage=intake.leakage,

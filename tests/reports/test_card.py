@@ -22,6 +22,9 @@ def test_the_card_has_lineage_signings_and_every_weight(concord, registry, tmp_p
         assert text in page.text
     assert all(f"{name} {weight:.4g}" in page.text for name, weight in card["weights"].items())
     assert all(found.title in page.text for found in registry.diagnostics("sim:3"))
+    training = page.text.split("Training of sim:1")[1]
+    assert all(found.title in training for found in registry.diagnostics("sim:1"))
+    assert "tuning_auc" in training
     assert (tmp_path / "plots" / "largest-weights.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -84,9 +87,12 @@ def test_validations_are_listed_on_their_own_version_and_counted_in_the_lineage(
     assert all(
         f"AUC {text}" in where for text in (worded, "not computable") for where in (shown, card)
     )
+    assert all(where.count("selected by response") == 1 for where in (shown, card))
     assert registry.show("sim:1")["validations"] == []
     features = len(registry.show("sim:2")["features"])
-    assert f"sim:2 rethreshold draft {features} 2 " in Page(registry.report("sim:3").html()).text
+    child = Page(registry.report("sim:3").html()).text
+    assert f"sim:2 rethreshold draft {features} 2 " in child
+    assert worded in child.split("Other versions of sim")[1]
 
 
 def test_an_imported_version_keeps_the_other_store_s_signings_apart(registry, tmp_path):

@@ -1,16 +1,24 @@
+import os
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from concord_contracts.cohort import Cohort
+from concord_registry import Registry
 from concord_registry.demo.simulation import patients
-from concord_registry.validation.leakage import LeakageError, Seen, find_leakage
+from concord_registry.validation.ancestry import Seen
+from concord_registry.validation.leakage import LeakageError, find_leakage
 from tests.support import cohort, study
 from tests.validation.support import disguised, joined, words
 
 
 def tables(simulated, rows=slice(None)):
     return simulated.expression.iloc[rows], simulated.clinical.iloc[rows]
+
+
+def signer():
+    return os.environ["CONCORD_KEY"] + ".pub"
 
 
 def refused(registry, ref, expression, clinical, **outcome):
@@ -92,8 +100,11 @@ def test_ancestors_count_and_a_reference_does_not(registry, discovery, new_patie
     recut = registry.rethreshold(bridged.ref, [0.6], "after a look")
     error = refused(registry, recut.ref, *disguised(*tables(discovery)))
     assert "tuning cohort of sim:1" in error.cause
-    again = registry.validate(recut.ref, *tables(new_patients), response="response")
-    assert "threshold of sim:3 was set after this cohort had been seen" in again.warnings[0]
+    again = registry.validate(recut.ref, *tables(new_patients, slice(60)), response="response")
+    assert "threshold of sim:3 was set after 60 of these samples had been seen" in again.warnings[0]
+    card = registry.show(recut.ref)
+    assert [look["basis"] for look in card["validations"]] == [again.basis] == ["unverified"]
+    assert (again.look, len(card["other_validations"])) == (2, 1)
 
 
 @pytest.mark.slow
@@ -136,6 +147,7 @@ def test_ids_refuse_even_a_file_that_cannot_be_scored(registry, discovery):
 def test_small_cohorts_are_checked_without_false_alarms(discovery, new_patients, n):
     stored, new = discovery.expression, new_patients.expression[:n]
     assert check(new, stored).leaked == []
+    assert bool(check(new, stored).gaps) == (n < 5)
     copy = stored[:1].set_axis(["copy"])
     assert check(pd.concat([new[1:], copy]), stored).samples == ["copy"]
     assert check(pd.concat([new, new[:1].set_axis(["again"])])).samples == ["again"]
@@ -164,10 +176,47 @@ def test_few_features_are_owned_up_to_and_accuse_nobody(discovery, new_patients,
     assert said in found.warnings[0]
 
 
-def test_without_stored_samples_only_the_cohorts_digest_can_be_checked(new_patients):
-    expression, everyone = new_patients.expression, np.ones(120, dtype=bool)
-    unheld = [Seen("imported:1", "training or tuning", None, ["abc"])]
-    assert len(find_leakage(expression, "abc", everyone, everyone, unheld).samples) == 120
-    other = find_leakage(expression, "def", everyone, everyone, unheld)
-    assert other.leaked == []
-    assert "was not made" in other.warnings[0]
+def test_an_import_does_not_hide_what_this_store_trained_on(registry, discovery, tmp_path):
+    registry.export("sim", tmp_path / "sim.concord")
+    copy = registry.import_(tmp_path / "sim.concord", signer(), name="fresh", reason="a new name")
+    assert (
+        "tuning cohort of sim:1"
+        in refused(registry, copy.ref, *disguised(*tables(discovery))).cause
+    )
+
+
+@pytest.mark.slow
+def test_a_version_abroad_is_unverified_and_is_checked_again_at_home(
+    registry, discovery, new_patients, tmp_path
+):
+    registry.export("sim", tmp_path / "out.concord")
+    abroad = Registry(tmp_path / "abroad")
+    abroad.import_(tmp_path / "out.concord", signer(), reason="site two")
+    error = refused(abroad, "sim", *tables(discovery))
+    assert {match.by for match in error.matches} == {"cohort digest"}
+    result = abroad.validate("sim", *tables(new_patients), response="response")
+    assert result.basis == abroad.show("sim")["validations"][0]["basis"] == "unverified"
+    assert "was not made" in result.warnings[0]
+    bridged = abroad.lock(abroad.bridge("sim", new_patients.expression).ref, "for this site")
+    abroad.export(bridged.ref, tmp_path / "back.concord")
+    abroad.close()
+
+    back = registry.import_(tmp_path / "back.concord", signer(), name="back", reason="returned").ref
+    assert "tuning cohort of sim:1" in refused(registry, back, *disguised(*tables(discovery))).cause
+    assert registry.validate(back, *tables(new_patients), response="response").warnings == []
+
+
+@pytest.mark.slow
+def test_coefficients_from_elsewhere_are_unverified_even_if_tuned_here(
+    registry, discovery, new_patients, tmp_path
+):
+    first, second = discovery.expression.columns[:2]
+    (tmp_path / "model.csv").write_text(f"feature,coefficient\n{first},1\n{second},-1\n")
+    declared = {"score": "sum", "higher": "better", "favourable": "high", "link": "identity"}
+    asked = study(name="given", method="imported-linear")
+    asked["params"] = declared | {"coefficients": tmp_path / "model.csv"}
+    del asked["cohorts"]["training"]
+    ref = registry.train(asked).ref
+    result = registry.validate(ref, *tables(new_patients), response="response")
+    assert result.basis == "unverified"
+    assert "none of the samples that trained given:1" in result.leakage.gaps[0]

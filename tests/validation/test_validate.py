@@ -1,5 +1,6 @@
 import io
 import json
+from dataclasses import replace
 from unittest.mock import Mock
 
 import numpy as np
@@ -13,6 +14,7 @@ from concord_registry.store.keys import create_key
 from concord_registry.store.ledger import read_entries
 from concord_registry.store.packing import unpack_values
 from concord_registry.store.store import Transaction
+from concord_registry.validation.plots import scores_by_outcome
 from tests.validation.support import words
 
 RESPONSE = "--response", "response"
@@ -71,6 +73,9 @@ def test_activity_is_turned_as_declared_and_shown_in_its_own_units(registry, new
     means = [result.get("mean_activity", call).estimate for call in ("sensitive", "resistant")]
     assert 40 < means[0] < means[1]
     assert result.get("slope").high < 0
+    # The resistant keep their colour where nobody is sensitive.
+    resistant = replace(result.patients, call=np.full(result.n, "resistant", dtype=object))
+    assert [len(series.x) for series in scores_by_outcome(resistant).series] == [0, result.n]
     assert "scores-by-outcome" in result.figures()
 
 
@@ -99,8 +104,11 @@ def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patie
 
 
 def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
-    registry, concord, new_patients
+    registry, concord, new_patients, template, store
 ):
+    # MLflow caches by run id, which a copy of a store shares with the original.
+    original = Registry(template)
+    before = original._store.catalogue.snapshot("sim-draft", 1)
     catalogue = registry._store.catalogue
     attach = catalogue.attach = Mock(wraps=catalogue.attach)
     tables = new_patients.expression, new_patients.clinical
@@ -125,6 +133,9 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     assert json.loads(content)["n"] == 120
     assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
+    assert len(list(store.rglob("validations/*.json"))) == 2
+    assert original._store.catalogue.snapshot("sim-draft", 1) == before
+    original.close()
 
 
 def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path):
@@ -141,6 +152,7 @@ def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path
 def test_the_report_cannot_replace_the_ledger(validate, store):
     assert validate(*RESPONSE, "-o", store / "records.db").code == 2
     assert (store / "records.db").read_bytes().startswith(b"SQLite")
+    assert "in the store" in validate(*RESPONSE, "--plots", store / "artifacts").err
 
 
 def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):

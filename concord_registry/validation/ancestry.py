@@ -1,0 +1,95 @@
+"""Which cohorts, and which earlier looks at outcomes, lie behind a version."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+
+from concord_contracts.cohort import Cohort
+from concord_registry.signatures.card import outline
+from concord_registry.signatures.document import Signature
+from concord_registry.store.holdings import looks, stored_samples
+from concord_registry.store.store import Transaction
+from concord_registry.store.versions import Version
+
+FITTED = ("training", "tuning")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A cohort behind a version. If the store lacks its samples, only `digests` may be known."""
+
+    version: str
+    role: str
+    cohort: Cohort | None
+    digests: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"the {self.role} cohort of {self.version}"
+
+
+def seen_by(transaction: Transaction, version: Version) -> list[Seen]:
+    """Give every cohort of the version and its ancestors, those that were fitted on first."""
+    found, line = [], _lineage(transaction, version)
+    for member, signature in line:
+        held = member.registration.data["samples"]
+        for role in held:
+            found += [Seen(member.ref, role, c) for c in stored_samples(transaction, member, role)]
+        # Another member answers for a child, for a combination, and for a version that came back.
+        answered = member.embeds or any(
+            other.digest == signature.provenance.parent
+            or (other.digest == member.digest and _imported(member) and not _imported(other))
+            for other, _ in line
+        )
+        if not (answered or held.get("training")):
+            sources = [part.provenance.cohorts for part in _parts(signature)]
+            digests = [d for cohorts in sources for role in FITTED for d in cohorts.get(role, [])]
+            found.append(Seen(member.ref, " or ".join(FITTED), None, digests))
+    return sorted(found, key=lambda seen: not seen.role.startswith(FITTED))
+
+
+def informed_thresholds(
+    transaction: Transaction, version: Version, samples: Collection[str]
+) -> Iterator[str]:
+    """Say where cuts were changed after a look at any of these samples, which may have set them."""
+    for member, signature in _lineage(transaction, version):
+        # A combination reads its components' scores, so their thresholds do not matter.
+        if signature.provenance.origin != "rethreshold" or member.embeds != version.embeds:
+            continue
+        for look in looks(transaction, member.name):
+            if look.seq > member.registration.seq:
+                break
+            rows = json.loads(transaction.get(look.content["objects"][1], "A validation"))
+            if again := {r["sample"] for r in rows["samples"] if r["analysed"]} & set(samples):
+                yield (
+                    f"The threshold of {member.ref} was set after {len(again)} of these samples "
+                    f"had been seen (ledger entry {look.seq}). If they informed it, the figures by "
+                    "call are apparent."
+                )
+                break
+
+
+def _lineage(transaction: Transaction, version: Version) -> list[tuple[Version, Signature]]:
+    """Give the version, then all that it came from: parents, components, and theirs."""
+    versions, refs, found = transaction.standing.versions, [version.ref], []
+    for ref in refs:
+        member = versions[ref]
+        signature = Signature.from_bytes(transaction.get(member.digest, f"The signature of {ref}"))
+        found.append((member, signature))
+        kin = [*filter(None, [member.parent]), *member.embeds]
+        if _imported(member):
+            # It names its kin only by digest, and they may well have been trained in this store.
+            digests = {member.digest, *(digest for _, digest, _ in outline(signature))}
+            parents = {part.provenance.parent for part in _parts(signature)}
+            kin += [other.ref for other in versions.values() if other.digest in digests | parents]
+        refs += [other for other in dict.fromkeys(kin) if other not in refs]
+    return found
+
+
+def _imported(version: Version) -> bool:
+    return not (version.parent or version.registration.data["samples"])
+
+
+def _parts(signature: Signature) -> list[Signature]:
+    return [signature, *(part for _, _, part in outline(signature))]
