@@ -32,6 +32,16 @@ def stored_reference(transaction: Transaction, version: Version) -> Cohort | Non
     return found[0] if found else None
 
 
+def lineage(transaction: Transaction, version: Version) -> list[Version]:
+    """Give the version, then all that it came from: parents, components, and theirs."""
+    found = [version]
+    for member in found:
+        for ref in filter(None, [member.parent, *member.embeds]):
+            if ref not in (known.ref for known in found):
+                found.append(transaction.standing.versions[ref])
+    return found
+
+
 def looks(transaction: Transaction, name: str) -> list[Entry]:
     """Give the validations of every version of `name`, also those made under another name."""
     digests = {v.digest for v in transaction.standing.versions.values() if v.name == name}

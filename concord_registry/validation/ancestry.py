@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from concord_contracts.cohort import Cohort
 from concord_registry.signatures.card import outline
 from concord_registry.signatures.document import Signature
-from concord_registry.store.holdings import looks, stored_samples
+from concord_registry.store.holdings import lineage, looks, stored_samples
 from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
@@ -71,19 +71,18 @@ def informed_thresholds(
 
 
 def _lineage(transaction: Transaction, version: Version) -> list[tuple[Version, Signature]]:
-    """Give the version, then all that it came from: parents, components, and theirs."""
-    versions, refs, found = transaction.standing.versions, [version.ref], []
-    for ref in refs:
-        member = versions[ref]
-        signature = Signature.from_bytes(transaction.get(member.digest, f"The signature of {ref}"))
-        found.append((member, signature))
-        kin = [*filter(None, [member.parent]), *member.embeds]
+    """Go on through imports, which name their kin only by digest: those may be in this store."""
+    line, found = lineage(transaction, version), []
+    for member in line:
+        content = transaction.get(member.digest, f"The signature of {member.ref}")
+        found.append((member, signature := Signature.from_bytes(content)))
         if _imported(member):
-            # It names its kin only by digest, and they may well have been trained in this store.
             digests = {member.digest, *(digest for _, digest, _ in outline(signature))}
             parents = {part.provenance.parent for part in _parts(signature)}
-            kin += [other.ref for other in versions.values() if other.digest in digests | parents]
-        refs += [other for other in dict.fromkeys(kin) if other not in refs]
+            for other in transaction.standing.versions.values():
+                if other.digest in digests | parents:
+                    refs = {known.ref for known in line}
+                    line += [kin for kin in lineage(transaction, other) if kin.ref not in refs]
     return found
 
 
