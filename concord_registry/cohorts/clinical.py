@@ -15,6 +15,7 @@ from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
 from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
+from concord_registry.cohorts.columns import two_id_columns
 from concord_registry.cohorts.description import OutcomeColumns
 from concord_registry.cohorts.heads import head_of
 from concord_registry.cohorts.tables import Source, column, label, read_table
@@ -74,6 +75,15 @@ class Clinical:
                 sought = samples if head_of(name) in ("sample", "patient", "id") else named
                 if self._rows[name].isin(sought).any() and self._distinct(name):
                     return self._key_by(name)
+        elif head_of(self._key) not in ("sample", "patient") and samples.str.isdecimal().all():
+            # A count of the rows matches numbered samples too, but with the wrong outcomes.
+            ids = self.table[self._key]
+            found = ids.isin(samples)
+            for name in self.table.columns:
+                cells = self.table[name]
+                rival = cells.isin(samples).sum() >= found.sum() and self._distinct(name)
+                if rival and not cells[found].equals(ids[found]):
+                    raise two_id_columns(self.name, name)
 
     def select(
         self, where: Mapping[str, Sequence[str]], exclude: Mapping[str, Sequence[str]]
@@ -126,7 +136,7 @@ class Clinical:
         return bool(ids.size) and ids.is_unique
 
     def _key_by(self, name: str) -> None:
-        table = self._rows[self._rows[name].notna()]
+        self._key, table = name, self._rows[self._rows[name].notna()]
         ids = pd.Index(table[name].to_numpy(), dtype=object)
         self.table = self._kept = table.set_axis(ids, axis=0)
 

@@ -3,21 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.heads import IDS, Head, is_row_numbers
 from concord_registry.cohorts.ids import Matcher
+from concord_registry.cohorts.naming import is_plainly_feature
 from concord_registry.cohorts.opening import MOST_ROWS
+
+
+def groups_rows(cells: Sequence[str], features: Sequence[str]) -> bool:
+    """Whether a column called "sample" or "case" holds a long table's ids, and not counts."""
+    names, distinct = set(cells), len(set(features))
+    if any(map(is_word, names)):
+        return True
+    # Each further sample repeats some features, and no long table is nearly all gaps.
+    crossed = len(cells) - distinct >= len(names) - 1 and 20 * len(cells) >= len(names) * distinct
+    return crossed and all(map(str.isdecimal, names))
 
 
 class Columns:
     """`labels` are the columns that hold no values, and `ids` those that may hold the rows' ids."""
 
     def __init__(self, grid: Grid, name: str, heads: dict[int, Head]) -> None:
-        self.header, self.heads = grid.header, heads
+        self.name, self.header, self.heads = name, grid.header, heads
         named = {at for at, head in heads.items() if head in IDS}
         # After a column that only numbers the rows, the ids come second.
         second = {1} - named if len(grid.header) > 1 and not grid.header[0] else set()
@@ -35,7 +46,8 @@ class Columns:
         elif second and not self.numbered and any(map(is_number, text[1])):
             self.wordy.discard(1)
         named = {at for at in named if self._holds_ids(at)}
-        if not any(grid.header[at] for at in named) and not self._decimal(0):
+        measured = self._decimal(0) or is_plainly_feature(grid.header[0])
+        if not any(grid.header[at] for at in named) and not measured:
             named.add(0)
         empty = {at for at in text if not grid.header[at] and not any(text[at])}
         annotation = {at for at, head in heads.items() if head == "annotation"}
@@ -56,6 +68,14 @@ class Columns:
             return False
         beside_genes = any(self.heads.get(other) == "feature" for other in self.wordy)
         return self.heads[at] == "feature" or not beside_genes
+
+    def restore_samples(self, features: Sequence[str]) -> None:
+        """Once rows are known to be features, a column of counts called "Case" is a sample."""
+        for at in list(self.ids):
+            named = at and self.heads.get(at) in ("sample", "patient")
+            if named and not groups_rows(self.text[at], features):
+                self.ids.remove(at)
+                self.labels.remove(at)
 
     def of_features(self, wanted: Matcher) -> int:
         """Of probes and their genes, take the probes: the map says which of them count."""
@@ -79,8 +99,21 @@ class Columns:
             cells, head = self.text[at], self.heads.get(at)
             counted = at == 0 and (self.numbered or (not self.header[0] and cells[0].isdecimal()))
             # Beside a column of patients, "sample" may be a kind of sample.
-            sample = head == "sample" and (at == 0 or len(set(cells)) == len(cells))
-            named = head in ("sample", "patient", "id") and bool(self.header[at]) and not counted
+            coded = len(set(cells)) == len(cells) and any(map(str.isdecimal, "".join(cells)))
+            sample = head == "sample" and (at == 0 or coded)
+            named = head in ("sample", "patient", "id") and not counted
             return len(expected.intersection(cells)), sample, named, not counted
 
-        return max((at for at in (*self.ids, 0) if at in among), key=merit, default=None)
+        ids = [at for at in self.ids if self.heads.get(at) != "annotation"]
+        best = max((at for at in (*ids, 0) if at in among), key=merit, default=None)
+        unnamed = not self.header[0] and self.text[0][0].isdecimal()
+        if best and unnamed and not self.numbered and not any(merit(best)[:3]):
+            raise two_id_columns(self.name, self.header[best])
+        return best
+
+
+def two_id_columns(name: str, other: str) -> InputError:
+    return InputError(
+        f"The sample ids of {name} could be in its first column or '{other}'.",
+        "Name the right one 'sample'.",
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 
-from concord_contracts.errors import InputError
+from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.cellminer import mark_cellminer
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.heads import IDS, head_of
@@ -24,8 +24,8 @@ def opening(name: str, rows: Iterable[Row]) -> list[Row]:
             raise past_limit(name, f"over {MOST_ROWS:,} rows")
         if row.width > MOST_COLUMNS:
             raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
-        if not row.blank:
-            found.append(Row(row.number, [cell.strip() for cell in row.cells()]))
+        if not row.blank and any(cells := [cell.strip() for cell in row.cells()]):
+            found.append(Row(row.number, cells))
             size += row.width
         if len(found) >= OPENING_ROWS or size > 4 * MOST_COLUMNS:
             break
@@ -43,8 +43,9 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
     header = trimmed(top.lead)
     if (supplied := _supplied_header(header)) is not None:
         grid = RowGrid(name, rows, supplied, top.number - 1, separator)
-        grid.headerless = True
+        grid.headerless, grid.first_row = True, header
         return grid
+    _check_corner(name, top.lead, body)
     if _lacks_corner(header, body):
         header = ["", *header]
     elif head_of(header[0].lstrip("#")) in IDS:
@@ -92,6 +93,11 @@ def _header_position(rows: list[list[str]]) -> int:
         return first
     if found := named or cornerless or fitting:
         return found[0]
+    if fullest == 2:
+        # Under one sample's name, the first features may be blank and so look like titles.
+        above = [at for at in plain if at < first and (len(rows[at]) == 1 or not rows[at][0])]
+        if above and _heads_the_next(rows[above[-1]], rows[first], fullest):
+            return above[-1]
     return first - 1 if first and _heads_the_next(rows[first - 1], rows[first], fullest) else first
 
 
@@ -101,6 +107,23 @@ def _heads_the_next(above: list[str], row: list[str], fullest: int) -> bool:
     if above[0].startswith("#"):
         return numbers and head_of(above[0]) in IDS and len(above) == len(row)
     return fullest == 2 and (numbers or not above[0])
+
+
+def _check_corner(name: str, top: list[str], body: list[list[str]]) -> None:
+    """Refuse a header whose first cell might name either the ids or the first values."""
+    if not body or head_of(top[0]) in IDS:
+        return
+    if len(top) > 1 and not any(top[1:]) and any(map(is_number, body[0][1:])):
+        raise InputError(
+            f"{name} begins with '{some(top[:1])}', which could be a sample or a feature.",
+            "Begin with a header such as 'feature,SAMPLE', with the sample's id.",
+        )
+    if all(len(cells) == len(top) + 1 and not cells[-1] for cells in body):
+        raise InputError(
+            f"The rows of {name} have one cell more than its header, and it is blank, so "
+            f"'{some(top[:1])}' could name the first column or the second.",
+            "Begin the header with 'feature' or 'sample', over the ids.",
+        )
 
 
 def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:

@@ -18,7 +18,7 @@ _HEADS = re.compile(
     "|(?P<id>id|name|identifier|index|rownames?|indexlevel0|unnamed0|)"
     "|(?P<annotation>(?:gene)?(?:description|title|type|biotype|length)|chr|chrom|chromosome"
     "|seqnames?|(?:gene)?(?:start|end|stop)(?:position)?|strand|width|cytoband|locus|gccontent"
-    "|eff(?:ective)?length)"
+    "|eff(?:ective)?length|(?:batch|run|plate|lot|site|cent(?:re|er)|flowcell|lane)id)"
     "|(?P<counts>(?:raw|read|est|expected)?counts?|numreads|reads|unstranded)"
     "|(?P<abundance>tpm|tpmunstranded)"
     "|(?P<value>values?|(?:log2?)?(?:expression|expr|intensity|signal)(?:value|level)?|fpkm|rpkm"

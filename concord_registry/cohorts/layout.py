@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import Literal, TypeAlias
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
-from concord_registry.cohorts.columns import Columns
+from concord_registry.cohorts.columns import Columns, groups_rows
 from concord_registry.cohorts.heads import IDS, VALUES, Head, head_of
 from concord_registry.cohorts.ids import Matcher
+from concord_registry.cohorts.naming import is_plainly_feature, is_tally
 from concord_registry.cohorts.opening import MOST_LONG_ROWS
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
 from concord_registry.cohorts.rows import RowGrid
@@ -30,11 +32,14 @@ _SUFFIXES = re.compile(
 
 @dataclass(frozen=True)
 class Expected:
-    """What the caller knows. Of a file with both, `unit` picks `counts` or `abundance` (TPM)."""
+    """What the caller knows. Of a file with both, `unit` picks `counts` or `abundance` (TPM).
+
+    Joining the `reads` of signatures that differ in it gives None, and such a file is then refused.
+    """
 
     features: Matcher
     samples: Collection[str] = ()
-    unit: object = "abundance"
+    unit: Hashable = "abundance"
     # For a description, where a stated guess is of more use than a refusal.
     guess: bool = False
 
@@ -91,11 +96,12 @@ def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> 
     value = others[0] if len(others) == 1 else _value_column(name, heads, expected)
     if value is None:
         return None
-    names = set(text[samples[0]])
-    if not any(map(is_word, names)) and not all(map(str.isdecimal, names)):
-        # These are the values of a sample that is called "sample".
+    # Of probes and their genes, take the probes: the map says which of them count.
+    distinct = {at: tuple(set(text[at])) for at in features}
+    found = {at: len(expected.features.match(distinct[at]).columns) for at in features}
+    ids = max(features, key=lambda at: (found[at], found[at] and len(distinct[at])))
+    if not groups_rows(text[samples[0]], text[ids]):
         return None
-    ids = max(features, key=lambda at: len(expected.features.match(tuple(set(text[at]))).columns))
     return Layout("long", text[samples[0]], tuple(text[ids]), [value])
 
 
@@ -116,6 +122,8 @@ def _features_as_rows(
 ) -> Layout:
     header, at = table.header, table.of_features(expected.features)
     features = _without_y_copies(table, at)
+    if not grid.described_by:
+        table.restore_samples(features)
     columns, passed = _sample_columns(table, at, bool(grid.described_by))
     samples = [header[column] for column in columns]
     _check_header(grid, table, name, at, columns, expected.features)
@@ -126,6 +134,12 @@ def _features_as_rows(
     if one_sample and (value := _value_column(name, units, expected)) is not None:
         unit = header[value] if len(columns) > 1 else ""
         return Layout("features as rows", [own_name], features, [value], unit=unit)
+    if units and not grid.described_by:
+        raise InputError(
+            f"{name} has a column named for a unit, '{header[min(units)]}', so its columns "
+            f"({some(samples)}) do not seem to be samples.",
+            "Keep only the column of values, or name each column for its sample.",
+        )
     return Layout("features as rows", samples, features, columns, passed)
 
 
@@ -180,13 +194,16 @@ def _check_header(
             "several tables, one below another.",
             "Give each as a file of its own.",
         )
-    if at not in table.heads and _are_values([table.header[c] for c in columns], corner, wanted):
+    samples = [table.header[column] for column in columns]
+    if table.heads.get(at) not in IDS and _are_values(samples, corner, wanted):
         raise InputError(
             f"{name} has no header: its first row is {some(table.header)}.",
             "Add a first row that names the samples.",
         )
     below = grid.first_row if isinstance(grid, RowGrid) else ()
     if below and columns and ids[0] and not wanted.match((ids[0],)).columns:
+        if isinstance(grid, RowGrid) and grid.headerless:
+            return _check_headerless(name, below, ids)
         cells = [below[column] for column in columns]
         if all(map(is_word, cells)) and len(set(cells)) == len(cells):
             raise InputError(
@@ -194,6 +211,16 @@ def _check_header(
                 f"'{some(below, 3)}'.",
                 "Keep the one that names the samples.",
             )
+
+
+def _check_headerless(name: str, first: Sequence[str], ids: list[str]) -> None:
+    """A first row such as "Marker,1001" is more likely a header than a gene and its count."""
+    measured = first[0].isupper() and is_number(first[1]) and not first[1].isdecimal()
+    if not (measured or is_plainly_feature(first[0]) or any(map(is_tally, ids))):
+        raise InputError(
+            f"{name} begins with '{some(first)}', which could be its header or a feature.",
+            "Begin with a header such as 'feature,SAMPLE', with the sample's id.",
+        )
 
 
 def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:
@@ -241,6 +268,5 @@ def _own_name(path: Path | None) -> str:
     if path is None:
         return "sample 1"
     stem = _SUFFIXES.sub("", path.name)
-    return (
-        path.absolute().parent.name if stem in ("", "quant", "quant.genes", "abundance") else stem
-    )
+    folder = Path(os.path.abspath(path)).parent.name  # noqa: PTH100
+    return folder if stem in ("", "quant", "quant.genes", "abundance") else stem

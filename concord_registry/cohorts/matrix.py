@@ -39,7 +39,7 @@ class Matrix:
         if totals := [sample for sample in self.samples if is_tally(sample)]:
             raise InputError(
                 f"In {name}, {self._place(layout.samples.index(totals[0]))} is called "
-                f"'{totals[0]}', so it seems to be a total and not a sample.",
+                f"'{totals[0]}', so it seems to be a summary and not a sample.",
                 "Remove it, or rename it.",
             )
 
@@ -108,9 +108,9 @@ class Matrix:
     def _check_not_doubled(
         self, samples: pd.Series[str], repeat: pd.Series[int], rows: list[int]
     ) -> None:
-        """In a long table, a repeated sample shows as each of its features coming twice."""
+        """In a long table, a repeated sample shows as nearly all its features coming twice."""
         once, twice = Counter(samples[repeat == 0]), Counter(samples[repeat == 1])
-        if doubled := [name for name, count in twice.items() if count == once[name] > 1]:
+        if doubled := [name for name, n in twice.items() if n > 1 and n >= 0.75 * once[name]]:
             row = rows[int(np.argmax((samples == doubled[0]) & (repeat == 1)))]
             raise InputError(
                 f"{self.name} repeats samples: {some(doubled)} (from {self._grid.place(row)}).",

@@ -17,9 +17,10 @@ _KINDS = {
 _VAGUE_KINDS = {"Entrez ids or other numbers": r"\d+", "gene symbols": r"[A-Za-z][\w.@/ -]{1,30}"}
 _WELL_KNOWN = {"ACTB", "GAPDH", "TP53", "ESR1", "ERBB2", "EGFR", "MYC", "BRCA1", "PTEN", "CCND1"}
 
-# Spreadsheets' totals, and the reads that STAR and HTSeq could not assign.
+# Spreadsheets' summaries, and the reads that STAR and HTSeq could not assign.
 _TALLY = re.compile(
-    r"(?i:(?:grand )?totals?|sum)|N_(?:unmapped|multimapping|noFeature|ambiguous)"
+    r"(?i:(?:grand )?totals?|sum|mean|median|average)"
+    r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
     r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
 )
 
@@ -44,6 +45,12 @@ def kind_of(ids: Sequence[str]) -> str:
 
 def is_tally(name: str) -> bool:
     return _TALLY.fullmatch(name) is not None
+
+
+def is_plainly_feature(name: str) -> bool:
+    """Whether it is written as no column's title is: `7157`, `A1BG`, `1007_s_at`."""
+    symbol = re.fullmatch(r"(?=.*\d)[A-Z\d.-]+", name)
+    return symbol is not None or kind_of([name]) in _KINDS
 
 
 def look_like_features(ids: Sequence[str]) -> bool:

@@ -88,6 +88,11 @@ def head(path: Path) -> bytes:
         return start
 
 
+def is_packed(path: Path) -> bool:
+    with path.open("rb") as file, _unpacked(file, path) as stream:
+        return stream is not file
+
+
 def lines(path: Path) -> Iterator[str]:
     """Yield each line without its ending, whichever that is."""
     with (

@@ -20,8 +20,8 @@ from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
 from concord_registry.cohorts.delimited import read_delimited
 from concord_registry.cohorts.frames import FrameGrid
-from concord_registry.cohorts.opening import head, not_text
-from concord_registry.cohorts.readers import BUILT_IN
+from concord_registry.cohorts.opening import head, is_packed, not_text
+from concord_registry.cohorts.readers import BINARY, BUILT_IN
 from concord_registry.plugins import Plugins
 
 
@@ -89,6 +89,8 @@ def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
     reader = _reader(path)
+    if reader.name in BINARY and is_packed(path):
+        raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
     try:
         table = ((clinical and reader.read_clinical) or reader.read)(path)
     except (ConcordError, UnicodeError, MemoryError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ class Survey:
     guessed: bool
 
 
-def survey(source: Source, reads: Collection[str] = (), unit: object = "abundance") -> Survey:
+def survey(source: Source, reads: Collection[str] = (), unit: Hashable = "abundance") -> Survey:
     """A large file's values are judged from an even spread of its features."""
     wanted = matcher(reads)
     with reading(source) as (grid, form):

@@ -46,6 +46,8 @@ BUILT_IN = [
         _later("geo", "platform"),
     ),
 ]
+# Their libraries need the file itself, to move about in.
+BINARY = ("workbook", "Parquet", "h5ad")
 
 
 @hookimpl

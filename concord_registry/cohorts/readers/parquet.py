@@ -24,12 +24,13 @@ class ParquetGrid(ColumnGrid):
         # pandas stores its index last, or as a range in the metadata alone.
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         names, types = schema.names, schema.types
-        self._range = next((i for i in index if isinstance(i, dict) and i["name"]), None)
+        self._range = next((i for i in index if isinstance(i, dict)), None)
         self._order = sorted(range(len(names)), key=lambda at: names[at] not in index)
         self.header = [names[at].strip().replace("__index_level_0__", "") for at in self._order]
         typed = [pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in types]
         if self._range is not None:
-            self._order, self.header = [-1, *self._order], [str(self._range["name"]), *self.header]
+            self._order.insert(0, -1)
+            self.header.insert(0, str(self._range["name"] or ""))
         self.untyped = [slot for slot, at in enumerate(self._order) if at < 0 or not typed[at]]
 
     def column(self, column: int) -> NDArray[Any]:
