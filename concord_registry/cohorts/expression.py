@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -82,13 +83,23 @@ def read_records(
             raise InputError(f"{name} has a sample without an id.", "Give each its own id.")
         ids, values = tuple(map(str.strip, record)), list(record.values())
         match = wanted.match(ids)
-        row = np.array([[_number(values[at], sample, ids[at]) for at in match.positions]])
-        blocks.append(told(match.gather(row), name))
+        blocks.append(told(match.gather(_row(values, match.positions, sample, ids)), name))
     if len(records) > 1:
         ids = tuple(dict.fromkeys(name.strip() for record in records.values() for name in record))
     if records:
         check_coverage(name, ids, wanted, needed, list(records))
     return _batch([sample.strip() for sample in records], reads, blocks)
+
+
+def _row(values: Sequence[object], positions: list[int], sample: str, ids: Sequence[str]) -> Floats:
+    """Convert plain numbers at once. Anything else is looked at one by one."""
+    picked = values if len(positions) == len(values) else [values[at] for at in positions]
+    if {float, int, type(None)}.issuperset(map(type, picked)):
+        with suppress(OverflowError):
+            row = np.array([picked], dtype=float)
+            if not (np.abs(row) > 1e308).any():
+                return row
+    return np.array([[_number(values[at], sample, ids[at]) for at in positions]])
 
 
 def _number(value: object, sample: str, feature: str) -> float:

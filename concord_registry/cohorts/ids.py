@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Floats, Positions
 from concord_stats.sums import ordered_sum
 
 _VERSIONED = re.compile(r"(ENS[A-Z]*\d+)\.\d+|(\d+)\.0")
@@ -117,7 +117,7 @@ class Match:
         return names
 
     @cached_property
-    def _plan(self) -> tuple[list[int], list[int], dict[int, dict[tuple[int, str], list[int]]]]:
+    def _plan(self) -> tuple[Positions, Positions, dict[int, dict[tuple[int, str], list[int]]]]:
         slots = {position: slot for slot, position in enumerate(self.positions)}
         counts = Counter(column for column, *_ in self._links)
         columns, sources = [], []
@@ -128,7 +128,7 @@ class Match:
                 sources.append(slots[position])
             else:
                 several.setdefault(column, {}).setdefault((rank, name), []).append(slots[position])
-        return columns, sources, several
+        return np.array(columns, dtype=np.intp), np.array(sources, dtype=np.intp), several
 
     def gather(self, values: Floats) -> Gathered:
         """Take samples x `positions`. A sample gets the closest spelling that it has a value for.
