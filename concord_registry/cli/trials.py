@@ -93,6 +93,8 @@ def correct(
     )
     was, now = (arm or "void" for arm in (corrected.attrs["was"], corrected["arm"].iloc[0]))
     say(f"The assignment of {subject} was {was}, and is now {now}.")
+    for warning in corrected.attrs["warnings"]:
+        say(warning)
     emit(context, corrected)
 
 
@@ -159,6 +161,8 @@ def _summarise(found: TrialStatus) -> None:
         f"{summary['subjects']} subject(s): {arms}. {summary['no_calls']} no-call(s), "
         f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s)."
     )
+    for warning in summary["warnings"]:
+        say(warning)
 
 
 @trial.command("list")

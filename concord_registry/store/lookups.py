@@ -4,6 +4,7 @@ Their rows follow from the ledger by `mentioned` and `enrolled`, and `audit veri
 again. They only point at entries; what an entry says is read from the entry.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 
@@ -13,6 +14,8 @@ from concord_registry.store.ledger import Entry, from_canonical, read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
 LONGEST_ID = 200
+DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
+WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0+)?")
 # The first object of these kinds is a batch of results, and the rest are its inputs.
 RESULT_KINDS = frozenset({"score", "run", "rescore"})
 ASSIGNING_KINDS = ("assign", "correct")
@@ -22,16 +25,20 @@ REQUEST = "Request "
 
 def folded(identifier: str) -> str:
     """Give the form in which ids are compared, so that no respelling makes a second subject."""
-    text = unicodedata.normalize("NFKC", identifier).strip().casefold()
+    text = unicodedata.normalize("NFKC", identifier)
+    text = " ".join((text if text.isascii() else text.translate(DASHES)).split()).casefold()
+    # Spreadsheets drop a number's leading zeros, and data frames add a decimal point.
+    if text[:1].isdigit() and (number := WHOLE_NUMBER.fullmatch(text)):
+        text = number[1].lstrip("0") or "0"
     # Databases refuse some characters, such as NUL.
     return (text if text.isprintable() else ascii(text))[:LONGEST_ID]
 
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
-    """Give the folded subject and sample ids that an entry is about, and the request it answers."""
+    """Give the folded subject and sample ids in an entry, and any values digest or request."""
     data = entry.data
     if entry.kind in ASSIGNING_KINDS:
-        return {folded(data["subject"]), folded(data["sample"])}
+        return {folded(data["subject"]), folded(data["sample"]), data["values"]}
     ids = data.get("subjects", []) if entry.trial else []
     if entry.kind in RESULT_KINDS:
         ids = ids + from_canonical(fetch(entry.content["objects"][0]))["sample"]

@@ -20,6 +20,8 @@ from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
     Histories,
     Latest,
+    duplicate_warnings,
+    holders,
     is_void,
     look_up,
     table,
@@ -42,20 +44,21 @@ def assign(
     with store.recording_refusal("assign", trial=name) as about:
         run = read_run(store, scorers, name, sources, "assign", "operator")
         subjects = subjects_of(run, mapping)
-        warnings = run.batch.frame().attrs["warnings"]
+        warnings = [*run.batch.frame().attrs["warnings"], *run.warnings]
         with store.writing() as transaction:
             transaction.require("assign", "operator")
             if run.passed:
                 digests = _digests(transaction, scorers, run, sources)
-                standing, new = _assign(transaction, run, subjects, digests, about)
+                histories, new = _assign(transaction, run, subjects, digests, about)
             else:
                 failed = run.record(transaction, subjects)
     if not run.passed:
         raise run.failure(failed)
+    warnings += duplicate_warnings(histories, new)
     for warning in warnings:
         log.warning(warning)
-    results = table(standing, run.pinned.trial)
-    results.attrs = {"new": new, "warnings": warnings}
+    results = table([histories[folded(s)][-1] for s in subjects.values()], run.pinned.trial)
+    results.attrs = {"new": len(new), "warnings": warnings}
     return results
 
 
@@ -65,10 +68,12 @@ def _assign(
     subjects: Mapping[int, str],
     digests: Digests,
     about: dict[str, Any],
-) -> tuple[list[Entry], int]:
-    """Give each subject's standing assignment, and how many of those are new."""
+) -> tuple[Histories, set[str]]:
+    """Give the histories of the run's subjects and any related ones, and who was assigned now."""
     trial, samples = run.pinned.confirm(transaction), run.batch.cohort.samples
-    histories = look_up(transaction, trial, {*subjects.values(), *samples[list(subjects)]})
+    ids = {*subjects.values(), *samples[list(subjects)]}
+    values = {values_digest(run.batch.cohort.x[row]) for row in subjects}
+    histories = look_up(transaction, trial, ids | values)
     fresh = {
         row: subject
         for row, subject in subjects.items()
@@ -86,7 +91,7 @@ def _assign(
             history = histories.setdefault(folded(subject), [])
             data = _assignment(run, row, subject, history) | {"run": recorded.seq, "row": position}
             history.append(transaction.append("assign", data, trial=trial.id))
-    return [histories[folded(subject)][-1] for subject in subjects.values()], len(fresh)
+    return histories, set(map(folded, fresh.values()))
 
 
 def _assignment(run: Run, row: int, subject: str, history: Sequence[Entry]) -> dict[str, Any]:
@@ -152,16 +157,11 @@ def _refuse_shared_samples(
     run: Run, fresh: Mapping[int, str], histories: Histories, about: dict[str, Any]
 ) -> None:
     """Otherwise a sample could be scored again under another subject, or without `--subjects`."""
-    holders = {
-        folded(entry.data["sample"]): entry.data["subject"]
-        for history in histories.values()
-        # A correction releases the samples before it.
-        for entry in (history if history[-1].kind == "assign" else history[-1:])
-        if not is_void(entry)
-    }
+    held = holders(histories)
     for row, subject in fresh.items():
         sample = run.batch.cohort.samples[row]
-        if folded(holder := holders.get(folded(sample), subject)) != folded(subject):
+        if others := [s for s in held.get(folded(sample), ()) if folded(s) != folded(subject)]:
+            holder = min(others)
             about["subjects"] = [holder, subject, sample]
             raise StateError(
                 f"The sample {sample} is on record for the subject {holder}, so it cannot assign "

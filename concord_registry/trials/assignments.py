@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import IntegrityError
+from concord_contracts.errors import IntegrityError, some
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.store import lookups
@@ -76,7 +76,10 @@ def gather(entries: Iterable[Entry], trial: Trial) -> Histories:
 
 
 def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> Histories:
-    """Give the histories of the subjects who have one of these ids, as theirs or their sample's."""
+    """Give the histories of the subjects who have one of these ids, as theirs or their sample's.
+
+    The digest of a sample's values is such an id too.
+    """
     connection = transaction.connection
     found = list(read_numbered(connection, lookups.mentioning(connection, ids, trial.id)))
     subjects = {folded(entry.data["subject"]) for entry in found} | set(map(folded, ids))
@@ -118,10 +121,57 @@ def is_void(entry: Entry) -> bool:
     return entry.data["arm"] is None
 
 
+def holders(histories: Histories) -> dict[str, set[str]]:
+    """Give the subjects for whom each folded sample id is on record."""
+    found: dict[str, set[str]] = {}
+    for history in histories.values():
+        # A correction releases the samples before it.
+        corrected = max((n for n, e in enumerate(history) if e.kind == "correct"), default=0)
+        for entry in history[corrected:]:
+            if not is_void(entry):
+                found.setdefault(folded(entry.data["sample"]), set()).add(entry.data["subject"])
+    return found
+
+
+def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> list[str]:
+    """Name standing assignments that rest on identical values: all, or those of some subjects.
+
+    They are not refused, as the mending of a swap passes through this state, and as coarse values
+    of a few genes can be equal by chance.
+    """
+    alike: dict[str, list[str]] = {}
+    for *_, entry in histories.values():
+        # Failed samples are often blank alike.
+        if not is_void(entry) and entry.data["call"] != NO_CALL:
+            alike.setdefault(entry.data["values"], []).append(entry.data["subject"])
+    groups = [
+        " = ".join(group[:5])
+        for group in alike.values()
+        if len(group) > 1 and (about is None or not about.isdisjoint(map(folded, group)))
+    ]
+    if not groups:
+        return []
+    return [
+        f"Some subjects were assigned from identical values: {some(groups)}. One patient may be "
+        "enrolled twice, or have another's result. An approver can mend that with "
+        "`concord trial correct`."
+    ]
+
+
 def table(entries: Sequence[Entry], trial: Trial) -> pd.DataFrame:
     rows = [_row(entry) | {"trial": trial.name} for entry in entries]
     numbers = {"score": float, "percentile": float, "borderline": bool}
     return pd.DataFrame(rows, columns=COLUMNS).astype(numbers)
+
+
+def history_table(histories: Histories, trial: Trial) -> pd.DataFrame:
+    """Give every assignment in order, with who made it and whether it stands."""
+    every = sorted((e for history in histories.values() for e in history), key=lambda e: e.seq)
+    latest = {history[-1].seq for history in histories.values()}
+    return table(every, trial).assign(
+        person=[entry.content["person"] for entry in every],
+        stands=np.array([entry.seq in latest for entry in every], dtype=bool),
+    )
 
 
 def _row(entry: Entry) -> dict[str, Any]:

@@ -13,7 +13,13 @@ from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Trial
 from concord_registry.store.store import Store, Transaction
-from concord_registry.trials.assignments import look_up, table
+from concord_registry.trials.assignments import (
+    duplicate_warnings,
+    holders,
+    is_void,
+    look_up,
+    table,
+)
 from concord_registry.trials.runs import Run, read_run
 
 ACTION = "correct an assignment"
@@ -37,6 +43,9 @@ def correct_arm(
             raise StateError(
                 f"The assignment of {subject} is so already.", "There is nothing to do."
             )
+        if is_void(standing):
+            remedy = "Void that assignment first, or give this subject's own sample with --file."
+            _refuse_if_held(transaction, trial, standing, standing.data["sample"], remedy)
         return _supersede(transaction, trial, standing, {"arm": arm, "rescored": False}, reason)
 
 
@@ -58,6 +67,10 @@ def correct_values(
             trial = run.pinned.confirm(transaction)
             standing = _standing(transaction, trial, subject)
             row = _row(run, sample, standing)
+            if sample is None and run.passed:
+                found = run.batch.cohort.samples[row]
+                remedy = "Check the file. To mend a swap, name the sample with --sample."
+                _refuse_if_held(transaction, trial, standing, found, remedy)
             recorded = run.record(transaction, {row: standing.data["subject"]})
             if run.passed:
                 changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "rescored": True}
@@ -73,6 +86,15 @@ def _standing(transaction: Transaction, trial: Trial, subject: str) -> Entry:
             f"See `concord trial status {trial.name} --table assignments`.",
         )
     return history[-1]
+
+
+def _refuse_if_held(
+    transaction: Transaction, trial: Trial, standing: Entry, sample: str, remedy: str
+) -> None:
+    """Only an approver who names another subject's sample means to use it."""
+    held = holders(look_up(transaction, trial, [sample])).get(folded(sample), set())
+    if others := sorted(held - {standing.data["subject"]}):
+        raise StateError(f"The sample {sample} is on record for {some(others)}.", remedy)
 
 
 def _row(run: Run, sample: str | None, standing: Entry) -> int:
@@ -92,8 +114,10 @@ def _row(run: Run, sample: str | None, standing: Entry) -> int:
 def _supersede(
     transaction: Transaction, trial: Trial, standing: Entry, changes: dict[str, Any], reason: str
 ) -> pd.DataFrame:
-    data = standing.data | changes | {"supersedes": standing.seq, "retests_left": 0}
+    data: dict[str, Any] = standing.data | changes | {"supersedes": standing.seq, "retests_left": 0}
     entry = transaction.append("correct", data | stating("correct", reason), trial=trial.id)
     corrected = table([entry], trial)
-    corrected.attrs = {"was": standing.data["arm"]}
+    related = look_up(transaction, trial, [data["subject"], data["sample"], data["values"]])
+    warnings = duplicate_warnings(related, {folded(data["subject"])})
+    corrected.attrs = {"was": standing.data["arm"], "warnings": warnings}
     return corrected

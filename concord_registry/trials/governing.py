@@ -43,6 +43,7 @@ def open_trial(store: Store, scorers: Scorers, source: ProtocolSource, reason: s
 
 def close_trial(store: Store, name: str, reason: str) -> Trial:
     with store.writing() as transaction:
+        transaction.require("close a trial", "approver")
         trial = transaction.standing.trial(name)
         transaction.append("close", {"trial": name, **stating("close", reason)}, trial=trial.id)
     return transaction.standing.trials[trial.id]

@@ -13,6 +13,7 @@ from concord_registry.trials.protocol import Terms
 from concord_registry.trials.status import TrialStatus
 
 FOLD = 25
+SHARES = ("share", "no_call_rate", "positivity")
 SHOWN = ["subject", "sample", "call", "arm", "score", "borderline", "signature", "time", "entry"]
 
 
@@ -42,7 +43,7 @@ def status_report(status: TrialStatus) -> Report:
             ),
             Headline("Failed runs", summary["failed_runs"], f"of {summary['runs']}"),
         ],
-        cautions=[stopped] if summary["state"] == "stopped" else [],
+        cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
         sections=[_protocol(status), _accrual(status), _controls(status), *_subjects(status)],
     )
 
@@ -57,8 +58,9 @@ def titled(title: str, frame: pd.DataFrame, note: str = "") -> Table:
     for name in shown.columns:
         if name == "time":
             shown[name] = [time[:19].replace("T", " ") for time in shown[name]]
-        elif name in ("share", "no_call_rate", "positivity"):
-            shown[name] = [None if pd.isna(share) else _percent(share) for share in shown[name]]
+        elif name in SHARES:
+            shown[name] = (100 * shown[name]).round(1)
+    shown = shown.rename(columns={name: f"{name} (%)" for name in SHARES})
     headings = [
         name[4:] if name.startswith("arm_") else name.replace("no_c", "no-c").replace("_", " ")
         for name in shown.columns

@@ -52,6 +52,9 @@ class Protocol(Data):
     def _distinct(self) -> Self:
         if len(set(map(folded, self.controls))) < len(self.controls):
             raise ValueError("two controls differ only in case")
+        arms = set(self.arms.values())
+        if len(set(map(folded, arms))) < len(arms):
+            raise ValueError("two arms differ only in case or spacing")
         return self
 
 

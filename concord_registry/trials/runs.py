@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, some
+from concord_registry.cohorts.cells import MISSING
 from concord_registry.cohorts.expression import read_values
 from concord_registry.cohorts.tables import Source, column, label, read_table
 from concord_registry.scoring import Batch, Scorers, numbers
@@ -20,6 +22,9 @@ from concord_registry.store.standing import Trial
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import values_digest
 from concord_registry.trials.protocol import Terms
+
+# An error such as #REF!, or a long number that lost its last digits.
+SPREADSHEET_DAMAGE = re.compile(r"#[A-Z/0]+[!?]|\d([.,]\d+)?[Ee]\+\d+")
 
 
 @dataclass(frozen=True)
@@ -51,12 +56,10 @@ class Run:
     def rows(self) -> dict[str, int]:
         """Each sample's row, by its folded id."""
         samples = self.batch.cohort.samples
-        for sample in samples:
-            check_id(sample)
         rows = {folded(sample): row for row, sample in enumerate(samples)}
         if twins := [s for row, s in enumerate(samples) if rows[folded(s)] != row]:
             raise InputError(
-                f"Some sample ids differ from another only in case or spacing: {some(twins)}.",
+                f"Some sample ids are respellings of another: {some(twins)}.",
                 "Give each its own id.",
             )
         return rows
@@ -65,9 +68,23 @@ class Run:
     def control_rows(self) -> dict[str, int | None]:
         return {name: self.rows.get(folded(name)) for name in self.pinned.terms.protocol.controls}
 
+    @cached_property
+    def former_controls(self) -> list[int]:
+        """A laboratory may go on running a control that an amendment dropped. It is no subject."""
+        names = {
+            folded(c) for each in self.pinned.trial.terms for c in each["protocol"]["controls"]
+        }
+        rows = {self.rows[name] for name in names if name in self.rows}
+        return sorted(rows.difference(self.control_rows.values()))
+
+    @property
+    def warnings(self) -> list[str]:
+        former = list(self.batch.cohort.samples[self.former_controls])
+        return [f"Left out, as controls of an earlier protocol: {some(former)}."] if former else []
+
     @property
     def patient_rows(self) -> list[int]:
-        controls = set(self.control_rows.values())
+        controls = {*self.control_rows.values(), *self.former_controls}
         return [row for row in self.rows.values() if row not in controls]
 
     @cached_property
@@ -145,6 +162,8 @@ def read_run(
         version = transaction.standing.versions[pinned.terms.version]
         scorer = scorers.load(transaction, version)
     cohort = read_values(sources, scorer.reads, scorer.feature_reads)
+    for sample in cohort.samples:
+        check_id(sample)
     return Run(pinned, Batch.score(version, scorer, cohort))
 
 
@@ -153,6 +172,11 @@ def check_id(identifier: str) -> str:
         raise InputError(
             f"{identifier[:60]!r} cannot identify a subject or sample in a trial.",
             f"Use 1 to {LONGEST_ID} printable characters.",
+        )
+    if identifier.strip().lower() in MISSING or SPREADSHEET_DAMAGE.fullmatch(identifier.strip()):
+        raise InputError(
+            f"'{identifier}' is no id: it stands for a missing one, or a spreadsheet spoilt it.",
+            "Give the real id, and keep its column as text.",
         )
     return identifier
 
@@ -185,10 +209,7 @@ def _read_subjects(source: Source | Mapping[str, str], wanted: set[str]) -> dict
     else:
         cells = read_table(source)
         # The columns are never guessed by position: swapped, they would enrol the wrong ids.
-        names = {str(name).casefold(): name for name in cells.columns}
-        samples, subjects = (
-            column(cells, names.get(name, name), label(source)) for name in ("sample", "subject")
-        )
+        samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
         pairs = list(zip(samples, subjects, strict=True))
     known: dict[str, str] = {}
     for sample, subject in pairs:

@@ -12,7 +12,13 @@ from concord_contracts.method import NO_CALL
 from concord_registry.export import to_records
 from concord_registry.store.ledger import Entry
 from concord_registry.store.standing import Standing, Trial
-from concord_registry.trials.assignments import Histories, is_void, table
+from concord_registry.trials.assignments import (
+    Histories,
+    duplicate_warnings,
+    history_table,
+    is_void,
+    table,
+)
 from concord_registry.trials.protocol import Terms
 
 if TYPE_CHECKING:
@@ -56,7 +62,7 @@ def status(
     positive = {each.version: each.positive for each in terms}
     counted["positive"] = counted["call"] == counted["signature"].map(positive)
     counted["enrolled"] = [history[0].time for history in kept]
-    every = sorted((e for history in histories.values() for e in history), key=lambda e: e.seq)
+    every = [entry for history in histories.values() for entry in history]
     summary = {
         **describe(standing, trial),
         **_rates(counted),
@@ -67,20 +73,17 @@ def status(
         "void": len(histories) - len(kept),
         "runs": len(runs),
         "failed_runs": sum(not run.data["passed"] for run in runs),
+        "warnings": duplicate_warnings(histories),
     }
     sizes = counted["arm"].value_counts().reindex(arms, fill_value=0)
     latest = [history[-1] for history in histories.values()]
-    history = table(every, trial)
     return TrialStatus(
         summary,
         _accrual(counted, arms),
         pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / len(kept)).array}),
         _controls(runs),
         table(latest, trial),
-        history.assign(
-            person=[entry.content["person"] for entry in every],
-            stands=history["entry"].isin([entry.seq for entry in latest]),
-        ),
+        history_table(histories, trial),
         trial,
     )
 
