@@ -12,24 +12,30 @@ from concord_registry.plugins import Plugins
 from concord_registry.scoring import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.signing import check_reason, sign
+from concord_registry.store.holdings import lineage
 from concord_registry.store.keys import read_public_key
-from concord_registry.store.ledger import MALFORMED, Entry
+from concord_registry.store.ledger import MALFORMED, Entry, read_entries
 from concord_registry.store.rules.versions import check_carried
 from concord_registry.store.statements import read_statement, write_statement
-from concord_registry.store.store import PathLike, Store
+from concord_registry.store.store import PathLike, Store, Transaction
 from concord_registry.store.versions import Version, check_name
 
 KIND = "exported version"
 
 
 class Parcel(Data):
-    """All that leaves the store. A signature holds no patient's values or ids."""
+    """All that leaves the store. A signature holds no patient's values or ids.
+
+    `cohorts` has the digests of all that the version and its ancestors were made from or validated
+    on, so that the store that scores can still say whom one of them touched.
+    """
 
     name: str
     number: int
     digest: str
     exporter: str
     signings: list[dict[str, Any]]
+    cohorts: list[str]
     document: str
 
 
@@ -41,6 +47,7 @@ def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Ve
             version = transaction.standing.resolve(ref)
             transaction.standing.require_locked(version)
             scorer = scorers.load(transaction, version)
+            cohorts = _cohorts_behind(transaction, version)
         signed = [entry for entry, _ in version.signed_entries()]
         parcel = Parcel(
             name=version.name,
@@ -48,6 +55,7 @@ def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Ve
             digest=version.digest,
             exporter=person.name,
             signings=[entry.portable() for entry in signed if entry.kind in ("lock", "approve")],
+            cohorts=cohorts,
             document=scorer.content.decode(),
         )
         draft.write_bytes(write_statement(KIND, parcel, store.actor.require_signer()))
@@ -55,6 +63,13 @@ def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Ve
             transaction.standing.require_locked(version)
             transaction.append("export", {"version": version.ref, "digest": version.digest})
     return version
+
+
+def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
+    line = {member.ref: member for member in lineage(transaction, version)}
+    validations = read_entries(transaction.connection, ["validate"])
+    validated = {entry.data["cohort"] for entry in validations if entry.data["version"] in line}
+    return sorted(validated.union(*(member.cohorts for member in line.values())))
 
 
 def import_version(
@@ -76,21 +91,22 @@ def import_version(
         scorer = Scorer(parcel.document.encode(), parcel.digest, plugins)
     except MALFORMED:
         raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
-    parts = list(_embedded(scorer.signature.model_dump()))
-    components = [part["digest"] for part in parts]
+    components = list(_embedded(scorer.signature.model_dump()))
     _refuse_retired(store, {parcel.digest, *components})
     source = f"{parcel.name}:{parcel.number}"
     version = register(
         store, check_name(name or parcel.name), Draft(scorer), reason=f"imported from {source}"
     )
     known = {entry.hash for entry, _ in version.signed_entries()}
-    if not known.issuperset(signing["hash"] for signing in parcel.signings):
+    if not known.issuperset(signing["hash"] for signing in parcel.signings) or (
+        version.imports and not version.cohorts.issuperset(parcel.cohorts)
+    ):
         carried = {
             "source": source,
             "signer": key,
             "signings": parcel.signings,
             "components": components,
-            "cohorts": [part["document"]["provenance"]["cohorts"] for part in parts],
+            "cohorts": parcel.cohorts,
         }
         version = sign(store, "import", version, reason, **carried)
     if version.ref != source:
@@ -98,9 +114,9 @@ def import_version(
     return version
 
 
-def _embedded(document: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
+def _embedded(document: Mapping[str, Any]) -> Iterator[str]:
     for part in document["components"]:
-        yield part
+        yield part["digest"]
         yield from _embedded(part["document"])
 
 

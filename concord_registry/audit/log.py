@@ -11,10 +11,12 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError
+from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
 from concord_registry.audit.verification import stretches
 from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.lookups import RESULT_KINDS, folded
+from concord_registry.store.standing import Person
 from concord_registry.store.store import Store, Transaction
 
 COLUMNS = ["seq", "time", "kind", "person", "version", "trial", "subject", "sample", "detail"]
@@ -47,18 +49,27 @@ def rows(
     transaction: Transaction, entries: Iterable[Entry], by_result: bool, ids: Set[str] | None = None
 ) -> Iterator[Row]:
     trials = {trial.id: trial.name for trial in transaction.standing.trials.values()}
+    people = transaction.standing.people
     for stretch in stretches(entries):
         digests = [e.content["objects"][0] for e in stretch if by_result and e.kind in RESULT_KINDS]
         results = transaction.get_many(digests, "A result")
         for entry in stretch:
             data, trial = entry.data, trials.get(entry.trial, "")
-            start = entry.seq, entry.time, entry.kind, entry.content["person"], version_of(entry)
+            start = entry.seq, entry.time, entry.kind, _person(people, entry), version_of(entry)
             if by_result and entry.kind in RESULT_KINDS:
                 parts = _results(entry, from_canonical(results[entry.content["objects"][0]]), ids)
+            elif ids is not None and entry.kind in COHORT_KINDS:
+                parts = [("", *found) for found in memberships(transaction, entry, ids)]
             else:
                 parts = [(data.get("subject", ""), data.get("sample", ""), detail(entry))]
             for part in parts:
                 yield *start, trial, *part, entry.hash
+
+
+def _person(people: Mapping[str, Person], entry: Entry) -> str:
+    """A stranger's refusal bears their login name, which may be that of someone admitted."""
+    name, known = str(entry.content["person"]), people.get(entry.content["key"])
+    return name if known and known.admitted <= entry.time else f"{name} (key not admitted)"
 
 
 def _results(entry: Entry, results: Mapping[str, list[Any]], ids: Set[str] | None) -> list[Row]:

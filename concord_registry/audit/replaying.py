@@ -23,13 +23,17 @@ from concord_registry.trials.protocol import Terms
 from concord_registry.trials.runs import Pinned, Run
 
 CELLS_AT_ONCE = 1 << 22
+SCORED_KINDS = RESULT_KINDS | {"validate"}
 Fetch = Callable[[Iterable[str]], dict[str, bytes]]
 """Gives objects by digest, each checked against it."""
 
 
 @dataclass
 class Replay:
-    """How many results were recomputed, and how many of their scores to the last bit."""
+    """How many results were recomputed, and how many of their scores to the last bit.
+
+    The results include the score and call of each sample of a validation.
+    """
 
     results: int = 0
     identical: int = 0
@@ -44,7 +48,7 @@ def replay(entries: Iterable[Entry], standing: Standing, fetch: Fetch, plugins: 
     for group in _groups(entries, scorer_of):
         entry = group[0]
         try:
-            if entry.kind in RESULT_KINDS:
+            if entry.kind in SCORED_KINDS:
                 batch = _rescored(group, standing, scorer_of(entry.data["digest"]), fetch, found)
             if entry.kind == "run":
                 run, run_seq = _run(entry, standing, batch), entry.seq
@@ -66,7 +70,7 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
     group: list[Entry] = []
     cells = 0
     for entry in entries:
-        if entry.kind not in RESULT_KINDS and entry.kind not in ASSIGNING_KINDS:
+        if entry.kind not in SCORED_KINDS and entry.kind not in ASSIGNING_KINDS:
             continue
         alike = group and entry.kind == group[0].kind == "score"
         if group and not (alike and entry.data["digest"] == group[0].data["digest"]):
@@ -85,9 +89,13 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
 def _rescored(
     group: Sequence[Entry], standing: Standing, scorer: Scorer, fetch: Fetch, found: Replay
 ) -> Batch:
-    named = [entry.content["objects"] for entry in group]
+    # A validation's first object has its statistics. The rest are laid out as a scoring's are.
+    validation = group[0].kind == "validate"
+    named = [entry.content["objects"][1 if validation else 0 :] for entry in group]
     stored = fetch(digest for digests in named for digest in digests)
     recorded = [from_canonical(stored[digests[0]]) for digests in named]
+    if validation:
+        recorded = [pd.DataFrame(results["samples"]).to_dict("list") for results in recorded]
     values = unpack_values([stored[d] for digests in named for d in digests[1:]], len(scorer.reads))
     owners = np.repeat(np.arange(len(group)), [len(results["sample"]) for results in recorded])
 
@@ -99,7 +107,9 @@ def _rescored(
         raise ValueError("The inputs and the results differ in number.")
     batch = Batch.score(standing.versions[group[0].data["version"]], scorer, cohort)
     scored, scores = batch.scored, column("score", float)
-    same = _close(scored.score, scores) & _close(scored.percentile, column("percentile", float))
+    same = _close(scored.score, scores)
+    if not validation:
+        same &= _close(scored.percentile, column("percentile", float))
     for row in np.flatnonzero(~same | (scored.call != column("call", object)))[:1]:
         raise _differs(
             group[owners[row]],

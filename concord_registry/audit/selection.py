@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
-from concord_registry.scoring import SHORTEST_DIGEST
+from concord_registry.audit.cohorts import touched_since, using
 from concord_registry.store.ledger import ROWS_AT_ONCE, Entry, read_numbered, timestamp
 from concord_registry.store.lookups import ASSIGNING_KINDS, folded, mentioning
 from concord_registry.store.records import batched, entries
@@ -20,6 +21,8 @@ from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
 
 Moment = str | date
+# Python would read the offset of 2026-03-14+01:00 as a time of day.
+DAY_IN_ZONE = re.compile(r"(\d{4}-?\d\d-?\d\d) ?(Z|[+-][\d:]+)")
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ def ledger_time(moment: Moment, day: time) -> str:
     try:
         if isinstance(moment, str):
             text = moment.strip()
+            if zoned := DAY_IN_ZONE.fullmatch(text):
+                text = f"{zoned[1]}T{day.isoformat()}{zoned[2]}"
             moment = (date if len(text) <= 10 else datetime).fromisoformat(text)
         if not isinstance(moment, datetime):
             moment = datetime.combine(moment, day)
@@ -95,7 +100,11 @@ def select(
         query = query.where(entries.c.seq < max(0, min(filters.before, 2**62)))
     queries = [query]
     if filters.subject is not None:
-        numbers = mentioning(connection, ids_of(transaction, filters.subject, filters.trial))
+        ids = ids_of(transaction, filters.subject, filters.trial)
+        numbers = mentioning(connection, ids)
+        # Cohorts are for the auditor. An operator looks up what was scored and assigned.
+        if trial is None and "auditor" in standing.people[transaction.actor.key].roles:
+            numbers |= using(transaction, ids)
         batches = batched(sorted(numbers, reverse=backwards))
         queries = [query.where(entries.c.seq.in_(batch)) for batch in batches]
     for query in queries:
@@ -126,7 +135,7 @@ def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Ent
         until = ledger_time(filters.until, time.max)
         yield lambda entry: entry.time <= until
     if filters.cohort is not None:
-        yield _touched_by(standing, filters.cohort.strip().lower())
+        yield _touched_by(transaction, filters.cohort.strip().lower())
 
 
 def _check_kind(connection: sa.Connection, kind: str) -> None:
@@ -137,22 +146,6 @@ def _check_kind(connection: sa.Connection, kind: str) -> None:
         raise InputError(f"'{kind}' is no kind of entry.", suggest(kind, known))
 
 
-def _touched_by(standing: Standing, cohort: str) -> Callable[[Entry], bool]:
-    """A cohort touches what was made from it, at any remove, and what was validated on it."""
-    if len(cohort) < SHORTEST_DIGEST:
-        raise InputError(
-            f"'{cohort}' is too short to name a cohort.",
-            f"Give at least {SHORTEST_DIGEST} characters of its digest, from `concord show`.",
-        )
-    touched: set[str] = set()
-    # Versions are in the order of registration, so parents and components come first.
-    for version in standing.versions.values():
-        by_role = [version.registration.data["cohorts"]]
-        by_role += [cohorts for entry in version.imports for cohorts in entry.data["cohorts"]]
-        digests = (digest for roles in by_role for group in roles.values() for digest in group)
-        inherited = not touched.isdisjoint([version.parent, *version.embeds])
-        if inherited or any(digest.startswith(cohort) for digest in digests):
-            touched.add(version.ref)
-    return lambda entry: (
-        version_of(entry) in touched or str(entry.data.get("cohort", "")).startswith(cohort)
-    )
+def _touched_by(transaction: Transaction, cohort: str) -> Callable[[Entry], bool]:
+    since = touched_since(transaction, cohort)
+    return lambda entry: (ref := version_of(entry)) in since and entry.seq >= since[ref]

@@ -37,9 +37,9 @@ class Auditing(Base):
         """Give the ledger's entries that pass every filter, or the `last` so many rows.
 
         `subject` is a subject or sample id, which an operator may look up too. `cohort` is a
-        digest, and finds whatever was made from that cohort, validated on it, or scored with
-        what was made. With those two, each result has a row of its own. `before` is an entry's
-        number, for paging.
+        digest, and finds the versions made from that cohort or validated on it, and whom they
+        scored. With those two, each result has a row of its own. `before` is an entry's number,
+        for paging.
         """
         filters = Filters(version, trial, subject, person, since, until, cohort, kind, before)
         return read_log(self._store, filters, last)
@@ -78,7 +78,8 @@ class Auditing(Base):
         self, output: PathLike, *, trial: str | None = None, version: str | None = None
     ) -> Manifest:
         """Write one archive with the records of a trial, or of a version outside trials."""
-        return write_bundle(self._store, Path(output), trial, version)
+        with self._store.recording_refusal("audit export", trial=trial, ref=version):
+            return write_bundle(self._store, Path(output), trial, version)
 
     def audit_verify_bundle(
         self, file: PathLike, owner_key: PathLike, checkpoint: PathLike | Sequence[PathLike] = ()

@@ -29,6 +29,11 @@ class Signing:
     entry: int
     imported: bool
 
+    @property
+    def signer(self) -> str:
+        """Another store's names mean nothing here, so they must not pass for this one's."""
+        return f"{self.person} (imported)" if self.imported else self.person
+
 
 @dataclass(frozen=True)
 class Version:
@@ -62,6 +67,12 @@ class Version:
     @property
     def imports(self) -> list[Entry]:
         return [entry for entry in self.history if entry.kind == "import"]
+
+    @property
+    def cohorts(self) -> set[str]:
+        """The digests of the cohorts that it was made from, and of those that imports named."""
+        own = {digest for group in self.registration.data["cohorts"].values() for digest in group}
+        return own.union(*(entry.data["cohorts"] for entry in self.imports))
 
     def signed_entries(self) -> list[tuple[Entry, Entry]]:
         """Give each signed entry with the one of `history` that holds it: itself, or an import."""

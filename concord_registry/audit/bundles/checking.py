@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -14,12 +16,16 @@ from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.replaying import Replay, replay
+from concord_registry.export import to_csv
 from concord_registry.plugins import Plugins
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.ledger import MALFORMED, Entry
+from concord_registry.store.lookups import ASSIGNING_KINDS
 from concord_registry.store.rules import RULES
+from concord_registry.store.standing import Trial
 from concord_registry.store.statements import parse_statement
 from concord_registry.store.store import PathLike
+from concord_registry.trials.assignments import gather, history_table
 
 
 @dataclass(kw_only=True)
@@ -50,7 +56,8 @@ def check_bundle(
             raise archive.fault(f"The ledger ends at entry {chain.seq}, not {manifest.seq},")
         manifest.check(chain, key, "The manifest")
         state = walk.finish()
-        bodies = (entry for entry in _entries(archive) if entry.body)
+        # No bundle holds a validation's cohort.
+        bodies = (entry for entry in _entries(archive) if entry.body and entry.kind != "validate")
         replayed = replay(bodies, chain.standing, archive.objects, plugins)
     return BundleCheck(
         **asdict(replayed),
@@ -134,4 +141,25 @@ class _Walk:
             raise archive.fault(f"Nothing vouches for {name}")
         for name, digest in files.items():
             archive.check(name, digest)
+        if trial:
+            self._check_assignments(trial)
         return state
+
+    def _check_assignments(self, trial: Trial) -> None:
+        """People read the table and not the ledger, so the two must say the same."""
+        entries = (e for e in _entries(self._archive) if e.trial == trial.id)
+        histories = gather((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
+        expected = to_csv(history_table(histories, trial))
+        written = self._archive.read(layout.ASSIGNMENTS).decode()
+        try:
+            if _deciding(written) == _deciding(expected):
+                return
+        except (KeyError, csv.Error):
+            pass
+        raise self._archive.fault(f"{layout.ASSIGNMENTS} does not agree with the ledger")
+
+
+def _deciding(text: str) -> list[list[str]]:
+    """Give only the columns that decide, so that a later release may add others."""
+    names = ("entry", "subject", "sample", "call", "arm", "stands")
+    return [[row[name] for name in names] for row in csv.DictReader(io.StringIO(text, newline=""))]

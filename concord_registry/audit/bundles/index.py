@@ -83,7 +83,7 @@ def _contents(head: Checkpoint, more: dict[str, str]) -> Section:
 def _signings(standing: Standing, versions: Iterable[Version]) -> Section:
     signings = pd.DataFrame(
         [
-            (v.ref, s.action + " (imported)" * s.imported, s.person, s.time, s.reason, s.entry)
+            (v.ref, s.action, s.signer, s.time, s.reason, s.entry)
             for v in versions
             for s in v.signings
         ],

@@ -62,7 +62,9 @@ def _fill(
     version = None if ref is None else standing.resolve(ref)
 
     def is_own(entry: Entry) -> bool:
-        return entry.trial == within and (version is None or version_of(entry) == version.ref)
+        if version is None:
+            return entry.trial == within
+        return not entry.trial and version_of(entry) == version.ref and layout.may_leave(entry)
 
     chain, own, objects, digest = _write_ledger(archive, transaction, is_own)
     _write_objects(archive, transaction, objects | ({version.digest} if version else set()))

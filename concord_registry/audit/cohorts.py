@@ -1,0 +1,68 @@
+"""Cohorts in the ledger: who was in them, and what came to rest on them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+
+from concord_contracts.errors import InputError, NotFoundError
+from concord_registry.scoring import SHORTEST_DIGEST
+from concord_registry.store.ledger import Entry, from_canonical, read_entries
+from concord_registry.store.lookups import folded
+from concord_registry.store.packing import unpack_samples
+from concord_registry.store.store import Transaction
+
+COHORT_KINDS = ("register", "validate")
+WHERE = "Take the digest from `concord show`, or from `concord audit log --kind validate`."
+
+
+def memberships(transaction: Transaction, entry: Entry, ids: Set[str]) -> Iterator[tuple[str, str]]:
+    """Give each of these samples that a registration or validation used, and how it did."""
+    data, what = entry.data, f"A cohort of ledger entry {entry.seq}"
+    if entry.kind == "validate":
+        for row in from_canonical(transaction.get(entry.content["objects"][1], what))["samples"]:
+            if folded(row["sample"]) in ids:
+                yield row["sample"], f"{row['call']}, in validation cohort {data['cohort'][:12]}"
+        return
+    for role, cohorts in data["samples"].items():
+        for digest in (digest for parts in cohorts for digest in parts):
+            for sample in unpack_samples([transaction.get(digest, what)]).samples:
+                if folded(sample) in ids:
+                    yield sample, f"in a {role} cohort"
+
+
+def using(transaction: Transaction, ids: Set[str]) -> set[int]:
+    """Give the registrations and validations that used any of these samples."""
+    entries = list(read_entries(transaction.connection, COHORT_KINDS))
+    for entry in entries:
+        entry.check()
+    return {entry.seq for entry in entries if any(memberships(transaction, entry, ids))}
+
+
+def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
+    """Give the versions that rest on a cohort, each with the first entry at which it did.
+
+    A version rests on what it was made from and, from then on, on what it was validated on. It
+    passes both on to its descendants and combinations.
+    """
+    if len(cohort) < SHORTEST_DIGEST:
+        raise InputError(
+            f"'{cohort}' is too short to name a cohort, which takes {SHORTEST_DIGEST} characters.",
+            WHERE,
+        )
+    validated: dict[str, int] = {}
+    for entry in read_entries(transaction.connection, ["validate"]):
+        entry.check()
+        if entry.data["cohort"].startswith(cohort):
+            validated.setdefault(entry.data["version"], entry.seq)
+    since: dict[str, int] = {}
+    # Versions are in the order of registration, so parents and components come first.
+    for ref, version in transaction.standing.versions.items():
+        starts = [since[source] for source in (version.parent, *version.embeds) if source in since]
+        starts += [validated[ref]] if ref in validated else []
+        starts += [0] if any(digest.startswith(cohort) for digest in version.cohorts) else []
+        if starts:
+            since[ref] = min(starts)
+    if not since:
+        # An empty answer would pass for "it touched nobody".
+        raise NotFoundError(f"No version here was made from or validated on '{cohort}'.", WHERE)
+    return since
