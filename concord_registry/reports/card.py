@@ -220,6 +220,7 @@ def _quality(signature: Signature) -> list[Part]:
         "Missing features": f"at most {signature.max_missing:.0%}; they take the reference mean",
         "Feature distance": limits(quality.features),
         "Sentinel distance": limits(quality.sentinels),
+        "Slope on the means": limits(quality.slope),
         "Identical values": f"at most {quality.identical:.0%}",
         "Co-variation of genes": "checked" if quality.structure else "not checked",
     }
