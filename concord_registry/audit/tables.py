@@ -20,8 +20,8 @@ from concord_registry.store.records import (
     stored_objects,
 )
 
-# An object may be tens of megabytes.
-OBJECTS_AT_ONCE = 8
+# An object may be tens of megabytes, but one patient's are small.
+OBJECTS_AT_ONCE, SAMPLES_AT_ONCE = 8, 1000
 
 
 class Fault(NamedTuple):
@@ -72,7 +72,8 @@ class Tables:
     def _check_objects(self, entries: Sequence[Entry], keep: dict[str, bytes]) -> Iterator[Fault]:
         """Check the objects that these entries name, and put the contents of some in `keep`."""
         owners = {digest: e.seq for e in reversed(entries) for digest in e.content["objects"]}
-        query = self._stretch(objects, entries[-1].seq).execution_options(yield_per=OBJECTS_AT_ONCE)
+        step = max(SAMPLES_AT_ONCE // max(map(_samples, entries)), OBJECTS_AT_ONCE)
+        query = self._stretch(objects, entries[-1].seq).execution_options(yield_per=step)
         for rows in self._connection.execute(query).partitions():
             self.objects += len(rows)
             for digest, seq, content in rows:
@@ -103,3 +104,10 @@ class Tables:
 
     def _stretch(self, table: sa.Table, last: int) -> sa.Select[*tuple[Any, ...]]:
         return sa.select(table).where(table.c.seq > self._through, table.c.seq <= last)
+
+
+def _samples(entry: Entry) -> int:
+    """Bound the size of an entry's objects, in samples."""
+    if entry.kind in RESULT_KINDS:
+        return int(entry.data["samples"]) or 1
+    return SAMPLES_AT_ONCE if entry.content["objects"] else 1

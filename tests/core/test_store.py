@@ -100,6 +100,7 @@ def run_clean(script, *arguments):
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
 
 
+@pytest.mark.sqlite
 def test_mlflows_telemetry_is_off_and_nothing_leaves_the_machine(store):
     script = """
 import sys

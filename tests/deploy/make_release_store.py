@@ -18,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from concord_registry import Registry
 from concord_registry.demo.combination import doublet_lines
 from concord_registry.demo.simulation import cell_lines, patients
+from tests.support import sql
 
 RELEASES = Path(__file__).parent / "releases"
 GENES = 120
@@ -91,6 +92,10 @@ def fill(scratch):
     owner.audit_checkpoint(scratch / "checkpoint.json")
     owner.store_backup(scratch / "backup")
     owner.close()
+    # MLflow's unused default experiment names the working folder.
+    catalogue = scratch / "backup" / "mlflow.db"
+    sql(catalogue, "UPDATE experiments SET artifact_location = 'mlruns' WHERE experiment_id = 0")
+    sql(catalogue, "VACUUM")
 
 
 def anonymous(member):

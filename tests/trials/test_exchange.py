@@ -109,6 +109,7 @@ def test_a_wrong_signer_or_an_altered_file_imports_nothing(
     assert not (tmp_path / "none").exists()
 
 
+@pytest.mark.sqlite
 def test_an_export_never_replaces_a_file_of_the_store(concord, store):
     assert concord("export", "sim:1", "-o", store / "records.db").code == 2
     assert concord("list").code == 0
