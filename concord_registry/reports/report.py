@@ -22,7 +22,7 @@ from concord_registry.reports.images import ImageFormat, image, inline
 from concord_registry.reports.pages import render
 from concord_registry.reports.style import literal
 
-LONG_TABLE = 100
+LONG_TABLE = 20
 
 
 @dataclass(frozen=True)

@@ -38,8 +38,9 @@ class Scorers:
         self._verified: dict[str, Scorer] = {}
 
     def load(self, transaction: Transaction, version: Version) -> Scorer:
-        content = transaction.get(version.digest, f"The signature of {version.ref}")
-        if version.digest not in self._verified:
+        known = self._verified.get(version.digest)
+        if known is None or not transaction.holds(version.digest, known.content):
+            content = transaction.get(version.digest, f"The signature of {version.ref}")
             self._verified[version.digest] = Scorer(content, version.digest, self._plugins)
         return self._verified[version.digest]
 

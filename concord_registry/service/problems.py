@@ -87,5 +87,5 @@ def explain(error: Exception) -> Problem:
     if isinstance(error, ClientDisconnect):
         return Problem(400, "bad-request", "The request was cut short.", "Send it again.")
     # The message of an error that nobody foresaw may hold a patient's values.
-    log.error(f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__))}")
+    log.error(f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__, -8))}")
     return Problem(500, "internal", "The service met a fault of its own.", "See its log.")

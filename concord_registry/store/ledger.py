@@ -7,10 +7,10 @@ import secrets
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
+from pydantic_core import from_json
 
 from concord_contracts.errors import IntegrityError, RefusedError
 from concord_registry.canonical import canonical, digest_of
@@ -23,13 +23,16 @@ BODY = frozenset({"person", "key", "data", "objects", "after", "salt"})
 ROWS_AT_ONCE = 2000
 # What reading a forged body raises, when its hashes are right and its shape is not.
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
-_DECODER = json.JSONDecoder()
 _HEAD = sa.select(entries).order_by(entries.c.seq.desc()).limit(1)
 
 
 def from_canonical(content: bytes) -> Any:
-    """Parse JSON that Concord wrote, in half the time that `json.loads` takes on a small body."""
-    return _DECODER.raw_decode(content.decode())[0]
+    """Parse JSON that Concord wrote, several times quicker than `json.loads` on a small body."""
+    try:
+        return from_json(content)
+    except ValueError:
+        # It refuses a lone surrogate, which a file's name may have brought.
+        return json.loads(content)
 
 
 @dataclass(frozen=True)
@@ -51,9 +54,12 @@ class Entry:
     hash: str
     body: bytes
 
-    @cached_property
+    @property
     def content(self) -> dict[str, Any]:
-        parsed: dict[str, Any] = from_canonical(self.body)
+        # `cached_property` takes a lock, which shows over a million entries.
+        parsed: dict[str, Any] | None = self.__dict__.get("_content")
+        if parsed is None:
+            parsed = self.__dict__["_content"] = from_canonical(self.body)
         return parsed
 
     @property

@@ -21,6 +21,7 @@ RESULT_KINDS = frozenset({"score", "run", "rescore"})
 ASSIGNING_KINDS = ("assign", "correct")
 # No folded id starts with a capital, so none can be taken for a request.
 REQUEST = "Request "
+_NAMING = sa.select(mentions.c.seq).where(mentions.c.id.in_(sa.bindparam("ids", expanding=True)))
 
 
 def folded(identifier: str) -> str:
@@ -82,7 +83,7 @@ def answering(connection: sa.Connection, requests: Collection[str]) -> dict[str,
     numbers = [
         seq
         for batch in batched(REQUEST + request for request in requests)
-        for seq in connection.scalars(sa.select(mentions.c.seq).where(mentions.c.id.in_(batch)))
+        for seq in connection.scalars(_NAMING, {"ids": batch})
     ]
     return {entry.content.get("request", ""): entry for entry in read_numbered(connection, numbers)}
 

@@ -24,16 +24,20 @@ from concord_contracts.errors import (
 )
 from concord_contracts.progress import log
 from concord_registry.canonical import digest_of
-from concord_registry.store import ledger, lookups, rules
+from concord_registry.store import ledger, lookups, records, rules
 from concord_registry.store.keys import Key, has_key, load_key
 from concord_registry.store.ledger import Entry
-from concord_registry.store.records import Records, get_objects, put_objects, store_errors
+from concord_registry.store.records import Records, get_objects, put_objects
 from concord_registry.store.standing import Person, Standing, TokenError
 
 if TYPE_CHECKING:
     from concord_registry.store.catalogue import Catalogue
 
 PathLike = str | os.PathLike[str]
+
+_CONTENT = sa.select(records.objects.c.content).where(
+    records.objects.c.digest == sa.bindparam("digest")
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +111,10 @@ class Transaction:
 
     def get(self, digest: str, what: str) -> bytes:
         return self.get_many([digest], what)[digest]
+
+    def holds(self, digest: str, content: bytes) -> bool:
+        """Whether an object is stored as exactly these bytes, which is quicker than hashing it."""
+        return bool(self.connection.scalar(_CONTENT, {"digest": digest}) == content)
 
     def get_many(self, digests: Iterable[str], what: str) -> dict[str, bytes]:
         return get_objects(self.connection, digests, what)
@@ -223,7 +231,7 @@ class Store:
     def require_exists(self) -> None:
         if not self.records.exists():
             raise NotFoundError(
-                f"There is no store at {self.folder}.",
+                f"There is no store at {self.records.place}.",
                 "Give its folder with --store or CONCORD_STORE, or start one with `concord train`.",
             )
 
@@ -258,7 +266,7 @@ class Store:
         A failure is only a warning, as the ledger decides.
         """
         try:
-            with store_errors(self.folder), self.records.exclusive():
+            with self.records.exclusive():
                 self.catalogue.mirror(self.standing().versions.values())
         except StoreError as error:
             log.warning(f"MLflow does not show the latest signings yet. {error.cause}")

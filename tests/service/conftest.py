@@ -1,5 +1,4 @@
 import json
-import shutil
 from contextlib import ExitStack
 
 import pytest
@@ -13,8 +12,8 @@ from tests.trials.support import keys, staffed  # noqa: F401
 
 
 @pytest.fixture
-def store(served, tmp_path):  # noqa: F811
-    return shutil.copytree(served / "store", tmp_path / "store")
+def store(served, copy_of):  # noqa: F811
+    return copy_of(served / "store")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from subprocess import Popen
@@ -63,19 +64,25 @@ class Server:
     url: str
     process: Popen
     said: str
+    log: Future
+    """What it says later, once it has ended."""
 
 
 @contextmanager
 def serving(store, *options, **process_options):
     """Run `concord serve` on a free port of loopback."""
     process = start("--store", store, "serve", "--port", 0, *options, **process_options)
+    reader = ThreadPoolExecutor(1)
     try:
         said = ""
         while not re.search("#token=|make a token", said):
             line = process.stderr.readline()
             assert line, said
             said += line
-        yield Server(re.search(r"https?://[\w.]+:\d+", said)[0], process, said)
+        # A pipe that nobody reads would block the server once it is full.
+        log = reader.submit(process.stderr.read)
+        yield Server(re.search(r"https?://[\w.]+:\d+", said)[0], process, said, log)
     finally:
         process.kill()
+        reader.shutdown()
         process.communicate()

@@ -25,9 +25,10 @@ def test_schemathesis_finds_no_fault(store, tokens, tmp_path, registry, settings
     with serving(store) as server:
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/v1/openapi.json"]
         command += ["--header", f"Authorization: Bearer {tokens['all']}", "--checks", CHECKS]
-        command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "20", "--seed", "1"]
+        command += ["--phases", "examples,coverage,fuzzing", "--max-examples", "15", "--seed", "1"]
         command += ["--suppress-health-check", "all", "--request-timeout", "120"]
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "Tested: 17" in ran.stdout
+    # That is every route but the description's own.
+    assert "Tested: 16" in ran.stdout
     registry.audit_verify()

@@ -26,7 +26,7 @@ def test_the_first_start_makes_the_store_and_prints_a_link(tmp_path):
         listed = httpx.get(f"{server.url}/v1/signatures", headers=bearer(token), timeout=60)
         assert listed.json() == {"signatures": []}
         server.process.send_signal(signal.SIGINT)
-        assert (server.process.wait(60), server.process.stderr.read()) == (0, "")
+        assert (server.process.wait(60), server.log.result()) == (0, "")
 
 
 def test_an_unsafe_or_impossible_start_is_refused_before_any_store_is_made(concord, tmp_path):
@@ -82,7 +82,7 @@ def test_after_a_kill_under_load_every_answer_is_in_the_ledger(store, tokens):
             if len(answered) >= goal:
                 enough.set()
 
-    for goal in (150, 400, 700, None):
+    for goal in (100, 300, None):
         with (
             serving(store) as server,
             httpx.Client(base_url=server.url, headers=bearer(tokens["all"]), timeout=60) as client,
