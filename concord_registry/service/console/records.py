@@ -42,8 +42,9 @@ def subject_page(request: Request, registry: Caller, id: str = "", trial: str = 
     # The id may be a sample's, and one subject may be in several trials.
     found = dict.fromkeys((r["trial"], r["subject"]) for r in trail if r["kind"] in ASSIGNING)
     standing = [to_records(registry.trial_subject(*pair))[-1] for pair in found]
-    values = {"id": id, "trial": trial, "trials": trials, "trail": trail, "standing": standing}
-    return page(request, "subject.html", **values)
+    return page(
+        request, "subject.html", id=id, trial=trial, trials=trials, trail=trail, standing=standing
+    )
 
 
 @router.get("/ledger")
@@ -53,7 +54,8 @@ def ledger_page(
     # An operator may ask about a subject, but may not see what the last verification found.
     if search.subject.strip() and "auditor" not in request.scope["state"]["person"].roles:
         return go(f"/subject?{urlencode({'id': search.subject})}")
-    problem, rows, more = None, [], False
+    rows: list[dict[str, Any]] = []
+    problem, more = None, False
     try:
         rows, more = _page_of(registry, search)
     except (InputError, NotFoundError) as error:
