@@ -47,6 +47,12 @@ def test_signings_take_effect_on_the_next_request(client, concord):
     assert "retired" in client.post(address, json=body()).json()["cause"]
 
 
+def test_a_signature_altered_while_serving_stops_scoring(client, store):
+    digest = client.post(SCORE, json=body()).json()["results"][0]["digest"]
+    sql(store / "records.db", "UPDATE objects SET content = ? WHERE digest = ?", b"{}", digest)
+    assert client.post(SCORE, json=body()).json()["error"] == "integrity"
+
+
 def test_signatures_are_listed_shown_and_compared(client, concord):
     def command(*arguments):
         return json.loads(concord(*arguments, "--json").out)
@@ -101,7 +107,7 @@ def test_any_text_is_an_id(client):
     assert [row["sample"] for row in answer["results"]] == ids
 
 
-def test_subjects_are_assigned_and_looked_up(client, registry):
+def test_subjects_are_assigned_and_looked_up(client, registry, store):
     sent = body(3, 5) | {"subjects": {"NEW-004": "site/4", "NEW-005": "site/5"}}
     first = client.post("/v1/trials/T/assign", json=sent).json()
     assert first["new"] == 2
@@ -109,7 +115,8 @@ def test_subjects_are_assigned_and_looked_up(client, registry):
     again = client.post("/v1/trials/T/assign", files=upload(samples(3, 5)) | table).json()
     assert (again["new"], again["assignments"]) == (0, first["assignments"])
     found = client.get("/v1/trials/T/subjects/site/4").json()
-    assert found["assignment"] == first["assignments"][0]
+    values = entries(store, "assign")[found["assignment"]["entry"]]["data"]["values"]
+    assert found["assignment"] == first["assignments"][0] | {"values": values}
     assert [row["kind"] for row in found["trail"]] == ["run", "assign"]
     assert found["assignment"]["score"] == registry.score("sim:1", samples(3, 4))["score"][0]
     assert client.get("/v1/trials/T/subjects/nobody").status_code == 404
