@@ -83,7 +83,7 @@ def test_held_out_scores_are_those_of_a_scikit_learn_pipeline(storeless):
 
 
 MIPP = {"splits": 2, "rounds": 1, "evaluations": 10, "nested_repeats": 1, "min_smipp": 0}
-ENDORSE = {"repeats": 1, "folds": 2, "inner_folds": 3}
+ENDORSE = {"repeats": 1, "folds": 2, "inner_folds": 3, "consensus": 0}
 
 
 @pytest.mark.parametrize(
