@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import InputError
+from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import text_of
 from concord_registry.cohorts.frames import FrameGrid
+from concord_registry.cohorts.opening import check_expansion
 
 BLOCK_CELLS = 1 << 22
 
@@ -42,12 +43,34 @@ class AnnotatedGrid(Grid):
         return values.take([column - self.described_by for column in columns], axis=0).T
 
 
+def _open(path: Path) -> Any:
+    """HDF5 can point into other files, which for an upload would be the server's."""
+    import h5py
+
+    file = h5py.File(path, "r")
+    links: dict[str, Any] = {}
+    file.visititems_links(links.__setitem__)
+    found = {n: file[n] for n, link in links.items() if isinstance(link, h5py.HardLink)}
+    arrays = {name: item for name, item in found.items() if isinstance(item, h5py.Dataset)}
+    outside = [name for name, link in links.items() if not isinstance(link, h5py.HardLink)]
+    outside += [name for name, array in arrays.items() if array.external or array.is_virtual]
+    if outside:
+        raise InputError(
+            f"{path.name} has links in place of data: {some(outside)}.",
+            "Load it with AnnData, and save it whole with `write_h5ad`.",
+        )
+    # These are read whole, and an array may claim any size.
+    described = (a for name, a in arrays.items() if name.partition("/")[0] in ("obs", "var"))
+    check_expansion(path.name, path.stat().st_size, sum(array.nbytes for array in described))
+    return file
+
+
 def read(path: Path) -> AnnotatedGrid:
     """Leave X on disk, and the layers unread, which `read_h5ad` would load even when backed."""
     import h5py
     from anndata.io import read_elem, sparse_dataset
 
-    file = h5py.File(path, "r")
+    file = _open(path)
     x = file.get("X")
     parts = SimpleNamespace(
         X=sparse_dataset(x) if isinstance(x, h5py.Group) else x,
@@ -58,9 +81,8 @@ def read(path: Path) -> AnnotatedGrid:
 
 
 def samples(path: Path) -> pd.DataFrame:
-    import h5py
     from anndata.io import read_elem
 
-    with h5py.File(path, "r") as file:
+    with _open(path) as file:
         described: pd.DataFrame = read_elem(file["obs"])
     return described.rename_axis("obs_names")
