@@ -112,6 +112,11 @@ def _score(jobs: Sequence[_Job]) -> None:
     try:
         whole = Batch.score(first.version, first.scorer, _joined([job.cohort for job in jobs]))
         whole.check()
+        ends = np.cumsum([len(job.cohort.x) for job in jobs]).tolist()
+        for job, end in zip(jobs, ends, strict=True):
+            scored = whole.scored.take(slice(end - len(job.cohort.x), end))
+            job.batch = Batch(job.version, job.scorer, job.cohort, scored)
+        drifts = [job.batch.drift() for job in jobs]
     except Exception as error:
         if len(jobs) == 1:
             first.outcome = error
@@ -119,11 +124,8 @@ def _score(jobs: Sequence[_Job]) -> None:
             for job in jobs:
                 _score([job])
         return
-    start = 0
-    for job in jobs:
-        rows = slice(start, start := start + len(job.cohort.x))
-        job.batch = Batch(job.version, job.scorer, job.cohort, whole.scored.take(rows))
-        job.notes += job.batch.drift()
+    for job, drift in zip(jobs, drifts, strict=True):
+        job.notes += drift
 
 
 def _joined(cohorts: Sequence[Cohort]) -> Cohort:

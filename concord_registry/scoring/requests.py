@@ -23,11 +23,17 @@ from concord_registry.store.store import Actor
 Records: TypeAlias = Mapping[str, Mapping[str, float | None]]
 """By sample, each feature's value. None is a blank."""
 
-# How a reader's refusal may quote cells: a fraction, a cell in quotes, or a row taken for a header.
+UNNAMED = "unnamed upload"
+"""The folder of an upload that came without one. A lone sample may be named after its folder."""
+
+# How a reader's refusal may quote cells: a fraction, a cell in quotes, a row taken for a header,
+# or a library's own message.
 _CELLS = re.compile(
     r"(?<![\w.])\d+[.,]\d+([eE][-+]?\d+)?"
     r"|(?<= ')[^']*\d[^']*(?=')"
     r"|(?<=its first row is ).*(?=\.$)"
+    r"|(?<=truncated or damaged: ).*(?=\.$)",
+    re.DOTALL,
 )
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
@@ -50,14 +56,21 @@ class Request:
     def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
         _check_size(self.values, scorer, self.most)
         if not self.remote:
-            return self._read(scorer), []
+            return read_given(self.values, scorer), []
         with discreetly() as notes:
-            return self._read(scorer), notes
+            cohort = read_given(self.values, scorer)
+        if not isinstance(self.values, Mapping) and UNNAMED in cohort.samples:
+            raise InputError(
+                "A file holds one sample, and neither its content nor its name says which.",
+                "Name the file after its sample.",
+            )
+        return cohort, notes
 
-    def _read(self, scorer: Scorer) -> Cohort:
-        if isinstance(self.values, Mapping):
-            return read_records(self.values, scorer.reads, scorer.feature_reads)
-        return read_values(self.values, scorer.reads, scorer.feature_reads)
+
+def read_given(values: Records | Sequence[Source], scorer: Scorer) -> Cohort:
+    if isinstance(values, Mapping):
+        return read_records(values, scorer.reads, scorer.feature_reads)
+    return read_values(values, scorer.reads, scorer.feature_reads)
 
 
 def _check_size(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> None:

@@ -12,7 +12,7 @@ from concord_contracts.errors import InputError, IntegrityError, StoreError
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.export import to_records
 from concord_registry.service import shapes
-from concord_registry.service.bodies import sent
+from concord_registry.service.bodies import check_query, sent
 from concord_registry.service.context import Caller, Json, caller, service
 from concord_registry.service.problems import reticent
 from concord_registry.service.searches import LARGEST, Search
@@ -42,6 +42,7 @@ async def score(request: Request) -> Response:
     Takes the operator or author role. A sample that fails quality control is a `no-call` with a
     reason, and the rest are scored.
     """
+    check_query(request, "expect")
     running = service(request)
     async with sent(request) as body:
         asked = (await caller(request)).request(
@@ -123,6 +124,7 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     `subjects` maps samples to subjects; by default they share an id. Sending the same values again
     gives the assignments that stand.
     """
+    check_query(request)
     key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples
     async with sent(request, subjects=True) as body:
         assigned = await run_in_threadpool(
@@ -148,6 +150,7 @@ def subject(registry: Caller, trial: str, subject: str) -> Response:
     "/ledger", tags=["Ledger"], response_model=shapes.Rows, responses=problems(403, 404, 409)
 )
 def ledger(
+    request: Request,
     registry: Caller,
     search: Annotated[Search, Depends()],
     last: Annotated[int, Query(ge=1, le=10_000, description="How many rows at most")] = 100,
@@ -156,6 +159,7 @@ def ledger(
 
     Takes the auditor role. An operator may ask about one `subject`.
     """
+    check_query(request, *asdict(search), "last")
     return Json({"entries": to_records(search.run(registry, last))})
 
 

@@ -18,7 +18,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.requests import Request
 
 from concord_contracts.errors import InputError, some
-from concord_registry.scoring.requests import Records
+from concord_registry.scoring.requests import UNNAMED, Records
 from concord_registry.service.context import service
 from concord_registry.service.problems import Problem
 
@@ -43,6 +43,13 @@ def check_size(size: int, most: int, what: str = "body") -> None:
     if size > most:
         cause = f"The {what} is over the limit of {most:,} bytes."
         raise Problem(413, "too-large", cause, "Send fewer samples at once, or a compressed file.")
+
+
+def check_query(request: Request, *known: str) -> None:
+    """A misspelt pin or filter must not be passed over."""
+    if unknown := request.query_params.keys() - set(known):
+        remedy = f"It takes {', '.join(known) or 'none'}."
+        raise InputError(f"The address has unknown parameters: {some(sorted(unknown))}.", remedy)
 
 
 @asynccontextmanager
@@ -143,12 +150,16 @@ def _save(files: Sequence[UploadFile], folder: Path) -> list[Path]:
     paths = []
     for number, file in enumerate(files, 1):
         parts = [part for part in re.split(r"[/\\]", file.filename or "") if part.strip(". ")][-2:]
-        if not parts or any(not p.isprintable() or len(p.encode()) > LONGEST_NAME for p in parts):
+        own = folder / str(number)
+        path = own.joinpath(*[UNNAMED, *parts][-2:])
+        usable = all(p.isprintable() and len(p.encode()) <= LONGEST_NAME for p in parts)
+        # On Windows, a part that starts with a drive would lead elsewhere.
+        if not (parts and usable and path.is_relative_to(own)):
             raise InputError(
                 "A file has no name, or one that cannot be used.",
                 f"Choose a file whose name has 1 to {LONGEST_NAME} printable characters.",
             )
-        paths.append(path := folder.joinpath(f"upload-{number}", *parts))
+        paths.append(path)
         path.parent.mkdir(parents=True)
         with path.open("wb") as copy:
             shutil.copyfileobj(file.file, copy)

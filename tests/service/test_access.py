@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from concord_contracts.errors import InputError, NotAllowedError, StateError
+from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
+from concord_registry.store.standing import Person
 from tests.service.support import SCORE, SUBJECT, bearer, body, entries
 from tests.trials.support import ROLES
 
@@ -70,6 +71,14 @@ def test_a_token_expires_while_the_service_runs(client, monkeypatch):
     assert client.post(SCORE, json=body()).status_code == 200
     monkeypatch.setattr("concord_registry.store.standing.now", lambda: "2999")
     assert "expired" in client.post(SCORE, json=body()).json()["cause"]
+
+
+def test_verifying_finds_a_result_under_an_expired_token(registry, tokens, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Person, "require_current", lambda *_: None)
+        registry.as_token(tokens["expired"]).score("sim:1", body()["samples"])
+    with pytest.raises(IntegrityError, match="expired"):
+        registry.audit_verify()
 
 
 def test_the_store_holds_no_token(concord, store):

@@ -69,12 +69,29 @@ def test_another_digest_than_expected_is_refused(client, registry):
     assert client.post(SCORE, json=body(), params={"expect": "0" * 12}).status_code == 412
 
 
+def test_a_misspelt_pin_or_filter_is_refused(client):
+    for answer in [
+        client.post(SCORE, json=body(), params={"expected": "0" * 12}),
+        client.post("/v1/trials/T/assign", json=body(), params={"expect": "0" * 12}),
+        client.get("/v1/ledger", params={"subjects": SUBJECT}),
+    ]:
+        assert "unknown parameters" in answer.json()["cause"]
+
+
 def test_a_lone_sample_is_named_after_its_file_which_stays_in_its_folder(client, tmp_path):
     text = samples(0, 1).T.to_csv(header=False).encode()
     names = ["P7.csv", f"../../..{tmp_path}/P8.csv", "C:\\runs\\P9.csv"]
     answer = client.post(SCORE, files=[("file", (name, text)) for name in names]).json()
     assert [row["sample"] for row in answer["results"]] == ["P7", "P8", "P9"]
     assert not (tmp_path / "P8.csv").exists()
+
+
+@pytest.mark.parametrize("address", [SCORE, "/v1/trials/T/assign"])
+def test_a_file_with_a_tools_name_needs_its_folder(client, address):
+    text = samples(20, 21).T.to_csv(header=False).encode()
+    bare = client.post(address, files={"file": ("quant.sf", text)})
+    assert "Name the file after its sample" in bare.json()["remedy"]
+    assert '"sample":"P7"' in client.post(address, files={"file": ("P7/quant.sf", text)}).text
 
 
 @pytest.mark.parametrize(

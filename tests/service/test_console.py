@@ -147,3 +147,8 @@ def test_the_ledger_page_tells_of_tampering(client, proof, store):
     sql(store / "records.db", "UPDATE entries SET time = '2000' WHERE kind = 'run'")
     assert "Verification failed" in client.post("/ledger/verify", data={"proof": proof}).text
     assert "altered" in client.get("/ledger").text
+
+
+def test_a_withdrawn_auditor_is_not_shown_the_last_verification(client, proof, registry):
+    registry.people_revoke("Laboratory", "auditor")
+    assert client.get("/ledger", params={"subject": SUBJECT}).url.path == "/subject"

@@ -88,6 +88,13 @@ def test_no_error_or_log_repeats_a_value_or_a_token(client, tokens, store, caplo
     assert not any(token in said for token in tokens.values())
 
 
+def test_a_librarys_complaint_is_not_passed_on(client, monkeypatch):
+    monkeypatch.setattr("concord_registry.cohorts.readers.gct.read", lambda _: {}[31337])
+    answer = client.post(SCORE, files={"file": ("a.gct", b"#1.2\n")})
+    assert "damaged" in answer.text
+    assert "31337" not in answer.text
+
+
 def test_an_unforeseen_error_is_logged_without_its_message(client, monkeypatch, caplog):
     monkeypatch.setattr(Registry, "score_many", lambda _, asked: float(str(asked[0].values)))
     answer = client.post(SCORE, json={"samples": {"P": {"GENE001": 7.31337}}})

@@ -52,7 +52,7 @@ def ledger_page(
     request: Request, registry: Caller, search: Annotated[Search, Depends()]
 ) -> Response:
     # An operator may ask about a subject, but may not see what the last verification found.
-    if search.subject.strip() and "auditor" not in request.scope["state"]["person"].roles:
+    if search.subject.strip() and "auditor" not in registry.bearer().roles:
         return go(f"/subject?{urlencode({'id': search.subject})}")
     rows: list[dict[str, Any]] = []
     problem, more = None, False
