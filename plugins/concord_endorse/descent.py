@@ -244,8 +244,9 @@ def _sweep(
     for i in range(len(weight)):
         total += weight[i]
         change[i] = 0
+    score = _dot(x[working[active[0]]], residual) if count else np.float32(0)
     for place in range(count):
-        j = active[place]
+        j, ahead = active[place], x[working[active[place + 1 if place + 1 < count else place]]]
         column, limit = x[working[j]], penalty * scale[j]
         if not moments[1, j]:
             first = second = np.float32(0)
@@ -254,18 +255,23 @@ def _sweep(
                 second += column[i] * weight[i] * column[i]
             moments[0, j] = first / total
             moments[1, j] = second - first * first / total + 1e-5 * second + 1e-12
-        score, curvature = _dot(column, residual), moments[1, j]
+        curvature = moments[1, j]
         target = score + curvature * point[j]
         value = math.copysign(abs(target) - limit, target) / curvature if abs(target) > limit else 0
         if value != point[j]:
             breach = abs(value - point[j]) * curvature / limit
             worst = breach if breach > worst else worst
             step, mean = np.float32(value - point[j]), np.float32(moments[0, j])
-            point[j] = value
+            point[j], score = value, np.float32(0)
+            # The next gene's score comes in the same pass, which hides the wait for its column.
             for i in range(len(weight)):
                 level = column[i]
-                residual[i] -= step * weight[i] * (level - mean)
+                left = residual[i] - step * weight[i] * (level - mean)
+                residual[i] = left
                 change[i] += step * level
+                score += ahead[i] * left
+        else:
+            score = _dot(ahead, residual)
     eta = point[len(working) :]
     for i in range(len(eta)):
         eta[i] += change[i]
