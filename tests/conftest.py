@@ -55,8 +55,9 @@ def once(tmp_path_factory):
 def environment(once):
     home = once("home", lambda folder: create_key(folder / "owner"))
     with pytest.MonkeyPatch.context() as patch:
-        for name in [n for n in os.environ if n.startswith("CONCORD_") and n != "CONCORD_DATA"]:
-            patch.delenv(name)
+        for name in [n for n in os.environ if n.startswith(("CONCORD_", "PG"))]:
+            if name != "CONCORD_DATA":
+                patch.delenv(name)
         patch.setenv("CONCORD_KEY", str(home / "owner"))
         patch.setenv("CONCORD_STORE", str(home / "no-store"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))

@@ -1,12 +1,13 @@
 """Backing up, restoring and upgrading a store."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
 from concord_registry.audit.verification import verify
 from concord_registry.registry.base import Base
 from concord_registry.store import upkeep
+from concord_registry.store.databases import OutdatedError
 from concord_registry.store.store import PathLike
 from concord_registry.store.upkeep import Copy, Upgrade
 
@@ -26,8 +27,11 @@ class Storing(Base):
         from concord_registry.store.copying import embedded_store
 
         source = embedded_store(Path(backup))
-        with closing(source.records):
-            verify(source)
+        with closing(source.records), ExitStack() as stack:
+            try:
+                verify(source)
+            except OutdatedError:
+                verify(source := stack.enter_context(upkeep.upgraded_copy(source.folder)))
             return upkeep.copy(source, self._store)
 
     def store_upgrade(self) -> Upgrade:

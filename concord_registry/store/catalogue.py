@@ -15,7 +15,7 @@ import re
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -184,6 +184,22 @@ class Catalogue:
                 if not (token := page.token):
                     break
         return found
+
+    def require_own(self, versions: Collection[Version]) -> None:
+        """Refuse a catalogue that is not this ledger's, as a machine set up wrongly would have."""
+        listed = self.versions()
+        if not versions and any(ENTRY in tags for tags in listed.values()):
+            raise StoreError(
+                f"MLflow at {self.place} has another store's signed versions.",
+                "Give each store a catalogue of its own.",
+            )
+        if versions and not any(
+            listed.get((v.name, v.number), {}).get(DIGEST) == v.digest for v in versions
+        ):
+            raise StoreError(
+                f"MLflow at {self.place} has none of this store's versions.",
+                f"Give the store's own folder or {VARIABLE}, or restore it from a backup.",
+            )
 
     def snapshot(self, name: str, number: int) -> dict[str, str]:
         """Give what MLflow holds of a version, bar its state, for the ledger to pin."""

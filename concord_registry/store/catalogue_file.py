@@ -14,6 +14,7 @@ from filelock import FileLock
 from mlflow.store.db.utils import _get_alembic_config, _initialize_tables, _verify_schema
 
 from concord_contracts.errors import StoreError
+from concord_registry.store.databases import OutdatedError
 from concord_registry.store.databases.sqlite import connect, copy_pages, drafting
 
 FILE, ARTIFACTS = "mlflow.db", "artifacts"
@@ -41,7 +42,7 @@ class CatalogueFile:
         if not self.exists():
             raise StoreError(f"{self.path} is missing.", "Restore it from a backup.")
         if self._older_revision():
-            raise StoreError(
+            raise OutdatedError(
                 f"{self.path} was written by an older MLflow than {mlflow.__version__}.",
                 "Run `concord store upgrade`, which keeps a copy.",
             )

@@ -86,11 +86,11 @@ def _copy_catalogue(source: Catalogue, target: Catalogue) -> None:
         # What the database lists is on the disk by then; it appears last.
         source.file.copy(draft := Path(scratch, "draft"))
         if (artifacts := source.file.path.with_name(ARTIFACTS)).is_dir():
-            _copy_files(artifacts, target.file.path.with_name(ARTIFACTS))
+            copy_files(artifacts, target.file.path.with_name(ARTIFACTS))
         draft.rename(target.file.path)
 
 
-def _copy_files(source: Path, target: Path) -> None:
+def copy_files(source: Path, target: Path) -> None:
     """Copy contents alone, so that a read-only backup restores to a store that can be written."""
     for file in filter(Path.is_file, source.rglob("*")):
         copy = target / file.relative_to(source)

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.canonical import digest_of
 from concord_registry.store.databases import RESTORE as RESTORE
-from concord_registry.store.databases import Database
+from concord_registry.store.databases import Database, OutdatedError
 from concord_registry.store.databases.sqlite import FILE, Sqlite
 from concord_registry.store.databases.sqlite import store_errors as store_errors
 
@@ -148,7 +148,7 @@ class Records:
             # A newer release may upgrade the store under a running service.
             if writing or not self._checked:
                 if (found := _known_schema(connection)) != SCHEMA:
-                    raise StoreError(
+                    raise OutdatedError(
                         f"This store has {_named(found)}, and this release reads {_named(SCHEMA)}.",
                         "Run `concord store upgrade`.",
                     )

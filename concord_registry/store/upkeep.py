@@ -1,10 +1,13 @@
-"""Backups and upgrades."""
+"""Backups, restores and upgrades."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from concord_contracts.errors import InputError
+from concord_registry.store.databases import OutdatedError
 from concord_registry.store.databases.sqlite import flush, store_errors
 from concord_registry.store.ledger import GENESIS
 from concord_registry.store.store import Store
@@ -42,6 +45,9 @@ def back_up(store: Store, folder: Path) -> Copy:
 
     with store.reading() as transaction:
         transaction.require("back up the store", "auditor")
+    # Without its catalogue a backup could not be restored. An older one is copied unread.
+    with suppress(OutdatedError):
+        store.catalogue.require_own(transaction.standing.versions.values())
     folder = folder.expanduser().resolve()
     if folder.is_relative_to(store.folder):
         raise InputError(f"{folder} lies inside the store.", "Keep a backup somewhere else.")
@@ -51,6 +57,8 @@ def back_up(store: Store, folder: Path) -> Copy:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".backup-") as scratch:
             draft = Path(scratch, "store")
+            # It holds patients' values, and may lie where the store's own folder guards nothing.
+            draft.mkdir(0o700)
             made = copy(store, embedded_store(draft))
             for path in (*draft.rglob("*"), draft):
                 flush(path)
@@ -65,3 +73,17 @@ def upgrade(store: Store) -> Upgrade:
         before, after = store.records.upgrade()
         kept = store.catalogue.upgrade()
     return Upgrade(before, after, str(kept) if kept else None)
+
+
+@contextmanager
+def upgraded_copy(folder: Path) -> Iterator[Store]:
+    """Migrate a passing copy of an older release's backup, which may be all that is left."""
+    from concord_registry.store.copying import copy_files, embedded_store
+
+    with tempfile.TemporaryDirectory() as scratch:
+        with store_errors(Path(scratch)):
+            copy_files(folder, Path(scratch))
+        staged = embedded_store(Path(scratch))
+        with closing(staged.records):
+            upgrade(staged)
+            yield staged

@@ -29,13 +29,14 @@ def register(
     reason: str = "",
 ) -> Version:
     """Give the new draft, or the version that has this name and digest already."""
+    _refuse_second_ledger(store)
     store.create()
     with store.records.exclusive():
         with store.reading() as transaction:
             transaction.require("register a version", "author")
             version = _existing(transaction.standing, name, draft.scorer.digest)
         if version is None:
-            _require_own_catalogue(store, transaction.standing)
+            store.catalogue.require_own(transaction.standing.versions.values())
             version = _enter(store, name, draft, parent, embeds, reason)
         else:
             log.info(f"This signature is {version.ref} already ({version.state}).")
@@ -57,13 +58,14 @@ def _existing(standing: Standing, name: str, digest: str) -> Version | None:
     return None
 
 
-def _require_own_catalogue(store: Store, standing: Standing) -> None:
-    """Refuse to split a ledger's versions between catalogues, as a machine set up wrongly would."""
-    known = {(version.name, version.number) for version in standing.versions.values()}
-    if known and known.isdisjoint(store.catalogue.versions()):
+def _refuse_second_ledger(store: Store) -> None:
+    """A new ledger would write its own versions and states into another's catalogue."""
+    # Another process may found the store and register between the first two looks.
+    if not store.records.exists() and store.catalogue.versions() and not store.records.exists():
         raise StoreError(
-            f"MLflow at {store.catalogue.place} has none of this store's versions.",
-            "Set CONCORD_MLFLOW_URI to the store's own server, or restore it from a backup.",
+            f"MLflow at {store.catalogue.place} has versions, and there are no records at "
+            f"{store.records.place}.",
+            "Set CONCORD_DATABASE_URL to their database, or give a new store an empty catalogue.",
         )
 
 

@@ -40,6 +40,13 @@ def test_a_certificate_from_a_public_authority_must_name_the_host(mode, verify, 
     assert (context.verify_mode, context.check_hostname) == (verify, name)
 
 
+def test_libpqs_variables_fill_in_what_the_url_leaves_out(monkeypatch):
+    monkeypatch.setenv("PGSSLMODE", "verify-full")
+    monkeypatch.setenv("PGPORT", "6432")
+    address = Address.parse("postgresql://me@db.test:7000/x")
+    assert (address.port, address.tls().verify_mode) == (7000, ssl.CERT_REQUIRED)
+
+
 def refusal(call):
     """Give the whole traceback of a refusal."""
     with pytest.raises(RefusedError) as refused:
@@ -62,6 +69,7 @@ def refusal(call):
         ("dbname=x password=hunter2", "not a PostgreSQL URL"),
         ("postgresql://me@{closed}/x?password=hunter2&s3cret=1", "unknown option"),
         ("postgresql://me:hunter2@{closed}/x?sslmode=s3cret", "unknown sslmode"),
+        ("postgresql://me:hunter2@{closed}/x?sslmode=", "unknown sslmode"),
         ("postgresql://me:hunter2@{closed}/x?port=s3cret", "no valid port"),
         ("postgresql://me:hunter2@{closed}/x?sslrootcert=none", "Cannot read a certificate"),
         ("postgresql://me:hunter2@{closed}", "both a user and a database"),

@@ -3,10 +3,11 @@ from contextlib import closing
 
 import pytest
 
+from concord_contracts.errors import StoreError
 from concord_registry import Registry
 from concord_registry.store import copying
 from concord_registry.store.keys import create_key
-from tests.support import sql
+from tests.support import sql, study
 
 
 def test_a_backup_is_a_store_and_restores_to_one(concord, registry, store, one, tmp_path):
@@ -14,6 +15,7 @@ def test_a_backup_is_a_store_and_restores_to_one(concord, registry, store, one, 
     expected = registry.audit_verify(), registry.audit_replay()
     ran = concord("store", "backup", tmp_path / "backup")
     assert (ran.code, expected[0].head in ran.out) == (0, True)
+    assert not (tmp_path / "backup").stat().st_mode & 0o077
     registry.close()
     shutil.rmtree(store)
     assert concord("--store", tmp_path / "new", "store", "restore", tmp_path / "backup").code == 0
@@ -71,3 +73,22 @@ def test_a_backup_that_was_altered_is_not_restored(concord, store, tmp_path):
     sql(store / "records.db", "DELETE FROM entries WHERE seq = 2")
     assert concord("--store", tmp_path / "new", "store", "restore", store).code == 3
     assert not (tmp_path / "new").exists()
+
+
+def test_no_backup_is_made_without_the_catalogue(concord, store, tmp_path):
+    (store / "mlflow.db").unlink()
+    ran = concord("store", "backup", tmp_path / "backup")
+    assert (ran.code, "none of this store's" in ran.err) == (2, True)
+    assert not (tmp_path / "backup").exists()
+
+
+@pytest.mark.sqlite
+def test_no_second_ledger_is_started_on_a_catalogue(store):
+    """This is a server's store, to someone who forgot CONCORD_DATABASE_URL."""
+    (store / "records.db").unlink()
+    with pytest.raises(StoreError, match="there are no records"):
+        Registry(store).train(study())
+    assert not (store / "records.db").exists()
+    with closing(Registry(store)) as other, pytest.raises(StoreError, match="another store's"):
+        other._store.create()
+        other.train(study())

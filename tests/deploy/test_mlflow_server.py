@@ -37,7 +37,7 @@ def test_a_store_moves_to_servers_outlasts_an_outage_and_comes_back(
         registry.store_restore(store)
         assert registry.audit_verify() == verified
         command = start("rethreshold", "sim:1", "--cuts", 0.7, "--reason", "test", "--json")
-        assert json.loads(command.communicate()[0])["version"] == 4
+        assert json.loads(command.communicate(timeout=120)[0])["version"] == 4
         mlflow.set_tracking_uri(uri)
         try:
             assert mlflow.pyfunc.load_model("models:/sim/1").predict(one).equals(expected)

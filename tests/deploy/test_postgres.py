@@ -77,6 +77,14 @@ def test_commits_are_durable_whatever_the_database_defaults_to(remote, url):
         assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == "on"
 
 
+def test_commits_stay_durable_when_the_setting_changes_under_a_connection(remote):
+    remote.close()
+    with remote._store.records.writing() as connection:
+        connection.exec_driver_sql("SET synchronous_commit = off")
+    with remote._store.records.writing() as connection:
+        assert connection.exec_driver_sql("SHOW synchronous_commit").scalar() == "on"
+
+
 def test_a_read_only_server_releases_no_result_and_can_still_be_audited(remote, url, one):
     before = remote.audit_verify()
     on_server(url, f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_read_only=on")

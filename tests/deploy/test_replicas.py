@@ -134,7 +134,8 @@ def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(
             gap = len(callers.outcomes)
             callers.wait_for(2 * CALLERS, 503, second)
             assert set(callers.outcomes[gap:]) == {(first, None), (second, 503)}
-            assert httpx.get(f"{second}/v1/health/ready", timeout=60).status_code == 503
+            ready = httpx.get(f"{second}/v1/health/ready", timeout=60, trust_env=False)
+            assert ready.status_code == 503
             server.start()
             callers.wait_for(120, 200, second)
         assert survivor.poll() is None and (second, None) not in callers.outcomes

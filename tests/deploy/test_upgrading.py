@@ -109,6 +109,19 @@ def test_a_newer_mlflow_never_migrates_the_only_copy(concord, store, one, older_
 
 
 @pytest.mark.sqlite
+def test_an_older_backup_restores_and_stays_as_it_was(
+    concord, older_mlflow, next_release, tmp_path
+):
+    backup = tmp_path / "backup"
+    assert concord("store", "backup", backup).code == 0
+    before = {file: file.read_bytes() for file in backup.glob("*.db")}
+    next_release()
+    assert concord("--store", tmp_path / "new", "store", "restore", backup).code == 0
+    assert concord("--store", tmp_path / "new", "audit", "verify").code == 0
+    assert len(before) == 2 and before == {file: file.read_bytes() for file in before}
+
+
+@pytest.mark.sqlite
 def test_an_mlflow_migration_that_fails_leaves_its_database_alone(store, older_mlflow, monkeypatch):
     def halfway(engine):
         with engine.begin() as connection:

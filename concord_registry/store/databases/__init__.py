@@ -5,8 +5,14 @@ from typing import Protocol
 
 import sqlalchemy as sa
 
+from concord_contracts.errors import StoreError
+
 RESTORE = "Run `concord audit verify`, and restore the store from a backup."
 WAIT_SECONDS = 120
+
+
+class OutdatedError(StoreError):
+    """A database has an older schema, which `store upgrade` would migrate."""
 
 
 class Database(Protocol):

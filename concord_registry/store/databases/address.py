@@ -38,6 +38,9 @@ class Address:
         given = _options(url.strip())
         if given is None:
             raise InputError(f"{VARIABLE} is not a PostgreSQL URL.", FORM)
+        # Otherwise PGSSLMODE=verify-full would silently check nothing.
+        preset = {name: os.environ.get(f"PG{name.upper()}") for name in OPTIONS}
+        given = {name: value for name, value in preset.items() if value} | given
         if not given.keys() <= {*OPTIONS, "database"}:
             raise InputError(
                 f"{VARIABLE} has an unknown option.", f"Choose from: {', '.join(OPTIONS)}."
@@ -46,12 +49,13 @@ class Address:
             raise InputError(f"{VARIABLE} does not name both a user and a database.", FORM)
         if given.get("sslmode", "prefer") not in SSL_MODES:
             raise InputError(
-                f"{VARIABLE} has an unknown sslmode.", f"Choose from: {', '.join(SSL_MODES)}."
+                f"{VARIABLE} or PGSSLMODE has an unknown sslmode.",
+                f"Choose from: {', '.join(SSL_MODES)}.",
             )
         port = given.pop("port", "5432")
         if not (port.isdecimal() and 0 < int(port) < 1 << 16):
             raise InputError(f"{VARIABLE} has no valid port.", FORM)
-        return cls(port=int(port), **{"password": os.environ.get("PGPASSWORD", "")} | given)
+        return cls(port=int(port), **{"password": ""} | given)
 
     def __str__(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
@@ -92,7 +96,9 @@ def _options(url: str) -> dict[str, str] | None:
             "port": None if parts.port is None else str(parts.port),
             "database": parts.path[1:],
         }
-        query = parse_qsl(parts.query.replace("+", "%2B"), strict_parsing=True)
+        query = parse_qsl(
+            parts.query.replace("+", "%2B"), keep_blank_values=True, strict_parsing=True
+        )
         url.encode()
     except ValueError:
         return None

@@ -17,8 +17,10 @@ CONNECT_SECONDS, SILENT_SECONDS, STALLED_SECONDS = 5, 20, 60
 # Advisory locks: "Conc" in ASCII, and which one.
 WRITER, EXCLUSIVE = (f"SELECT pg_advisory_xact_lock({0x436F6E63}, {n})" for n in (1, 2))
 BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY"
-# A snapshot from before the lock would miss the last writer's entries.
-BEGIN_LOCKING = "BEGIN ISOLATION LEVEL READ COMMITTED"
+# A snapshot from before the lock would miss the last writer's entries. Durability is fixed for
+# each transaction, as the server's setting can change under an open connection.
+BEGIN_LOCKING = """BEGIN ISOLATION LEVEL READ COMMITTED; SELECT set_config(
+'synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
 # A replica that freezes while it writes must not hold up the others for good.
 BEGIN_WRITING = (
     f"{BEGIN_LOCKING}; SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'; "
@@ -27,9 +29,7 @@ BEGIN_WRITING = (
 SESSION = f"""
 SET client_encoding = 'UTF8'; SET bytea_output = 'hex'; SET lock_timeout = '{WAIT_SECONDS}s';
 SET tcp_keepalives_idle = {CONNECT_SECONDS}; SET tcp_keepalives_interval = {CONNECT_SECONDS};
-SET tcp_user_timeout = '{SILENT_SECONDS}s'; SET jit = off;
-SELECT set_config('synchronous_commit', 'on', false)
-WHERE current_setting('synchronous_commit') = 'off'
+SET tcp_user_timeout = '{SILENT_SECONDS}s'; SET jit = off
 """
 # SQLSTATEs of a broken constraint, of corruption, and of a missing table or column.
 DAMAGE = ("23", "XX001", "XX002", "42P01", "42703")
