@@ -81,8 +81,6 @@ class Serving(Base):
                 scorer = self._scorers.load(transaction, version)
             # Whatever scoring would refuse is refused here, in the same words.
             Request(store.actor, version.ref, values, most=most, remote=True).read(scorer)
-        if isinstance(values, Mapping):
-            values = [pd.DataFrame(list(values.values()), list(values), dtype=float)]
         try:
             with discreetly() as notes:
                 results = assigning.assign(store, self._scorers, trial, values, subjects)

@@ -11,9 +11,9 @@ import pandas as pd
 from concord_contracts.errors import InputError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
-from concord_registry.cohorts.expression import read_values
 from concord_registry.cohorts.tables import Source
 from concord_registry.scoring import Scorers
+from concord_registry.scoring.requests import Records, read_given
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import folded
 from concord_registry.store.store import Store, Transaction
@@ -37,7 +37,7 @@ def assign(
     store: Store,
     scorers: Scorers,
     name: str,
-    sources: Sequence[Source],
+    sources: Records | Sequence[Source],
     mapping: Source | Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
     """Assign all of a run's subjects or none, and record that before returning."""
@@ -106,7 +106,7 @@ def _assignment(run: Run, row: int, subject: str, history: Sequence[Entry]) -> d
 
 
 def _digests(
-    transaction: Transaction, scorers: Scorers, run: Run, sources: Sequence[Source]
+    transaction: Transaction, scorers: Scorers, run: Run, sources: Records | Sequence[Source]
 ) -> Digests:
     """Values are compared as they were first read, so an amendment makes no repeat look new."""
 
@@ -116,7 +116,7 @@ def _digests(
         cohort = run.batch.cohort
         if not scorer.reads.equals(cohort.features):
             try:
-                cohort = read_values(sources, scorer.reads, scorer.feature_reads)
+                cohort = read_given(sources, scorer)
             except InputError:
                 return {}
         return dict(zip(cohort.samples, map(values_digest, cohort.x), strict=True))

@@ -13,9 +13,9 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, some
 from concord_registry.cohorts.cells import MISSING
-from concord_registry.cohorts.expression import read_values
 from concord_registry.cohorts.tables import Source, column, label, read_table
 from concord_registry.scoring import Batch, Scorers, numbers
+from concord_registry.scoring.requests import Records, read_given
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import LONGEST_ID, folded
 from concord_registry.store.standing import Trial
@@ -153,7 +153,12 @@ class Run:
 
 
 def read_run(
-    store: Store, scorers: Scorers, name: str, sources: Sequence[Source], action: str, role: str
+    store: Store,
+    scorers: Scorers,
+    name: str,
+    sources: Records | Sequence[Source],
+    action: str,
+    role: str,
 ) -> Run:
     """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
     with store.reading() as transaction:
@@ -161,7 +166,7 @@ def read_run(
         pinned = Pinned.read(transaction, name)
         version = transaction.standing.versions[pinned.terms.version]
         scorer = scorers.load(transaction, version)
-    cohort = read_values(sources, scorer.reads, scorer.feature_reads)
+    cohort = read_given(sources, scorer)
     for sample in cohort.samples:
         check_id(sample)
     return Run(pinned, Batch.score(version, scorer, cohort))

@@ -142,6 +142,16 @@ def test_subjects_are_assigned_and_looked_up(client, registry, store):
     assert client.post("/v1/trials/T/assign", json=changed).status_code == 409
 
 
+def test_json_is_read_for_a_trial_as_it_is_for_a_score(client):
+    sent = body(20, 22)
+    sent["samples"]["Total"] = sent["samples"].pop("NEW-022")
+    scored = client.post(SCORE, json=sent).json()["results"]
+    assigned = client.post("/v1/trials/T/assign", json=sent).json()["assignments"]
+    assert [(a["sample"], a["score"]) for a in assigned] == [
+        (s["sample"], s["score"]) for s in scored
+    ]
+
+
 def test_a_retry_gets_the_first_answer_from_any_replica(replica, store, registry, tokens):
     one, other, key = replica(), replica(), {"Idempotency-Key": "k1"}
     first = one.post(SCORE, json=body(0, 2), headers=key)
