@@ -23,7 +23,7 @@ from concord_registry.cohorts.tables import read_table
 from concord_registry.plugins import Plugins
 from concord_registry.scoring import Batch, Scorers
 from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.path import run_method
+from concord_contracts.invariance import run_method
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import some
-from concord_contracts.invariance import run_method as run_method
+from concord_contracts.invariance import run_method
 from concord_contracts.method import NO_CALL, Method
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
