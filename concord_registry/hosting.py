@@ -13,6 +13,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
@@ -23,7 +24,6 @@ from concord_registry.cohorts.tables import read_table
 from concord_registry.plugins import Plugins
 from concord_registry.scoring import Batch, Scorers
 from concord_registry.signatures.calls import Ranking, calls
-from concord_contracts.invariance import run_method
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version

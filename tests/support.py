@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from concord_registry.demo.simulation import cell_lines, patients
+from concord_contracts.simulation import cell_lines, patients
 from concord_registry.store.databases.postgres import Postgres
 
 ORACLE = Path(__file__).parent / "oracle"

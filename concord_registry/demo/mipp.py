@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from concord_registry.demo.simulation import cell_lines
+from concord_contracts.simulation import cell_lines
 from concord_registry.demo.stage import Stage
 
 DOSES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)

@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from concord_contracts.errors import InputError
-from concord_registry.demo.simulation import write_cohorts
+from concord_contracts.simulation import write_cohorts
 
 STORE = "registry_store"
 SERVERS = ("CONCORD_DATABASE_URL", "CONCORD_MLFLOW_URI", "CONCORD_DASK_SCHEDULER")

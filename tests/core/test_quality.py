@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from concord_registry.demo.simulation import patients
+from concord_contracts.simulation import patients
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.card import cautions
 from concord_registry.training.fitting import fit_signature

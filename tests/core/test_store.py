@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from concord_contracts.errors import StateError, StoreError
+from concord_contracts.simulation import write_cohorts
 from concord_registry import Registry
 from concord_registry.demo import signature as demo
-from concord_registry.demo.simulation import write_cohorts
 from concord_registry.store.store import Transaction
 from tests.support import ON_SERVER, start, study
 

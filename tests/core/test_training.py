@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from concord_contracts.errors import FitError, InputError
+from concord_contracts.simulation import patients, write_cohorts
 from concord_registry.demo import signature as demo
-from concord_registry.demo.simulation import patients, write_cohorts
 from concord_stats.roc import auc, youden
 from tests.support import sql, study
 

@@ -15,9 +15,9 @@ import pandas as pd
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.demo.combination import doublet_lines
-from concord_registry.demo.simulation import cell_lines, patients
 from tests.support import sql
 
 RELEASES = Path(__file__).parent / "releases"

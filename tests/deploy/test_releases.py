@@ -5,8 +5,8 @@ from importlib.metadata import version
 
 import pytest
 
+from concord_contracts.simulation import patients
 from concord_registry import Registry
-from concord_registry.demo.simulation import patients
 from tests.deploy.make_release_store import RELEASES, write_key
 
 THIS = f"{version('concord-registry')}.tar.xz"

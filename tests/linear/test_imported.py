@@ -6,7 +6,7 @@ import pytest
 from scipy.special import expit
 
 from concord_contracts.errors import FitError, InputError
-from concord_registry.demo.simulation import patients
+from concord_contracts.simulation import patients
 from concord_registry.plugins import Plugins
 from concord_registry.training.fitting import fit_signature
 from concord_registry.training.roles import read_cohorts

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
+from concord_contracts.simulation import patients
 from concord_registry import Registry
-from concord_registry.demo.simulation import patients
 from tests.reports.support import MARKUP
 from tests.support import study
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from concord_registry.demo.simulation import Simulated, cell_lines, patients
+from concord_contracts.simulation import Simulated, cell_lines, patients
 from tests.support import cohort, study
 
 

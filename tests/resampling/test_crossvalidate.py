@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from concord_contracts import hookimpl
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.method import Fit, Meaning, Spec
+from concord_contracts.simulation import Simulated, patients
 from concord_registry import Registry
-from concord_registry.demo.simulation import Simulated, patients
 from concord_registry.plugins import Plugins
 from concord_stats.linear import Linear, linear_state
 from concord_stats.markers import correlation

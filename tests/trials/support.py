@@ -5,8 +5,8 @@ import shutil
 import pandas as pd
 import pytest
 
+from concord_contracts.simulation import patients
 from concord_registry import Registry
-from concord_registry.demo.simulation import patients
 from concord_registry.store.keys import create_key
 from tests.support import sql
 

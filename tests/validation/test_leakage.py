@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from concord_contracts.cohort import Cohort
+from concord_contracts.simulation import patients
 from concord_registry import Registry
-from concord_registry.demo.simulation import patients
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import LeakageError, find_leakage
 from tests.support import cohort, study

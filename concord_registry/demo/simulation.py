@@ -1,1 +1,0 @@
-from concord_contracts.simulation import *  # noqa: F403
