@@ -65,7 +65,7 @@ def all_cores() -> Iterator[None]:
             except ImportError:
                 raise RefusedError(
                     "CONCORD_DASK_SCHEDULER is set, and Dask is not installed.",
-                    "Install concord-registry[dask].",
+                    "In Concord's source folder, run `pip install '.[dask]'`.",
                 ) from None
             stack.callback(_cluster.reset, _cluster.set(stack.enter_context(connected(address))))
         with joblib.parallel_config(n_jobs=int(jobs) if jobs.isdecimal() and int(jobs) else -1):

@@ -108,5 +108,5 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "concord_stats.cluster", raising=False)
     for module in ("pg8000", "distributed"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert "concord-registry[postgres]" in refusal(Registry().list)
-    assert "concord-registry[dask]" in refusal(all_cores().__enter__)
+    assert ".[postgres]" in refusal(Registry().list)
+    assert ".[dask]" in refusal(all_cores().__enter__)

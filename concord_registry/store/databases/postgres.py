@@ -53,7 +53,7 @@ class Postgres:
         except ImportError:
             raise StoreError(
                 f"{VARIABLE} is set, and the PostgreSQL driver is not installed.",
-                "Install concord-registry[postgres].",
+                "In Concord's source folder, run `pip install '.[postgres]'`.",
             ) from None
         # The pool would print a traceback for each dead connection that it fails to close.
         logging.getLogger("sqlalchemy.pool.impl.QueuePool.concord").disabled = True
