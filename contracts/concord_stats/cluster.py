@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from threading import Lock
 from typing import Any
@@ -68,9 +69,27 @@ class Cluster:
                     pickle.loads, cloudpickle.dumps(Parcel(shared)), pure=False
                 )
             backend = Backend(client=self._client, wait_for_workers_timeout=0)
-            # Work that is all known at once keeps each worker's copy wanted, and uses new workers.
+            # Work that is all known at once can move to new workers.
             parallel = joblib.Parallel(-1, backend, return_as="generator", pre_dispatch="all")
-            yield from parallel(joblib.delayed(Parcel(call))(sent) for call in calls)
+            with self._everywhere(sent):
+                yield from parallel(joblib.delayed(Parcel(call))(sent) for call in calls)
+
+    @contextmanager
+    def _everywhere(self, sent: Any) -> Iterator[None]:
+        """Give each worker a copy, so that all take work, and have each keep it.
+
+        Dask drops the copies that outnumber a value's waiting tasks, so one task for each worker
+        waits for a worker that never comes.
+        """
+        submit = partial(self._client.submit, id, sent, pure=False)
+        workers = self._client.nthreads()  # type: ignore[no-untyped-call]
+        tasks = [submit(workers=[worker], allow_other_workers=True) for worker in workers]
+        tasks += [submit(workers=["concord-holds-this"]) for _ in workers]
+        try:
+            yield
+        finally:
+            for task in tasks:
+                task.release()
 
 
 @contextmanager

@@ -31,7 +31,9 @@ def dask_cluster(folder):
     from distributed import Client
 
     address = f"tcp://127.0.0.1:{(port := free_port())}"
-    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    # An eager memory manager drops any copy that nothing holds, as the usual one does by chance.
+    eager = {"DASK_DISTRIBUTED__SCHEDULER__ACTIVE_MEMORY_MANAGER__INTERVAL": "10ms"}
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "2"} | eager
     with ExitStack() as stack:
 
         def start(part, *arguments, **options):
