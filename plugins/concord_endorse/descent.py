@@ -113,8 +113,13 @@ def _solve(
                 held = np.int64(0)
                 continue
             objective = value
-            if worst <= HOPEFUL * tolerance or sweeps % RESCAN == RESCAN // 2:
-                worst, count = _scan(x, working, scale, penalty, point, residual, active)
+            due = sweeps % RESCAN == RESCAN // 2
+            if due or worst <= HOPEFUL * tolerance:
+                # A scan that can only confirm success gives up at the first breach.
+                limit = math.inf if due or not count else tolerance
+                worst, count = _scan(
+                    x, working, scale, penalty, point, residual, active, count, limit
+                )
                 if worst <= tolerance:
                     break
             for i in range(len(point)):
@@ -199,6 +204,11 @@ def _linearise(
 
 
 @kernel(reorder=True, inner=True)
+def _breach(pull: float, beta: float) -> float:
+    return abs(pull - math.copysign(1.0, beta)) if beta else abs(pull) - 1
+
+
+@kernel(reorder=True, inner=True)
 def _scan(
     x: Singles,
     working: Positions,
@@ -207,12 +217,22 @@ def _scan(
     point: Floats,
     residual: Singles,
     active: Positions,
+    listed: np.int64,
+    limit: float,
 ) -> tuple[float, np.int64]:
-    """Give the worst breach of optimality, as a share of the penalty, and list what to sweep."""
+    """Give the worst breach of optimality, as a share of the penalty, and list what to sweep.
+
+    If one of the genes `listed` already breaches by more than `limit`, the list stands.
+    """
+    for place in range(listed if limit < math.inf else 0):
+        j = active[place]
+        breach = _breach(_dot(x[working[j]], residual) / (penalty * scale[j]), point[j])
+        if breach > limit:
+            return breach, listed
     worst, count = 0.0, np.int64(0)
     for j in range(len(working)):
         pull = _dot(x[working[j]], residual) / (penalty * scale[j])
-        breach = abs(pull - math.copysign(1.0, point[j])) if point[j] else abs(pull) - 1
+        breach = _breach(pull, point[j])
         worst = breach if breach > worst else worst
         if point[j] or abs(pull) > NEAR:
             active[count] = j
