@@ -12,6 +12,8 @@ from concord_registry.service.metrics import Metrics
 
 MOST_REQUESTS = 64
 FEW_SAMPLES = 32
+# An answer takes about this many turns of the loop to go out, and the next request to come in.
+QUIET_TURNS = 5
 
 
 class Gatherer:
@@ -36,12 +38,20 @@ class Gatherer:
 
     async def _work(self) -> None:
         while self._waiting:
+            await self._arrivals()
             group, self._waiting = self._waiting[:MOST_REQUESTS], self._waiting[MOST_REQUESTS:]
             # Its own thread, apart from those that pages and uploads queue for.
             outcomes = await asyncio.to_thread(self._score, [request for request, _ in group])
             for (_, future), outcome in zip(group, outcomes, strict=True):
                 if not future.cancelled():
                     future.set_result(outcome)
+
+    async def _arrivals(self) -> None:
+        """Let the loop read what has come in already, as most of a commit's cost is fixed."""
+        quiet = 0
+        while quiet < QUIET_TURNS and (count := len(self._waiting)) < MOST_REQUESTS:
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == count else 0
 
     def _score(self, requests: Sequence[Request]) -> Sequence[Answer | Exception]:
         try:
