@@ -66,7 +66,7 @@ def hot_paths(store: Path, key: Path) -> dict[str, float]:
     calls = {
         "score": lambda: Registry(store, key).score("bench", patient),
         "assign": lambda: Registry(store, key).trial_assign(
-            "T", patient.set_axis([f"S{next(numbers)}"])
+            "T", (patient + (n := next(numbers)) * 1e-6).set_axis([f"S{n}"])
         ),
     }
     return {name: timed(call, repeats=20)[0] for name, call in calls.items()}
