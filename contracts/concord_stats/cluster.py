@@ -89,7 +89,7 @@ class Cluster:
             yield
         finally:
             for task in tasks:
-                task.release()
+                task.release()  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -87,7 +87,9 @@ def test_a_new_threshold_moves_calls_but_no_score(concord, registry, new_patient
     after = registry.score("sim:2", new_patients.expression)
     assert after["score"].equals(before["score"])
     assert (after["call"] == "sensitive").equals(after["percentile"] >= 0.9)
-    assert registry.show("sim:2")["history"][0]["reason"] == "fewer treated"
+    card = registry.show("sim:2")
+    assert card["history"][0]["reason"] == "fewer treated"
+    assert (card["parent"], card["provenance"]["parent"]) == ("sim:1", before["digest"][0])
     with pytest.raises(StateError, match="Several versions"):
         registry.score("sim", new_patients.expression)
 
