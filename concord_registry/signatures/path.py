@@ -60,13 +60,13 @@ class ScoringPath:
             if reference.quality is None
             else Inspector(reference.quality, self.mean, self.sd, len(features))
         )
-        self.reads: pd.Index[str] = _union([p.reads for p in components] or [self.gauge.reads])
+        self.reads: pd.Index[str] = union([p.reads for p in components] or [self.gauge.reads])
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
 
     @cached_property
     def feature_reads(self) -> pd.Index[str]:
         """The ids in `reads` that supply features rather than sentinels."""
-        return _union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
+        return union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
 
     def measure(self, values: Floats) -> Floats:
         """Give the features' values, NaN where missing. A combination's are scores."""
@@ -178,5 +178,6 @@ class ScoringPath:
         return x, faults, notes
 
 
-def _union(indexes: Sequence[pd.Index[str]]) -> pd.Index[str]:
+def union(indexes: Sequence[pd.Index[str]]) -> pd.Index[str]:
+    """Give each id once, in the order first met."""
     return indexes[0].append(list(indexes[1:])).unique() if len(indexes) > 1 else indexes[0]

@@ -36,7 +36,6 @@ from concord_registry.store.catalogue_file import ARTIFACTS, CatalogueFile
 from concord_registry.store.versions import Version
 
 VARIABLE = "CONCORD_MLFLOW_URI"
-SIGNATURE = "model/data/signature/signature.json"
 DIGEST, STATE, ENTRY = "concord.digest", "concord.state", "concord.entry"
 PARAM_LIMIT = 6000
 

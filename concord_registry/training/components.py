@@ -20,7 +20,7 @@ from concord_registry.plugins import Plugins
 from concord_registry.scoring import Scorers
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.path import ScoringPath, union
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.holdings import stored_samples
 from concord_registry.store.store import Store, Transaction
@@ -157,8 +157,8 @@ def _as_locked(
             "and transform that were locked with it.",
             "Remove its `map` and `transform`; for another source, bridge the components first.",
         )
-    reads = paths[0].reads.append([path.reads for path in paths[1:]]).unique()
-    needed = paths[0].feature_reads.append([path.feature_reads for path in paths[1:]]).unique()
+    reads = union([path.reads for path in paths])
+    needed = union([path.feature_reads for path in paths])
     cohort = read_for(description, reads, needed)
     cohort = cohort.take(cohort.samples.argsort())
     scored = [path.score(aligned(cohort, path.reads).x) for path in paths]
