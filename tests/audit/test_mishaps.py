@@ -116,7 +116,9 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(store, template, kill
     assert len(interrupted) == kills
     registry = Registry(store)
     registry.audit_verify()
+    # A fresh number for the lock: a killed one may have committed, and cannot be signed twice.
     for job, number in interrupted[-3:]:
+        number += 20 * kills if job == "lock" else 0
         acknowledged.append(attempt(store, job, number, lambda _: None))
     versions, standing = registry._store.standing().versions, registry.trial_status("T").assignments
     for result in acknowledged:
