@@ -22,6 +22,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def on_terminal() -> bool:
+    return sys.stdout.isatty()
+
+
+def emit_line(text: str) -> None:
+    _write(f"{text}\n", None)
+
+
 def emit_json(value: object, file: Path | None = None) -> None:
     _write(json.dumps(value, indent=2, allow_nan=False, default=str) + "\n", file)
 

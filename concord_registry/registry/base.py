@@ -24,9 +24,7 @@ class Base:
         self._store.records.close()
 
     def _load(self, ref: str) -> tuple[Version, Scorer]:
-        with self._store.reading() as transaction:
-            version = transaction.standing.resolve(ref)
-            return version, self._scorers.load(transaction, version)
+        return self._scorers.resolve(self._store, ref)
 
     def _require(self, action: str, *roles: str) -> None:
         """Refuse before long work. A store that has no owner yet will be the caller's."""

@@ -20,7 +20,7 @@ from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.packing import pack_values
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import Store, Transaction
 from concord_registry.store.versions import Version
 
 SHORTEST_DIGEST = 12
@@ -43,6 +43,12 @@ class Scorers:
             content = transaction.get(version.digest, f"The signature of {version.ref}")
             self._verified[version.digest] = Scorer(content, version.digest, self._plugins)
         return self._verified[version.digest]
+
+    def resolve(self, store: Store, ref: str) -> tuple[Version, Scorer]:
+        """Find a version by name, in any state, and load it."""
+        with store.reading() as transaction:
+            version = transaction.standing.resolve(ref)
+            return version, self.load(transaction, version)
 
 
 @dataclass(frozen=True)

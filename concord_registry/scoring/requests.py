@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from concord_contracts.cohort import Cohort
-from concord_contracts.errors import InputError
+from concord_contracts.errors import InputError, TooLargeError
 from concord_contracts.progress import log
 from concord_registry.cohorts.expression import open_matrix, read_records, read_values
 from concord_registry.cohorts.ids import matcher
@@ -36,10 +36,6 @@ _CELLS = re.compile(
     re.DOTALL,
 )
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
-
-
-class TooLargeError(InputError):
-    """The request is past a stated limit."""
 
 
 @dataclass(frozen=True)

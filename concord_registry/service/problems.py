@@ -13,7 +13,6 @@ from starlette.requests import ClientDisconnect
 from concord_contracts import errors
 from concord_contracts.progress import log
 from concord_registry.scoring.batches import OtherDigestError
-from concord_registry.scoring.requests import TooLargeError
 from concord_registry.store.standing import TokenError
 
 RETRY = {"Retry-After": "1"}
@@ -23,7 +22,7 @@ KINDS: list[tuple[type[errors.ConcordError], int, str]] = [
     (errors.NotFoundError, 404, "not-found"),
     (errors.StateError, 409, "state"),
     (OtherDigestError, 412, "other-digest"),
-    (TooLargeError, 413, "too-large"),
+    (errors.TooLargeError, 413, "too-large"),
     (errors.InputError, 422, "input"),
     (errors.IntegrityError, 500, "integrity"),
     (errors.PluginError, 500, "plugin"),

@@ -1,7 +1,13 @@
 """Errors by cause. Each says what went wrong and what to do about it."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_WORD = re.compile(r"[^\W\d_][\w.-]*")
+_known: ContextVar[Container[str] | None] = ContextVar("known", default=None)
 
 
 class ConcordError(Exception):
@@ -22,6 +28,10 @@ class RefusedError(ConcordError):
 
 class InputError(RefusedError):
     """A file, frame, study or argument cannot be used as it is."""
+
+
+class TooLargeError(InputError):
+    """A request is past a stated limit."""
 
 
 class FitError(RefusedError):
@@ -52,10 +62,32 @@ class IntegrityError(ConcordError):
     """Stored data or installed code no longer match the record. The command line exits with 3."""
 
 
+@contextmanager
+def withholding(known: Container[str]) -> Iterator[None]:
+    """Keep a patient's values out of the block's messages. The `known` ids may still be named."""
+    token = _known.set(known)
+    try:
+        yield
+    finally:
+        _known.reset(token)
+
+
+def quoted(item: object) -> str:
+    """Give text from a user's data for a message. All such text goes through this, or `some`.
+
+    A misread file can put a value anywhere, so under `withholding` only an id keeps its digits: a
+    known one, or one word that starts with a letter.
+    """
+    text, known = str(item), _known.get()
+    if known is None or text in known or _WORD.fullmatch(text):
+        return text
+    return re.sub(r"\d", "#", text)
+
+
 def some(items: Iterable[object], limit: int = 5) -> str:
     """List the first few offenders and count the rest."""
-    names = [str(item) for item in items]
-    shown = ", ".join(name if len(name) <= 60 else f"{name[:57]}..." for name in names[:limit])
+    names = list(items)
+    shown = ", ".join(n if len(n) <= 60 else f"{n[:57]}..." for n in map(quoted, names[:limit]))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
 
 
