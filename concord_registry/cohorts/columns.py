@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.heads import IDS, Head, is_row_numbers
@@ -114,6 +114,6 @@ class Columns:
 
 def two_id_columns(name: str, other: str) -> InputError:
     return InputError(
-        f"The sample ids of {name} could be in its first column or '{other}'.",
+        f"The sample ids of {name} could be in its first column or '{quoted(other)}'.",
         "Name the right one 'sample'.",
     )

@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from concord_contracts.cohort import Cohort, Floats
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
@@ -50,11 +50,13 @@ def read_expression(
     return Cohort(joined.index, joined.columns, np.ascontiguousarray(joined.to_numpy()))
 
 
-def read_values(sources: Sequence[Source], reads: pd.Index[str], needed: pd.Index[str]) -> Cohort:
+def read_values(
+    sources: Sequence[Source], reads: pd.Index[str], needed: pd.Index[str], most: int | None = None
+) -> Cohort:
     """Read just the ids in `reads`, in that order, NaN where absent.
 
     A source with none of the `needed` ids is refused. The name of `reads` is the unit to take from
-    a file that has several.
+    a file that has several. More than `most` samples are refused before they take any memory.
     """
     expected = Expected(matcher(reads), unit=reads.name)
     samples: list[str] = []
@@ -67,6 +69,7 @@ def read_values(sources: Sequence[Source], reads: pd.Index[str], needed: pd.Inde
                 raise (
                     error if error.matched else _no_match(label(source), needed, error.found)
                 ) from None
+            _check_count(len(samples) + len(matrix.samples), most)
             check_coverage(matrix.name, matrix.ids, expected.features, needed, matrix.samples)
             blocks.append(told(matrix.gather(expected.features), matrix.name))
         samples += matrix.samples
@@ -74,9 +77,13 @@ def read_values(sources: Sequence[Source], reads: pd.Index[str], needed: pd.Inde
 
 
 def read_records(
-    records: Mapping[str, Mapping[str, float | None]], reads: pd.Index[str], needed: pd.Index[str]
+    records: Mapping[str, Mapping[str, float | None]],
+    reads: pd.Index[str],
+    needed: pd.Index[str],
+    most: int | None = None,
 ) -> Cohort:
     """Do as `read_values` does for `{sample: {feature: number}}`, where None is a blank."""
+    _check_count(len(records), most)
     wanted, name, blocks = matcher(reads), "The request", []
     for sample, record in records.items():
         if not sample.strip():
@@ -89,6 +96,14 @@ def read_records(
     if records:
         check_coverage(name, ids, wanted, needed, list(records))
     return _batch([sample.strip() for sample in records], reads, blocks)
+
+
+def _check_count(samples: int, most: int | None) -> None:
+    if most is not None and samples > most:
+        raise TooLargeError(
+            f"The request has more than {most:,} samples, which is the limit.",
+            "Send them in several requests. No result depends on its batch.",
+        )
 
 
 def _row(values: Sequence[object], positions: list[int], sample: str, ids: Sequence[str]) -> Floats:
@@ -107,7 +122,8 @@ def _number(value: object, sample: str, feature: str) -> float:
         return np.nan
     if isinstance(value, bool) or not isinstance(value, float | int) or abs(value) > 1e308:
         raise InputError(
-            f"{feature} of sample {some([sample])} is {some([repr(value)])}, not a finite number.",
+            f"{quoted(feature)} of sample {some([sample])} is {some([repr(value)])}, not a finite "
+            "number.",
             "Give a number, or null.",
         )
     return float(value)

@@ -45,7 +45,8 @@ class ColumnGrid(Grid):
 
                 def place(cell: int, column: int = column) -> str:
                     first = some([text_of(self.column(0)[rows[cell]])])
-                    return f"{self.place(rows[cell])} ({first}), column {self.header[column]}"
+                    head = some([self.header[column]])
+                    return f"{self.place(rows[cell])} ({first}), column {head}"
 
                 cells = numbers.convert([text_of(cell) for cell in cells], place)
             values[slot] = cells

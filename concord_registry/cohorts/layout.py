@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.columns import Columns, groups_rows
@@ -163,8 +163,8 @@ def _unstacked(table: Columns, name: str, layout: Layout) -> Layout:
 
 def stacked(name: str, column: str) -> InputError:
     return InputError(
-        f"{name} has several rows for each feature, told apart by its column '{column}', so it "
-        "seems to be a long table.",
+        f"{name} has several rows for each feature, told apart by its column '{quoted(column)}', "
+        "so it seems to be a long table.",
         "Name its columns 'sample', 'feature' and 'value'.",
     )
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
 from concord_registry.cohorts.layout import Layout, stacked
@@ -64,8 +64,8 @@ class Matrix:
             layout = self.layout
             names = layout.samples if layout.shape == "samples as rows" else layout.features
             places = [
-                f"{self._grid.place(rows[i])} ({names[rows[i]]}), column "
-                + self._grid.header[columns[j]]
+                f"{self._grid.place(rows[i])} ({quoted(names[rows[i]])}), column "
+                + quoted(self._grid.header[columns[j]])
                 for i, j in np.argwhere(infinite)[:3]
             ]
             raise InputError(
@@ -123,14 +123,13 @@ class Matrix:
         return self._grid.place(sample)
 
     def _repeated(self) -> InputError:
-        first: dict[str, int] = {}
-        repeats = [
-            f"{some([name])} ({self._place(first[name])} and {self._place(at)})"
-            for at, name in enumerate(self.layout.samples)
-            if first.setdefault(name, at) != at
-        ]
+        samples = self.layout.samples
+        repeated = [name for name, count in Counter(samples).items() if count > 1]
+        places = [self._place(at) for at, name in enumerate(samples) if name == repeated[0]]
+        others = f", {some(repeated[1:])}" if repeated[1:] else ""
         return InputError(
-            f"{self.name} repeats samples: {some(repeats)}.",
+            f"{self.name} repeats samples: {some(repeated[:1])} ({places[0]} and {places[1]})"
+            f"{others}.",
             "Give each its own id, or remove the repeats.",
         )
 

@@ -116,11 +116,11 @@ class RowGrid(Grid):
             cells, places = [], []
             for row in islice(chosen, step):
                 cells += row.pick(columns)
-                places.append((row.number, row.pick([0])[0].strip()[:60]))
+                places.append((row.number, row.pick([0])[0].strip()))
 
             def place(cell: int, places: list[tuple[int, str]] = places) -> str:
                 (number, first), column = places[cell // len(columns)], columns[cell % len(columns)]
-                return f"row {number} ({first}), column {some([self.header[column]])}"
+                return f"row {number} ({some([first])}), column {some([self.header[column]])}"
 
             values[start : start + step] = numbers.convert(cells, place).reshape(-1, len(columns))
         numbers.finish()

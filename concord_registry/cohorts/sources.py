@@ -15,7 +15,7 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import pandas as pd
 import pyarrow as pa
 
-from concord_contracts.errors import ConcordError, InputError, PluginError
+from concord_contracts.errors import ConcordError, InputError, PluginError, quoted
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
 from concord_registry.cohorts.delimited import read_delimited
@@ -121,12 +121,12 @@ def _recognises(reader: Reader, path: Path, start: bytes) -> bool:
     try:
         return reader.recognises(path, start)
     except Exception as error:
-        log.warning(f"Passed over the reader '{reader.name}', which failed: {error!r}.")
+        log.warning(f"Passed over the reader '{reader.name}', which failed: {quoted(repr(error))}.")
         return False
 
 
 def _damaged(name: str, error: Exception) -> InputError:
     return InputError(
-        f"{name} is truncated or damaged: {str(error).rstrip('.')[:300]}.",
+        f"{name} is truncated or damaged: {quoted(error).rstrip('.')[:300]}.",
         "Copy or export it again.",
     )

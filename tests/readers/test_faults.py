@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from concord_contracts.errors import InputError
-from concord_registry.cohorts.expression import read_expression, read_records
+from concord_contracts.errors import InputError, TooLargeError, withholding
+from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.tables import read_table
 from concord_registry.export import to_csv
 from tests.readers.support import CLEAN, GENES, index, values, write
@@ -84,6 +84,36 @@ def test_a_fault_is_named(tmp_path, fault):
     content, message = FAULTS[fault]
     with pytest.raises(InputError, match=message):
         values(write(tmp_path, content))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "gene,P1\nTP53,7.31337x\n",
+        "gene;P1\nTP53;1.31337\nESR1;9,31337\n",
+        "TP53,31337,31337\nESR1,1,1\n",
+        "TP53,ESR1\n7.31337,oops\n",
+        "TP53,ESR1\n7.31337,inf\n",
+        "gene,31337\nTP53,inf\n",
+        "gene,31337\nTP53,1\nESR1,oops\n",
+        "gene,31337,31337\nTP53,1,2\n",
+        "gene,31337,level\nTP53,1,1.5\nESR1,1,2.5\nTP53,2,3.5\nESR1,2,4.5\n",
+        ",31337,TP53\n1001,Leeds,1\n1007,York,2\n",
+    ],
+)
+def test_a_refusal_can_be_kept_from_quoting_numbers(tmp_path, content):
+    with withholding(GENES), pytest.raises(InputError) as refusal:
+        values(write(tmp_path, content))
+    assert "31337" not in str(refusal.value)
+
+
+def test_samples_are_counted_over_all_files_before_they_are_read(tmp_path):
+    sources = [CLEAN, write(tmp_path, "gene,P1\nTP53,oops\n")]
+    assert len(read_values(sources[:1], index(GENES), index(GENES), most=3).samples) == 3
+    with pytest.raises(TooLargeError, match="more than 3 samples"):
+        read_values(sources, index(GENES), index(GENES), most=3)
+    with pytest.raises(TooLargeError, match="more than 2 samples"):
+        read_records(CLEAN.to_dict("index"), index(GENES), index(GENES), most=2)
 
 
 @pytest.mark.parametrize(

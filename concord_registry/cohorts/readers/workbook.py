@@ -11,7 +11,7 @@ from pathlib import Path
 
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.cells import is_number, text_of
 from concord_registry.cohorts.header import find_table, opening
@@ -42,7 +42,7 @@ def read(path: Path) -> RowGrid:
     sheets = [sheet for sheet in sheets if _has_numbers(path.name, sheet)] or sheets
     if len(sheets) > 1:
         log.warning(
-            f"{path.name}: read the sheet '{sheets[0].name}', and not "
+            f"{path.name}: read the sheet '{quoted(sheets[0].name)}', and not "
             f"{some(sheet.name for sheet in sheets[1:])}."
         )
     return find_table(path.name, partial(_rows, sheets[0]))
