@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Flags, Floats
-from concord_contracts.errors import InputError
+from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
 from concord_doses.curves import GRID, Fitted
 
@@ -60,10 +60,10 @@ def classify(
             | {name: int(classes.str.endswith(name, na=False).sum()) for name in CLASSES[1:]}
         )
     summary, classes = pd.DataFrame(rows), pd.concat(parts)
-    if unclassed := summary["criterion"].isna().sum():
+    if unclassed := summary["drug"][summary["criterion"].isna()].tolist():
         log.warning(
-            f"{unclassed} drug(s) have no classes, as no tested dose halves the growth of a "
-            "quarter of the lines. Train on the area, or state --criterion."
+            f"{len(unclassed)} drug(s) have no classes, as no tested dose halves the growth of a "
+            f"quarter of the lines: {some(unclassed)}. Train on the area, or state --criterion."
         )
     sensitive = classes.map(SENSITIVE).astype("Int64")
     return measures.assign(**{"class": classes}, sensitive=sensitive), summary

@@ -18,6 +18,10 @@ class Columns(NamedTuple):
     response: str = "response"
     replicate: str = "replicate"
 
+    @property
+    def stated(self) -> dict[str, str]:
+        return {role: name for role, name in self._asdict().items() if name != role}
+
 
 CCLE = Columns("CCLE Cell Line Name", "Compound", "Doses (uM)", "Activity Data (median)")
 
@@ -25,10 +29,8 @@ CCLE = Columns("CCLE Cell Line Name", "Compound", "Doses (uM)", "Activity Data (
 def parse(table: pd.DataFrame, columns: Columns, unit: str, drugs: str) -> pd.DataFrame:
     table = table.dropna(how="all").reset_index(drop=True)
     if set(CCLE[:4]) <= set(table.columns):
-        table, columns = _unpack_ccle(table), CCLE
-    readings = pd.DataFrame(
-        {role: _column(table, role, name) for role, name in columns._asdict().items()}
-    )
+        table, columns = _unpack_ccle(table), CCLE._replace(**columns.stated)
+    readings = _by_role(table, columns)
     readings["unit"] = _units(table, unit)
     if wanted := named(drugs, readings["drug"].dropna(), "drug"):
         readings = readings[readings["drug"].isin(wanted)]
@@ -83,15 +85,18 @@ def _matching(table: pd.DataFrame, name: str) -> str | None:
     return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
-def _column(table: pd.DataFrame, role: str, name: str) -> "pd.Series[str]":
-    if (found := _matching(table, name)) is not None:
-        return table[found]
-    if role == name == "replicate":
-        return pd.Series("", index=table.index)
-    raise InputError(
-        f"The readings have no column '{name}'; they have {some(table.columns, 12)}.",
-        f"Name the right one with --{role}-column.",
-    )
+def _by_role(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
+    if "replicate" not in columns.stated and _matching(table, "replicate") is None:
+        table = table.assign(replicate="")
+    names = columns._asdict()
+    found = {role: _matching(table, name) for role, name in names.items()}
+    if absent := [role for role in found if found[role] is None]:
+        raise InputError(
+            f"The readings have no column {' or '.join(repr(names[role]) for role in absent)}; "
+            f"they have {some(table.columns, 12)}.",
+            f"Say which is meant with {' and '.join(f'--{role}-column' for role in absent)}.",
+        )
+    return table[list(found.values())].set_axis(list(found), axis=1)
 
 
 def _units(table: pd.DataFrame, unit: str) -> "pd.Series[str]":

@@ -84,7 +84,7 @@ def test_an_inactive_drug_has_no_classes(table, caplog):
     found = table(pd.concat([curves(PANEL), curves(dict.fromkeys(PANEL, 50), "b")]), layout="wide")
     assert found["b_class"].isna().all()
     assert found["a_class"].notna().all()
-    assert "1 drug(s) have no classes" in caplog.text
+    assert "quarter of the lines: b." in caplog.text
 
 
 ON_SCALE = {
@@ -164,6 +164,7 @@ def with_cell(column, value):
         (None, {"model": "splin"}, "Did you mean 'spline'"),
         (lambda r: r.assign(drug="cisplatin"), {"drugs": "cisplatn"}, "Did you mean 'cisplatin'"),
         (None, {"dose_column": "uM"}, "no column 'uM'.*--dose-column"),
+        (lambda r: r[["sample", "drug"]], {}, "--dose-column and --response-column"),
         (None, {"replicate_column": "plate"}, "no column 'plate'"),
         (None, {"drop_distant": True}, "three replicates"),
         (None, {"criterion": -1.0}, "outside the tested range"),
@@ -194,6 +195,8 @@ def test_ccles_layout_is_unpacked(table):
         "Activity Data (median)": ",".join(map(str, -exact["response"])),
     }
     assert table(pd.DataFrame([row]), scale="change").equals(table(exact, unit="uM"))
+    named = table(pd.DataFrame([row | {"Primary": "l"}]), scale="change", sample_column="Primary")
+    assert list(named.index) == ["l"]
     with pytest.raises(RefusedError, match="unequal numbers"):
         table(pd.DataFrame([row | {"Doses (uM)": "1,2"}]), scale="change")
 
