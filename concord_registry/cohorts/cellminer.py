@@ -6,13 +6,12 @@ import re
 from collections import Counter
 
 from concord_contracts.readers import Grid
-
-_CELL_LINE = re.compile(r"(?:BR|CNS|CO|LE|ME|LC|OV|PR|RE):")
+from concord_registry.cohorts.cell_lines import CELLMINER_TISSUE
 
 
 def mark_cellminer(grid: Grid) -> None:
     """Tell its annotation from its cell lines, and take the footnote letters off the former."""
-    lines = [at for at, name in enumerate(grid.header[:100]) if _CELL_LINE.match(name)]
+    lines = [at for at, name in enumerate(grid.header[:100]) if CELLMINER_TISSUE.match(name)]
     if lines and lines[0]:
         grid.described_by = lines[0]
         grid.header[: lines[0]] = [re.sub(r" [a-z]$", "", n) for n in grid.header[: lines[0]]]
@@ -20,7 +19,7 @@ def mark_cellminer(grid: Grid) -> None:
 
 def by_cell_line(header: list[str], cells: dict[int, list[str]]) -> list[tuple[str, list[str]]]:
     """Turn an export of drug activity into the columns of a clinical table."""
-    lines = [at for at, name in enumerate(header) if _CELL_LINE.match(name)]
+    lines = [at for at, name in enumerate(header) if CELLMINER_TISSUE.match(name)]
     names, counts = cells[1], Counter(cells[1])
     drugs = [
         name if counts[name] == 1 and name != "-" else f"{name} (NSC {number})"

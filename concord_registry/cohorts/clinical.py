@@ -14,6 +14,7 @@ from concord_contracts.cohort import Flags, Outcome
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
+from concord_registry.cohorts.cell_lines import respellings
 from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.cohorts.columns import two_id_columns
 from concord_registry.cohorts.description import OutcomeColumns
@@ -25,18 +26,8 @@ BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
 )
 VITAL = {"deceased": 1.0, "dead": 1.0, "died": 1.0, "living": 0.0, "alive": 0.0, "censored": 0.0}
 UNKNOWN = (NO_NUMBER - {"none"}) | {"ne", "nd", "n.d.", "unk"}
-UNKNOWN |= {
-    f"not {word}"
-    for word in (
-        "available",
-        "applicable",
-        "assessed",
-        "evaluable",
-        "evaluated",
-        "known",
-        "reported",
-    )
-}
+UNKNOWN |= {"not available", "not applicable", "not assessed", "not evaluable", "not evaluated"}
+UNKNOWN |= {"not known", "not reported"}
 MOST_CATEGORIES = 10
 _CODED = re.compile(r"([01]):(\D.*)")
 
@@ -61,29 +52,13 @@ class Clinical:
     def key_to(self, samples: pd.Index[str]) -> None:
         """Use the column that holds these samples' ids, which come in their file's order."""
         if self._rows.attrs["format"] == "CLS":
-            if len(samples) != len(self._rows):
-                raise InputError(
-                    f"{self.name} labels {len(self._rows)} samples, and the expression file has "
-                    f"{len(samples)}.",
-                    "A CLS file goes by position: give the expression file that it was made for.",
-                )
-            self.table = self._kept = self._rows.set_axis(samples, axis=0)
-        elif not samples.isin(self.samples).any():
-            # Numbers in a column of another name could be ages, and match by chance.
-            named = samples[~samples.str.isdecimal()]
-            for name in self._rows.columns:
-                sought = samples if head_of(name) in ("sample", "patient", "id") else named
-                if self._rows[name].isin(sought).any() and self._distinct(name):
-                    return self._key_by(name)
+            return self._key_by_position(samples)
+        if not samples.isin(self.samples).any():
+            self._key_by(self._column_holding(samples) or self._key)
         elif head_of(self._key) not in ("sample", "patient") and samples.str.isdecimal().all():
-            # A count of the rows matches numbered samples too, but with the wrong outcomes.
-            ids = self.table[self._key]
-            found = ids.isin(samples)
-            for name in self.table.columns:
-                cells = self.table[name]
-                rival = cells.isin(samples).sum() >= found.sum() and self._distinct(name)
-                if rival and not cells[found].equals(ids[found]):
-                    raise two_id_columns(self.name, name)
+            self._check_no_rival(samples)
+        if not samples.isin(self.samples).all():
+            self._respell_lines(samples)
 
     def select(
         self, where: Mapping[str, Sequence[str]], exclude: Mapping[str, Sequence[str]]
@@ -140,6 +115,42 @@ class Clinical:
         ids = pd.Index(table[name].to_numpy(), dtype=object)
         self.table = self._kept = table.set_axis(ids, axis=0)
 
+    def _key_by_position(self, samples: pd.Index[str]) -> None:
+        if len(samples) != len(self._rows):
+            raise InputError(
+                f"{self.name} labels {len(self._rows)} samples, and the expression file has "
+                f"{len(samples)}.",
+                "A CLS file goes by position: give the expression file that it was made for.",
+            )
+        self.table = self._kept = self._rows.set_axis(samples, axis=0)
+
+    def _column_holding(self, samples: pd.Index[str]) -> str | None:
+        # Numbers in a column of another name could be ages, and match by chance.
+        named = samples[~samples.str.isdecimal()]
+        for name in self._rows.columns:
+            sought = samples if head_of(name) in ("sample", "patient", "id") else named
+            if self._rows[name].isin(sought).any() and self._distinct(name):
+                return name
+        return None
+
+    def _check_no_rival(self, samples: pd.Index[str]) -> None:
+        """A count of the rows matches numbered samples too, but with the wrong outcomes."""
+        ids = self.table[self._key]
+        found = ids.isin(samples)
+        for name in self.table.columns:
+            cells = self.table[name]
+            rival = cells.isin(samples).sum() >= found.sum() and self._distinct(name)
+            if rival and not cells[found].equals(ids[found]):
+                raise two_id_columns(self.name, name)
+
+    def _respell_lines(self, samples: pd.Index[str]) -> None:
+        if respelt := respellings(self.samples, samples):
+            pairs = some((f"{old} for {new}" for old, new in respelt.items()), 3)
+            log.info(f"{self.name}: matched {len(respelt):,} cell line(s) by spelling: {pairs}.")
+            ids = self._rows[self._key]
+            self._rows[self._key] = ids.map(respelt).where(ids.isin(respelt), ids)
+            self._key_by(self._key)
+
     def _column(self, name: str) -> pd.Series[str]:
         """Give a column of the rows that are kept."""
         ids = self._kept.index
@@ -153,16 +164,18 @@ class Clinical:
 
     def _matches(self, name: str, values: Sequence[str]) -> Flags:
         text = column(self.table, name, self.name)
-        cells = {cell: _meanings(cell) for cell in text.dropna().unique()}
-        found = np.zeros(len(text), dtype=bool)
+        cells: dict[object, list[str]] = {}
+        for cell in (distinct := text.dropna().unique()):
+            for meaning in _meanings(cell):
+                cells.setdefault(meaning, []).append(cell)
+        chosen = []
         for value in values:
-            same = [cell for cell, meanings in cells.items() if meanings & _meanings(value)]
-            if not same:
+            if not (same := [c for meaning in _meanings(value) for c in cells.get(meaning, [])]):
                 raise InputError(
-                    f"No sample in {self.name} has {name} = '{value}'.", suggest(value, cells)
+                    f"No sample in {self.name} has {name} = '{value}'.", suggest(value, distinct)
                 )
-            found |= text.isin(same).to_numpy()
-        return found
+            chosen += same
+        return text.isin(chosen).to_numpy()
 
     def _numbers(self, text: pd.Series[str]) -> pd.Series[float]:
         numbers = Numbers(self.name)
@@ -206,7 +219,7 @@ def _categories(text: pd.Series[str]) -> pd.Series[str]:
     """Give each category its commonest spelling."""
     counts = Counter(text.dropna())
     spellings = {_folded(cell): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
-    return text.replace({cell: spellings[_folded(cell)] for cell in counts})
+    return text.replace({c: usual for c in counts if (usual := spellings[_folded(c)]) != c})
 
 
 def _meanings(cell: str) -> set[object]:

@@ -96,6 +96,28 @@ def test_ids_are_found_in_whichever_column_has_them():
     np.testing.assert_array_equal(loaded(table, outcome={"response": "y"}).y.values, [1, np.nan, 0])
 
 
+def joined(samples, listed):
+    """Give, for each sample that is joined, the id of its row."""
+    clinical = Clinical(pd.DataFrame({"sample": listed, "row": [f"<{name}>" for name in listed]}))
+    clinical.key_to(index(samples))
+    return clinical.covariates(["row"], index(samples))["row"].dropna().str.strip("<>").to_dict()
+
+
+def test_cell_lines_are_joined_across_the_panels_spellings():
+    lines = {"MCF7": "BR:MCF7", "NCI-H23": "NCIH23_LUNG", "X22Rv1": "22RV1", "HL-60": "HL-60"}
+    assert joined(lines, list(lines.values())) == lines
+    # Derived lines and distinct lines of like names are not.
+    samples = ["KMH2", "TT", "T.T", "T47D", "HCT116 p53-/-"]
+    listed = ["KM-H2", "KMH-2", "TT_THYROID", "T47D_TAMR", "HCT116 p53+/+"]
+    assert joined([*lines, *samples], [*lines.values(), *listed]) == lines
+
+
+def test_patients_are_joined_by_their_exact_ids_alone():
+    assert joined(
+        ["P1-11", "A549", "K562", "p2", "P3"], ["P11-1", "A-549", "k562", "P2", "P3"]
+    ) == {"P3": "P3"}
+
+
 def test_geo_characteristics_go_by_key(tmp_path):
     lines = [
         ["!Sample_geo_accession", *SAMPLES],
