@@ -16,9 +16,9 @@ from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
 from concord_registry.cohorts.cell_lines import respellings
 from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
+from concord_registry.cohorts.column_names import head_of
 from concord_registry.cohorts.columns import two_id_columns
 from concord_registry.cohorts.description import OutcomeColumns
-from concord_registry.cohorts.heads import head_of
 from concord_registry.cohorts.tables import Source, column, label, read_table
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
-from concord_registry.cohorts.heads import IDS, Head, is_row_numbers
+from concord_registry.cohorts.column_names import IDS, Head, is_row_numbers
+from concord_registry.cohorts.id_forms import is_plainly_feature
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.naming import is_plainly_feature
-from concord_registry.cohorts.opening import MOST_ROWS
+from concord_registry.cohorts.readers.opening import MOST_ROWS
 
 
 def groups_rows(cells: Sequence[str], features: Sequence[str]) -> bool:

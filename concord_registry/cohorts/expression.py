@@ -17,10 +17,10 @@ from concord_contracts.progress import log
 from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.cells import NO_NUMBER
+from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
 from concord_registry.cohorts.ids import Gathered, Matcher, matcher
 from concord_registry.cohorts.layout import Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
-from concord_registry.cohorts.naming import is_tally, lost_to_dates
 from concord_registry.cohorts.orientation import UnorientedError
 from concord_registry.cohorts.sources import Source, label, reading
 

@@ -13,13 +13,13 @@ from typing import Literal, TypeAlias
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import is_number, is_word
+from concord_registry.cohorts.column_names import IDS, VALUES, Head, head_of
 from concord_registry.cohorts.columns import Columns, groups_rows
-from concord_registry.cohorts.heads import IDS, VALUES, Head, head_of
+from concord_registry.cohorts.id_forms import is_plainly_feature, is_tally
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.naming import is_plainly_feature, is_tally
-from concord_registry.cohorts.opening import MOST_LONG_ROWS
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
-from concord_registry.cohorts.rows import RowGrid
+from concord_registry.cohorts.readers.opening import MOST_LONG_ROWS
+from concord_registry.cohorts.readers.rows import RowGrid
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
 _SUFFIXES = re.compile(

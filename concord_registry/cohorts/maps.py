@@ -7,8 +7,8 @@ from collections import Counter
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.cells import NO_NUMBER
+from concord_registry.cohorts.column_names import plain
 from concord_registry.cohorts.description import MapColumns
-from concord_registry.cohorts.heads import plain
 from concord_registry.cohorts.ids import key
 from concord_registry.cohorts.tables import column, label, read_table
 

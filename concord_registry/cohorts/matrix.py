@@ -11,10 +11,10 @@ import pandas as pd
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
+from concord_registry.cohorts.id_forms import is_tally
 from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
 from concord_registry.cohorts.layout import Layout, stacked
-from concord_registry.cohorts.naming import is_tally
-from concord_registry.cohorts.opening import MOST_CELLS, past_limit
+from concord_registry.cohorts.readers.opening import MOST_CELLS, past_limit
 
 NARROW = 6
 

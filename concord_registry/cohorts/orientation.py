@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 
 from concord_contracts.errors import InputError, some
+from concord_registry.cohorts.column_names import VALUES
 from concord_registry.cohorts.columns import Columns
-from concord_registry.cohorts.heads import VALUES
+from concord_registry.cohorts.id_forms import look_like_features
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.naming import look_like_features
 
 CLEAR_LEAD = 4
 MANY = 10

@@ -18,10 +18,10 @@ import pyarrow as pa
 from concord_contracts.errors import ConcordError, InputError, PluginError, quoted
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
-from concord_registry.cohorts.delimited import read_delimited
-from concord_registry.cohorts.frames import FrameGrid
-from concord_registry.cohorts.opening import head, is_packed, not_text
 from concord_registry.cohorts.readers import BINARY, BUILT_IN
+from concord_registry.cohorts.readers.delimited import read_delimited
+from concord_registry.cohorts.readers.frames import FrameGrid
+from concord_registry.cohorts.readers.opening import head, is_packed, not_text
 from concord_registry.plugins import Plugins
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from concord_contracts.cohort import Floats
 from concord_registry.cohorts.expression import open_matrix, own_ids, told
+from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_dates
 from concord_registry.cohorts.ids import Matcher, matcher
 from concord_registry.cohorts.layout import Expected
-from concord_registry.cohorts.naming import dates_among, kind_of, lost_to_dates
 from concord_registry.cohorts.sources import Source, reading
 
 MOST_SURVEYED = 10_000_000

@@ -14,8 +14,8 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import text_of
-from concord_registry.cohorts.frames import FrameGrid
-from concord_registry.cohorts.opening import check_expansion
+from concord_registry.cohorts.readers.frames import FrameGrid
+from concord_registry.cohorts.readers.opening import check_expansion
 
 BLOCK_CELLS = 1 << 22
 

@@ -11,10 +11,10 @@ from typing import NoReturn
 import pandas as pd
 
 from concord_contracts.errors import InputError, some
-from concord_registry.cohorts.delimited import rows_of
-from concord_registry.cohorts.header import opening
-from concord_registry.cohorts.opening import lines
-from concord_registry.cohorts.rows import RowGrid
+from concord_registry.cohorts.readers.delimited import rows_of
+from concord_registry.cohorts.readers.header import opening
+from concord_registry.cohorts.readers.opening import lines
+from concord_registry.cohorts.readers.rows import RowGrid
 
 MOST_SAMPLE_FIELDS = 1000
 # The Connectivity Map's mark for a missing annotation.

@@ -10,10 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.delimited import split
-from concord_registry.cohorts.header import opening
-from concord_registry.cohorts.opening import lines
-from concord_registry.cohorts.rows import Row, RowGrid
+from concord_registry.cohorts.readers.delimited import split
+from concord_registry.cohorts.readers.header import opening
+from concord_registry.cohorts.readers.opening import lines
+from concord_registry.cohorts.readers.rows import Row, RowGrid
 
 MOST_SAMPLE_LINES = 2000
 

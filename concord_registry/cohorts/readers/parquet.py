@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from concord_registry.cohorts.frames import ColumnGrid
-from concord_registry.cohorts.opening import MOST_CELLS, past_limit
+from concord_registry.cohorts.readers.frames import ColumnGrid
+from concord_registry.cohorts.readers.opening import MOST_CELLS, past_limit
 
 
 class ParquetGrid(ColumnGrid):

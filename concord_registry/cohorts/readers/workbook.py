@@ -14,9 +14,9 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.cells import is_number, text_of
-from concord_registry.cohorts.header import find_table, opening
-from concord_registry.cohorts.opening import check_expansion, past_limit
-from concord_registry.cohorts.rows import Row, RowGrid
+from concord_registry.cohorts.readers.header import find_table, opening
+from concord_registry.cohorts.readers.opening import check_expansion, past_limit
+from concord_registry.cohorts.readers.rows import Row, RowGrid
 
 MOST_SHEET_CELLS = 25_000_000
 MOST_UNPACKED = 1_000_000_000

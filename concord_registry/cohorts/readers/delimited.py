@@ -12,15 +12,15 @@ from pathlib import Path
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.cells import is_number
-from concord_registry.cohorts.header import OPENING_ROWS, find_table
-from concord_registry.cohorts.opening import (
+from concord_registry.cohorts.readers.header import OPENING_ROWS, find_table
+from concord_registry.cohorts.readers.opening import (
     LONGEST_LINE,
     MOST_COLUMNS,
     MOST_ROWS,
     lines,
     past_limit,
 )
-from concord_registry.cohorts.rows import Row, RowGrid
+from concord_registry.cohorts.readers.rows import Row, RowGrid
 
 SEPARATORS = ("\t;,", "| ")
 MOST_QUOTED_LINES = 100
