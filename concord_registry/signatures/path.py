@@ -75,13 +75,15 @@ class ScoringPath:
         parts = zip(self.components, self.columns, strict=True)
         return np.column_stack([p.unchecked(p.measure(values.take(c, axis=1))) for p, c in parts])
 
-    def unchecked(self, x: Floats) -> Floats:
-        """Score the features' values whatever QC says; blanks take the reference mean."""
+    def inputs(self, x: Floats) -> Floats:
+        """Give the features' values as the method takes them; blanks take the reference mean."""
         mean, sd = self.mean[: x.shape[1]], self.sd[: x.shape[1]]
         x = np.where(np.isnan(x), mean, x)
-        if self.signature.method.input == "standardised":
-            x = (x - mean) / sd
-        return run_method(self.method, self.signature.state, x)
+        return (x - mean) / sd if self.signature.method.input == "standardised" else x
+
+    def unchecked(self, x: Floats) -> Floats:
+        """Score the features' values whatever QC says."""
+        return run_method(self.method, self.signature.state, self.inputs(x))
 
     def score(self, values: Floats) -> Scored:
         """Give each sample its result, or a no-call and the reason."""
