@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Outcome
 from concord_registry.signatures.document import Signature
+from concord_stats.kaplan_meier import outlived_an_event
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,9 +57,8 @@ class Patients:
         if outcome.event is not None:
             if not outcome.event.any():
                 return "there are no events"
-            first = outcome.values[outcome.event == 1].min()
-            outlived = (outcome.values > first) | ((outcome.values == first) & (outcome.event == 0))
-            return "" if outlived.any() else "nobody was followed past an event"
+            ordered = outlived_an_event(outcome.values, outcome.event)
+            return "" if ordered else "nobody was followed past an event"
         if np.ptp(outcome.values) > 0:
             return ""
         if outcome.kind == "activity":

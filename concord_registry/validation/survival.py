@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from statsmodels.duration.survfunc import survdiff
 
 from concord_contracts.cohort import Floats, Outcome
 from concord_registry.validation.patients import Patients, nobody
 from concord_registry.validation.statistic import Statistic, share, within_unit
-from concord_stats.kaplan_meier import kaplan_meier
+from concord_stats.kaplan_meier import kaplan_meier, log_rank
 from concord_stats.performance import c_index, c_index_se
 
 
@@ -55,13 +54,10 @@ def _log_rank(patients: Patients, time: Floats, event: Floats) -> Statistic:
     about = ("log_rank", "Log-rank chi-square between calls", "", patients.n)
     if patients.call_obstacle:
         return Statistic(*about, note=patients.call_obstacle)
-    # Those censored before the first event add nothing, and a call with only such has no variance.
-    seen = time >= time[event == 1].min()
-    calls = patients.call[seen].astype(str)
-    if (groups := len(set(calls))) < 2:
+    chi_square, freedom, p = log_rank(time, event, patients.call)
+    if not freedom:
         return Statistic(*about, note="only one call was still followed at the first event")
-    chi_square, p = survdiff(time[seen], event[seen], calls)
-    return Statistic(*about, chi_square, p=p, note=f"{groups - 1} degree(s) of freedom")
+    return Statistic(*about, chi_square, p=p, note=f"{freedom} degree(s) of freedom")
 
 
 def _curve(

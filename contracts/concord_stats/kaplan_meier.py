@@ -1,9 +1,11 @@
-"""The Kaplan-Meier estimate, with R's default interval: Greenwood's variance on the log scale."""
+"""Kaplan-Meier curves, with Greenwood's variance on the log scale, and the log-rank test."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import ndtri
+from statsmodels.duration.survfunc import survdiff
 
 from concord_contracts.cohort import Floats, Positions
 
@@ -41,3 +43,20 @@ def kaplan_meier(time: Floats, event: Floats) -> KaplanMeier:
     return KaplanMeier(
         np.r_[0, times], survival, survival / factor, np.minimum(survival * factor, 1)
     )
+
+
+def outlived_an_event(time: Floats, event: Floats) -> bool:
+    """Whether any two samples' outcomes can be ordered."""
+    first = time[event == 1].min(initial=np.inf)
+    return bool(np.any((time > first) | ((time == first) & (event == 0))))
+
+
+def log_rank(time: Floats, event: Floats, groups: NDArray[np.object_]) -> tuple[float, int, float]:
+    """Give chi-square, its degrees of freedom and p; 0, 0 and 1 if no groups can be compared."""
+    # Those censored before the first event add nothing, and a group of only such has no variance.
+    seen = time >= time[event == 1].min(initial=np.inf)
+    freedom = len(set(groups[seen])) - 1
+    if freedom < 1 or not outlived_an_event(time, event):
+        return 0, 0, 1
+    chi_square, p = survdiff(time[seen], event[seen], groups[seen].astype(str))
+    return float(chi_square), freedom, float(p)

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from lifelines.statistics import multivariate_logrank_test
 
-from concord_contracts.cohort import Cohort, Outcome
+from concord_contracts.cohort import Cohort
 from concord_contracts.commands import Host
 from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.progress import log, track
+from concord_stats.kaplan_meier import log_rank
 from concord_stats.performance import performance
 
 TENTHS = range(1, 10)
@@ -43,20 +43,13 @@ class _Judge:
             return {}
         calls, known = scored["call"].to_numpy(), cohort.y.known
         outcome, scores = cohort.y.take(known), scored["score"].to_numpy()[known]
-        p = _logrank(calls[known], outcome)
+        *_, p = log_rank(outcome.values, np.asarray(outcome.event), calls[known])
         return {
             "logrank_p": p,
             "evidence": -np.log10(max(p, 1e-300)),
             "c_index": float(performance(self.sign * scores, outcome)),
             "calls_changed": float(np.mean(calls != self.calls[cohort.samples].to_numpy())),
         }
-
-
-def _logrank(calls: np.typing.NDArray[np.object_], outcome: Outcome) -> float:
-    """With one call, or no event, nothing is separated."""
-    if len(set(calls)) < 2 or not np.any(outcome.event):
-        return 1.0
-    return float(multivariate_logrank_test(outcome.values, calls, outcome.event).p_value)
 
 
 def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) -> list[Diagnostic]:

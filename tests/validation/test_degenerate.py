@@ -14,6 +14,7 @@ from concord_registry.validation.activity import activity_statistics
 from concord_registry.validation.models import SCORE, model_statistics
 from concord_registry.validation.response import response_statistics
 from concord_registry.validation.survival import survival_statistics
+from concord_stats.regression import regress
 from tests.validation.support import by_name, response, survival, words
 
 RESPONSE, SURVIVAL = ("--response", "response"), ("--time", "months", "--event", "died")
@@ -88,6 +89,19 @@ def test_a_separated_or_repeated_term_does_not_take_the_others_with_it(given):
     rest = given(scores[usual], response(responded[usual]), covariates=pd.DataFrame(age[usual]))
     expected = by_name(model_statistics(rest))["adjusted_odds_ratio", SCORE].estimate
     assert found["adjusted_odds_ratio", SCORE].estimate == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_cox_term_without_events_has_no_estimate_and_touches_no_warning_filter(monkeypatch):
+    rng = np.random.default_rng(0)
+    age, time, spared = rng.normal(size=80), rng.exponential(size=80), np.arange(80) < 10
+    outcome = survival(time, ~spared)
+    with monkeypatch.context() as patch:
+        patch.delattr("warnings.catch_warnings")
+        both = regress(np.c_[age, spared], outcome)
+    alone = regress(age[~spared, None], outcome.take(~spared))
+    assert both.coefficient == pytest.approx([alone.coefficient[0], np.nan], nan_ok=True)
+    assert both.log_likelihood == pytest.approx(alone.log_likelihood)
 
 
 ROWS = st.tuples(

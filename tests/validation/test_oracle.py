@@ -95,6 +95,31 @@ def test_cox_and_concordance_match_survival(model):
     assert c_index_se(*arguments) == approx(expected["concordance"]["std"], abs=1e-12)
 
 
+@pytest.mark.parametrize("n", [2, 7, 64, 301])
+def test_concordance_counts_every_pair_of_each_column(n):
+    rng = np.random.default_rng(n)
+    scores, time = rng.integers(9, size=(n, 3)).astype(float), rng.integers(20, size=n) + 1.0
+    event = rng.integers(2, size=n).astype(float)
+    time[0], event[0], scores[0, 1] = 0, 1, np.nan
+    later = (time > time[:, None]) | ((time == time[:, None]) & (event == 0))
+    first, second = np.nonzero(later & (event[:, None] == 1))
+    expected = (np.sign(scores[second] - scores[first]).mean(axis=0) + 1) / 2
+    assert c_index(scores, time, event) == approx(expected, abs=1e-15, nan_ok=True)
+
+
+@pytest.mark.parametrize("kind", ["response", "activity"])
+def test_the_other_regressions_match_statsmodels(kind):
+    from statsmodels.api import OLS, Logit, add_constant
+
+    x = LUNG[["age", "sex", "wt.loss"]].to_numpy()
+    y = DEATH.event if kind == "response" else DEATH.values
+    fit = regress(x, Outcome(kind, "y", y))
+    peer = (Logit if kind == "response" else OLS)(y, add_constant(x)).fit()
+    expected = np.c_[peer.params, peer.conf_int(), peer.pvalues][1:]
+    assert np.c_[fit.coefficient, fit.low, fit.high, fit.p] == approx(expected, rel=1e-8)
+    assert fit.log_likelihood == approx(peer.llf)
+
+
 def test_the_adjusted_hazard_ratios_match_survival(given):
     expected = SURVIVAL["multi_efron"]
     patients = given(LUNG["age"], DEATH, [60], "low", LUNG[expected["terms"][1:]])
