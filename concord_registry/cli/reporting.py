@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from concord_contracts.commands import conditions
 from concord_contracts.errors import InputError
 from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
@@ -15,7 +16,6 @@ from concord_registry.cli.options import (
     Output,
     Ref,
     Where,
-    conditions,
     registry,
     wants_json,
 )

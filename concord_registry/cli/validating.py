@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from concord_contracts.commands import conditions
 from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
@@ -16,12 +16,11 @@ from concord_registry.cli.options import (
     Json,
     Ref,
     Where,
-    conditions,
     listed,
     registry,
     wants_json,
 )
-from concord_registry.cli.output import emit, emit_json, print_table
+from concord_registry.cli.output import emit, emit_json, on_terminal, print_table
 from concord_registry.cli.publishing import Format, PlotFormat, Plots, publishing
 
 if TYPE_CHECKING:
@@ -108,7 +107,7 @@ def _emit(context: typer.Context, result: Validation) -> None:
 
     if wants_json(context):
         emit_json(result.to_dict())
-    elif sys.stdout.isatty():
+    elif on_terminal():
         print_table(for_reading(s for s in result.statistics if s.computed).drop(columns="note"))
     else:
         emit(context, result.table())
