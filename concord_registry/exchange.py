@@ -14,7 +14,7 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.signing import check_reason, sign
 from concord_registry.store.holdings import lineage
 from concord_registry.store.keys import read_public_key
-from concord_registry.store.ledger import MALFORMED, Entry, read_entries
+from concord_registry.store.ledger import MALFORMED, Entry, read_checked
 from concord_registry.store.rules.versions import check_carried
 from concord_registry.store.statements import read_statement, write_statement
 from concord_registry.store.store import PathLike, Store, Transaction
@@ -67,7 +67,7 @@ def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Ve
 
 def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
     line = {member.ref: member for member in lineage(transaction, version)}
-    validations = read_entries(transaction.connection, ["validate"])
+    validations = read_checked(transaction.connection, ["validate"])
     validated = {entry.data["cohort"] for entry in validations if entry.data["version"] in line}
     return sorted(validated.union(*(member.cohorts for member in line.values())))
 

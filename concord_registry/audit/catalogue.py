@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from concord_contracts.errors import StoreError, some
-from concord_registry.audit.tables import Fault
+from concord_registry.audit.faults import Fault
 from concord_registry.store.catalogue import ENTRY, STATE
 from concord_registry.store.standing import Standing
 from concord_registry.store.store import Store
@@ -21,7 +21,7 @@ class Listed:
 
     def __init__(self, store: Store, head: int) -> None:
         self._store, self._head = store, head
-        self._tags = store.catalogue.versions() if store.catalogue.exists() else {}
+        self._tags = store.catalogue.versions()
         self.notes: list[str] = []
 
     def check(self, standing: Standing) -> list[Fault]:

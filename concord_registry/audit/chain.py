@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from concord_contracts.errors import IntegrityError, RefusedError
-from concord_registry.store.ledger import GENESIS, MALFORMED, Entry, header_hash
+from concord_registry.store.databases import RESTORE
+from concord_registry.store.ledger import GENESIS, MALFORMED, Entry
 from concord_registry.store.lookups import ASSIGNING_KINDS, folded
-from concord_registry.store.records import RESTORE
 from concord_registry.store.rules import RULES, SCORING_ROLES, replay
 from concord_registry.store.rules.trials import running
 from concord_registry.store.rules.versions import named_version
@@ -57,18 +57,24 @@ class Chain:
     def follow_header(self, entry: Entry) -> None:
         """Take the next entry without its body."""
         self._check_place(entry)
-        header = (entry.seq, entry.previous, entry.time, entry.kind, entry.trial, entry.body_digest)
-        if header_hash(*header) != entry.hash:
-            raise entry.fault("has an altered header")
+        entry.check_header()
         self._check_link(entry)
         if entry.kind in RULES:
             self.standing = replace(self.standing, seq=entry.seq, after=entry.hash)
         self.seq, self.hash, self._time = entry.seq, entry.hash, entry.time
 
-    def _check_place(self, entry: Entry) -> None:
-        if entry.seq > self.seq + 1:
+    def skip_to(self, entry: Entry) -> None:
+        """Take a later entry. Those that are passed over must be unsigned, and in no trial."""
+        self.seq, self.hash = entry.seq - 1, entry.previous
+        self.follow(entry)
+
+    def require_through(self, seq: int) -> None:
+        if self.seq < seq:
             raise IntegrityError(f"Ledger entry {self.seq + 1} is missing.", RESTORE)
-        if entry.seq <= self.seq:
+
+    def _check_place(self, entry: Entry) -> None:
+        if entry.seq != self.seq + 1:
+            self.require_through(entry.seq - 1)
             raise entry.fault("is out of place")
 
     def _check_link(self, entry: Entry) -> None:
@@ -78,8 +84,8 @@ class Chain:
             raise entry.fault("is dated before the entry that it follows")
 
     def _check_allowed(self, entry: Entry) -> None:
-        content, standing = entry.content, self.standing
-        data, key = content["data"], content["key"]
+        content, data, standing = entry.content, entry.data, self.standing
+        key = content["key"]
         if entry.kind != "assign" and not (data["samples"] >= 0 and content["objects"][0]):
             raise entry.fault("is malformed")
         case = (entry.kind, entry.trial, key, content["person"], data["version"], data["digest"])

@@ -1,13 +1,12 @@
 """A signed head of the ledger. Kept elsewhere, it shows a later truncation or rewrite."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 
 from concord_contracts.data import Data
 from concord_contracts.errors import IntegrityError, NotAllowedError
 from concord_registry.audit.chain import Chain
-from concord_registry.store.ledger import timestamp
+from concord_registry.store.ledger import now
 from concord_registry.store.statements import read_statement
 from concord_registry.store.store import PathLike
 
@@ -24,8 +23,7 @@ class Checkpoint(Data):
     @classmethod
     def of(cls, chain: Chain, key: str, action: str) -> "Checkpoint":
         person = chain.standing.require(key, action, "auditor")
-        now = timestamp(datetime.now(UTC))
-        return cls(seq=chain.seq, hash=chain.hash, time=now, person=person.name)
+        return cls(seq=chain.seq, hash=chain.hash, time=now(), person=person.name)
 
     def check(self, chain: Chain, key: str, name: str) -> None:
         """Hold a chain that has just reached `seq` against this head, which `key` signed."""
@@ -51,12 +49,12 @@ class Checkpoints:
             self.due.setdefault(checkpoint.seq, []).append((checkpoint, key, file.name))
 
     def passing(self, chain: Chain) -> None:
-        for checkpoint, key, name in self.due.pop(chain.seq, ()):
+        for checkpoint, key, name in self.due.get(chain.seq, ()):
             checkpoint.check(chain, key, name)
 
     def finish(self, chain: Chain) -> None:
-        if self.due:
-            checkpoint, _, name = self.due[max(self.due)][0]
+        if unreached := [seq for seq in self.due if not 0 < seq <= chain.seq]:
+            checkpoint, _, name = self.due[max(unreached)][0]
             raise IntegrityError(
                 f"Ledger entry {chain.seq + 1} is missing: the ledger ends before it, and {name} "
                 f"pins entry {checkpoint.seq}.",

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Set
 
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.scoring import SHORTEST_DIGEST
-from concord_registry.store.ledger import Entry, from_canonical, read_entries
+from concord_registry.store.ledger import Entry, from_canonical, read_checked
 from concord_registry.store.lookups import folded
 from concord_registry.store.packing import unpack_samples
 from concord_registry.store.store import Transaction
@@ -32,9 +32,7 @@ def memberships(transaction: Transaction, entry: Entry, ids: Set[str]) -> Iterat
 
 def using(transaction: Transaction, ids: Set[str]) -> set[int]:
     """Give the registrations and validations that used any of these samples."""
-    entries = list(read_entries(transaction.connection, COHORT_KINDS))
-    for entry in entries:
-        entry.check()
+    entries = read_checked(transaction.connection, COHORT_KINDS)
     return {entry.seq for entry in entries if any(memberships(transaction, entry, ids))}
 
 
@@ -50,8 +48,7 @@ def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
             WHERE,
         )
     validated: dict[str, int] = {}
-    for entry in read_entries(transaction.connection, ["validate"]):
-        entry.check()
+    for entry in read_checked(transaction.connection, ["validate"]):
         if entry.data["cohort"].startswith(cohort):
             validated.setdefault(entry.data["version"], entry.seq)
     since: dict[str, int] = {}

@@ -13,7 +13,7 @@ import pandas as pd
 from concord_contracts.errors import InputError
 from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
-from concord_registry.audit.verification import stretches
+from concord_registry.audit.stretches import stretches
 from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.lookups import RESULT_KINDS, folded
 from concord_registry.store.standing import Person

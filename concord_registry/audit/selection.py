@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
 from concord_registry.audit.cohorts import touched_since, using
-from concord_registry.store.ledger import ROWS_AT_ONCE, Entry, read_numbered, timestamp
+from concord_registry.store.ledger import Entry, read_numbered, stream, timestamp
 from concord_registry.store.lookups import ASSIGNING_KINDS, folded, mentioning
 from concord_registry.store.records import batched, entries
 from concord_registry.store.rules import RULES
@@ -96,6 +96,10 @@ def select(
     if filters.kind is not None:
         _check_kind(connection, filters.kind)
         query = query.where(entries.c.kind == filters.kind)
+    if filters.since is not None:
+        query = query.where(entries.c.time >= ledger_time(filters.since, time.min))
+    if filters.until is not None:
+        query = query.where(entries.c.time <= ledger_time(filters.until, time.max))
     if filters.before is not None:
         query = query.where(entries.c.seq < max(0, min(filters.before, 2**62)))
     queries = [query]
@@ -108,12 +112,10 @@ def select(
         batches = batched(sorted(numbers, reverse=backwards))
         queries = [query.where(entries.c.seq.in_(batch)) for batch in batches]
     for query in queries:
-        with connection.execute(query.execution_options(yield_per=ROWS_AT_ONCE)) as rows:
-            for row in rows:
-                entry = Entry(*row)
-                entry.check()
-                if all(test(entry) for test in tests):
-                    yield entry
+        for entry in stream(connection, query):
+            entry.check()
+            if all(test(entry) for test in tests):
+                yield entry
 
 
 def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Entry], bool]]:
@@ -128,12 +130,6 @@ def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Ent
             raise NotFoundError(f"Nobody was admitted as '{filters.person}'.", suggest(name, names))
         keys = {key for key, person in standing.people.items() if person.name.casefold() == name}
         yield lambda entry: entry.content["key"] in keys
-    if filters.since is not None:
-        since = ledger_time(filters.since, time.min)
-        yield lambda entry: entry.time >= since
-    if filters.until is not None:
-        until = ledger_time(filters.until, time.max)
-        yield lambda entry: entry.time <= until
     if filters.cohort is not None:
         yield _touched_by(transaction, filters.cohort.strip().lower())
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
+from concord_registry.audit.faults import Fault
+from concord_registry.audit.stretches import objects_at_once
 from concord_registry.canonical import digest_of
 from concord_registry.store.ledger import MALFORMED, Entry
 from concord_registry.store.lookups import RESULT_KINDS, enrolled, mentioned
@@ -20,31 +22,28 @@ from concord_registry.store.records import (
     stored_objects,
 )
 
-# An object may be tens of megabytes, but one patient's are small.
-OBJECTS_AT_ONCE, SAMPLES_AT_ONCE = 8, 1000
-
-
-class Fault(NamedTuple):
-    seq: float
-    text: str
+_WITHIN = {
+    table: sa.select(table).where(table.c.seq.between(sa.bindparam("first"), sa.bindparam("last")))
+    for table in (objects, mentions, assignments)
+}
 
 
 class Tables:
-    """Give `check` every entry in order, then call `finish`."""
+    """Give `check` every entry that comes `after`, in order."""
 
-    def __init__(self, connection: sa.Connection) -> None:
-        self._connection = connection
-        self._through = 0
+    def __init__(self, connection: sa.Connection, after: int) -> None:
+        self._connection, self._through = connection, after
         self.objects = 0
 
     def check(self, entries: Sequence[Entry]) -> list[Fault]:
         results = {e.content["objects"][0]: b"" for e in entries if e.kind in RESULT_KINDS}
         last = entries[-1].seq
         faults = list(self._check_objects(entries, results))
-        named = set()
+        named, fetch = set(), results.__getitem__
         for entry in entries:
             try:
-                named.update([(entry.seq, name) for name in mentioned(entry, results.__getitem__)])
+                for name in mentioned(entry, fetch):
+                    named.add((entry.seq, name))
             except MALFORMED:
                 faults.append(Fault(entry.seq, f"The ids of ledger entry {entry.seq} are lost."))
         first = {(e.seq, e.trial, subject) for e in entries if (subject := enrolled(e))}
@@ -52,29 +51,10 @@ class Tables:
         self._through = last
         return faults
 
-    def finish(self) -> list[Fault]:
-        """Find rows that belong to entries which the ledger does not have."""
-        faults = []
-        for table in (objects, mentions, assignments):
-            seq = table.c.seq
-            for outside in (seq < 1, seq > self._through):
-                query = sa.select(seq).where(outside).order_by(seq).limit(1)
-                faults += [
-                    Fault(
-                        self._through + 1,
-                        f"The table of {table.name} has a row of ledger entry {number}, which is "
-                        "missing.",
-                    )
-                    for number in self._connection.scalars(query)
-                ]
-        return faults
-
     def _check_objects(self, entries: Sequence[Entry], keep: dict[str, bytes]) -> Iterator[Fault]:
         """Check the objects that these entries name, and put the contents of some in `keep`."""
         owners = {digest: e.seq for e in reversed(entries) for digest in e.content["objects"]}
-        step = max(SAMPLES_AT_ONCE // max(map(_samples, entries)), OBJECTS_AT_ONCE)
-        query = self._stretch(objects, entries[-1].seq).execution_options(yield_per=step)
-        for rows in self._connection.execute(query).partitions():
+        for rows in self._rows(objects, entries[-1].seq, objects_at_once(entries)).partitions():
             self.objects += len(rows)
             for digest, seq, content in rows:
                 if owners.get(digest) != seq:
@@ -96,18 +76,27 @@ class Tables:
             keep.update(get_objects(self._connection, earlier & keep.keys(), "A result"))
 
     def _compare(self, table: sa.Table, expected: Set[tuple[Any, ...]], last: int) -> list[Fault]:
-        found = set(map(tuple, self._connection.execute(self._stretch(table, last)).all()))
+        found = set(map(tuple, self._rows(table, last).all()))
         return [
             Fault(seq, f"The table of {table.name} disagrees with ledger entry {seq}.")
             for seq in {row[0] for row in found ^ expected}
         ]
 
-    def _stretch(self, table: sa.Table, last: int) -> sa.Select[*tuple[Any, ...]]:
-        return sa.select(table).where(table.c.seq > self._through, table.c.seq <= last)
+    def _rows(self, table: sa.Table, last: int, step: int = 0) -> sa.Result[*tuple[Any, ...]]:
+        span = {"first": self._through + 1, "last": last}
+        return self._connection.execute(_WITHIN[table], span, execution_options={"yield_per": step})
 
 
-def _samples(entry: Entry) -> int:
-    """Bound the size of an entry's objects, in samples."""
-    if entry.kind in RESULT_KINDS:
-        return int(entry.data["samples"]) or 1
-    return SAMPLES_AT_ONCE if entry.content["objects"] else 1
+def stray_rows(connection: sa.Connection, last: int) -> list[Fault]:
+    """Find rows that belong to entries which the ledger does not have."""
+    return [
+        Fault(
+            last + 1,
+            f"The table of {table.name} has a row of ledger entry {seq}, which is missing.",
+        )
+        for table in _WITHIN
+        for outside in (table.c.seq < 1, table.c.seq > last)
+        for seq in connection.scalars(
+            sa.select(table.c.seq).where(outside).order_by("seq").limit(1)
+        )
+    ]

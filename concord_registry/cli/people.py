@@ -9,7 +9,7 @@ import typer
 
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Reason, Ref, listed, registry, wants_json
-from concord_registry.cli.output import emit, emit_json, emit_row
+from concord_registry.cli.output import emit, emit_json, emit_line, emit_row
 
 if TYPE_CHECKING:
     from concord_registry.store.standing import Person
@@ -35,7 +35,7 @@ def _emit_person(context: typer.Context, person: Person) -> None:
 
 def _emit_version(context: typer.Context, version: Version) -> None:
     signers = {
-        column: "; ".join(signing.person for signing in version.signed(action))
+        column: "; ".join(signing.signer for signing in version.signed(action))
         for column, action in (("locked_by", "lock"), ("approved_by", "approve"))
     }
     row = {"name": version.name, "version": version.number, "state": version.state}
@@ -76,7 +76,7 @@ def token(
     if wants_json(context):
         emit_json({"token": issued.secret, **person})
     else:
-        typer.echo(issued.secret)
+        emit_line(issued.secret)
 
 
 @people.command("list")
@@ -107,7 +107,7 @@ def key(context: typer.Context, as_json: Json = False) -> None:
     if wants_json(context):
         emit_json({"key": public})
     else:
-        typer.echo(public)
+        emit_line(public)
 
 
 @app.command()

@@ -21,15 +21,10 @@ def backup(
     folder: Annotated[
         Path | None, typer.Argument(help="A new folder. Default: ./concord-backup-TIME.")
     ] = None,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The same as FOLDER.")
-    ] = None,
     as_json: Json = False,
 ) -> None:
     """Take a consistent copy while the store is in use. The copy is a store itself."""
-    if folder and output:
-        raise typer.BadParameter("Give FOLDER or --output, not both.")
-    made = registry(context).store_backup(folder or output)
+    made = registry(context).store_backup(folder)
     say(f"Wrote {made.place}. It holds patients' values, and no signing key.")
     emit_row(context, asdict(made))
 

@@ -4,7 +4,7 @@ from pydantic import TypeAdapter
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Diagnostic
-from concord_registry.store.ledger import Entry, read_entries
+from concord_registry.store.ledger import Entry, read_checked
 from concord_registry.store.packing import unpack_samples
 from concord_registry.store.store import Transaction
 from concord_registry.store.versions import Version
@@ -45,7 +45,5 @@ def lineage(transaction: Transaction, version: Version) -> list[Version]:
 def looks(transaction: Transaction, name: str) -> list[Entry]:
     """Give the validations of every version of `name`, also those made under another name."""
     digests = {v.digest for v in transaction.standing.versions.values() if v.name == name}
-    entries = list(read_entries(transaction.connection, ["validate"]))
-    for entry in entries:
-        entry.check()
+    entries = read_checked(transaction.connection, ["validate"])
     return [entry for entry in entries if entry.data["digest"] in digests]

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import starmap
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
-from pydantic_core import from_json
 
 from concord_contracts.errors import IntegrityError, RefusedError
 from concord_registry.canonical import canonical, digest_of
+from concord_registry.store.databases import RESTORE
 from concord_registry.store.keys import Key, signed_by
-from concord_registry.store.records import RESTORE, batched, entries
+from concord_registry.store.records import batched, entries
 
 GENESIS = "0" * 64
 HEADER = ("seq", "previous", "time", "kind", "trial", "body_digest", "hash")
 BODY = frozenset({"person", "key", "data", "objects", "after", "salt"})
-ROWS_AT_ONCE = 2000
+ROWS_AT_ONCE = 500
 # What reading a forged body raises, when its hashes are right and its shape is not.
 MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _HEAD = sa.select(entries).order_by(entries.c.seq.desc()).limit(1)
@@ -29,20 +31,21 @@ _HEAD = sa.select(entries).order_by(entries.c.seq.desc()).limit(1)
 def from_canonical(content: bytes) -> Any:
     """Parse JSON that Concord wrote, several times quicker than `json.loads` on a small body."""
     try:
-        return from_json(content)
+        return orjson.loads(content)
     except ValueError:
         # It refuses a lone surrogate, which a file's name may have brought.
         return json.loads(content)
 
 
-@dataclass(frozen=True)
+# Frozen, or parsed lazily, it would be too slow to make and read a million times.
+@dataclass(slots=True, unsafe_hash=True)
 class Entry:
     """A row of the ledger.
 
-    The body holds `person`, their `key`, the kind's own `data`, the digests of the `objects` that
-    it stored, a `salt`, `after` (the hash of the latest signed entry before it) and, if it is
-    signed itself, a `signature`. Results that were asked for under an idempotency key have its
-    digest as `request`.
+    The body's `content` is `person`, their `key`, the kind's own `data`, the digests of the
+    `objects` that it stored, a `salt`, `after` (the hash of the latest signed entry before it)
+    and, if it is signed itself, a `signature`. Results that were asked for under an idempotency
+    key have its digest as `request`.
     """
 
     seq: int
@@ -53,37 +56,39 @@ class Entry:
     body_digest: str
     hash: str
     body: bytes
+    content: dict[str, Any] = field(init=False, repr=False, compare=False)
+    data: dict[str, Any] = field(init=False, repr=False, compare=False)
 
-    @property
-    def content(self) -> dict[str, Any]:
-        # `cached_property` takes a lock, which shows over a million entries.
-        parsed: dict[str, Any] | None = self.__dict__.get("_content")
-        if parsed is None:
-            parsed = self.__dict__["_content"] = from_canonical(self.body)
-        return parsed
+    def __post_init__(self) -> None:
+        try:
+            # A bundle withholds some bodies.
+            self.content = from_canonical(self.body) if self.body else {}
+            self.data = self.content.get("data", {})
+        except MALFORMED:
+            # `check` reports it.
+            self.content = self.data = {}
 
-    @property
-    def data(self) -> dict[str, Any]:
-        data: dict[str, Any] = self.content["data"]
-        return data
+    def check_header(self) -> None:
+        if self.hash != header_hash(
+            self.seq, self.previous, self.time, self.kind, self.trial, self.body_digest
+        ):
+            raise self.fault("has an altered header")
 
     def check(self) -> None:
         """Hold the entry against its own hashes and any signature."""
-        header = (self.seq, self.previous, self.time, self.kind, self.trial, self.body_digest)
-        if header_hash(*header) != self.hash:
-            raise self.fault("has an altered header")
+        self.check_header()
         if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
             raise self.fault("has an altered body")
-        try:
-            content = self.content
-            if not content.keys() >= BODY:
-                raise self.fault("is malformed")
-            if "signature" in content:
+        content = self.content
+        if not content.keys() >= BODY:
+            raise self.fault("is malformed")
+        if "signature" in content:
+            try:
                 statement = _statement(self.previous, self.time, self.kind, self.trial, content)
                 if not signed_by(content["key"], statement, content["signature"]):
                     raise self.fault("has a signature that does not hold")
-        except MALFORMED:
-            raise self.fault("is malformed") from None
+            except MALFORMED:
+                raise self.fault("is malformed") from None
 
     def portable(self) -> dict[str, Any]:
         """Give the entry as plain data, to be checked outside its store."""
@@ -163,10 +168,26 @@ def read_entries(
     if kinds is not None:
         # Sorting by an expression keeps the planner on the index of kinds, off a full scan.
         query = query.where(entries.c.kind.in_(kinds)).order_by(None).order_by(entries.c.seq + 0)
+    return stream(connection, query)
+
+
+def stream(
+    connection: sa.Connection, query: sa.Select[*tuple[Any, ...]]
+) -> Generator[Entry, None, None]:
+    """Yield the entries that a query selects, unchecked."""
     with connection.execute(query.execution_options(yield_per=ROWS_AT_ONCE)) as result:
         for rows in result.partitions():
-            for row in rows:
-                yield Entry(*row)
+            yield from starmap(Entry, rows)
+
+
+def read_checked(
+    connection: sa.Connection, kinds: Collection[str] | None = None, trial: str | None = None
+) -> list[Entry]:
+    """Give entries in order, each checked against its own hashes."""
+    found = list(read_entries(connection, kinds, trial=trial))
+    for entry in found:
+        entry.check()
+    return found
 
 
 def read_numbered(connection: sa.Connection, numbers: Iterable[int]) -> Iterator[Entry]:

@@ -37,14 +37,16 @@ def folded(identifier: str) -> str:
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
     """Give the folded subject and sample ids in an entry, and any values digest or request."""
-    data = entry.data
+    data, content = entry.data, entry.content
     if entry.kind in ASSIGNING_KINDS:
         return {folded(data["subject"]), folded(data["sample"]), data["values"]}
-    ids = data.get("subjects", []) if entry.trial else []
+    ids = set(map(folded, data.get("subjects", []))) if entry.trial else set()
     if entry.kind in RESULT_KINDS:
-        ids = ids + from_canonical(fetch(entry.content["objects"][0]))["sample"]
-    request = entry.content.get("request")
-    return set(map(folded, ids)) | ({REQUEST + request} if request else set())
+        for sample in from_canonical(fetch(content["objects"][0]))["sample"]:
+            ids.add(folded(sample))
+    if request := content.get("request"):
+        ids.add(REQUEST + request)
+    return ids
 
 
 def enrolled(entry: Entry) -> str | None:

@@ -14,10 +14,8 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.canonical import digest_of
-from concord_registry.store.databases import RESTORE as RESTORE
-from concord_registry.store.databases import Database, OutdatedError
+from concord_registry.store.databases import RESTORE, Database, OutdatedError
 from concord_registry.store.databases.sqlite import FILE, Sqlite
-from concord_registry.store.databases.sqlite import store_errors as store_errors
 
 T = TypeVar("T")
 
@@ -73,6 +71,10 @@ schema = sa.Table(
     "alembic_version", metadata, sa.Column("version_num", sa.String(32), primary_key=True)
 )
 
+_CONTENTS = sa.select(objects.c.digest, objects.c.content).where(
+    objects.c.digest.in_(sa.bindparam("digests", expanding=True))
+)
+
 
 class Records:
     """The database at `url`, else at CONCORD_DATABASE_URL. If that is empty, the folder's own."""
@@ -81,6 +83,10 @@ class Records:
         self._folder = folder
         self._url = os.environ.get("CONCORD_DATABASE_URL", "") if url is None else url
         self._checked = False
+
+    def __reduce__(self) -> tuple[type["Records"], tuple[Path, str]]:
+        """Another process opens connections of its own."""
+        return Records, (self._folder, self._url)
 
     @cached_property
     def database(self) -> Database:
@@ -222,10 +228,9 @@ def put_objects(connection: sa.Connection, new: Mapping[str, tuple[int, bytes]])
 def get_objects(connection: sa.Connection, digests: Iterable[str], what: str) -> dict[str, bytes]:
     """Fetch objects, and check each against its name."""
     found: dict[str, bytes] = {}
-    query = sa.select(objects.c.digest, objects.c.content)
     for batch in batched(set(digests)):
-        rows = connection.execute(query.where(objects.c.digest.in_(batch)))
-        found |= {row.digest: row.content for row in rows}
+        for digest, stored in connection.execute(_CONTENTS, {"digests": batch}).all():
+            found[digest] = stored
         for digest in batch:
             content = found.get(digest)
             if not isinstance(content, bytes) or digest_of(content) != digest:

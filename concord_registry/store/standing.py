@@ -55,7 +55,7 @@ class Trial:
 
     id: str
     name: str
-    history: tuple[Entry, ...]
+    history: tuple[Entry, ...] = field(repr=False)
 
     @property
     def state(self) -> str:

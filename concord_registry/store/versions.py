@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
@@ -43,7 +43,7 @@ class Version:
     number: int
     digest: str
     state: Literal["draft", "locked", "retired"]
-    history: tuple[Entry, ...]
+    history: tuple[Entry, ...] = field(repr=False)
 
     @property
     def ref(self) -> str:

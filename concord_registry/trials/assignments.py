@@ -13,9 +13,9 @@ from concord_contracts.errors import IntegrityError, some
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.store import lookups
-from concord_registry.store.ledger import Entry, read_entries, read_numbered
+from concord_registry.store.databases import RESTORE
+from concord_registry.store.ledger import Entry, read_checked, read_numbered
 from concord_registry.store.lookups import ASSIGNING_KINDS, folded
-from concord_registry.store.records import RESTORE
 from concord_registry.store.standing import Trial
 from concord_registry.store.store import Transaction
 
@@ -93,9 +93,7 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
 
 def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[Entry]]:
     """Give every subject's history, and the trial's runs."""
-    entries = list(read_entries(transaction.connection, trial=trial.id))
-    for entry in entries:
-        entry.check()
+    entries = read_checked(transaction.connection, trial=trial.id)
     histories = gather((entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial)
     _check_enrolled(histories, lookups.first_assignments(transaction.connection, trial.id), trial)
     return histories, [entry for entry in entries if entry.kind == "run"]

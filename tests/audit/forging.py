@@ -1,10 +1,10 @@
 """What someone could do who can write to the database, knows the format, and has no key."""
 
 import json
-from dataclasses import astuple, replace
+from dataclasses import replace
 
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.store.ledger import Entry, header_hash
+from concord_registry.store.ledger import HEADER, Entry, header_hash
 from tests.support import sql
 
 
@@ -12,10 +12,14 @@ def read(store):
     return [Entry(*row) for row in sql(store / "records.db", "SELECT * FROM entries ORDER BY seq")]
 
 
+def row_of(entry):
+    return [getattr(entry, name) for name in (*HEADER, "body")]
+
+
 def rehashed(entry, **changes):
     entry = replace(entry, **changes)
     entry = replace(entry, body_digest=digest_of(entry.body) if entry.body else entry.body_digest)
-    return replace(entry, hash=header_hash(*astuple(entry)[:6]))
+    return replace(entry, hash=header_hash(*row_of(entry)[:6]))
 
 
 def with_data(entry, **changes):
@@ -31,10 +35,14 @@ def rechained(entries):
     return chain
 
 
+def put(store, entry):
+    sql(store / "records.db", "DELETE FROM entries WHERE seq = ?", entry.seq)
+    sql(store / "records.db", "INSERT INTO entries VALUES (?,?,?,?,?,?,?,?)", *row_of(entry))
+
+
 def rewrite(store, entries):
     for entry in rechained(entries):
-        sql(store / "records.db", "DELETE FROM entries WHERE seq = ?", entry.seq)
-        sql(store / "records.db", "INSERT INTO entries VALUES (?,?,?,?,?,?,?,?)", *astuple(entry))
+        put(store, entry)
 
 
 def truncate(store, last):

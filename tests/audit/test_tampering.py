@@ -2,17 +2,20 @@ import random
 import re
 import shutil
 
+import joblib
 import pytest
 
 from concord_contracts.errors import IntegrityError
 from concord_registry import Registry
-from concord_registry.audit import verification
+from concord_registry.audit import spans, stretches
+from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.store.records import metadata
 from tests.audit import forging
 from tests.support import sql
 from tests.trials.support import samples
 
 TABLES = ("entries", "objects", "mentions", "assignments")
+SERIAL = joblib.Parallel(1)
 
 
 def first_named(message):
@@ -59,12 +62,64 @@ def test_the_tamper_tests_know_every_table():
     assert set(metadata.tables) == {*TABLES, "alembic_version"}
 
 
+def split(monkeypatch, cores):
+    """Verify as on so many cores, though in this process."""
+    monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: cores)
+    monkeypatch.setattr(joblib, "Parallel", lambda *_: SERIAL)
+
+
+def verdict(records, checkpoint):
+    try:
+        chain, objects = spans.check_records(records, Checkpoints([checkpoint]))
+    except IntegrityError as error:
+        return str(error)
+    return chain.hash, chain.standing, objects
+
+
+@pytest.mark.sqlite
+def test_spans_find_what_one_pass_finds_wherever_they_meet(registry, store, eventful, monkeypatch):
+    file, checkpoint = store / "records.db", eventful / "checkpoint.json"
+    records, entries = registry._store.records, forging.read(store)
+
+    def agreed(cores):
+        split(monkeypatch, 1)
+        whole = verdict(records, checkpoint)
+        split(monkeypatch, cores)
+        assert verdict(records, checkpoint) == whole
+        return whole
+
+    assert agreed(len(entries))[0] == entries[-1].hash
+    middle = len(entries) // 2
+    for entry in entries[middle - 2 : middle + 1]:
+        replaced = forging.rehashed(forging.with_data(entry, note="added"))
+        sql(file, "DELETE FROM entries WHERE seq = ?", entry.seq)
+        assert f"entry {entry.seq} is missing" in agreed(2)
+        forging.put(store, replaced)
+        assert first_named(agreed(2)) in (entry.seq, entry.seq + 1)
+        forging.put(store, entry)
+    forging.truncate(store, len(entries) - 1)
+    assert "pins entry" in agreed(2)
+
+
+@pytest.mark.slow
+def test_spans_are_checked_in_other_processes(registry, store, eventful, monkeypatch):
+    whole = registry.audit_verify(eventful / "checkpoint.json")
+    monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    assert registry.audit_verify(eventful / "checkpoint.json") == whole
+    sql(store / "records.db", "DELETE FROM mentions WHERE seq = ?", whole.entries - 1)
+    with pytest.raises(IntegrityError, match=f"disagrees with ledger entry {whole.entries - 1}"):
+        registry.audit_verify()
+
+
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 @pytest.mark.parametrize("table", TABLES)
 def test_every_change_to_a_table_is_caught_and_its_entry_named(
     concord, store, monkeypatch, table, seed
 ):
-    monkeypatch.setattr(verification, "STRETCH_ENTRIES", (7, 500)[seed % 2])
+    monkeypatch.setattr(stretches, "STRETCH_ENTRIES", (7, 500)[seed % 2])
+    split(monkeypatch, (1, 5)[seed // 2])
     file, columns = store / "records.db", metadata.tables[table].c.keys()
     rows = [
         dict(zip(columns, row, strict=True))

@@ -16,7 +16,7 @@ from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.audit.selection import version_of
-from concord_registry.audit.tables import OBJECTS_AT_ONCE
+from concord_registry.audit.stretches import OBJECTS_AT_ONCE
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.export import replacing, to_csv
 from concord_registry.store.ledger import HEADER, Entry, read_entries, read_numbered
