@@ -88,7 +88,8 @@ class Cohort:
     def digest(self) -> str:
         """SHA-256 of the parsed ids and values, so the file format does not matter."""
         hashed = hashlib.sha256(json.dumps([list(self.samples), list(self.features)]).encode())
-        arrays = [self.x]
+        # In blocks, as hashing makes copies.
+        arrays = np.array_split(self.x, self.x.size // 2**18 + 1)
         if self.outcome is not None:
             hashed.update(self.outcome.kind.encode())
             arrays += [a for a in (self.outcome.values, self.outcome.event) if a is not None]

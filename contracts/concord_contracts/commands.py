@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -9,8 +10,6 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from concord_contracts.errors import InputError
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Collection, Mapping, Sequence
-
     import pandas as pd
     from pydantic import BaseModel
 
@@ -102,8 +101,13 @@ class Command:
     run: Callable[..., Sequence[Diagnostic]]
 
 
-def conditions(pairs: Sequence[str] | None) -> dict[str, list[str]]:
-    """Gather COL=VALUE options for `where` or `exclude`. Values of one column are alternatives."""
+def conditions(pairs: Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Gather COL=VALUE options for `where` or `exclude`. Values of one column are alternatives.
+
+    From Python they may come as a mapping already, as in a study file.
+    """
+    if isinstance(pairs, Mapping):
+        return dict(pairs)
     gathered: dict[str, list[str]] = {}
     for pair in [pairs] if isinstance(pairs, str) else pairs or []:
         name, equals, value = pair.partition("=")
