@@ -23,6 +23,7 @@ from concord_registry.cli import (
     validating,
 )
 from concord_registry.cli.options import Json, Session
+from concord_registry.plugins import Plugins
 
 
 def _start(
@@ -61,11 +62,10 @@ def build() -> typer.Typer:
         people,
         trials,
         auditing,
-        extending,
         plugin,
         storing,
         serving,
     ):
         app.add_typer(part.app)
-    app.add_typer(extending.plugin_commands(app))
+    app.add_typer(extending.plugin_commands(app, Plugins()))
     return app

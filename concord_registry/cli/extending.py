@@ -1,4 +1,4 @@
-"""`methods`, and the commands that plugins add."""
+"""Puts the commands that plugins add on the command line."""
 
 import inspect
 from collections.abc import Callable
@@ -14,8 +14,8 @@ from concord_contracts.progress import log
 from concord_registry.cli.diagnostics import PREVIEW_ROWS, present, save_tables
 from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, Output, registry, wants_json
-from concord_registry.cli.output import check_apart, destination, emit, emit_json
+from concord_registry.cli.options import Json, Output, registry
+from concord_registry.cli.output import check_apart, destination
 from concord_registry.cli.publishing import (
     Format,
     PlotFormat,
@@ -37,36 +37,11 @@ Tables = Annotated[
     ),
 ]
 
-app = typer.Typer()
 
-
-@app.command()
-def methods(
-    context: typer.Context,
-    method: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None,
-    as_json: Json = False,
-) -> None:
-    """List the installed methods, or one method's parameters."""
-    import pandas as pd
-
-    found = registry(context).methods(method)
-    if wants_json(context):
-        emit_json(found)
-    elif method is None:
-        emit(context, pd.DataFrame(found, columns=["name", "summary", "plugin"]))
-    else:
-        say(f"{method}: {found[0]['summary']}.\nScore: {found[0]['meaning']}.")
-        rows = [
-            (p["name"], "(required)" if p["required"] else p["default"], p["description"])
-            for p in found[0]["params"]
-        ]
-        emit(context, pd.DataFrame(rows, columns=["parameter", "default", "description"]))
-
-
-def plugin_commands(host: typer.Typer | None = None) -> typer.Typer:
+def plugin_commands(host: typer.Typer, plugins: Plugins) -> typer.Typer:
     """Give the plugins' commands. None can replace one of the `host`'s, or break another."""
-    commands, taken = typer.Typer(), _names(host) if host else set()
-    for name, offers in Plugins().commands.items():
+    commands, taken = typer.Typer(), _names(host)
+    for name, offers in plugins.commands.items():
         if name in taken:
             log.warning(
                 f"The '{name}' command of {offers[0].distribution} is ignored: "
@@ -182,4 +157,6 @@ def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
         get_args(annotation)[:2] if get_origin(annotation) is Annotated else (annotation, "")
     )
     marker = typer.Option if parameter.kind is parameter.KEYWORD_ONLY else typer.Argument
-    return parameter.replace(annotation=Annotated[kind, marker(help=text)])
+    repeated = marker is typer.Option and list in map(get_origin, (kind, *get_args(kind)))
+    marked = marker(help=text, metavar="VALUE" if repeated else None)
+    return parameter.replace(annotation=Annotated[kind, marked])

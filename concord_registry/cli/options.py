@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
+from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,9 +26,19 @@ class Session:
 
 
 def registry(context: typer.Context) -> Registry:
+    """Open the store until the command ends."""
+    return context.with_resource(closing(_imported()(context.obj.store, context.obj.key)))
+
+
+@cache
+def _imported() -> type[Registry]:
+    """Modules are never garbage, and searching them for it took a quarter of a cold `score`."""
+    gc.disable()
     from concord_registry import Registry
 
-    return Registry(context.obj.store, context.obj.key)
+    gc.freeze()
+    gc.enable()
+    return Registry
 
 
 def wants_json(context: typer.Context) -> bool:

@@ -1,4 +1,4 @@
-"""The `plugin` commands, for method authors."""
+"""`methods`, and the `plugin` commands for their authors."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,12 +7,35 @@ import typer
 
 from concord_contracts.errors import PluginError
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, registry
-from concord_registry.cli.output import emit
+from concord_registry.cli.options import Json, registry, wants_json
+from concord_registry.cli.output import emit, emit_json
 
 app = typer.Typer()
 plugin = typer.Typer(help="Start and check a method of your own.", no_args_is_help=True)
 app.add_typer(plugin, name="plugin")
+
+
+@app.command()
+def methods(
+    context: typer.Context,
+    method: Annotated[str | None, typer.Argument(help="Show this method's parameters.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the installed methods, or one method's parameters."""
+    import pandas as pd
+
+    found = registry(context).methods(method)
+    if wants_json(context):
+        emit_json(found)
+    elif method is None:
+        emit(context, pd.DataFrame(found, columns=["name", "summary", "plugin"]))
+    else:
+        say(f"{method}: {found[0]['summary']}.\nScore: {found[0]['meaning']}.")
+        rows = [
+            (p["name"], "(required)" if p["required"] else p["default"], p["description"])
+            for p in found[0]["params"]
+        ]
+        emit(context, pd.DataFrame(rows, columns=["parameter", "default", "description"]))
 
 
 @plugin.command()

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from unittest.mock import patch
 
 from concord_contracts.errors import InputError
 from concord_contracts.simulation import write_cohorts
@@ -35,10 +34,14 @@ class Stage:
                 f"Cannot write to {self.folder}: {error.strerror}.", "Give the demo another folder."
             ) from None
         # Simulated entries must never reach a real ledger.
-        with chdir(self.folder), patch.dict(os.environ, dict.fromkeys(SERVERS, "")):
-            Path("README.txt").write_text(f"{LABEL}\n`concord demo` wrote every file here.\n")
-            self.say(LABEL)
-            yield
+        hidden = {name: os.environ.pop(name) for name in SERVERS if name in os.environ}
+        try:
+            with chdir(self.folder):
+                Path("README.txt").write_text(f"{LABEL}\n`concord demo` wrote every file here.\n")
+                self.say(LABEL)
+                yield
+        finally:
+            os.environ.update(hidden)
 
     def heading(self, text: str) -> None:
         self.say(f"\n== {text}")

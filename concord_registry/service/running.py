@@ -4,7 +4,7 @@ import gc
 import ipaddress
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import uvicorn
 
@@ -14,12 +14,14 @@ from concord_registry.service.app import create_app
 from concord_registry.service.settings import Settings
 
 GRACE_SECONDS = 30
+# Longer than the minute that proxies keep a connection, so that none is closed as they reuse it.
+IDLE_SECONDS = 75
 
 
 def run(registry: Registry, settings: Settings, say: Callable[[str], None]) -> None:
     """Serve until interrupted. Whatever can be refused is, before the store is touched."""
     config = _configure(registry, settings)
-    with _listen(settings) as listener, closing(registry):
+    with _listen(settings) as listener:
         token = registry.prepare_service()
         address = _address(settings, listener.getsockname()[1])
         say(f"Serving the console at {address}, and the API under /v1. Ctrl+C stops it.")
@@ -48,6 +50,7 @@ def _configure(registry: Registry, settings: Settings) -> uvicorn.Config:
         proxy_headers=False,
         server_header=False,
         ws="none",
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=GRACE_SECONDS,
     )
     try:
