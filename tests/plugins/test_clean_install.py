@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from filelock import FileLock
 
 from tests.manual import follow
 
@@ -14,8 +15,10 @@ ROOT = Path(__file__).parents[2]
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def env(once):
+    """One test has it at a time, as none may find another's package half installed."""
+
     def build(folder):
         script = f"""
             uv build --quiet --wheel --out-dir dist '{ROOT}'
@@ -26,7 +29,8 @@ def env(once):
 
     folder = once("wheel", build) / "env"
     path = f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    return os.environ | {"PATH": path, "VIRTUAL_ENV": str(folder), "CONCORD_STORE": ""}
+    with FileLock(folder / "in-use.lock"):
+        yield os.environ | {"PATH": path, "VIRTUAL_ENV": str(folder), "CONCORD_STORE": ""}
 
 
 def test_the_tutorial(env, tmp_path):
