@@ -15,7 +15,7 @@ from concord_registry.audit.verification import Verification, check_records, ver
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
-from concord_registry.scoring.requests import Records, Request, discreetly
+from concord_registry.scoring.requests import Records, Request, diverting_log
 from concord_registry.store.ledger import read_numbered
 from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Person
@@ -79,10 +79,12 @@ class Serving(Base):
                 transaction.require("assign", "operator")
                 version = transaction.standing.versions[transaction.standing.trial(trial).ref]
                 scorer = self._scorers.load(transaction, version)
-            # Whatever scoring would refuse is refused here, in the same words.
-            Request(store.actor, version.ref, values, most=most, remote=True).read(scorer)
+            # Whatever scoring would refuse is refused here, in the same guarded words.
+            _, notes = Request(store.actor, version.ref, values, most=most, remote=True).read(
+                scorer
+            )
         try:
-            with discreetly() as notes:
+            with diverting_log():
                 results = assigning.assign(store, self._scorers, trial, values, subjects)
         except AnsweredError as repeat:
             if not repeat.entry.data["passed"]:
@@ -90,8 +92,9 @@ class Serving(Base):
                     "The run failed its controls, and assigned nobody.",
                     f"It is recorded as ledger entry {repeat.entry.seq}. Repeat the run.",
                 ) from None
-            results, notes = pd.DataFrame(columns=COLUMNS), []
-        results.attrs = {"new": results.attrs.get("new", 0), "warnings": notes}
+            results = pd.DataFrame(columns=COLUMNS)
+            results.attrs = {"new": 0, "warnings": []}
+        results.attrs["warnings"][:0] = notes
         return results
 
     def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import NotFoundError, StateError
-from concord_registry.scoring.batches import about, numbers, results_frame, unpack_results
+from concord_registry.scoring.batches import about, numbers, result_columns, unpack_results
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 from concord_registry.store.ledger import Entry, read_numbered
@@ -34,24 +34,15 @@ class Answer:
         return about(self.signature, self.warnings) | {"entry": self.entry.seq}
 
     def frame(self) -> pd.DataFrame:
-        frame = results_frame(self.version, self.samples, self.scored)
+        frame = pd.DataFrame(result_columns(self.version, self.samples, self.scored))
         frame.attrs = self.about()
         return frame
 
     def rows(self) -> list[dict[str, Any]]:
         """Give the frame's rows for JSON, in a fiftieth of the time that pandas takes."""
-        scored, count = self.scored, len(self.samples)
-        columns = {
-            "sample": self.samples.tolist(),
-            "score": numbers(scored.score),
-            "percentile": numbers(scored.percentile),
-            "call": scored.call.tolist(),
-            "reason": scored.reason.tolist(),
-            "signature": [self.version.ref] * count,
-            "digest": [self.version.digest] * count,
-            **{f"score_{name}": numbers(column) for name, column in scored.components.items()},
-        }
-        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        columns = result_columns(self.version, self.samples, self.scored)
+        rows = zip(*(numbers(column) for column in columns.values()), strict=True)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> Answer:

@@ -73,7 +73,7 @@ class Batch:
 
     def check(self) -> pd.DataFrame:
         """Hold the results to their schema."""
-        frame = results_frame(self.version, self.cohort.samples, self.scored)
+        frame = pd.DataFrame(result_columns(self.version, self.cohort.samples, self.scored))
         RESULTS.validate(frame, inplace=True)
         return frame
 
@@ -102,19 +102,17 @@ class Batch:
         return transaction.append(kind, data, [results, *inputs], trial)
 
 
-def results_frame(version: Version, samples: pd.Index[str], scored: Scored) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            "sample": samples,
-            "score": scored.score,
-            "percentile": scored.percentile,
-            "call": scored.call,
-            "reason": scored.reason,
-            "signature": version.ref,
-            "digest": version.digest,
-            **{f"score_{name}": column for name, column in scored.components.items()},
-        }
-    )
+def result_columns(version: Version, samples: pd.Index[str], scored: Scored) -> dict[str, Any]:
+    return {
+        "sample": samples,
+        "score": scored.score,
+        "percentile": scored.percentile,
+        "call": scored.call,
+        "reason": scored.reason,
+        "signature": np.full(len(samples), version.ref, dtype=object),
+        "digest": np.full(len(samples), version.digest, dtype=object),
+        **{f"score_{name}": column for name, column in scored.components.items()},
+    }
 
 
 def about(signature: Signature, warnings: Sequence[str]) -> dict[Any, Any]:

@@ -55,7 +55,7 @@ def score_together(
         _score(alike)
     if any(job.outcome is None for job in jobs):
         _commit(store, jobs)
-    elif any(map(_is_refusal, jobs)):
+    elif any(map(_refusal, jobs)):
         # The caller needs the refusal more than the news that it could not be recorded.
         with suppress(ConcordError):
             _commit(store, jobs)
@@ -140,13 +140,15 @@ def _commit(store: Store, jobs: Sequence[_Job]) -> None:
         transaction.look_up(job.request.actor for job in jobs)
         _each(jobs, lambda job: _record(transaction, job))
         for job in jobs:
-            if _is_refusal(job) and isinstance(job.outcome, ConcordError):
+            if refusal := _refusal(job):
                 transaction.actor = job.request.actor
-                transaction.append_refusal("score", {"ref": job.request.ref}, job.outcome)
+                transaction.append_refusal("score", {"ref": job.request.ref}, refusal)
 
 
-def _is_refusal(job: _Job) -> bool:
-    return isinstance(job.outcome, ConcordError) and not isinstance(job.outcome, TokenError)
+def _refusal(job: _Job) -> ConcordError | None:
+    """Give a refusal that the ledger records. A bad token leaves no entry."""
+    error = job.outcome
+    return error if isinstance(error, ConcordError) and not isinstance(error, TokenError) else None
 
 
 def _record(transaction: Transaction, job: _Job) -> None:

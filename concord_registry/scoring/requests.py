@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from concord_contracts.cohort import Cohort
-from concord_contracts.errors import InputError, TooLargeError
+from concord_contracts.errors import InputError, withholding
 from concord_contracts.progress import log
-from concord_registry.cohorts.expression import open_matrix, read_records, read_values
-from concord_registry.cohorts.ids import matcher
-from concord_registry.cohorts.layout import Expected
-from concord_registry.cohorts.sources import Source, reading
+from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.cohorts.sources import Source
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
 
@@ -26,21 +23,12 @@ Records: TypeAlias = Mapping[str, Mapping[str, float | None]]
 UNNAMED = "unnamed upload"
 """The folder of an upload that came without one. A lone sample may be named after its folder."""
 
-# How a reader's refusal may quote cells: a fraction, a cell in quotes, a row taken for a header,
-# or a library's own message.
-_CELLS = re.compile(
-    r"(?<![\w.])\d+[.,]\d+([eE][-+]?\d+)?"
-    r"|(?<= ')[^']*\d[^']*(?=')"
-    r"|(?<=its first row is ).*(?=\.$)"
-    r"|(?<=truncated or damaged: ).*(?=\.$)",
-    re.DOTALL,
-)
 _notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 @dataclass(frozen=True)
 class Request:
-    """`most` limits its samples. The readers' notes on a `remote` one go into its answer."""
+    """`most` limits its samples. A `remote` one is told the readers' notes, and never a value."""
 
     actor: Actor
     ref: str
@@ -50,11 +38,10 @@ class Request:
     remote: bool = False
 
     def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
-        _check_size(self.values, scorer, self.most)
         if not self.remote:
-            return read_given(self.values, scorer), []
-        with discreetly() as notes:
-            cohort = read_given(self.values, scorer)
+            return read_given(self.values, scorer, self.most), []
+        with diverting_log() as notes, withholding(scorer.reads):
+            cohort = read_given(self.values, scorer, self.most)
         if not isinstance(self.values, Mapping) and UNNAMED in cohort.samples:
             raise InputError(
                 "A file holds one sample, and neither its content nor its name says which.",
@@ -63,43 +50,21 @@ class Request:
         return cohort, notes
 
 
-def read_given(values: Records | Sequence[Source], scorer: Scorer) -> Cohort:
+def read_given(
+    values: Records | Sequence[Source], scorer: Scorer, most: int | None = None
+) -> Cohort:
     if isinstance(values, Mapping):
-        return read_records(values, scorer.reads, scorer.feature_reads)
-    return read_values(values, scorer.reads, scorer.feature_reads)
-
-
-def _check_size(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> None:
-    """Count before reading: each sample takes a whole row in memory, however little it brings."""
-    if most is None:
-        return
-    count = len(values) if isinstance(values, Mapping) else sum(_count(s, scorer) for s in values)
-    if count > most:
-        raise TooLargeError(
-            f"The request has {count:,} samples, and the limit is {most:,}.",
-            "Send them in several requests. No result depends on its batch.",
-        )
-
-
-def _count(source: Source, scorer: Scorer) -> int:
-    # The reading that follows meets the same faults, and words them better.
-    with suppress(InputError), discreetly(), reading(source) as (grid, _):
-        expected = Expected(matcher(scorer.reads), unit=scorer.reads.name)
-        return len(open_matrix(grid, source, expected).samples)
-    return 0
+        return read_records(values, scorer.reads, scorer.feature_reads, most)
+    return read_values(values, scorer.reads, scorer.feature_reads, most)
 
 
 @contextmanager
-def discreetly() -> Iterator[list[str]]:
-    """Collect the readers' messages instead of logging them, and keep values out of refusals."""
+def diverting_log() -> Iterator[list[str]]:
+    """Collect the block's messages for its caller: they name samples, so no server may log them."""
     notes: list[str] = []
     token = _notes.set(notes)
     try:
         yield notes
-    except InputError as error:
-        error.cause = _CELLS.sub("\N{HORIZONTAL ELLIPSIS}", error.cause)
-        error.args = error.cause, error.remedy
-        raise
     finally:
         _notes.reset(token)
 

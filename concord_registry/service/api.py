@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import Annotated
 
+from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.concurrency import run_in_threadpool
@@ -169,7 +170,7 @@ def ledger(
 def checkpoint(registry: Caller) -> Response:
     """Verify the records and give their head, to keep elsewhere. Takes the auditor role.
 
-    It is not signed, as the service signs nothing for its callers.
+    It is not signed. It shows you, but nobody else, if the ledger is later cut short or rewritten.
     """
     return Json(registry.ledger_checkpoint().model_dump())
 
@@ -225,8 +226,9 @@ async def alive() -> Response:
 @health.get(
     "/ready", response_model=shapes.Health, responses=problems(503), openapi_extra={"security": []}
 )
-def ready(request: Request) -> Response:
+async def ready(request: Request) -> Response:
     """Say whether the store answers. Needs no token."""
+    running = service(request)
     with reticent():
-        service(request).registry.ready()
+        await run_sync(running.registry.ready, limiter=running.probing)
     return Json({"status": "ready"})

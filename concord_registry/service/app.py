@@ -20,7 +20,7 @@ from concord_registry.service.metrics import Metrics
 from concord_registry.service.problems import explain
 from concord_registry.service.settings import Settings
 
-# Fewer than the database's pool has connections, and few enough to bound the memory of uploads.
+# Few enough to bound the memory of uploads, and to leave connections for commits and readiness.
 THREADS = 8
 PAGES = (entrance, signatures, results, records)
 

@@ -15,9 +15,10 @@ import orjson
 from python_multipart.exceptions import FormParserError
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import FormData, UploadFile
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, TooLargeError, some
 from concord_registry.scoring.requests import UNNAMED, Records
 from concord_registry.service.context import service
 from concord_registry.service.problems import Problem
@@ -42,7 +43,7 @@ def declared_size(request: Request) -> int:
 def check_size(size: int, most: int, what: str = "body") -> None:
     if size > most:
         cause = f"The {what} is over the limit of {most:,} bytes."
-        raise Problem(413, "too-large", cause, "Send fewer samples at once, or a compressed file.")
+        raise TooLargeError(cause, "Send fewer samples at once, or a compressed file.")
 
 
 def check_query(request: Request, *known: str) -> None:
@@ -115,9 +116,15 @@ def _check_repeats(body: bytes | bytearray) -> None:
 
 @asynccontextmanager
 async def form(request: Request) -> AsyncIterator[FormData]:
-    most = service(request).settings.max_samples + 1
+    most = service(request).settings.max_samples
     try:
-        fields = await request.form(max_files=most, max_fields=MOST_FIELDS)
+        # One more file may be the table of subjects.
+        fields = await request.form(max_files=most + 1, max_fields=MOST_FIELDS)
+    except HTTPException as error:
+        if error.detail.startswith("Too many files"):
+            cause = f"The form has more than {most:,} files of samples, which is the limit."
+            raise TooLargeError(cause, "Send them in several requests.") from None
+        raise
     except (FormParserError, UnicodeError):
         raise InputError("The form cannot be read.", "Send it again.") from None
     try:

@@ -1,9 +1,10 @@
 """What a route is given: the running service, and the registry as its caller uses it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import orjson
+from anyio import CapacityLimiter
 from fastapi import Depends, Request, Response
 
 from concord_registry import Registry
@@ -18,6 +19,8 @@ class Service:
     settings: Settings
     metrics: Metrics
     gatherer: Gatherer
+    # Readiness has a thread of its own, so that a replica busy with uploads does not look dead.
+    probing: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
 
 
 class Json(Response):

@@ -4,7 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping, Set
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from numbers import Real
 from typing import get_args
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.diagnostics import Diagnostic
-from concord_contracts.errors import ConcordError, FitError, PluginError, some
+from concord_contracts.errors import ConcordError, FitError, PluginError, quoted, some, withholding
 from concord_contracts.method import (
     Adaptable,
     Fit,
@@ -127,14 +127,17 @@ def run_adapt(method: Method, state: State, reference: Cohort, kept: Positions) 
 
 
 @contextmanager
-def _blamed(name: str, doing: str) -> Iterator[None]:
+def _blamed(name: str, doing: str, private: bool = False) -> Iterator[None]:
+    """If the call is `private`, its error may hold a patient's values, and loses its digits."""
     try:
         yield
     except ConcordError:
         raise
     except (Exception, SystemExit) as error:
+        with withholding(()) if private else nullcontext():
+            said = quoted(repr(error))
         raise PluginError(
-            f"The method '{name}' failed while {doing}: {error!r}.",
+            f"The method '{name}' failed while {doing}: {said}.",
             "Its author can run `concord plugin check`; CONCORD_DEBUG=1 shows the traceback.",
         ) from error
 
@@ -146,7 +149,7 @@ def run_method(method: Method, state: State, x: Floats) -> Floats:
 
 def _call(method: Method, state: State, x: Floats) -> Floats:
     name = method.spec.name
-    with _blamed(name, f"scoring {len(x)} sample(s)"), np.errstate(all="ignore"):
+    with _blamed(name, f"scoring {len(x)} sample(s)", private=True), np.errstate(all="ignore"):
         scores = np.array(method.score(state, x), dtype=np.float64)
     if scores.shape != (len(x),):
         raise PluginError(

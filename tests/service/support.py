@@ -3,11 +3,11 @@
 import json
 import re
 import shutil
-import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from subprocess import Popen
+from unittest.mock import patch
 
 import pytest
 
@@ -45,7 +45,9 @@ def served(once, staffed):
         owner = Registry(shutil.copytree(staffed, folder / "store"))
         issued = {role: owner.people_token(f"web {role}", role) for role in ROLES}
         issued["all"] = owner.people_token("Laboratory", ROLES)
-        issued["expired"] = owner.people_token("late", ROLES, days=1 / 86400)
+        # The ledger's clock stands still, so that it takes a token which ends within microseconds.
+        with patch("concord_registry.store.ledger.now", return_value=now()):
+            issued["expired"] = owner.people_token("late", ROLES, days=1e-10)
         issued["revoked"] = owner.people_token("gone", ROLES)
         owner.people_revoke("gone")
         owner.trial_open(protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}))
@@ -53,8 +55,6 @@ def served(once, staffed):
         owner.close()
         secrets = {name: token.secret for name, token in issued.items()}
         (folder / "tokens.json").write_text(json.dumps(secrets))
-        while issued["expired"].person.expires > now():
-            time.sleep(0.05)
 
     return once("served", build)
 

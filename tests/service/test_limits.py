@@ -2,14 +2,16 @@
 
 import json
 import logging
+import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from concord_contracts.errors import StoreError
+from concord_contracts.errors import InputError, StoreError
 from concord_registry import Registry
 from concord_registry.store.records import Records
+from concord_stats.linear import Linear
 from tests.service.support import SCORE, bearer, body, entries, upload
 from tests.trials.support import samples
 
@@ -26,14 +28,17 @@ def test_too_many_bytes_or_samples_are_refused(replica, store, address):
         {"files": {"file": ("big.csv", b"0" * 400_001)}},
         {"json": body(10, 13)},
         {"files": upload(samples(10, 13))},
+        {"files": [("file", (f"{name}.csv", b"GENE001,7")) for name in "ABCD"]},
     ]:
         assert client.post(address, **sent).status_code == 413
     assert not entries(store, "score")
     assert client.post(address, json=body(10, 12)).status_code == 200
 
 
-def test_a_full_queue_is_refused_without_waiting(replica, monkeypatch):
-    client, entered, leave = replica(max_queue=1), threading.Event(), threading.Event()
+@pytest.fixture
+def hold(monkeypatch):
+    """Scoring sets the first event, and waits for the second."""
+    entered, leave = threading.Event(), threading.Event()
 
     def held(self, requests, score=Registry.score_many):
         entered.set()
@@ -41,6 +46,11 @@ def test_a_full_queue_is_refused_without_waiting(replica, monkeypatch):
         return score(self, requests)
 
     monkeypatch.setattr(Registry, "score_many", held)
+    return entered, leave
+
+
+def test_a_full_queue_is_refused_without_waiting(replica, hold):
+    client, (entered, leave) = replica(max_queue=1), hold
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(client.post, SCORE, json=body())
         assert entered.wait(60)
@@ -49,6 +59,17 @@ def test_a_full_queue_is_refused_without_waiting(replica, monkeypatch):
     assert (second.status_code, second.headers["Retry-After"]) == (429, "1")
     assert (first.result().status_code, alive.status_code) == (200, 200)
     assert client.post(SCORE, json=body()).status_code == 200
+
+
+def test_a_replica_whose_threads_are_all_busy_is_still_ready(replica, hold, monkeypatch):
+    monkeypatch.setattr("concord_registry.service.app.THREADS", 1)
+    client, (entered, leave) = replica(), hold
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(client.post, SCORE, files=upload(samples(0, 1)))
+        assert entered.wait(60)
+        ready = client.get("/v1/health/ready")
+        leave.set()
+    assert (ready.status_code, slow.result().status_code) == (200, 200)
 
 
 def test_the_service_outlasts_its_database(client, monkeypatch):
@@ -83,16 +104,55 @@ def test_no_error_or_log_repeats_a_value_or_a_token(client, tokens, store, caplo
         answers.append(client.post(address, content=f'{{"samples":{{"P":{{"GENE001":{value}}}}}}}'))
     answers.append(client.post(address, json=body(), headers=bearer(tokens["expired"])))
     assert [answer.status_code for answer in answers] == [422] * 9 + [401]
-    said = "".join(a.text for a in answers) + caplog.text + str(entries(store, "refusal"))
+    refusals = [entry["data"] for entry in entries(store, "refusal").values()]
+    said = "".join(a.text for a in answers) + caplog.text + str(refusals)
     assert "31337" not in said
     assert not any(token in said for token in tokens.values())
 
 
+def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, tmp_path):
+    genes, rng = registry.show("sim:1")["features"][:4], random.Random(0)
+    values = ["31337", "7.31337", "7,31337", "-3.1337e3", "31337x", "about 31337", "1,031,337.5"]
+    junk = [*values, "", "inf", '"', "Total", "TPM", "sample", "feature", "value", genes[0]]
+    wide = [["id", "P", "Q"], *([gene, "7.31337", "31337"] for gene in genes)]
+    long = [["sample", "feature", "value"], *(["P", gene, "7.31337"] for gene in genes)]
+    scorer, file, refusals = registry._load("sim:1")[1], tmp_path / "a.txt", set()
+    request = registry.as_token(tokens["all"]).request("sim:1", [file])
+    for _ in range(200):
+        rows = [list(row) for row in rng.choice([wide, long, list(zip(*wide, strict=True))])]
+        top, left = rng.choices([0, 0, 1], k=2)
+        rows = [row[left:] for row in rows[top:]]
+        for row in rng.choices(rows, k=rng.randrange(4)):
+            row[rng.randrange(len(row))] = rng.choice(junk)
+        file.write_text("\n".join(map(rng.choice(",;\t ").join, rows)))
+        try:
+            said = str(request.read(scorer)[1])
+        except InputError as error:
+            said = str(error)
+            refusals.add(error.remedy)
+        assert "337" not in said, file.read_text()
+    assert len(refusals) >= 8
+
+
 def test_a_librarys_complaint_is_not_passed_on(client, monkeypatch):
-    monkeypatch.setattr("concord_registry.cohorts.readers.gct.read", lambda _: {}[31337])
+    def complain(path):
+        raise EOFError("31337")
+
+    monkeypatch.setattr("concord_registry.cohorts.readers.gct.read", complain)
     answer = client.post(SCORE, files={"file": ("a.gct", b"#1.2\n")})
     assert "damaged" in answer.text
     assert "31337" not in answer.text
+
+
+def test_a_methods_complaint_is_not_passed_on(client, monkeypatch, caplog):
+    def complain(self, state, x):
+        raise ValueError("cannot score 7.31337")
+
+    assert client.post(SCORE, json=body()).status_code == 200
+    monkeypatch.setattr(Linear, "score", complain)
+    answer = client.post(SCORE, json=body())
+    assert "cannot score #.#####" in answer.json()["cause"]
+    assert "31337" not in caplog.text
 
 
 def test_an_unforeseen_error_is_logged_without_its_message(client, monkeypatch, caplog):
