@@ -27,7 +27,7 @@ def as_of(store: Store, moment: Moment, ref: str | None, trial: str | None) -> p
     with store.reading() as transaction:
         transaction.require("read the ledger", "auditor")
         now, then = transaction.standing, Standing()
-        for entry in list(read_entries(transaction.connection, list(RULES))):
+        for entry in read_entries(transaction.connection, list(RULES)):
             if entry.time <= when:
                 then = replay(then, entry)
         refs = set(now.versions if ref is None else (v.ref for v in versions_named(now, ref)))
@@ -71,13 +71,12 @@ def _about(then: Standing, trial: Trial) -> dict[str, Any]:
 def _row(transaction: Transaction, then: Standing, version: Version) -> dict[str, Any]:
     content = transaction.get(version.digest, f"The signature of {version.ref}")
     thresholds = Signature.from_bytes(content).thresholds
-    stopped = any(part.state == "retired" for part in then.components(version))
     trials = [t.name for t in then.trials.values() if (t.ref, t.state) == (version.ref, "open")]
     row = {
         "name": version.name,
         "version": version.number,
         "state": version.state,
-        "scoring": version.state == "locked" and not stopped,
+        "scoring": version.state == "locked" and not then.is_stopped(version),
         "thresholds": str(thresholds),
         "cuts": "; ".join(map(repr, thresholds.cuts)),
         "open_trials": "; ".join(trials),

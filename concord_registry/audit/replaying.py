@@ -22,7 +22,7 @@ from concord_registry.store.standing import Standing
 from concord_registry.trials.protocol import Terms
 from concord_registry.trials.runs import Pinned, Run
 
-CELLS_AT_ONCE = 1 << 22
+CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
 SCORED_KINDS = RESULT_KINDS | {"validate"}
 Fetch = Callable[[Iterable[str]], dict[str, bytes]]
 """Gives objects by digest, each checked against it."""
@@ -79,7 +79,7 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
         group.append(entry)
         if entry.kind == "score":
             cells += entry.data["samples"] * len(scorer_of(entry.data["digest"]).reads)
-        if cells > CELLS_AT_ONCE:
+        if cells > CELLS_AT_ONCE or len(group) == ENTRIES_AT_ONCE:
             yield group
             group, cells = [], 0
     if group:

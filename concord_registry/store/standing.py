@@ -153,12 +153,37 @@ class Standing:
         self.require_components(version)
 
     def require_approved(self, version: Version) -> None:
+        """Refuse a version unless one person froze it and another approved it."""
         self.require_locked(version)
-        if not self.versions[version.ref].signed("approve"):
+        version = self.versions[version.ref]
+        lockers = self._trusted(version, "author", "lock", "import")
+        approvers = self._trusted(version, "approver", "approve")
+        if not any(approvers - {locker} for locker in lockers):
             raise StateError(
-                f"{version.ref} is not approved, and a trial needs a second person's signing.",
-                f"Have an approver run `concord approve {version.ref} --reason TEXT`.",
+                f"{version.ref} is not approved by a second person whom this store admitted, "
+                "which a trial needs.",
+                "Have an approver who neither locked nor imported it run `concord approve "
+                f"{version.ref} --reason TEXT`.",
             )
+
+    def _trusted(self, version: Version, role: str, *actions: str) -> set[str]:
+        """Give the people whose signings count here.
+
+        Anyone can make keys and sign in a store of their own, and only the owner says whom to
+        trust. So an imported signing counts if its key has the role here, or the owner imported it.
+        """
+        found = set()
+        for signing, holder in version.signed_entries():
+            key = signing.content["key"]
+            person, importer = self.people.get(key), self.people[holder.content["key"]]
+            vouched = OWNER in importer.roles or (person is not None and role in person.roles)
+            if signing.kind in actions and (signing is holder or vouched):
+                found.add(person.name.casefold() if person else key)
+        return found
+
+    def is_stopped(self, version: Version) -> bool:
+        """Whether the version, or one that it embeds, is retired."""
+        return any(each.state == "retired" for each in (version, *self.components(version)))
 
     def require_components(self, version: Version) -> None:
         for part in self.components(version):

@@ -8,7 +8,7 @@ import pandas as pd
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_registry.cohorts.tables import Source
 from concord_registry.scoring import Scorers
-from concord_registry.signing import stating
+from concord_registry.signing import check_reason, stating
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Trial
@@ -60,7 +60,7 @@ def correct_values(
 ) -> pd.DataFrame:
     """Assign again from the right values, as after a sample swap. The run's controls must pass."""
     with store.recording_refusal("correct", trial=name, subjects=[subject]):
-        stating("correct", reason)
+        check_reason(reason)
         run = read_run(store, scorers, name, sources, ACTION, "approver")
         with store.writing() as transaction:
             transaction.require(ACTION, "approver")

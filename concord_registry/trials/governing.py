@@ -57,7 +57,10 @@ def amend_trial(
     reason: str,
     dry_run: bool,
 ) -> pd.DataFrame:
-    """Pin another version, or put a whole new protocol in force, and compare the calls."""
+    """Pin another version, or put a whole new protocol in force, and compare the calls.
+
+    A dry run needs no approval, as the comparison is what an approver wants to see first.
+    """
     with store.writing() as transaction:
         transaction.require("amend a trial", "approver")
         old = Pinned.read(transaction, name)
@@ -81,7 +84,7 @@ def _terms(
 ) -> tuple[Terms, Scorer]:
     version = transaction.standing.resolve(protocol.signature, protocol.digest)
     check_expected(version, protocol.digest)
-    transaction.standing.require_approved(version)
+    transaction.standing.require_locked(version)
     scorer = scorers.load(transaction, version)
     protocol = protocol.model_copy(update={"signature": version.ref, "digest": version.digest})
     check_fits(protocol, scorer.signature.thresholds)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -9,12 +11,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Plot, Report, Section, style
+from concord_registry.store.ledger import Entry
 from concord_registry.trials.protocol import Terms
 from concord_registry.trials.status import TrialStatus
 
 FOLD = 25
 SHARES = ("share", "no_call_rate", "positivity")
 SHOWN = ["subject", "sample", "call", "arm", "score", "borderline", "signature", "time", "entry"]
+CHANGES = ["subject", "sample", "call", "arm", "person", "time", "correction", "stands", "entry"]
 
 
 def status_report(status: TrialStatus) -> Report:
@@ -82,14 +86,22 @@ def _protocol(status: TrialStatus) -> Section:
         "Borderline": zone,
         "Retests of a no-call": protocol.retests,
     }
-    signings = pd.DataFrame(
-        [
-            (e.kind, e.data.get("version"), e.content["person"], e.time, e.data["reason"], e.seq)
-            for e in status.trial.history
-        ],
-        columns=["action", "version", "person", "time", "reason", "entry"],
-    )
-    return Section("Protocol in force", [Facts(facts), titled("Signings", signings)])
+    signings = pd.DataFrame(map(_signing, status.trial.history))
+    note = "Each version, with its calls, applied until the next signing."
+    return Section("Protocol in force", [Facts(facts), titled("Signings", signings, note)])
+
+
+def _signing(entry: Entry) -> dict[str, Any]:
+    terms = None if entry.kind == "close" else Terms.model_validate(entry.data)
+    return {
+        "action": entry.kind,
+        "version": terms and terms.version,
+        "calls": terms and str(terms.thresholds),
+        "person": entry.content["person"],
+        "time": entry.time,
+        "reason": entry.data["reason"],
+        "entry": entry.seq,
+    }
 
 
 def _accrual(status: TrialStatus) -> Section:
@@ -169,18 +181,7 @@ def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
 def _subjects(status: TrialStatus) -> list[Section]:
     history = status.history
     changed = history[history["subject"].duplicated(keep=False)].sort_values(["subject", "entry"])
-    columns = [
-        "subject",
-        "sample",
-        "call",
-        "arm",
-        "person",
-        "time",
-        "correction",
-        "stands",
-        "entry",
-    ]
-    changes = titled("Every assignment of these subjects", changed[columns], "No arm means void.")
+    changes = titled("Every assignment of these subjects", changed[CHANGES], "No arm means void.")
     return [
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(

@@ -90,10 +90,10 @@ def status(
 
 def describe(standing: Standing, trial: Trial) -> dict[str, Any]:
     version = standing.versions[trial.ref]
-    retired = any(v.state == "retired" for v in (version, *standing.components(version)))
+    stopped = trial.state == "open" and standing.is_stopped(version)
     return {
         "trial": trial.name,
-        "state": "stopped" if retired and trial.state == "open" else trial.state,
+        "state": "stopped" if stopped else trial.state,
         "signature": version.ref,
         "digest": version.digest,
         "opened": trial.history[0].time,

@@ -64,7 +64,9 @@ def test_a_bundle_verifies_and_replays_with_no_store(files, check, registry, tmp
     assert (found.trial, found.state, found.exported_by) == ("C", "closed", "auditor")
     assert (found.identical, found.assignments) == (here.results, 7)
     assert not (tmp_path / "no-store").exists()
-    assert all(text in files["index.html"].decode() for text in ("S5", "wrong tube", "sim:2"))
+    calls = registry.audit_as_of("2999-01-01", "sim")["thresholds"]
+    for text in ("S5", "wrong tube", "sim:2", calls[0], calls[1]):
+        assert text in files["index.html"].decode()
 
 
 def test_a_bundle_has_no_patient_from_outside_it(files, check, registry, tmp_path):

@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from contextlib import closing
 
 import pandas as pd
 import pytest
@@ -75,6 +76,24 @@ def test_a_later_approval_is_carried_by_a_second_import(registry, acting, lab, k
     acting("author").export("sim-draft", file)
     version = lab.import_(file, keys / "author.pub")
     assert [len(version.signed(action)) for action in ("lock", "approve")] == [1, 1]
+
+
+def test_only_the_owner_makes_another_stores_approver_count(
+    registry, exported, lab, keys, tmp_path
+):
+    """Otherwise one person could approve with a key that they had made for the purpose."""
+    lab.people_add("both", keys / "author.pub", ["author", "approver"])
+    with closing(Registry(tmp_path / "lab", keys / "author")) as both:
+        both.import_(exported, registry.people_key())
+        with pytest.raises(StateError, match="not approved by a second person"):
+            both.trial_open(protocol())
+        both.approve("sim", "what I imported")
+        with pytest.raises(StateError, match="not approved by a second person"):
+            both.trial_open(protocol())
+        lab.people_add("visitor", keys / "approver.pub", "approver")
+        assert both.trial_open(protocol()).state == "open"
+    lab.people_revoke("visitor")
+    lab.audit_verify()
 
 
 def test_an_export_holds_no_patient_ids_or_values(exported, discovery, store):

@@ -61,6 +61,7 @@ def test_amending_to_a_version_that_reads_other_features(registry, acting):
     registry.lock("sim-draft", "frozen")
     with pytest.raises(StateError, match="not approved"):
         registry.trial_amend("T", "sim-draft", reason="better")
+    assert registry.trial_amend("T", "sim-draft", reason="before approving", dry_run=True).empty
     acting("approver").approve("sim-draft", "reviewed")
     with pytest.raises(InputError, match="another scale"):
         registry.trial_amend("C", "sim-draft", reason="better")

@@ -16,7 +16,7 @@ from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.audit.selection import version_of
-from concord_registry.audit.stretches import OBJECTS_AT_ONCE
+from concord_registry.audit.stretches import objects_at_once, stretches
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.export import replacing, to_csv
 from concord_registry.store.ledger import HEADER, Entry, read_entries, read_numbered
@@ -66,8 +66,8 @@ def _fill(
             return entry.trial == within
         return not entry.trial and version_of(entry) == version.ref and layout.may_leave(entry)
 
-    chain, own, objects, digest = _write_ledger(archive, transaction, is_own)
-    _write_objects(archive, transaction, objects | ({version.digest} if version else set()))
+    chain, own, digest = _write_ledger(archive, transaction, is_own)
+    _write_objects(archive, transaction, own, [version.digest] if version else [])
     head = Checkpoint.of(chain, transaction.actor.key, ACTION)
 
     def table(by_result: bool) -> pd.DataFrame:
@@ -94,24 +94,34 @@ def _fill(
 
 def _write_ledger(
     archive: ZipFile, transaction: Transaction, is_own: Callable[[Entry], bool]
-) -> tuple[Chain, list[int], set[str], str]:
+) -> tuple[Chain, list[int], str]:
     """Write every header and some bodies. Nobody should sign a broken chain, so it is checked."""
-    chain, own, objects, digest = Chain(), [], set(), hashlib.sha256()
+    chain, own, digest = Chain(), [], hashlib.sha256()
     with archive.open(layout.LEDGER, "w", force_zip64=True) as stream:
         for entry in read_entries(transaction.connection):
             chain.follow(entry)
             if mine := is_own(entry):
                 own.append(entry.seq)
-                objects.update(layout.needed_objects(entry))
             shown = mine or layout.is_shared(entry)
             fields = entry.portable() if shown else {name: getattr(entry, name) for name in HEADER}
             stream.write(line := canonical(fields) + b"\n")
             digest.update(line)
-    return chain, own, objects, digest.hexdigest()
+    return chain, own, digest.hexdigest()
 
 
-def _write_objects(archive: ZipFile, transaction: Transaction, digests: set[str]) -> None:
-    for batch in batched(sorted(digests), OBJECTS_AT_ONCE):
-        for digest, content in transaction.get_many(batch, "An object").items():
+def _write_objects(
+    archive: ZipFile, transaction: Transaction, own: list[int], also: list[str]
+) -> None:
+    written: set[str] = set()
+
+    def write(digests: list[str]) -> None:
+        for digest, content in transaction.get_many(set(digests) - written, "An object").items():
             # Blank values would compress so well that the bundle would look like an attack.
             archive.writestr(layout.OBJECTS + digest, content, ZIP_STORED)
+            written.add(digest)
+
+    write(also)
+    for stretch in stretches(read_numbered(transaction.connection, own)):
+        needed = (digest for entry in stretch for digest in layout.needed_objects(entry))
+        for batch in batched(needed, objects_at_once(stretch)):
+            write(batch)
