@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.stats import kruskal, rankdata, spearmanr
+from scipy.stats import kruskal, spearmanr
 from statsmodels.stats.weightstats import DescrStatsW
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Floats, Positions
 from concord_registry.validation.patients import Patients, nobody
 from concord_registry.validation.statistic import Statistic
-from concord_stats.scaling import standardise
+from concord_stats.markers import correlation
 
 RESAMPLES = 2000
 FEWEST_RESAMPLED = 8
@@ -48,8 +48,13 @@ def _spearman(patients: Patients) -> Statistic:
     return Statistic(*about, rho, low, high, p, f"percentile interval of {RESAMPLES} resamples")
 
 
-def _resampled(scores: Floats, activity: Floats) -> Floats:
-    rows = np.random.default_rng(0).integers(len(scores), size=(len(scores), RESAMPLES))
-    x, y = (standardise(rankdata(values[rows], axis=0)) for values in (scores, activity))
-    rho: Floats = (x * y).sum(axis=0) / (len(scores) - 1)
-    return rho
+def _resampled(scores: Floats, activity: Floats) -> list[Floats]:
+    draws = np.random.default_rng(0).integers(len(scores), size=(len(scores), RESAMPLES)).T
+    x, y = (np.unique(values, return_inverse=True)[1] for values in (scores, activity))
+    return [correlation(_ranks(x[rows]), _ranks(y[rows])) for rows in draws]
+
+
+def _ranks(levels: Positions) -> Floats:
+    """Give mid-ranks by counting, which spares each resample a sort."""
+    counts = np.bincount(levels)
+    return (np.cumsum(counts) - (counts - 1) / 2)[levels]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Cohort, Flags
+from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
@@ -72,7 +72,7 @@ class Intake:
     leakage: Leakage
     patients: Patients
     leaves: list[Leaf]
-    genes: pd.DataFrame
+    genes: Floats
 
 
 def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) -> Intake:
@@ -99,17 +99,17 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
     _require_patients(flow, selection.source, scored.reason[~called].tolist())
     patients = _patients(request, scorer, selection, scored, analysed)
     parts = [Leaf(leaf.path, leaf.x[analysed]) for leaf in parts]
-    return Intake(
-        selection, cohort, scored, analysed, flow, leakage, patients, parts, genes[analysed]
-    )
+    pool = genes.to_numpy()[analysed]
+    return Intake(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 
 
 def _select(request: Request, scorer: Scorer) -> Selection:
     clinical, file = Clinical(request.clinical), request.expression
     unit = unit_for(leaves(scorer)[0].signature.panel.transform)
-    received = read_expression(file, scorer.reads, clinical.samples, unit)
-    clinical.key_to(received.samples)
-    whole = join_clinical(received.take(received.samples.argsort()), clinical, request)
+    whole = read_expression(file, scorer.reads, clinical.samples, unit)
+    clinical.key_to(whole.samples)
+    received = len(whole.samples)
+    whole = join_clinical(whole.take(whole.samples.argsort()), clinical, request)
     # The digest must not depend on what is adjusted for.
     whole = replace(whole.select(whole.features.sort_values()), covariates=None)
     covariates = _columns(clinical, request.covariates, whole.samples)
@@ -117,7 +117,7 @@ def _select(request: Request, scorer: Scorer) -> Selection:
     used = covariates if arm is None else covariates.assign(**{str(request.arm): arm})
     # Many cohorts' files have the same name, in folders that tell them apart.
     source = Path(*file.parts[-2:]).as_posix() if isinstance(file, Path) else label(file)
-    return Selection(source, len(received.samples), whole, used, covariates, arm)
+    return Selection(source, received, whole, used, covariates, arm)
 
 
 def _values(

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Cohort, Flags, Floats, Positions
+from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError, some
 from concord_registry.signatures.quality import watched
 from concord_registry.validation.ancestry import FITTED, Seen
@@ -89,22 +89,26 @@ def find_leakage(
     profiles: pd.DataFrame, digest: str, called: Flags, counted: Flags, seen: Sequence[Seen]
 ) -> Leakage:
     """Check the `counted` samples. The others only help to standardise the cohort."""
-    found = Leakage()
+    found, comparable = Leakage(), _comparable(profiles, slice(None))
     for earlier in seen:
         if earlier.cohort is None:
             _add_unheld(found, profiles.index[counted], digest, earlier)
             continue
-        same, alike, width = _compare(profiles, called, counted, earlier.cohort, str(earlier))
+        shared = _spread(
+            profiles, comparable[comparable.isin(earlier.cohort.features)].sort_values()
+        )
+        same, alike = _compare(shared, called, counted, earlier.cohort, str(earlier))
         known = set(found.samples)
         same = [match for match in same if match.sample not in known]
         if earlier.role in FITTED:
-            _add(found, same, alike, width, str(earlier))
+            _add(found, same, alike, shared.shape[1], str(earlier))
         elif same:
             found.allowed.append(
                 f"{len(same)} sample(s) are in {earlier}. That use read no outcomes, so it is "
                 "allowed."
             )
-    _add(found, *_repeats(profiles[called & counted]), ITSELF)
+    own = _spread(profiles, _comparable(profiles, called & counted))[called & counted]
+    _add(found, *_repeats(own), own.shape[1], ITSELF)
     if called.sum() < likeness.FEWEST_TO_SCALE:
         found.gaps.append(
             f"The leakage check is weak: with under {likeness.FEWEST_TO_SCALE} samples, only a "
@@ -141,18 +145,21 @@ def _add(found: Leakage, same: list[Match], alike: list[Match], width: int, sour
         found.gaps.append(f"The check {what} is weak: there are only {width} features to compare.")
 
 
-def _comparable(profiles: pd.DataFrame) -> pd.Index[str]:
-    """The features that at least half the samples have."""
-    blanks = np.isnan(profiles.to_numpy()).sum(axis=0)
-    return profiles.columns.take(np.flatnonzero(blanks * 2 <= len(profiles)))
+def _comparable(profiles: pd.DataFrame, rows: Flags | slice) -> pd.Index[str]:
+    """The features that at least half of these samples have."""
+    blanks = profiles.isna().to_numpy()[rows]
+    return profiles.columns.take(np.flatnonzero(blanks.sum(axis=0) * 2 <= len(blanks)))
+
+
+def _spread(profiles: pd.DataFrame, features: pd.Index[str]) -> pd.DataFrame:
+    return profiles[features[watched(len(features))]]
 
 
 def _compare(
     profiles: pd.DataFrame, called: Flags, counted: Flags, stored: Cohort, source: str
-) -> tuple[list[Match], list[Match], int]:
-    """Give the samples that are in `stored`, those merely like one there, and the features used."""
-    shared = _comparable(profiles.loc[:, profiles.columns.isin(stored.features)]).sort_values()
-    shared, samples = shared[watched(len(shared))], profiles.index
+) -> tuple[list[Match], list[Match]]:
+    """Give the samples that are in `stored`, and those merely like one there."""
+    samples, shared = profiles.index, profiles.columns
     by_id = pd.Series(range(len(stored.samples)), stored.samples.str.casefold())
     by_id = by_id[~by_id.index.duplicated()]
     namesake = by_id.reindex(samples.str.casefold(), fill_value=-1).to_numpy()
@@ -162,10 +169,10 @@ def _compare(
         ids = [
             Match(samples[i], stored.samples[int(namesake[i])], source, "id", None) for i in rows
         ]
-        return ids, [], len(shared)
+        return ids, []
     # One sample on the wrong scale would flatten all the others, so no-calls are scaled apart.
     groups = [np.flatnonzero(called), np.flatnonzero(~called)]
-    r = likeness.between(profiles[shared].to_numpy(), stored.select(shared).x, groups)
+    r = likeness.between(profiles.to_numpy(), stored.select(shared).x, groups)
     best = r.max(axis=1)
     alike = best >= bar(ALIKE, len(shared))
     # Where cohorts do overlap, copies that were processed anew fall well below ALIKE.
@@ -174,37 +181,23 @@ def _compare(
     by = np.select([named & copied, named], ["id and values", "id"], "values")
 
     def matches(rows: Flags) -> list[Match]:
-        return list(_matches(samples, stored.samples, r, other, rows, source, by.tolist()))
+        return [
+            Match(samples[i], stored.samples[j], source, str(by[i]), round(float(r[i, j]), 4))
+            for i, j in zip(np.flatnonzero(rows).tolist(), other[rows].tolist(), strict=True)
+        ]
 
-    return matches(named | copied), matches(counted & alike & ~named & ~copied), len(shared)
+    return matches(named | copied), matches(counted & alike & ~named & ~copied)
 
 
-def _repeats(profiles: pd.DataFrame) -> tuple[list[Match], list[Match], int]:
+def _repeats(profiles: pd.DataFrame) -> tuple[list[Match], list[Match]]:
     """Of a set of repeats, the first counts as the original."""
-    features, samples = _comparable(profiles), profiles.index
-    features = features[watched(len(features))]
-    if len(features) < FEWEST_FEATURES or len(samples) < 2:
-        return [], [], len(features)
-    r = likeness.within(profiles[features].to_numpy())
-    best, other, by = r.max(axis=1), r.argmax(axis=1), ["values"] * len(samples)
-    same = best >= bar(SAME, len(features))
-    alike = ~same & (best >= bar(ALIKE, len(features)))
-    first, second = (
-        list(_matches(samples, samples, r, other, f, ITSELF, by)) for f in (same, alike)
-    )
-    return first, second, len(features)
-
-
-def _matches(
-    samples: pd.Index[str],
-    others: pd.Index[str],
-    r: Floats,
-    other: Positions,
-    rows: Flags,
-    source: str,
-    by: Sequence[str],
-) -> Iterator[Match]:
-    for i in np.flatnonzero(rows).tolist():
-        yield Match(
-            samples[i], others[int(other[i])], source, by[i], round(float(r[i, other[i]]), 4)
-        )
+    samples, width = profiles.index, profiles.shape[1]
+    if width < FEWEST_FEATURES or len(samples) < 2:
+        return [], []
+    same: list[Match] = []
+    alike: list[Match] = []
+    for sample, r in zip(samples, likeness.within(profiles.to_numpy()), strict=True):
+        if (best := float(r.max())) >= bar(ALIKE, width):
+            match = Match(sample, samples[int(r.argmax())], ITSELF, "values", round(best, 4))
+            (same if best >= bar(SAME, width) else alike).append(match)
+    return same, alike

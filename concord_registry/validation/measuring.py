@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +32,6 @@ def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
     ]
 
 
-def rescore(path: ScoringPath, features: Iterator[Floats]) -> Floats:
-    """Score whatever QC says, from the features of each leaf in the order of `measured_leaves`."""
-    if not path.components:
-        return path.unchecked(next(features))
-    return path.unchecked(np.column_stack([rescore(part, features) for part in path.components]))
-
-
 def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
     """Give all that a file holds, under the panel's transform."""
     if like.transform is None:
@@ -63,8 +55,7 @@ def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:
         )
         for leaf in parts
     ]
-    joined = pd.concat([*frames, others], axis=1)
-    return joined.loc[:, ~joined.columns.duplicated()]
+    return _joined([*frames, others])
 
 
 def heaviest(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
@@ -74,8 +65,16 @@ def heaviest(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
         columns = np.flatnonzero(pd.Index(leaf.features).isin(genes))
         z = (leaf.x[:, columns] - leaf.path.mean[columns]) / leaf.path.sd[columns]
         frames.append(pd.DataFrame(z, columns=[leaf.features[i] for i in columns]))
-    joined = pd.concat(frames, axis=1)
-    return joined.loc[:, ~joined.columns.duplicated()].fillna(0)
+    return _joined(frames).fillna(0)
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Put frames side by side. Of columns with one name, the first stays."""
+    joined, *others = frames
+    for frame in others:
+        new = frame.loc[:, ~frame.columns.isin(joined.columns)]
+        joined = pd.concat([joined, new], axis=1, copy=False)
+    return joined
 
 
 def weighted(parts: list[Leaf]) -> pd.Index[str]:

@@ -5,25 +5,45 @@ Both work by swapping or blanking columns, so they serve every method and refit 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats, Outcome, Positions
+from concord_contracts.invariance import run_method
 from concord_contracts.progress import track
 from concord_registry.signatures.calls import calls
 from concord_registry.signatures.path import ScoringPath
-from concord_registry.validation.measuring import Leaf, rescore, weighted
+from concord_registry.validation.measuring import Leaf, weighted
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.statistic import Statistic
 from concord_stats.performance import performance
-from concord_stats.scaling import standardise
+from concord_stats.scaling import moments
 
 MOST_DRAWS, FEWEST_DRAWS, DROPOUTS = 999, 99, 100
 # Between those limits, the random signatures go through about this many values.
 BUDGET = 100_000_000
+BLOCK_CELLS = 1 << 21
 UNSCORED = "the method gives no score for such values"
+
+
+class _Block:
+    """One leaf's inputs for some patients. A draw rewrites only the weighted genes."""
+
+    def __init__(self, leaf: Leaf, genes: pd.Index[str], rows: slice) -> None:
+        path, places = leaf.path, genes.get_indexer(pd.Index(leaf.features))
+        self.rows, self._columns = rows, np.flatnonzero(places >= 0)
+        self.genes = places[self._columns]
+        self._x = path.inputs(leaf.x[rows, : len(places)])
+        self.own = self._x[:, self._columns]
+        marks = np.array([path.mean, path.mean + path.sd])[:, : len(places)]
+        self.mean, above = path.inputs(marks)[:, self._columns]
+        self.sd = above - self.mean
+
+    def holding(self, values: Floats) -> Floats:
+        self._x[:, self._columns] = values
+        return self._x
 
 
 class Perturbations:
@@ -33,40 +53,44 @@ class Perturbations:
         self, path: ScoringPath, parts: list[Leaf], patients: Patients, headline: Statistic
     ) -> None:
         self._path, self._parts, self._patients, self._headline = path, parts, patients, headline
-        genes = weighted(parts)
-        self._size = len(genes)
-        # For each leaf's features, which of the weighted genes it is, or -1.
-        self._places = [genes.get_indexer(pd.Index(leaf.features)) for leaf in parts]
+        self._genes, self._width = weighted(parts), sum(len(leaf.features) for leaf in parts)
 
     def random_signatures(self, pool: Floats) -> Iterator[Statistic]:
         """Give the weights to columns drawn from `pool`, each scaled as the gene it replaces."""
-        headline, size, n = self._headline, self._size, self._patients.n
+        headline, size, n = self._headline, len(self._genes), self._patients.n
         about = ("random_signatures", f"{headline.label} of random signatures", "", n)
-        pool = pool[:, np.ptp(pool, axis=0) > 0]
-        if headline.estimate is None or pool.shape[1] < size:
-            few = f"the file has {pool.shape[1]} complete, varying genes, and it takes {size}"
+        usable = np.flatnonzero(np.ptp(pool, axis=0) > 0)
+        if headline.estimate is None or len(usable) < size:
+            few = f"the file has {len(usable)} complete, varying genes, and it takes {size}"
             yield Statistic(*about, note=headline.note if headline.estimate is None else few)
             return
-        genes, rng = np.ascontiguousarray(standardise(pool).T), np.random.default_rng(0)
-        count = int(np.clip(BUDGET // (n * sum(map(len, self._places))), FEWEST_DRAWS, MOST_DRAWS))
-        draws = (genes[rng.choice(len(genes), size, replace=False)] for _ in range(count))
-        scores = self._score(track(map(self._swapped, draws), count, "Random signatures"))
+        (mean, sd), rng = moments(pool), np.random.default_rng(0)
+
+        def swapped(block: _Block, drawn: Positions) -> Floats:
+            columns = drawn[block.genes]
+            z = (pool[block.rows].take(columns, axis=1) - mean[columns]) / sd[columns]
+            return block.holding(z * block.sd + block.mean)
+
+        count = int(np.clip(BUDGET // (n * self._width), FEWEST_DRAWS, MOST_DRAWS))
+        draws = [rng.choice(usable, size, replace=False) for _ in range(count)]
+        scores = self._score(swapped, draws, "Random signatures")
         if not scores.size:
             yield Statistic(*about, note=UNSCORED)
             return
         figures = self._performance(scores)
         rank, total = 1 + int(np.sum(figures >= headline.estimate - 1e-12)), 1 + len(figures)
-        note = f"median and middle 95%; {size} genes drawn from the file's {len(genes):,}"
+        note = f"median and middle 95%; {size} genes drawn from the file's {len(usable):,}"
         yield Statistic(*about, *_spread(figures), note=note)
         about = ("random_rank", f"Rank against {total - 1} random signatures", "", n)
         yield Statistic(*about, rank, p=rank / total, note=f"of {total}")
 
     def dropout(self) -> Iterator[Statistic]:
         """Give a third of the weighted genes the reference mean, as scoring does for a blank."""
-        headline, patients, size = self._headline, self._patients, self._size
+        headline, patients, size = self._headline, self._patients, len(self._genes)
         about = ("dropout", f"{headline.label} without a third of the genes", "", patients.n)
         rng, lost = np.random.default_rng(0), round(size / 3)
-        scores = self._score(self._blanked(rng.permutation(size)[:lost]) for _ in range(DROPOUTS))
+        draws = [rng.permutation(size)[:lost] for _ in range(DROPOUTS)]
+        scores = self._score(_blanked, draws, "Dropping genes")
         if not lost or not scores.size:
             yield Statistic(*about, note=UNSCORED if lost else "the signature has a single gene")
             return
@@ -84,24 +108,33 @@ class Perturbations:
         about = ("dropout_calls_changed", "Share of calls that change", "", patients.n)
         yield Statistic(*about, *_spread(changed), note=note)
 
-    def _swapped(self, genes: Floats) -> Iterator[Floats]:
-        for leaf, places in zip(self._parts, self._places, strict=True):
-            x, columns = leaf.x[:, : len(places)].copy(), np.flatnonzero(places >= 0)
-            x[:, columns] = (
-                genes[places[columns]].T * leaf.path.sd[columns] + leaf.path.mean[columns]
-            )
-            yield x
-
-    def _blanked(self, genes: Positions) -> Iterator[Floats]:
-        for leaf, places in zip(self._parts, self._places, strict=True):
-            yield np.where(np.isin(places, genes), np.nan, leaf.x[:, : len(places)])
-
-    def _score(self, draws: Iterable[Iterator[Floats]]) -> Floats:
-        scores = np.column_stack([rescore(self._path, features) for features in draws])
+    def _score(
+        self, change: Callable[[_Block, Positions], Floats], draws: Sequence[Positions], label: str
+    ) -> Floats:
+        """Give a column of scores for each draw that has a score for everyone."""
+        step = max(BLOCK_CELLS // self._width, 1)
+        slices = [slice(start, start + step) for start in range(0, self._patients.n, step)]
+        prepared = ([_Block(leaf, self._genes, rows) for leaf in self._parts] for rows in slices)
+        tasks = ((blocks, *draw) for blocks in prepared for draw in enumerate(draws))
+        scores = np.empty((self._patients.n, len(draws)))
+        for blocks, number, draw in track(tasks, len(slices) * len(draws), label):
+            inputs = (change(block, draw) for block in blocks)
+            scores[blocks[0].rows, number] = _rescore(self._path, inputs)
         return scores.compress(np.isfinite(scores).all(axis=0), axis=1)
 
     def _performance(self, scores: Floats) -> Floats:
         return performance(self._patients.direction * scores, self._patients.outcome)
+
+
+def _blanked(block: _Block, lost: Positions) -> Floats:
+    return block.holding(np.where(np.isin(block.genes, lost), block.mean, block.own))
+
+
+def _rescore(path: ScoringPath, inputs: Iterator[Floats]) -> Floats:
+    """Score whatever QC says, from each leaf's inputs in the order of `measured_leaves`."""
+    if not path.components:
+        return run_method(path.method, path.signature.state, next(inputs))
+    return path.unchecked(np.column_stack([_rescore(part, inputs) for part in path.components]))
 
 
 def _spread(values: Floats) -> tuple[float, float, float]:

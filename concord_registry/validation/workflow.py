@@ -83,7 +83,7 @@ def _statistics(request: Request, scorer: Scorer, intake: Intake) -> list[Statis
     return [
         *own,
         *model_statistics(patients),
-        *perturbed.random_signatures(intake.genes.to_numpy()),
+        *perturbed.random_signatures(intake.genes),
         *perturbed.dropout(),
     ]
 

@@ -8,7 +8,7 @@ components are projected out, and what is left, which is the sample's own, is co
 import numpy as np
 from scipy.linalg import eigh
 
-from concord_contracts.cohort import Floats, Positions
+from concord_contracts.cohort import Flags, Floats, Positions
 
 SAME, ALIKE, SUSPECT = 0.95, 0.7, 0.5
 ENOUGH_FEATURES, FEWEST_FEATURES = 100, 20
@@ -16,6 +16,7 @@ COMPONENTS = 20
 # With fewer samples, standardising them by each other leaves little of any one.
 FEWEST_TO_SCALE = 5
 TWINS, CERTAIN = 0.9, 0.98
+BLOCK = 256
 
 
 def bar(r: float, features: int) -> float:
@@ -45,22 +46,32 @@ def within(x: Floats) -> Floats:
         same = np.isclose(x[:, None], x[None], rtol=1e-4, equal_nan=True).all(axis=2)
         return np.tril(same, -1).astype(float)
     z = _scaled(x, x)
-    r = _correlations(z, np.empty((z.shape[1], 0)))
-    np.fill_diagonal(r, 0)
+    plain, usual = _residuals(z, np.empty((z.shape[1], 0))), _residuals(z, _axes(z))
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(x), BLOCK)]
     # In a small cohort a pair of copies makes a component of its own, and vanishes with it. So
     # look again with components in which only one of them has a say. That view is keener than
     # the one for which SAME was set, so it takes more to convict.
-    nearest, rows = r.argmax(axis=1), np.arange(len(x))
-    twin = (r.max(axis=1) >= TWINS) & (nearest < rows) & (nearest[nearest] == rows)
-    usual = _correlations(z, _axes(z))
-    keen = _correlations(z, _axes(z[~twin])) if twin.any() else usual
-    keen = np.where(keen >= CERTAIN, keen, np.minimum(keen, SAME - 0.01))
-    return np.tril(np.where(r > 0.999, r, np.maximum(usual, keen)), -1)
+    twin = _later_twins(plain, blocks)
+    keen = _residuals(z, _axes(z[~twin])) if twin.any() else usual
+    found = np.zeros((len(x), len(x)))
+    for rows in blocks:
+        r, by_usual, by_keen = (view[rows] @ view[: rows.stop].T for view in (plain, usual, keen))
+        by_keen = np.where(by_keen >= CERTAIN, by_keen, np.minimum(by_keen, SAME - 0.01))
+        r = np.where(r > 0.999, r, np.maximum(by_usual, by_keen))
+        found[rows, : rows.stop] = np.tril(r, rows.start - 1)
+    return found
 
 
-def _correlations(z: Floats, axes: Floats) -> Floats:
-    own = _residuals(z, axes)
-    return own @ own.T
+def _later_twins(unit: Floats, blocks: list[slice]) -> Flags:
+    """Flag the later of two samples that are each other's nearest, and very near."""
+    own, nearest = np.arange(len(unit)), np.empty(len(unit), np.intp)
+    for rows in blocks:
+        r = unit[rows] @ unit.T
+        np.fill_diagonal(r[:, rows], 0)
+        nearest[rows] = r.argmax(axis=1)
+    near = (unit * unit[nearest]).sum(axis=1) >= TWINS
+    later: Flags = near & (nearest < own) & (nearest[nearest] == own)
+    return later
 
 
 def _scaled(x: Floats, by: Floats) -> Floats:

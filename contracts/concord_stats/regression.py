@@ -111,7 +111,8 @@ def _cox(z: Floats, time: Floats, event: Floats) -> Likelihood:
 
     def over_risk_sets(values: Floats) -> Floats:
         leaving, dying = np.bincount(moment, values), np.bincount(moment, values * event)
-        return np.cumsum(leaving[::-1])[::-1][events] - gone * dying[events]
+        sums: Floats = np.cumsum(leaving[::-1])[::-1][events] - gone * dying[events]
+        return sums
 
     def at(beta: Floats) -> tuple[float, Floats, Floats]:
         eta = z @ beta

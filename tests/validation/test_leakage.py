@@ -9,6 +9,7 @@ from concord_contracts.simulation import patients
 from concord_registry import Registry
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import LeakageError, find_leakage
+from concord_stats import likeness
 from tests.support import cohort, study
 from tests.validation.support import disguised, joined, words
 
@@ -159,6 +160,15 @@ def test_a_repeat_with_a_little_noise_and_blanks_is_found(new_patients, n):
     again.iloc[0, :5] = np.nan
     (match,) = check(pd.concat([new_patients.expression[:n], again])).leaked
     assert (match.sample, match.other, match.source) == ("again", "NEW-001", "this cohort")
+
+
+def test_repeats_are_found_across_blocks(new_patients, monkeypatch):
+    x = new_patients.expression[:15]
+    x = pd.concat([x, noisy(x, 0.06)[:1]]).to_numpy()
+    whole = likeness.within(x)
+    monkeypatch.setattr(likeness, "BLOCK", 6)
+    assert likeness.within(x) == pytest.approx(whole, abs=1e-12)
+    assert np.argwhere(whole >= likeness.SAME).tolist() == [[15, 0]]
 
 
 def test_one_look_alike_warns_and_three_refuse(discovery, new_patients):
