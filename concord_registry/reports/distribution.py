@@ -1,9 +1,11 @@
 """The thresholds over the reference's scores, as the card and a patient's page show them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -12,6 +14,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from concord_contracts.cohort import Floats
 from concord_contracts.diagnostics import Cell, Table
 from concord_registry.reports import style
+from concord_registry.reports.images import MOVABLE, shifted
+from concord_registry.reports.report import Plot
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.card import score_cuts
 from concord_registry.signatures.document import Signature
@@ -62,6 +66,7 @@ def distribution(
     top = 1.15 * counts.max()
     if score is not None:
         (mark,) = axes.plot([score] * 2, [0, top], "v-", color="black", markevery=[1], ms=8, lw=1.8)
+        mark.set_gid(MOVABLE)
         keys.append((mark, "this sample"))
     elif batch:
         (marks,) = axes.plot(
@@ -76,6 +81,39 @@ def distribution(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     style.legend(figure, keys)
     return figure
+
+
+class Backdrop(Plot):
+    """The distribution drawn once for all a batch's pages, with the mark at the first cut."""
+
+    def __init__(self, title: str, signature: Signature) -> None:
+        self.signature, self._marked = signature, score_cuts(signature)[0]
+        super().__init__(title, self.draw(self._marked))
+
+    def draw(self, score: float) -> Figure:
+        return distribution(self.signature, score, height=2.0)
+
+    def marking(self, score: float) -> Plot:
+        # Writing the SVG lays the figure out, so it comes before any position is asked for.
+        svg, axes = self.svg, self.figure.axes[0]
+        if not axes.dataLim.containsx(score):
+            return Plot(self.title, self.draw(score))
+        across = axes.transData - self.figure.transFigure
+        start, end = across.transform([(self._marked, 0), (score, 0)])[:, 0]
+        return _Marked(self, score, shifted(svg, (end - start) * self.width))
+
+
+class _Marked(Plot):
+    """A page needs only the SVG, so the figure is drawn when somebody asks for it."""
+
+    def __init__(self, backdrop: Backdrop, score: float, svg: Markup) -> None:
+        self.title, self.note, self.svg = backdrop.title, backdrop.note, svg
+        self.width, self.height = backdrop.width, backdrop.height
+        self._backdrop, self._score = backdrop, score
+
+    @cached_property
+    def figure(self) -> Figure:
+        return style.literal(self._backdrop.draw(self._score))
 
 
 def shade(signature: Signature, index: int) -> tuple[str, float]:

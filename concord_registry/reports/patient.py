@@ -9,13 +9,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import track
 from concord_registry.reports.card import CLAIM
-from concord_registry.reports.distribution import call_table, distribution
+from concord_registry.reports.distribution import Backdrop, call_table
 from concord_registry.reports.folders import filling
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
 from concord_registry.signatures.card import cautions, outline, score_cuts, when
@@ -67,12 +68,21 @@ class PatientPages(Mapping[str, Report]):
             headlines=headlines,
             cautions=[*(noted if reason and call != NO_CALL else []), *self.warnings],
             sections=[result, Section("Signature and record", [Facts(self._record())])],
-            footer=" ".join([*cautions(self.signature), CLAIM]),
+            footer=self._footer,
         )
         return replace(page, print_scale=_one_page(page))
 
     def file_names(self) -> dict[str, str]:
-        return _file_names(list(self), self.entry.seq)
+        """Name each page so that none replaces another, even where file names ignore case.
+
+        The entry's number keeps the pages of an earlier scoring.
+        """
+        stems = {sample: re.sub(r"[^A-Za-z0-9._-]", "_", sample)[:80] for sample in self}
+        uses = Counter(stem.lower() for stem in stems.values())
+        for sample, stem in stems.items():
+            if stem != sample or uses[stem.lower()] > 1:
+                stems[sample] += "~" + hashlib.sha256(sample.encode()).hexdigest()[:12]
+        return {sample: f"entry{self.entry.seq}-{stem}.html" for sample, stem in stems.items()}
 
     def save(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
         """Write every page, and give each sample's file."""
@@ -82,6 +92,18 @@ class PatientPages(Mapping[str, Report]):
                 sample: self[sample].save(Path(folder, names[sample]))
                 for sample in track(self, len(self), "Writing pages")
             }
+
+    @cached_property
+    def _backdrop(self) -> Backdrop:
+        return Backdrop("Score and reference", self.signature)
+
+    @cached_property
+    def _footer(self) -> str:
+        return " ".join([*cautions(self.signature), CLAIM])
+
+    @cached_property
+    def _components(self) -> dict[str, str]:
+        return {name: str(part.meaning) for name, _, part in outline(self.signature, nested=False)}
 
     def _result(self, row: int) -> tuple[list[Headline], Section]:
         signature, recorded = self.signature, self.recorded
@@ -93,12 +115,12 @@ class PatientPages(Mapping[str, Report]):
             Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
             Headline("Percentile", f"{percentile:.{digits}g}", among),
         ]
-        plot = Plot("Score and reference", distribution(signature, score, height=2.0))
+        plot = self._backdrop.marking(score)
         parts: list[Part] = [plot, call_table(signature, digits)]
         if signature.components:
             rows: list[list[Cell]] = [
-                [name, float(recorded.components[name][row]), str(part.meaning)]
-                for name, _, part in outline(signature, nested=False)
+                [name, float(recorded.components[name][row]), meaning]
+                for name, meaning in self._components.items()
             ]
             parts.append(Table(title="", columns=["Component", "Score", "Meaning"], rows=rows))
         return headlines, Section(plot.title, parts)
@@ -139,11 +161,7 @@ def _one_page(page: Report) -> float:
         elif isinstance(part, Facts):
             used += sum(3 + height(value, 65) for value in part.values.values())
         else:
-            used += (
-                20 + 72 * part.figure.get_figheight()
-                if isinstance(part, Plot)
-                else height(part, 85)
-            )
+            used += 20 + 72 * part.height if isinstance(part, Plot) else height(part, 85)
     # Smaller text also takes fewer lines: solve fixed * scale + text * scale ** 2 = PAGE_HEIGHT.
     tables = [part for s in page.sections for part in s.parts if isinstance(part, Table)]
     fixed = FIXED_HEIGHT + 17 * sum(len(table.rows) for table in tables)
@@ -162,16 +180,3 @@ def telling_digits(score: float, percentile: float, signature: Signature) -> int
         ):
             return digits
     return 17
-
-
-def _file_names(samples: Sequence[str], entry: int) -> dict[str, str]:
-    """Name each page so that none replaces another, even where file names ignore case.
-
-    The entry's number keeps the pages of an earlier scoring.
-    """
-    stems = {sample: re.sub(r"[^A-Za-z0-9._-]", "_", sample)[:80] for sample in samples}
-    uses = Counter(stem.lower() for stem in stems.values())
-    for sample, stem in stems.items():
-        if stem != sample or uses[stem.lower()] > 1:
-            stems[sample] += "~" + hashlib.sha256(sample.encode()).hexdigest()[:12]
-    return {sample: f"entry{entry}-{stem}.html" for sample, stem in stems.items()}

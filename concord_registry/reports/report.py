@@ -25,17 +25,18 @@ from concord_registry.reports.style import literal
 LONG_TABLE = 20
 
 
-@dataclass(frozen=True)
 class Plot:
-    """A ready-made figure. Start it with `style.canvas`."""
+    """A ready-made figure. Start it with `style.canvas`. `width` and `height` are in inches."""
 
-    kind: ClassVar[str] = "plot"
-    title: str
-    figure: Figure
-    note: str = ""
+    kind = "plot"
 
-    def __post_init__(self) -> None:
-        literal(self.figure)
+    def __init__(self, title: str, figure: Figure, note: str = "") -> None:
+        self.title, self.note, self._figure = title, note, literal(figure)
+        self.width, self.height = figure.get_figwidth(), figure.get_figheight()
+
+    @cached_property
+    def figure(self) -> Figure:
+        return self._figure
 
     @cached_property
     def svg(self) -> Markup:
@@ -86,6 +87,9 @@ class Report:
     footer: str = ""
     print_scale: float = 1.0
 
+    def __repr__(self) -> str:
+        return f"<{self.kind}: {self.title}>"
+
     @classmethod
     def of(
         cls, title: str, diagnostics: Sequence[Diagnostic], summary: str = "", **facts: object
@@ -103,6 +107,7 @@ class Report:
         return render("report.html", report=self, sections=self._drawn)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
+        check_html_name(Path(path))
         with replacing(Path(path)) as draft:
             draft.write_text(self.html(), encoding="utf-8")
         return Path(path)
@@ -130,6 +135,14 @@ class Report:
     @cached_property
     def _drawn(self) -> list[Section]:
         return [Section(s.title, [*map(_plotted, s.parts)], s.fold) for s in self.sections]
+
+
+def check_html_name(path: Path) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"A report is an HTML page, so it cannot be written as {path.name}.",
+            "End the name with .html. For a PDF, print the page from a browser.",
+        )
 
 
 def _plotted(part: Part) -> Part:

@@ -1,8 +1,12 @@
+import re
+
 import numpy as np
 import pytest
 
 from concord_contracts.errors import InputError
-from tests.reports.support import MARKUP, Page
+from concord_registry.reports import Plot
+from concord_registry.reports.distribution import Backdrop
+from tests.reports.support import MARKUP, Page, signature_of
 from tests.support import read_results
 
 
@@ -39,6 +43,29 @@ def test_a_page_shows_the_record_and_not_an_edited_frame(registry, new_patients)
     for wrong in (results.assign(sample="stranger"), results.assign(digest="0"), results[["call"]]):
         with pytest.raises(InputError):
             registry.patient_pages(wrong)
+
+
+def mark(svg):
+    """How far across the picture the patient's mark is."""
+    ((shift, x),) = re.findall(
+        r'"movable"(?: transform="translate\((.+?)\)")?> <path d="M (\S+)', svg
+    )
+    return float(x) + float(shift or 0)
+
+
+@pytest.mark.parametrize("unit", ["score", "ratio"])
+def test_a_mark_moved_on_the_shared_plot_is_where_a_new_drawing_puts_it(registry, unit):
+    signature = signature_of(registry, "sim:2")
+    scores = np.exp(signature.reference.scores)
+    changes = {
+        "reference": signature.reference.model_copy(update={"scores": scores.tolist()}),
+        "meaning": signature.meaning.model_copy(update={"unit": unit}),
+    }
+    backdrop = Backdrop("Plot", signature.model_copy(update=changes))
+    for score, shared in ((scores.max(), True), (scores.max() * 9, False)):
+        plot = backdrop.marking(score)
+        assert ("translate" in plot.svg.split('"movable"')[1][:25]) == shared
+        assert mark(plot.svg) == pytest.approx(mark(Plot("", backdrop.draw(score)).svg), abs=0.01)
 
 
 def test_filled_features_and_a_later_retirement_are_cautions(registry, new_patients):
