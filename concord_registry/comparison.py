@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -30,10 +31,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Reclassification:
-    """`counts` has the old version's calls as rows, and the new version's as columns."""
+    """`counts` has the old version's calls as rows, and the new version's as columns.
+
+    `no_calls` has a sentence for each version that gave any, with its commonest reason.
+    """
 
     counts: pd.DataFrame
     cohort: str
+    no_calls: list[str]
 
     @property
     def n(self) -> int:
@@ -57,7 +62,7 @@ class Reclassification:
         return f"{self.changed:,} of {self.n:,} samples change call ({self.changed / self.n:.1%})."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison:
     """`changes` has a row for each aspect that differs.
 
@@ -87,11 +92,15 @@ class Comparison:
             return f"{pair} are the same signature."
         return f"{pair} differ in {', '.join(self.changes['part'].unique())}."
 
+    def __repr__(self) -> str:
+        return f"<{self.summary}>"
+
     def cross_table(self) -> Table | None:
         if self.reclassification is None:
             return None
         counts = self.reclassification.counts.add_prefix("new: ").rename_axis("old call")
-        return Table.of("Reclassification", counts.reset_index(), str(self.reclassification))
+        note = " ".join([str(self.reclassification), *self.reclassification.no_calls])
+        return Table.of("Reclassification", counts.reset_index(), note)
 
     def report(self) -> Report:
         from concord_registry.reports import Report, Section
@@ -136,7 +145,7 @@ def compare(
         transaction.require("compare versions on a cohort", "author")
         a, b = scorers.load(transaction, first), scorers.load(transaction, second)
     samples = read_for(cohort, a.reads.union(b.reads), a.feature_reads.union(b.feature_reads))
-    counted = Reclassification(_cross(a, b, samples), samples.digest)
+    counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
     found = replace(found, reclassification=counted)
     content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})
     with store.writing() as transaction:
@@ -147,11 +156,21 @@ def compare(
     return found
 
 
-def _cross(old: Scorer, new: Scorer, cohort: Cohort) -> pd.DataFrame:
-    before, after = (scorer.score(aligned(cohort, scorer.reads).x).call for scorer in (old, new))
-    rows, columns = ([*scorer.signature.thresholds.calls, NO_CALL] for scorer in (old, new))
-    counts = [[int(((before == a) & (after == b)).sum()) for b in columns] for a in rows]
-    return pd.DataFrame(counts, index=rows, columns=columns)
+def _reclassify(versions: list[tuple[str, Scorer]], cohort: Cohort) -> Reclassification:
+    called, no_calls = [], {}
+    for ref, scorer in versions:
+        scored = scorer.score(aligned(cohort, scorer.reads).x)
+        called.append(pd.Categorical(scored.call, [*scorer.signature.thresholds.calls, NO_CALL]))
+        if reasons := Counter(scored.reason[scored.call == NO_CALL]):
+            commonest = reasons.most_common(1)[0][0]
+            no_calls[ref] = f"{ref} gives {reasons.total():,} no-call(s), such as: {commonest}."
+    before, after = called
+    counts = [
+        [int(((before == a) & (after == b)).sum()) for b in after.categories]
+        for a in before.categories
+    ]
+    table = pd.DataFrame(counts, before.categories, after.categories)
+    return Reclassification(table, cohort.digest, list(no_calls.values()))
 
 
 def _features(old: Signature, new: Signature) -> pd.DataFrame:

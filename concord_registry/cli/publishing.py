@@ -60,6 +60,10 @@ def publishing(
             written = report.save_plots(plots, plot_format.value)
             say(f"Wrote {len(written)} plot(s) to {plots}.")
 
+    if html is not None:
+        from concord_registry.reports.report import check_html_name
+
+        check_html_name(html)
     with destination(html, inputs) as draft, folder(plots):
         yield publish
     if html is not None:

@@ -70,6 +70,7 @@ def test_reclassification_counts_what_scoring_calls_and_is_recorded(registry, ne
     assert counted.counts.to_dict() == pd.crosstab(old, new).to_dict()
     assert counted.changed == (old != new).sum() > 0
     assert counted.counts.at["no-call", "no-call"] == 1
+    assert "other:1 gives 1 no-call(s), such as: " in found.cross_table().note
     assert "NEW-" not in json.dumps(found.to_dict()) + found.report().html()
     registry.audit_verify()
 

@@ -68,7 +68,7 @@ def test_report_plots_and_tables_hold_everything(concord, tmp_path):
         ["--count", "-1", "--report", "r.html", "--plots", "plots", "-o", "o.csv"],
         ["--report", "in.csv"],
         ["-o", "in.csv"],
-        ["--report", "same", "-o", "same"],
+        ["--report", "same.html", "-o", "same.html"],
         ["--report", "absent/r.html"],
         ["--plots", "in.csv"],
         ["--plots", "store/artifacts"],
@@ -86,11 +86,18 @@ def test_a_refusal_writes_nothing(concord, tmp_path, monkeypatch, options):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["squares.csv", "--tables", "."], [".", "-o", "squares.csv"]], ids=str
+    "arguments",
+    [
+        ["squares.csv", "--tables", "."],
+        [".", "-o", "squares.csv"],
+        ["in.html", "--report", "in.html"],
+    ],
+    ids=str,
 )
 def test_an_input_is_not_replaced(concord, tmp_path, monkeypatch, arguments):
     monkeypatch.chdir(tmp_path)
     Path("squares.csv").write_text("precious")
+    Path("in.html").touch()
     ran = concord("squares", *arguments)
     assert (ran.code, ran.out, Path("squares.csv").read_text()) == (2, "", "precious")
     assert not Path("summary.csv").exists()

@@ -8,12 +8,14 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from concord_contracts.errors import NotAllowedError, StoreError
+from concord_contracts.errors import InputError, NotAllowedError, StoreError
 from concord_registry import Registry
+from concord_registry.reports import Report
 from concord_registry.store.keys import create_key
 from concord_registry.store.ledger import read_entries
 from concord_registry.store.packing import unpack_values
 from concord_registry.store.store import Transaction
+from concord_registry.validation import robustness
 from concord_registry.validation.plots import scores_by_outcome
 from tests.validation.support import words
 
@@ -150,9 +152,26 @@ def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path
 
 
 def test_the_report_cannot_replace_the_ledger(validate, store):
-    assert validate(*RESPONSE, "-o", store / "records.db").code == 2
+    assert "in the store" in validate(*RESPONSE, "-o", store / "records.db").err
     assert (store / "records.db").read_bytes().startswith(b"SQLite")
     assert "in the store" in validate(*RESPONSE, "--plots", store / "artifacts").err
+
+
+def test_a_report_is_not_passed_off_as_another_format(validate, registry, tmp_path):
+    ran = validate(*RESPONSE, "-o", tmp_path / "report.pdf")
+    assert (ran.code, recorded(registry, "validate")) == (2, [])
+    with pytest.raises(InputError, match="HTML page"):
+        Report("Any").save(tmp_path / "report.csv")
+
+
+def test_perturbations_do_not_depend_on_how_the_patients_are_cut_into_blocks(
+    registry, new_patients, monkeypatch
+):
+    tables = new_patients.expression, new_patients.clinical
+    monkeypatch.setattr(robustness, "MOST_DRAWS", 99)
+    whole = registry.validate("sim", *tables, response="response")
+    monkeypatch.setattr(robustness, "BLOCK_CELLS", 50 * len(registry.show("sim")["features"]))
+    assert registry.validate("sim", *tables, response="response").statistics == whole.statistics
 
 
 def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):
