@@ -9,10 +9,15 @@ from concord_contracts.errors import ConcordError, IntegrityError
 def main(arguments: list[str] | None = None) -> None:
     from concord_registry.cli.app import build
     from concord_registry.cli.messages import complain, talking
+    from concord_registry.cli.streams import printing_aside, reserve_stdout
 
+    if arguments is None:
+        reserve_stdout()
     try:
         with talking():
-            build()(arguments, prog_name="concord")
+            with printing_aside():
+                app = build()
+            app(arguments, prog_name="concord")
     except ConcordError as error:
         if os.environ.get("CONCORD_DEBUG"):
             raise

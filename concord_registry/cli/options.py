@@ -13,6 +13,7 @@ import typer
 
 from concord_contracts.commands import conditions as conditions
 from concord_registry.cli.guarding import outside_store
+from concord_registry.cli.streams import printing_aside
 
 if TYPE_CHECKING:
     from concord_registry import Registry
@@ -26,7 +27,8 @@ class Session:
 
 
 def registry(context: typer.Context) -> Registry:
-    """Open the store until the command ends."""
+    """Open the store until the command ends. From here on, plugins' code may run."""
+    context.with_resource(printing_aside())
     return context.with_resource(closing(_imported()(context.obj.store, context.obj.key)))
 
 

@@ -16,6 +16,7 @@ from concord_contracts.errors import InputError
 from concord_registry.cli.layout import fields, lay_out
 from concord_registry.cli.messages import printable
 from concord_registry.cli.options import wants_json
+from concord_registry.cli.streams import results
 from concord_registry.export import replacing, to_csv, to_records
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def on_terminal() -> bool:
-    return sys.stdout.isatty()
+    return results().isatty()
 
 
 def emit_line(text: str) -> None:
@@ -37,7 +38,7 @@ def emit_json(value: object, file: Path | None = None) -> None:
 def emit(context: typer.Context, frame: pd.DataFrame, file: Path | None = None) -> None:
     if wants_json(context):
         emit_json(to_records(frame), file)
-    elif file is None and sys.stdout.isatty():
+    elif file is None and on_terminal():
         print_table(frame)
     else:
         _write(to_csv(frame), file)
@@ -58,8 +59,8 @@ def emit_fields(context: typer.Context, pairs: Sequence[tuple[str, str]]) -> Non
     import pandas as pd
 
     shown = [(printable(label), printable(value)) for label, value in pairs]
-    if sys.stdout.isatty():
-        print(*fields(shown, shutil.get_terminal_size().columns), sep="\n")
+    if on_terminal():
+        emit_line("\n".join(fields(shown, shutil.get_terminal_size().columns)))
     else:
         emit(context, pd.DataFrame(shown, columns=["field", "value"]))
 
@@ -90,7 +91,7 @@ def check_apart(first: Path | None, second: Path | None) -> None:
 
 def _write(text: str, file: Path | None) -> None:
     if file is None:
-        sys.stdout.write(text)
+        print(text, end="", file=results(), flush=True)
     else:
         file.write_text(text, encoding="utf-8", newline="")
 
@@ -98,4 +99,4 @@ def _write(text: str, file: Path | None) -> None:
 def print_table(frame: pd.DataFrame, title: str = "", stderr: bool = False) -> None:
     lines = lay_out(frame, shutil.get_terminal_size().columns)
     heading = ["", printable(title)] if title else []
-    print(*heading, *lines, sep="\n", file=sys.stderr if stderr else sys.stdout)
+    print(*heading, *lines, sep="\n", file=sys.stderr if stderr else results(), flush=True)

@@ -1,6 +1,7 @@
 """Plugins found as an installer leaves them: a module, and metadata with an entry point."""
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 
 from concord_registry import Registry
 from concord_registry.cohorts.sources import installed_readers
-from tests.support import read_results, study
+from tests.support import read_results, start, study
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "concord-tsp" / "src" / "concord_tsp"
 
@@ -118,6 +119,19 @@ def test_an_upgrade_stops_its_signatures_only_if_it_moves_scores(concord, instal
         ran = concord("score", "pairs", patients)
         assert (ran.code, ran.out, "Install concord-tsp 1.0" in ran.err) == (3, "", True)
     assert concord("score", "sim", patients).code == 0
+
+
+def test_what_a_plugin_prints_stays_out_of_the_results(concord, install, pairs, patients, store):
+    clean, source = concord("score", "pairs", patients).out, pairs.read_text()
+    line = '        a, b = np.array(state["pairs"]).T\n'
+    noise = "        print('scoring')\n        __import__('os').write(1, b'from C')\n"
+    pairs.write_text(source.replace(line, noise + line))
+    package = pairs.with_name("__init__.py")
+    package.write_text(package.read_text() + "print('importing')\n")
+    env = os.environ | {"PYTHONPATH": str(install.site)}
+    out, err = start("--store", store, "score", "pairs", patients, env=env).communicate()
+    assert out == clean
+    assert all(said in err for said in ("importing", "scoring", "from C"))
 
 
 def test_a_missing_plugin_is_named_and_the_audit_goes_on(concord, install, pairs, patients):
