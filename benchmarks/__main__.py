@@ -1,19 +1,12 @@
 """`python -m benchmarks [NAME...]` prints a Markdown table of times and ratios."""
 
-import os
 import sys
 from importlib import import_module
 from pathlib import Path
 
-# Concord and each peer get one thread, unless a benchmark says otherwise.
-for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
-    os.environ[variable] = "1"
+from benchmarks.harness import isolate
 
-# Simulated entries must never reach a real ledger.
-for variable in [name for name in os.environ if name.startswith("CONCORD_")]:
-    if variable not in ("CONCORD_DATA", "CONCORD_BENCH_FULL"):
-        del os.environ[variable]
-
+isolate()
 known = sorted(
     path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
 )

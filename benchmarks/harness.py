@@ -27,6 +27,17 @@ class Row:
     agreement: str = ""
 
 
+def isolate() -> None:
+    """Set the environment. Call this before NumPy is imported."""
+    # Concord and each peer get one thread, unless a benchmark says otherwise.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"):
+        os.environ[variable] = "1"
+    # Simulated entries must never reach a real ledger.
+    for variable in [name for name in os.environ if name.startswith("CONCORD_")]:
+        if variable not in ("CONCORD_DATA", "CONCORD_BENCH_FULL"):
+            del os.environ[variable]
+
+
 def cpu_time() -> float:
     """CPU seconds of this process and its finished children."""
     spent = os.times()
