@@ -11,7 +11,7 @@ from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS, Head, is_row_numbers
 from concord_registry.cohorts.id_forms import is_plainly_feature
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.readers.opening import MOST_ROWS
+from concord_registry.cohorts.refusals import MOST_ROWS
 
 
 def groups_rows(cells: Sequence[str], features: Sequence[str]) -> bool:

@@ -14,7 +14,7 @@ from pydantic_core import ErrorDetails
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.params import InputFile
 from concord_registry.cohorts.description import locate
-from concord_registry.cohorts.readers.opening import past_limit
+from concord_registry.cohorts.refusals import past_limit
 from concord_registry.cohorts.tables import read_table
 
 Model = TypeVar("Model", bound=BaseModel)

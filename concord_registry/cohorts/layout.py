@@ -18,8 +18,8 @@ from concord_registry.cohorts.columns import Columns, groups_rows
 from concord_registry.cohorts.id_forms import is_plainly_feature, is_tally
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
-from concord_registry.cohorts.readers.opening import MOST_LONG_ROWS
 from concord_registry.cohorts.readers.rows import RowGrid
+from concord_registry.cohorts.refusals import MOST_LONG_ROWS
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
 _SUFFIXES = re.compile(

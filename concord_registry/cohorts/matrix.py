@@ -14,7 +14,7 @@ from concord_contracts.readers import Grid
 from concord_registry.cohorts.id_forms import is_tally
 from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
 from concord_registry.cohorts.layout import Layout, stacked
-from concord_registry.cohorts.readers.opening import MOST_CELLS, past_limit
+from concord_registry.cohorts.refusals import MOST_CELLS, past_limit
 
 NARROW = 6
 

@@ -7,7 +7,7 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
@@ -15,13 +15,14 @@ from typing import Protocol, TypeAlias, runtime_checkable
 import pandas as pd
 import pyarrow as pa
 
-from concord_contracts.errors import ConcordError, InputError, PluginError, quoted
+from concord_contracts.errors import InputError, PluginError, quoted
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
 from concord_registry.cohorts.readers import BINARY, BUILT_IN
 from concord_registry.cohorts.readers.delimited import read_delimited
 from concord_registry.cohorts.readers.frames import FrameGrid
-from concord_registry.cohorts.readers.opening import head, is_packed, not_text
+from concord_registry.cohorts.readers.unpacking import head, is_packed
+from concord_registry.cohorts.refusals import damaged, not_text, parsed_by_library
 from concord_registry.plugins import Plugins
 
 
@@ -69,7 +70,7 @@ def reading(source: Source, clinical: bool = False) -> Iterator[tuple[Grid, str]
             raise InputError(
                 f"Cannot read {source}: {error.strerror}.", "Check the path."
             ) from None
-        raise _damaged(name, error) from None
+        raise damaged(name, error) from None
 
 
 def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
@@ -85,19 +86,18 @@ def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
         raise InputError(
             f"Cannot read a {type(source).__name__}.", "Give a path, a DataFrame or an AnnData."
         )
-    path = Path(source)
+    return _file_grid(Path(source), name, clinical)
+
+
+def _file_grid(path: Path, name: str, clinical: bool) -> tuple[Grid, str]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
     reader = _reader(path)
     if reader.name in BINARY and is_packed(path):
         raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
-    try:
+    own = reader in (*BUILT_IN, TEXT)
+    with nullcontext() if own else parsed_by_library(f"{name} ({reader.name})"):
         table = ((clinical and reader.read_clinical) or reader.read)(path)
-    except (ConcordError, UnicodeError, MemoryError):
-        raise
-    except Exception as error:
-        # Each format's library has errors of its own for a file that it cannot make sense of.
-        raise _damaged(f"{name} ({reader.name})", error) from error
     if not isinstance(table, Grid | pd.DataFrame):
         raise PluginError(f"The reader '{reader.name}' gave no DataFrame.", "Tell its author.")
     return table if isinstance(table, Grid) else FrameGrid(name, table), reader.name
@@ -105,10 +105,7 @@ def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
 
 def _reader(path: Path) -> Reader:
     """Another package's reader comes before a built-in one, and plain text comes last."""
-    try:
-        start = head(path)
-    except RuntimeError as error:
-        raise _damaged(path.name, error) from None
+    start = head(path)
     claims = [reader for reader in installed_readers() if _recognises(reader, path, start)]
     others = [reader for reader in claims if reader not in BUILT_IN]
     if len(others) > 1:
@@ -123,10 +120,3 @@ def _recognises(reader: Reader, path: Path, start: bytes) -> bool:
     except Exception as error:
         log.warning(f"Passed over the reader '{reader.name}', which failed: {quoted(repr(error))}.")
         return False
-
-
-def _damaged(name: str, error: Exception) -> InputError:
-    return InputError(
-        f"{name} is truncated or damaged: {quoted(error).rstrip('.')[:300]}.",
-        "Copy or export it again.",
-    )

@@ -11,8 +11,8 @@ from concord_contracts.errors import InputError, some, suggest
 from concord_registry.cohorts.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, plain
 from concord_registry.cohorts.readers.cellminer import by_cell_line
-from concord_registry.cohorts.readers.opening import MOST_ROWS
 from concord_registry.cohorts.readers.rows import RowGrid
+from concord_registry.cohorts.refusals import MOST_ROWS
 from concord_registry.cohorts.sources import Source, label, reading
 
 __all__ = ["Source", "column", "label", "read_table"]

@@ -150,6 +150,8 @@ def test_cls_follows_the_order_of_the_expression_file(tmp_path):
     for content, message in {
         "3 2 1\n# R S\n1 0 0": "not clear",
         "2 2 1\n# R S\nR S": "labels 2",
+        "#numeric\n#age\n1 2 3\n#size": "each profile",
+        "#numeric\n#age\n1 2 3\n#size\n1 2": "each profile",
     }.items():
         with pytest.raises(InputError, match=message):
             loaded(write(tmp_path, content))

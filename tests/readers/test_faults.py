@@ -136,6 +136,12 @@ def test_only_the_cells_that_are_read_are_converted(tmp_path):
         read_expression(path)
 
 
+def test_a_bug_of_our_own_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("concord_registry.cohorts.readers.delimited.find_table", lambda *_: [][0])
+    with pytest.raises(IndexError):
+        values(write(tmp_path, TOP))
+
+
 def test_faults_in_frames_and_records():
     with pytest.raises(InputError, match=r"'high' .* row 2 \(NA\), column ESR1"):
         values(CLEAN.assign(ESR1=[1, "high", 2]))

@@ -3,6 +3,7 @@
 import h5py
 import pytest
 from anndata import AnnData
+from scipy import sparse
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.readers.annotated import samples
@@ -32,6 +33,16 @@ def test_values_in_another_file_are_refused(path, way):
     for read in (values, samples):
         with pytest.raises(InputError, match="links in place of data: X"):
             read(path)
+
+
+@pytest.mark.parametrize("layout", [sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize(("part", "value"), [("indices", 5), ("indices", -1), ("indptr", 99)])
+def test_a_sparse_index_out_of_range_is_refused(path, layout, part, value):
+    AnnData(layout(CLEAN), CLEAN[[]], CLEAN.T[[]]).write_h5ad(path)
+    with h5py.File(path, "r+") as file:
+        file["X"][part][1] = value
+    with pytest.raises(InputError, match="damaged: the indices"):
+        values(path)
 
 
 def test_annotation_that_claims_a_vast_size_is_refused(path):

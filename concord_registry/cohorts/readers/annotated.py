@@ -15,7 +15,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import text_of
 from concord_registry.cohorts.readers.frames import FrameGrid
-from concord_registry.cohorts.readers.opening import check_expansion
+from concord_registry.cohorts.refusals import check_expansion, damaged, parsed_by_library
 
 BLOCK_CELLS = 1 << 22
 
@@ -24,9 +24,11 @@ class AnnotatedGrid(Grid):
     """Shown with features as rows, so that the columns of `var` can serve as their ids."""
 
     def __init__(self, name: str, data: Any) -> None:
-        self._x = data.X
+        self._name, self._x = name, data.X
         if self._x is None:
             raise InputError(f"{name} has no X.", "Put the layer to be read in X.")
+        if getattr(self._x, "shape", None) != (len(data.obs_names), len(data.var)):
+            raise InputError(f"The X of {name} does not fit its ids.", "Export it again.")
         self._features = FrameGrid(name, data.var)
         self.described_by = len(self._features.header)
         self.header = ["feature", *self._features.header[1:], *map(text_of, data.obs_names)]
@@ -36,10 +38,16 @@ class AnnotatedGrid(Grid):
 
     def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
         count, width = self._x.shape
-        values, step = np.empty((count, len(rows))), max(BLOCK_CELLS // width, 1)
-        for start in range(0, count, step):
-            block = self._x[start : min(start + step, count)][:, list(rows)]
-            values[start : start + step] = block.toarray() if hasattr(block, "toarray") else block
+        # A block of samples would load the whole of a matrix that is stored by feature.
+        by_feature = getattr(self._x, "format", "") == "csc"
+        step = count if by_feature else max(BLOCK_CELLS // width, 1)
+        values = np.empty((count, len(rows)))
+        for start in range(0, count if rows else 0, step):
+            with parsed_by_library(self._name):
+                block = self._x if by_feature else self._x[start : min(start + step, count)]
+                block = block[:, list(rows)]
+                block = block.toarray() if hasattr(block, "toarray") else block
+                values[start : start + step] = block
         return values.take([column - self.described_by for column in columns], axis=0).T
 
 
@@ -65,24 +73,44 @@ def _open(path: Path) -> Any:
     return file
 
 
+def _sparse(group: Any, name: str) -> Any:
+    """SciPy trusts a sparse matrix's indices, and one out of range ends the process."""
+    from anndata.io import sparse_dataset
+
+    x, indices = sparse_dataset(group), group["indices"]
+    major, minor = x.shape if x.format == "csr" else x.shape[::-1]
+    blocks = (indices[at : at + BLOCK_CELLS] for at in range(0, len(indices), BLOCK_CELLS))
+    sound = (
+        len(group["indptr"]) == major + 1
+        and (edges := group["indptr"][:])[0] == 0
+        and edges[-1] == len(indices) == len(group["data"])
+        and (edges[:-1] <= edges[1:]).all()
+        and all(block.min() >= 0 and block.max() < minor for block in blocks)
+    )
+    if not sound:
+        raise damaged(name, "the indices of its sparse X do not fit its shape")
+    return x
+
+
 def read(path: Path) -> AnnotatedGrid:
     """Leave X on disk, and the layers unread, which `read_h5ad` would load even when backed."""
     import h5py
-    from anndata.io import read_elem, sparse_dataset
+    from anndata.io import read_elem
 
-    file = _open(path)
-    x = file.get("X")
-    parts = SimpleNamespace(
-        X=sparse_dataset(x) if isinstance(x, h5py.Group) else x,
-        var=read_elem(file["var"]),
-        obs_names=read_elem(file["obs"]).index,
-    )
+    with parsed_by_library(path.name):
+        file = _open(path)
+        x = file.get("X")
+        parts = SimpleNamespace(
+            X=_sparse(x, path.name) if isinstance(x, h5py.Group) else x,
+            var=pd.DataFrame(read_elem(file["var"])),
+            obs_names=read_elem(file["obs"]).index,
+        )
     return AnnotatedGrid(path.name, parts)
 
 
 def samples(path: Path) -> pd.DataFrame:
     from anndata.io import read_elem
 
-    with _open(path) as file:
+    with parsed_by_library(path.name), _open(path) as file:
         described: pd.DataFrame = read_elem(file["obs"])
     return described.rename_axis("obs_names")

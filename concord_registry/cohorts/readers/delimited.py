@@ -13,14 +13,9 @@ from pathlib import Path
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.cells import is_number
 from concord_registry.cohorts.readers.header import OPENING_ROWS, find_table
-from concord_registry.cohorts.readers.opening import (
-    LONGEST_LINE,
-    MOST_COLUMNS,
-    MOST_ROWS,
-    lines,
-    past_limit,
-)
 from concord_registry.cohorts.readers.rows import Row, RowGrid
+from concord_registry.cohorts.readers.unpacking import lines
+from concord_registry.cohorts.refusals import LONGEST_LINE, MOST_COLUMNS, MOST_ROWS, past_limit
 
 SEPARATORS = ("\t;,", "| ")
 MOST_QUOTED_LINES = 100

@@ -14,7 +14,7 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import Numbers, is_number, text_of
-from concord_registry.cohorts.readers.opening import past_limit
+from concord_registry.cohorts.refusals import past_limit
 
 
 class ColumnGrid(Grid):

@@ -13,8 +13,8 @@ import pandas as pd
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.readers.delimited import rows_of
 from concord_registry.cohorts.readers.header import opening
-from concord_registry.cohorts.readers.opening import lines
 from concord_registry.cohorts.readers.rows import RowGrid
+from concord_registry.cohorts.readers.unpacking import lines
 
 MOST_SAMPLE_FIELDS = 1000
 # The Connectivity Map's mark for a missing annotation.
@@ -81,23 +81,29 @@ def no_values(path: Path) -> NoReturn:
 def classes(path: Path) -> pd.DataFrame:
     """CLS has no sample ids: its labels follow the order of the expression file's samples."""
     top, *rest = [line.strip() for line in islice(lines(path), 10_000) if line.strip()]
-    if top == "#numeric":
-        profiles = zip(rest[::2], rest[1::2], strict=True)
-        table = pd.DataFrame({name.lstrip("# "): values.split() for name, values in profiles})
-    else:
-        count, kinds = map(int, top.split()[:2])
-        names, labels = rest[0].lstrip("#").split(), " ".join(rest[1:]).split()
-        if (len(labels), len(names)) != (count, kinds):
+    if top.startswith("#"):
+        profiles = zip(rest[::2], rest[1::2], strict=False)
+        columns = {name.lstrip("# "): values.split() for name, values in profiles}
+        if len(rest) % 2 or len(set(map(len, columns.values()))) != 1:
             raise InputError(
-                f"{path.name} promises {count} samples in {kinds} classes, but has "
-                f"{len(labels)} labels and {len(names)} class names.",
-                "Copy the file again if it is truncated, or correct its first line.",
+                f"{path.name} does not give each profile a name and a number for each sample.",
+                "Copy the file again if it is truncated, or correct it.",
             )
-        table = pd.DataFrame({"class": _named(labels, names, path.name)})
+    else:
+        columns = {"class": _labels(top, rest, path.name)}
+    table = pd.DataFrame(columns)
     return table.set_axis(pd.RangeIndex(1, len(table) + 1, name="position"))
 
 
-def _named(labels: list[str], names: list[str], name: str) -> list[str]:
+def _labels(top: str, rest: list[str], name: str) -> list[str]:
+    count, kinds = map(int, top.split()[:2])
+    names, labels = "".join(rest[:1]).lstrip("#").split(), " ".join(rest[1:]).split()
+    if (len(labels), len(names)) != (count, kinds):
+        raise InputError(
+            f"{name} promises {count} samples in {kinds} classes, but has "
+            f"{len(labels)} labels and {len(names)} class names.",
+            "Copy the file again if it is truncated, or correct its first line.",
+        )
     if set(labels) <= set(names):
         return labels
     # GenePattern takes a number as a class's position, and GSEA goes by first appearance.

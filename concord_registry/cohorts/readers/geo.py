@@ -12,8 +12,8 @@ import pandas as pd
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.readers.delimited import split
 from concord_registry.cohorts.readers.header import opening
-from concord_registry.cohorts.readers.opening import lines
 from concord_registry.cohorts.readers.rows import Row, RowGrid
+from concord_registry.cohorts.readers.unpacking import lines
 
 MOST_SAMPLE_LINES = 2000
 
@@ -82,11 +82,8 @@ def samples(path: Path) -> pd.DataFrame:
             key, value = _field(head.removeprefix("!Sample_"), cell.strip())
             if value:
                 record[key] = f"{record[key]}; {value}" if key in record else value
-    return (
-        pd.DataFrame(records)
-        .drop(columns="geo_accession")
-        .set_axis(pd.Index(ids, name="geo_accession"))
-    )
+    table = pd.DataFrame(records, pd.Index(ids, name="geo_accession"))
+    return table.drop(columns="geo_accession", errors="ignore")
 
 
 def _field(head: str, cell: str) -> tuple[str, str]:

@@ -9,8 +9,8 @@ from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS, head_of
 from concord_registry.cohorts.readers.cellminer import mark_cellminer
-from concord_registry.cohorts.readers.opening import MOST_COLUMNS, MOST_ROWS, past_limit
 from concord_registry.cohorts.readers.rows import Row, RowGrid, Rows, trimmed
+from concord_registry.cohorts.refusals import MOST_COLUMNS, MOST_ROWS, past_limit
 
 OPENING_ROWS, OPENING_CELLS = 100, 30_000
 

@@ -11,23 +11,28 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from concord_registry.cohorts.readers.frames import ColumnGrid
-from concord_registry.cohorts.readers.opening import MOST_CELLS, past_limit
+from concord_registry.cohorts.refusals import MOST_CELLS, damaged, parsed_by_library, past_limit
+
+
+def _holds_numbers(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
 
 
 class ParquetGrid(ColumnGrid):
     def __init__(self, path: Path) -> None:
-        self._file = pq.ParquetFile(path)
-        schema, self.name = self._file.schema_arrow, path.name
-        self.height = self._file.metadata.num_rows
+        with parsed_by_library(path.name):
+            self._file = pq.ParquetFile(path)
+            schema = self._file.schema_arrow
+            names, types = schema.names, schema.types
+            # pandas stores its index last, or as a range in the metadata alone.
+            index = (schema.pandas_metadata or {}).get("index_columns", [])
+        self.name, self.height = path.name, self._file.metadata.num_rows
         if self.height * len(schema) > MOST_CELLS:
             raise past_limit(path.name, f"over {MOST_CELLS:,} values")
-        # pandas stores its index last, or as a range in the metadata alone.
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        names, types = schema.names, schema.types
         self._range = next((i for i in index if isinstance(i, dict)), None)
         self._order = sorted(range(len(names)), key=lambda at: names[at] not in index)
         self.header = [names[at].strip().replace("__index_level_0__", "") for at in self._order]
-        typed = [pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in types]
+        typed = [_holds_numbers(kind) for kind in types]
         if self._range is not None:
             self._order.insert(0, -1)
             self.header.insert(0, str(self._range["name"] or ""))
@@ -37,7 +42,10 @@ class ParquetGrid(ColumnGrid):
         if self._range is not None and column == 0:
             return np.arange(self.height) * int(self._range["step"]) + int(self._range["start"])
         cells = self._file.reader.read_column(self._order[column])
-        if pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type):
+        if len(cells) != self.height:
+            raise damaged(self.name, "its columns differ in length")
+        if _holds_numbers(cells.type):
             values: NDArray[Any] = cells.to_numpy()
             return values
-        return np.fromiter(cells.to_pylist(), object, len(cells))
+        with parsed_by_library(self.name):
+            return np.fromiter(cells.to_pylist(), object, len(cells))

@@ -14,7 +14,7 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import Numbers, is_number
-from concord_registry.cohorts.readers.opening import MOST_COLUMNS, MOST_ROWS, past_limit
+from concord_registry.cohorts.refusals import MOST_COLUMNS, MOST_ROWS, past_limit
 from concord_registry.export import unescaped
 
 LONG_LINE = 2000

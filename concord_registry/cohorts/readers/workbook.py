@@ -15,8 +15,8 @@ from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.cells import is_number, text_of
 from concord_registry.cohorts.readers.header import find_table, opening
-from concord_registry.cohorts.readers.opening import check_expansion, past_limit
 from concord_registry.cohorts.readers.rows import Row, RowGrid
+from concord_registry.cohorts.refusals import check_expansion, parsed_by_library, past_limit
 
 MOST_SHEET_CELLS = 25_000_000
 MOST_UNPACKED = 1_000_000_000
@@ -26,7 +26,7 @@ def read(path: Path) -> RowGrid:
     """Read the first visible sheet that holds a table, and of those the first with numbers."""
     _check_size(path)
     # An open file is recognised by its content, and a path by its suffix.
-    with path.open("rb") as file, warnings.catch_warnings():
+    with path.open("rb") as file, parsed_by_library(path.name), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         book = CalamineWorkbook.from_filelike(file)
         names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
@@ -62,7 +62,7 @@ def _check_size(path: Path) -> None:
     """The library holds a sheet as one rectangle, and ends the process if that does not fit."""
     if not zipfile.is_zipfile(path):
         return
-    with zipfile.ZipFile(path) as archive:
+    with parsed_by_library(path.name), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         check_expansion(path.name, path.stat().st_size, size)
         if size > MOST_UNPACKED:

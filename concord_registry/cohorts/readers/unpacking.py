@@ -8,62 +8,47 @@ import io
 import lzma
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 
 from concord_contracts.errors import InputError
+from concord_registry.cohorts.refusals import (
+    LONGEST_LINE,
+    check_expansion,
+    not_text,
+    parsed_by_library,
+    past_limit,
+)
 
-MOST_ROWS = 1_000_000
-MOST_LONG_ROWS = 25_000_000
-MOST_COLUMNS = 1_000_000
-MOST_CELLS = 5_000_000_000
-LONGEST_LINE = 32_000_000
-MOST_EXPANSION = 250
-ALWAYS_EXPANDED = 16_000_000
 HEAD = 4096
 CHUNK = 1 << 18
-
-
-def past_limit(name: str, what: str) -> InputError:
-    return InputError(
-        f"{name} is past Concord's limits: it has {what}.",
-        "Check that it is the right file, or split it.",
-    )
-
-
-def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(ALWAYS_EXPANDED, MOST_EXPANSION * packed):
-        raise past_limit(name, f"over {MOST_EXPANSION} times its size once decompressed")
-
-
-def is_workbook(archive: zipfile.ZipFile) -> bool:
-    return not {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}.isdisjoint(archive.namelist())
+_WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
 @contextmanager
 def _unpacked(file: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
     """Go by content, since an upload's name says nothing."""
-    with ExitStack() as stack:
-        magic = file.peek(10)[:10]
-        stream: Any = file
-        if magic.startswith(b"\x1f\x8b"):
-            stream = gzip.GzipFile(fileobj=file)
-        elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
-            stream = bz2.BZ2File(file)
-        elif magic.startswith(b"\xfd7zXZ"):
-            stream = lzma.LZMAFile(file)  # noqa: SIM115
-        elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-            stream = pa.CompressedInputStream(file, "zstd")
-        elif magic.startswith(b"PK\x03\x04"):
-            archive = stack.enter_context(zipfile.ZipFile(file))
-            if not is_workbook(archive):
+    magic = file.peek(10)[:10]
+    stream: Any = file
+    if magic.startswith(b"\x1f\x8b"):
+        stream = gzip.GzipFile(fileobj=file)
+    elif magic.startswith(b"BZh") and magic[4:] == b"1AY&SY":
+        stream = bz2.BZ2File(file)
+    elif magic.startswith(b"\xfd7zXZ"):
+        stream = lzma.LZMAFile(file)  # noqa: SIM115
+    elif magic.startswith(b"\x28\xb5\x2f\xfd"):
+        stream = pa.CompressedInputStream(file, "zstd")
+    elif magic.startswith(b"PK\x03\x04"):
+        with parsed_by_library(path.name), zipfile.ZipFile(file) as archive:
+            if _WORKBOOK_PARTS.isdisjoint(archive.namelist()):
                 stream = archive.open(_only_member(archive, path))
             else:
                 file.seek(0)
-        yield stack.enter_context(stream)
+    with stream:
+        yield stream
 
 
 def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
@@ -115,10 +100,3 @@ def lines(path: Path) -> Iterator[str]:
                 raise past_limit(path.name, f"a line of over {LONGEST_LINE:,} characters")
         if pending:
             yield pending
-
-
-def not_text(name: str) -> InputError:
-    return InputError(
-        f"{name} is not UTF-8 text, nor any other format that Concord reads.",
-        "Save it as UTF-8 (in Excel, 'CSV UTF-8'), or as an Excel workbook.",
-    )

@@ -1,0 +1,51 @@
+"""The limits on a file's size, and the refusals that every format shares."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from concord_contracts.errors import ConcordError, InputError, quoted
+
+MOST_ROWS = 1_000_000
+MOST_LONG_ROWS = 25_000_000
+MOST_COLUMNS = 1_000_000
+MOST_CELLS = 5_000_000_000
+LONGEST_LINE = 32_000_000
+MOST_EXPANSION = 250
+ALWAYS_EXPANDED = 16_000_000
+
+
+def past_limit(name: str, what: str) -> InputError:
+    return InputError(
+        f"{name} is past Concord's limits: it has {what}.",
+        "Check that it is the right file, or split it.",
+    )
+
+
+def check_expansion(name: str, packed: int, unpacked: int) -> None:
+    if unpacked > max(ALWAYS_EXPANDED, MOST_EXPANSION * packed):
+        raise past_limit(name, f"over {MOST_EXPANSION} times its size once decompressed")
+
+
+def not_text(name: str) -> InputError:
+    return InputError(
+        f"{name} is not UTF-8 text, nor any other format that Concord reads.",
+        "Save it as UTF-8 (in Excel, 'CSV UTF-8'), or as an Excel workbook.",
+    )
+
+
+def damaged(name: str, why: object) -> InputError:
+    return InputError(
+        f"{name} is truncated or damaged: {quoted(why).rstrip('.')[:300]}.",
+        "Copy or export it again.",
+    )
+
+
+@contextmanager
+def parsed_by_library(name: str) -> Iterator[None]:
+    """Blame the file for whatever another package raises on it. Keep Concord's parsing outside."""
+    try:
+        yield
+    except (ConcordError, MemoryError):
+        raise
+    except Exception as error:
+        raise damaged(name, error) from error
