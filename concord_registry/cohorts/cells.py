@@ -19,18 +19,8 @@ MISSING = frozenset(
     | {"[not available]", "[not applicable]", "[not evaluated]", "[unknown]"}
 )
 # Among words these may be categories, such as an ER status of "-" or a therapy of "none".
-NO_NUMBER = MISSING | {
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
-    ".",
-    "?",
-    "none",
-    "missing",
-    "unknown",
-    "-nan",
-}
+NO_NUMBER = MISSING | {"-", "--", "\u2013", "\u2014", ".", "?"}
+NO_NUMBER |= {"none", "missing", "unknown", "-nan"}
 
 _SPACE = "[ '\u00a0\u202f\u2019]"
 _DIGITS = rf"\d(?:[\d.,]|{_SPACE}\d{{3}})*+|[.,]\d+"

@@ -19,7 +19,8 @@ from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.cohorts.column_names import head_of
 from concord_registry.cohorts.columns import two_id_columns
 from concord_registry.cohorts.description import OutcomeColumns
-from concord_registry.cohorts.tables import Source, column, label, read_table
+from concord_registry.cohorts.sources import Source, label
+from concord_registry.cohorts.tables import column, read_table
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
     ["0", "no", "n", "false", "f"], 0.0
@@ -34,6 +35,8 @@ _CODED = re.compile(r"([01]):(\D.*)")
 
 class Clinical:
     """Text cells by sample id."""
+
+    table: pd.DataFrame
 
     def __init__(self, source: Source) -> None:
         self.name = label(source)

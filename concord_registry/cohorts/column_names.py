@@ -43,9 +43,14 @@ def head_of(name: str) -> Head | None:
     return cast(Head, match.lastgroup)
 
 
+def is_unnamed(name: str) -> bool:
+    """Whether it is nothing, or what pandas calls an index that had no name."""
+    return plain(name) in ("", "unnamed0", "indexlevel0")
+
+
 def is_row_numbers(name: str, cells: list[str]) -> bool:
     """Whether a column is the unnamed count of rows that pandas and R write."""
-    if plain(name) not in ("", "index", "unnamed0", "indexlevel0") or not cells:
+    if not (is_unnamed(name) or plain(name) == "index") or not cells:
         return False
     start = int(cells[0] == "1")
     return all(cell == str(number) for number, cell in enumerate(cells, start))

@@ -18,7 +18,7 @@ from concord_contracts.readers import Grid
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
-from concord_registry.cohorts.ids import Gathered, Matcher, matcher
+from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
 from concord_registry.cohorts.layout import Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.orientation import UnorientedError
@@ -38,16 +38,18 @@ def read_expression(
         with reading(part) as (grid, _):
             matrix = open_matrix(grid, part, expected)
             ids = own_ids(matrix)
-            x = told(matrix.gather(Matcher(ids), exactly=True), matrix.name)
+            x = told(matrix.gather(exactly(ids)), matrix.name)
         parts.append(Cohort(_index(matrix.samples), _index(ids), x))
-        check_expression(parts[-1].frame(), matrix.name)
     # Arrow would keep the memory that it parsed in, through all of training.
     pa.default_memory_pool().release_unused()
-    if len(parts) == 1:
-        return parts[0]
-    joined = pd.concat([part.frame() for part in parts])
-    check_expression(joined, label(source))
-    return Cohort(joined.index, joined.columns, np.ascontiguousarray(joined.to_numpy()))
+    cohort = parts[0] if len(parts) == 1 else _stacked(parts)
+    check_expression(cohort.frame(), label(source))
+    return cohort
+
+
+def _stacked(parts: list[Cohort]) -> Cohort:
+    frame = pd.concat([part.frame() for part in parts])
+    return Cohort(frame.index, frame.columns, np.ascontiguousarray(frame.to_numpy()))
 
 
 def read_values(
@@ -71,7 +73,7 @@ def read_values(
                 ) from None
             _check_count(len(samples) + len(matrix.samples), most)
             check_coverage(matrix.name, matrix.ids, expected.features, needed, matrix.samples)
-            blocks.append(told(matrix.gather(expected.features), matrix.name))
+            blocks.append(told(matrix.gather(expected.features.match), matrix.name))
         samples += matrix.samples
     return _batch(samples, reads, blocks)
 
@@ -158,7 +160,9 @@ def own_ids(matrix: Matrix) -> list[str]:
     named = [name for name in matrix.ids if name.lower() not in NO_NUMBER]
     if unnamed := len(matrix.ids) - len(named):
         log.warning(f"{matrix.name}: left out {unnamed:,} feature(s) without an id.")
-    return [name for name in dict.fromkeys(named) if not is_tally(name)]
+    if not (ids := [name for name in dict.fromkeys(named) if not is_tally(name)]):
+        raise InputError(f"{matrix.name} names no feature.", "Give each its id.")
+    return ids
 
 
 def check_coverage(

@@ -14,7 +14,10 @@ _KINDS = {
     "Agilent probes": r"A_\d+_P\d+",
     "symbols with Entrez ids": r"\S+ \(\d+\)|[^|\s]+\|\d+",
 }
-_VAGUE_KINDS = {"Entrez ids or other numbers": r"\d+", "gene symbols": r"[A-Za-z][\w.@/ -]{1,30}"}
+_VAGUE_KINDS = {
+    "Entrez ids or other numbers": r"\d+",
+    "gene symbols or other names": r"[A-Za-z][\w.@/ -]{1,30}",
+}
 _WELL_KNOWN = {"ACTB", "GAPDH", "TP53", "ESR1", "ERBB2", "EGFR", "MYC", "BRCA1", "PTEN", "CCND1"}
 
 # Spreadsheets' summaries, and the reads that STAR and HTSeq could not assign.

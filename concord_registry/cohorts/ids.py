@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -69,6 +69,14 @@ class Matcher:
         elif folded in self._keys:
             ranks[self._keys[folded]] = RESPELT
         return [(column, rank) for column, rank in ranks.items() if column is not None]
+
+
+def exactly(wanted: Sequence[str]) -> Callable[[tuple[str, ...]], Match]:
+    """Match as `Matcher.match` does, but keep every spelling apart."""
+    columns = {name: column for column, name in enumerate(wanted)}
+    return lambda ids: Match(
+        wanted, [(columns[n], EXACT, n, at) for at, n in enumerate(ids) if n in columns]
+    )
 
 
 def _unambiguous(pairs: list[tuple[str, int]]) -> dict[str, int]:

@@ -12,13 +12,12 @@ from typing import Literal, TypeAlias
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.cells import is_number, is_word
-from concord_registry.cohorts.column_names import IDS, VALUES, Head, head_of
+from concord_registry.cohorts.cells import is_word
+from concord_registry.cohorts.column_names import VALUES, Head, head_of
 from concord_registry.cohorts.columns import Columns, groups_rows
-from concord_registry.cohorts.id_forms import is_plainly_feature, is_tally
+from concord_registry.cohorts.header_checks import check_header
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
-from concord_registry.cohorts.readers.rows import RowGrid
 from concord_registry.cohorts.refusals import MOST_LONG_ROWS
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
@@ -70,7 +69,7 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
     table, guessed = Columns(grid, name, heads), False
     try:
         by_feature = grid.described_by or rows_are_features(
-            table, name, expected.features, expected.samples
+            table, expected.features, expected.samples
         )
     except UnorientedError:
         if not expected.guess:
@@ -78,10 +77,10 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
         by_feature = len(table.text[0]) >= len(table.header)
         guessed = True
     if not by_feature:
-        layout = _samples_as_rows(table, name, _own_name(path), expected)
+        layout = _samples_as_rows(table, _own_name(path), expected)
     else:
-        layout = _features_as_rows(grid, table, name, _own_name(path), expected)
-        layout = layout if grid.described_by else _unstacked(table, name, layout)
+        layout = _features_as_rows(grid, table, _own_name(path), expected)
+        layout = layout if grid.described_by else _unstacked(table, layout)
     return replace(layout, guessed=guessed)
 
 
@@ -117,16 +116,14 @@ def _value_column(name: str, heads: dict[int, Head], expected: Expected) -> int 
     return next(iter(fitting or values), None)
 
 
-def _features_as_rows(
-    grid: Grid, table: Columns, name: str, own_name: str, expected: Expected
-) -> Layout:
-    header, at = table.header, table.of_features(expected.features)
+def _features_as_rows(grid: Grid, table: Columns, own_name: str, expected: Expected) -> Layout:
+    name, header, at = table.name, table.header, table.of_features(expected.features)
     features = _without_y_copies(table, at)
     if not grid.described_by:
         table.restore_samples(features)
     columns, passed = _sample_columns(table, at, bool(grid.described_by))
     samples = [header[column] for column in columns]
-    _check_header(grid, table, name, at, columns, expected.features)
+    check_header(grid, table, at, columns, expected.features)
     units = {column: head for column in columns if (head := table.heads.get(column)) in VALUES}
     quantified = {"counts", "abundance"} <= set(units.values()) or "stranded_first" in samples
     # Columns that are named for units, not for samples, are all of one sample.
@@ -143,7 +140,7 @@ def _features_as_rows(
     return Layout("features as rows", samples, features, columns, passed)
 
 
-def _unstacked(table: Columns, name: str, layout: Layout) -> Layout:
+def _unstacked(table: Columns, layout: Layout) -> Layout:
     """Know a long table by its content too: averaging its repeats would blend its patients."""
     features, rows = layout.features, len(layout.features)
     distinct = len(set(features))
@@ -156,7 +153,7 @@ def _unstacked(table: Columns, name: str, layout: Layout) -> Layout:
         crossed = 2 * pairs >= 3 * distinct and 2 * pairs >= 3 * groups
         if crossed or (head in ("sample", "patient") and table.header[at]):
             if len(layout.columns) > 1:
-                raise stacked(name, table.header[at])
+                raise stacked(table.name, table.header[at])
             return Layout("long", cells, features, layout.columns)
     return layout
 
@@ -177,58 +174,6 @@ def _without_y_copies(table: Columns, at: int) -> tuple[str, ...]:
     return tuple(a if a.endswith("_PAR_Y") else b for a, b in zip(first, features, strict=True))
 
 
-def _starts_again(ids: list[str], row: int) -> bool:
-    """Whether most ids above a row come again below it."""
-    above = set(ids[:row])
-    return len(above) > 1 and len(above.intersection(ids[row:])) > 0.9 * len(above)
-
-
-def _check_header(
-    grid: Grid, table: Columns, name: str, at: int, columns: list[int], wanted: Matcher
-) -> None:
-    corner, ids = table.header[at], table.text[at]
-    named = corner and table.heads.get(at) in IDS
-    if corner in ids and (named or _starts_again(ids, ids.index(corner))):
-        raise InputError(
-            f"{name} repeats its header in {grid.place(ids.index(corner))}, so it seems to be "
-            "several tables, one below another.",
-            "Give each as a file of its own.",
-        )
-    samples = [table.header[column] for column in columns]
-    if table.heads.get(at) not in IDS and _are_values(samples, corner, wanted):
-        raise InputError(
-            f"{name} has no header: its first row is {some(table.header)}.",
-            "Add a first row that names the samples.",
-        )
-    below = grid.first_row if isinstance(grid, RowGrid) else ()
-    if below and columns and ids[0] and not wanted.match((ids[0],)).columns:
-        if isinstance(grid, RowGrid) and grid.headerless:
-            return _check_headerless(name, below, ids)
-        cells = [below[column] for column in columns]
-        if all(map(is_word, cells)) and len(set(cells)) == len(cells):
-            raise InputError(
-                f"{name} has two rows that could be its header: '{some(table.header, 3)}' and "
-                f"'{some(below, 3)}'.",
-                "Keep the one that names the samples.",
-            )
-
-
-def _check_headerless(name: str, first: Sequence[str], ids: list[str]) -> None:
-    """A first row such as "Marker,1001" is more likely a header than a gene and its count."""
-    measured = first[0].isupper() and is_number(first[1]) and not first[1].isdecimal()
-    if not (measured or is_plainly_feature(first[0]) or any(map(is_tally, ids))):
-        raise InputError(
-            f"{name} begins with '{some(first)}', which could be its header or a feature.",
-            "Begin with a header such as 'feature,SAMPLE', with the sample's id.",
-        )
-
-
-def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:
-    if not samples or not all(map(is_number, samples)):
-        return False
-    return not all(map(str.isdecimal, samples)) or bool(wanted.match((corner,)).columns)
-
-
 def _sample_columns(table: Columns, ids: int, declared: bool) -> tuple[list[int], list[str]]:
     """Give the samples' columns, and the names of those passed over that might have been samples.
 
@@ -244,7 +189,7 @@ def _sample_columns(table: Columns, ids: int, declared: bool) -> tuple[list[int]
     return sorted(columns + inner), [table.header[at] for at in passed]
 
 
-def _samples_as_rows(table: Columns, name: str, own_name: str, expected: Expected) -> Layout:
+def _samples_as_rows(table: Columns, own_name: str, expected: Expected) -> Layout:
     header = table.header
     # A wanted feature is read even if it holds only words, so that they are named.
     skipped = table.labels.difference(expected.features.match(tuple(header)).positions)
@@ -252,7 +197,7 @@ def _samples_as_rows(table: Columns, name: str, own_name: str, expected: Expecte
         skipped.add(0)
     at = table.of_samples(skipped, expected.samples)
     if at is None and len(table.text[0]) > 1:
-        raise InputError(f"{name} has no column of sample ids.", "Add one, named 'sample'.")
+        raise InputError(f"{table.name} has no column of sample ids.", "Add one, named 'sample'.")
     columns = [column for column in range(len(header)) if column not in skipped]
     return Layout(
         "samples as rows",

@@ -16,10 +16,7 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression, read_values, told
 from concord_registry.cohorts.ids import matcher
-from concord_registry.cohorts.maps import read_map
-from concord_registry.cohorts.tables import label
-
-__all__ = ["aligned", "join_clinical", "load_cohort", "read_for", "read_map", "respelt"]
+from concord_registry.cohorts.sources import label
 
 
 def load_cohort(description: CohortDescription, features: Collection[str] = ()) -> Cohort:

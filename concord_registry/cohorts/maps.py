@@ -10,7 +10,8 @@ from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.column_names import plain
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.cohorts.ids import key
-from concord_registry.cohorts.tables import column, label, read_table
+from concord_registry.cohorts.sources import label
+from concord_registry.cohorts.tables import column, read_table
 
 _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
 

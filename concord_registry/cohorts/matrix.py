@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.id_forms import is_tally
-from concord_registry.cohorts.ids import EXACT, Gathered, Match, Matcher
+from concord_registry.cohorts.ids import Gathered, Match
 from concord_registry.cohorts.layout import Layout, stacked
 from concord_registry.cohorts.refusals import MOST_CELLS, past_limit
 
@@ -27,7 +27,7 @@ class Matrix:
         long = layout.shape == "long"
         self.samples = list(dict.fromkeys(layout.samples))
         self.ids = tuple(dict.fromkeys(layout.features)) if long else layout.features
-        if not self.samples or not self.ids:
+        if not (self.samples and self.ids and layout.columns):
             raise InputError(f"{name} holds no values.", "Give at least one sample and feature.")
         if "" in self.samples:
             where = self._place(layout.samples.index(""))
@@ -43,14 +43,12 @@ class Matrix:
                 "Remove it, or rename it.",
             )
 
-    def gather(self, wanted: Matcher, exactly: bool = False) -> Gathered:
-        """Give samples x wanted ids. `exactly` keeps every spelling apart."""
-        columns = self.layout.columns
+    def gather(self, match_of: Callable[[tuple[str, ...]], Match]) -> Gathered:
+        """Give samples x the wanted ids, which `match_of` finds among the file's."""
+        columns, match = self.layout.columns, match_of(self.ids)
         if self.layout.shape == "long":
-            ids, values = self._pivoted(wanted)
-            match = _exact(wanted, ids) if exactly else wanted.match(ids)
-            return match.gather(values)
-        match = _exact(wanted, self.ids) if exactly else wanted.match(self.ids)
+            ids, values = self._pivoted({self.ids[position] for position in match.positions})
+            return match_of(ids).gather(values)
         if self.layout.shape == "features as rows":
             values = self._numbers(match.positions, columns)
             self._check_not_stacked([self.ids[position] for position in match.positions], values)
@@ -83,10 +81,9 @@ class Matrix:
                 if each_once and len(set(column)) <= max(Counter(ids).values()):
                     raise stacked(self.name, sample)
 
-    def _pivoted(self, wanted: Matcher) -> tuple[tuple[str, ...], Floats]:
+    def _pivoted(self, used: set[str]) -> tuple[tuple[str, ...], Floats]:
         """Give a long table's wanted cells as a matrix, with a column for each repeat of an id."""
         layout = self.layout
-        used = {self.ids[position] for position in wanted.match(self.ids).positions}
         rows = [row for row, name in enumerate(layout.features) if name in used]
         cells = pd.DataFrame(
             {
@@ -132,9 +129,3 @@ class Matrix:
             f"{others}.",
             "Give each its own id, or remove the repeats.",
         )
-
-
-def _exact(wanted: Matcher, ids: tuple[str, ...]) -> Match:
-    columns = {name: column for column, name in enumerate(wanted.wanted)}
-    links = [(columns[name], EXACT, name, at) for at, name in enumerate(ids) if name in columns]
-    return Match(wanted.wanted, links)

@@ -21,7 +21,7 @@ class UnorientedError(InputError):
     matched = False
 
 
-def rows_are_features(table: Columns, name: str, wanted: Matcher, samples: Collection[str]) -> bool:
+def rows_are_features(table: Columns, wanted: Matcher, samples: Collection[str]) -> bool:
     header, known = tuple(table.header), set(samples)
     rows = [tuple(table.text[at]) for at in table.ids if at or not table.numbered] or [()]
     down, across = [], []
@@ -36,7 +36,7 @@ def rows_are_features(table: Columns, name: str, wanted: Matcher, samples: Colle
             return verdict
     found = f"rows {some(rows[0] or table.text[0], 3)} and columns {some(header[1:], 3)}"
     error = UnorientedError(
-        f"Cannot tell whether the rows of {name} are features or samples: it has {found}.",
+        f"Cannot tell whether the rows of {table.name} are features or samples: it has {found}.",
         "Name its first column 'feature' or 'sample'.",
     )
     error.found, error.matched = found, bool(down or across)

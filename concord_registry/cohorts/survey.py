@@ -12,7 +12,7 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_registry.cohorts.expression import open_matrix, own_ids, told
 from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_dates
-from concord_registry.cohorts.ids import Matcher, matcher
+from concord_registry.cohorts.ids import exactly, matcher
 from concord_registry.cohorts.layout import Expected
 from concord_registry.cohorts.sources import Source, reading
 
@@ -38,8 +38,8 @@ def survey(source: Source, reads: Collection[str] = (), unit: Hashable = "abunda
         matrix = open_matrix(grid, source, Expected(wanted, unit=unit, guess=True))
         ids = own_ids(matrix)
         spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
-        values = matrix.gather(Matcher(spread), exactly=True).x
-        x = told(matrix.gather(wanted), matrix.name) if wanted.wanted else values[:, :0]
+        values = matrix.gather(exactly(spread)).x
+        x = told(matrix.gather(wanted.match), matrix.name) if wanted.wanted else values[:, :0]
     blank = np.isnan(values)
     present = values[~blank]
     spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3

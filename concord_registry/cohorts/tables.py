@@ -9,7 +9,7 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, some, suggest
 from concord_registry.cohorts.cells import MISSING, Numbers, is_word, text_of
-from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, plain
+from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, is_unnamed
 from concord_registry.cohorts.readers.cellminer import by_cell_line
 from concord_registry.cohorts.readers.rows import RowGrid
 from concord_registry.cohorts.refusals import MOST_ROWS
@@ -56,7 +56,7 @@ def read_table(source: Source) -> pd.DataFrame:
 
 def _only_counts_rows(head: str, cells: list[str], next_head: str, next_cells: list[str]) -> bool:
     """Whether the first column is an unnamed index, which a filtered frame has with gaps."""
-    if plain(head) not in ("", "unnamed0", "indexlevel0") or not all(map(str.isdecimal, cells)):
+    if not is_unnamed(head) or not all(map(str.isdecimal, cells)):
         return False
     if head_of(next_head) in IDS:
         return True

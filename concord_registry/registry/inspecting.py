@@ -9,8 +9,8 @@ import numpy as np
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import some
+from concord_registry.cohorts.sources import Source
 from concord_registry.cohorts.survey import COUNTS, UNLOGGED, Survey, survey
-from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.store.versions import Version

@@ -12,8 +12,9 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.ids import matcher
-from concord_registry.cohorts.loading import load_cohort, read_map, respelt
-from concord_registry.cohorts.tables import label
+from concord_registry.cohorts.loading import load_cohort, respelt
+from concord_registry.cohorts.maps import read_map
+from concord_registry.cohorts.sources import label
 from concord_registry.signatures.panel import Gauge, Panel
 
 

@@ -83,12 +83,7 @@ def _explain(check: str, frame: pd.DataFrame, source: str) -> InputError:
     if check == "filled":
         return InputError(f"{source} holds no values.", "Give at least one sample and feature.")
     if check == "finite":
-        cells = np.argwhere(np.isinf(frame.to_numpy()))[:1000]
-        where = some(f"{frame.columns[j]} of sample {frame.index[i]}" for i, j in cells)
-        return InputError(
-            f"{source} has infinite values: {where}.",
-            "They usually come from the logarithm of zero. Correct them or leave them blank.",
-        )
+        return InputError(f"{source} has infinite values.", "Correct them or leave them blank.")
     ids = frame.index if check == "samples" else frame.columns
     return InputError(
         f"{source} repeats {check}: {some(ids[ids.duplicated()].unique())}.",

@@ -65,6 +65,7 @@ FAULTS = {
     "open quote": (TOP + '"ESR1,1,2\n', "row 3 opens a quotation mark"),
     "empty": ("\n\n", "is empty"),
     "header alone": ("gene,P1\n", "holds no values"),
+    "long, without values": ("feature,sample\nTP53,7.3\nESR1,7.3\nKRT5,x\n", "holds no values"),
     "utf-16": (TOP.encode("utf-16"), "not UTF-8.*Save it as UTF-8"),
     "latin-1": ((TOP + "é,1,2\n").encode("latin-1"), "not UTF-8"),
     "cut gzip": (gzip.compress(TOP.encode())[:-6], "truncated"),

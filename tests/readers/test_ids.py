@@ -10,7 +10,7 @@ from concord_contracts.errors import InputError
 from concord_registry.cohorts.description import CohortDescription, MapColumns
 from concord_registry.cohorts.documents import parse
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
-from concord_registry.cohorts.loading import read_map
+from concord_registry.cohorts.maps import read_map
 from concord_registry.signatures.panel import Gauge, Panel
 from concord_registry.training.measuring import read_measured
 from tests.readers.support import index, values, write

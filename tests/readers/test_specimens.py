@@ -11,7 +11,8 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, MapColumns, OutcomeColumns
 from concord_registry.cohorts.documents import parse
 from concord_registry.cohorts.expression import read_expression
-from concord_registry.cohorts.loading import load_cohort, read_map
+from concord_registry.cohorts.loading import load_cohort
+from concord_registry.cohorts.maps import read_map
 from concord_registry.cohorts.tables import read_table
 from tests.readers.support import values
 

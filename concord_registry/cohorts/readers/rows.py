@@ -44,6 +44,12 @@ class Row:
     def size(self) -> int:
         return len(self.lead) + len(self.rest or "")
 
+    @property
+    def first(self) -> str:
+        """The first cell, or enough of it for a message."""
+        cell = self.lead[0] if self.lead else (self.rest or "")[:100].partition(self.separator)[0]
+        return cell.strip()
+
     def cells(self, most: int = -1) -> list[str]:
         return self.lead if self.rest is None else self.lead + self.rest.split(self.separator, most)
 
@@ -64,7 +70,7 @@ class Row:
     @property
     def blank(self) -> bool:
         rest = (self.rest or "").lstrip(self.separator + " \t\xa0")
-        return not rest and not any(cell.strip() for cell in self.lead)
+        return not rest and not any(map(str.strip, self.lead))
 
 
 Rows = Callable[[], Iterator[Row]]
@@ -116,7 +122,7 @@ class RowGrid(Grid):
             cells, places = [], []
             for row in islice(chosen, step):
                 cells += row.pick(columns)
-                places.append((row.number, row.pick([0])[0].strip()))
+                places.append((row.number, row.first))
 
             def place(cell: int, places: list[tuple[int, str]] = places) -> str:
                 (number, first), column = places[cell // len(columns)], columns[cell % len(columns)]
@@ -162,7 +168,7 @@ class RowGrid(Grid):
         ending = "ends at" if width < usual else "runs past"
         column = f"column {some([self.header[min(width, named) - 1]])}"
         raise InputError(
-            f"In {self._name}, row {row.number} ({some(row.pick([0]))}) has {width:,} cell(s) "
+            f"In {self._name}, row {row.number} ({some([row.first])}) has {width:,} cell(s) "
             f"where the header has {named:,}; it {ending} {column}.",
             f"The row {cause}. Correct it, or copy the file again if it is truncated.",
         )
