@@ -157,6 +157,6 @@ def _for_typer(parameter: inspect.Parameter) -> inspect.Parameter:
         get_args(annotation)[:2] if get_origin(annotation) is Annotated else (annotation, "")
     )
     marker = typer.Option if parameter.kind is parameter.KEYWORD_ONLY else typer.Argument
-    repeated = marker is typer.Option and list in map(get_origin, (kind, *get_args(kind)))
-    marked = marker(help=text, metavar="VALUE" if repeated else None)
+    repeated = any(get_origin(each) is list for each in (kind, *get_args(kind)))
+    marked = marker(help=text, metavar="VALUE" if repeated and marker is typer.Option else None)
     return parameter.replace(annotation=Annotated[kind, marked])

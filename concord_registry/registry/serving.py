@@ -11,7 +11,8 @@ import pandas as pd
 from concord_contracts.errors import InputError, IntegrityError, NotFoundError, StateError
 from concord_registry import people
 from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
-from concord_registry.audit.verification import Verification, check_records, verify
+from concord_registry.audit.spans import check_records
+from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.cohorts.tables import Source
 from concord_registry.registry.base import Base
@@ -80,9 +81,7 @@ class Serving(Base):
                 version = transaction.standing.versions[transaction.standing.trial(trial).ref]
                 scorer = self._scorers.load(transaction, version)
             # Whatever scoring would refuse is refused here, in the same guarded words.
-            _, notes = Request(store.actor, version.ref, values, most=most, remote=True).read(
-                scorer
-            )
+            _, notes = self.request(version.ref, values, most=most).read(scorer)
         try:
             with diverting_log():
                 results = assigning.assign(store, self._scorers, trial, values, subjects)
@@ -112,9 +111,8 @@ class Serving(Base):
 
     def ledger_checkpoint(self) -> Checkpoint:
         """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""
-        with self._store.reading() as transaction:
-            transaction.require("take a checkpoint", "auditor")
-            chain, _ = check_records(transaction.connection, Checkpoints(()))
+        self._require("take a checkpoint", "auditor")
+        chain, _ = check_records(self._store.records, Checkpoints(()))
         return Checkpoint.of(chain, self._store.actor.key, "take a checkpoint")
 
     def ledger_check(self, pinned: tuple[int, str] | None = None) -> Verification:
