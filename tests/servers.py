@@ -1,5 +1,6 @@
 """Real servers on loopback, each in a temporary folder."""
 
+import atexit
 import os
 import pwd
 import shutil
@@ -23,8 +24,24 @@ SECRETS = ("hunter2", "s3cret")
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listening:
-        return listening.getsockname()[1]
+    """Give a port that no other test is given, however long its server takes to start or restart.
+
+    On Linux a server can listen where a socket that does not listen is bound.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        atexit.register(holder.close)
+    else:
+        holder.close()
+    return port
+
+
+def is_open(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def wait_until(condition, seconds=120):
@@ -46,8 +63,7 @@ def running(module, *arguments, log, port=None, **options):
 
     def listening():
         assert process.poll() is None, log.read_text()
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+        return is_open(port)
 
     try:
         if port:
@@ -55,6 +71,9 @@ def running(module, *arguments, log, port=None, **options):
         yield process
     finally:
         kill(process)
+        # Its children die a little later.
+        if port:
+            wait_until(lambda: not is_open(port))
 
 
 def kill(process):

@@ -6,6 +6,7 @@ import random
 import resource
 import shutil
 import signal
+import sys
 import tempfile
 from collections import Counter
 from functools import partial
@@ -75,15 +76,18 @@ def test_of_eight_processes_with_different_values_one_wins(store):
 def attempt(store, job, number, send):
     """Get ready, say so, and do one job. Its result is the acknowledgement."""
     registry = Registry(store)
+    # A server may still be committing for the process that was killed last. This waits for it.
+    with registry._store.writing() as transaction:
+        versions = transaction.standing.versions.values()
     if job == "assign":
         batch = samples(0, 20, prefix=f"K{number}")
         send("ready")
         return registry.trial_assign("T", batch)
-    versions = registry._store.standing().versions.values()
     draft = next((version for version in versions if version.state == "draft"), None)
     registry._store.catalogue.versions()
     if job == "lock":
-        draft = draft or registry.rethreshold("sim:1", [-1 - number], "to lock", scale="score")
+        # No version has this cut, so it makes a draft, whatever a killed lock had committed.
+        draft = draft or registry.rethreshold("sim:1", [-len(versions)], "to lock", scale="score")
         send("ready")
         return registry.lock(draft.ref, "soak")
     send("ready")
@@ -91,7 +95,11 @@ def attempt(store, job, number, send):
 
 
 @pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])
-def test_kills_at_random_moments_lose_nothing_acknowledged(store, template, kills):
+def test_kills_at_random_moments_lose_nothing_acknowledged(
+    store, template, kills, tmp_path, monkeypatch
+):
+    # A killed child leaves its temporary files behind.
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Warm the imports that the children will need, on another store's files.
     Registry(shutil.copytree(template, store.with_name("warm"))).rethreshold("sim:1", [0.7], "warm")
     rng, acknowledged, interrupted = random.Random(0), [], []
@@ -105,8 +113,10 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(store, template, kill
         process.join()
         try:
             acknowledged.append(receiver.recv())
+            assert not isinstance(acknowledged[-1], Exception), acknowledged[-1]
             spans[job] *= 0.7
         except (EOFError, OSError):
+            # The acknowledgement was never sent, or only a part of it.
             assert process.exitcode == -signal.SIGKILL
             interrupted.append((job, number))
             # The span follows the job's length on this machine, so kills reach all of it.
@@ -116,9 +126,7 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(store, template, kill
     assert len(interrupted) == kills
     registry = Registry(store)
     registry.audit_verify()
-    # A fresh number for the lock: a killed one may have committed, and cannot be signed twice.
     for job, number in interrupted[-3:]:
-        number += 20 * kills if job == "lock" else 0
         acknowledged.append(attempt(store, job, number, lambda _: None))
     versions, standing = registry._store.standing().versions, registry.trial_status("T").assignments
     for result in acknowledged:
@@ -162,6 +170,8 @@ def test_a_full_database_releases_no_result(concord, store, tmp_path, call):
 @pytest.mark.parametrize("call", CALLS)
 def test_a_write_that_the_system_cuts_short_releases_no_result(store, call):
     def work(_):
+        # Python would keep a compiled module that the limit had cut short, and fail on it later.
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 16, 1 << 16))
         return CALLS[call](Registry(store))
 

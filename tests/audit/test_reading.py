@@ -32,8 +32,8 @@ def test_filters_agree_with_the_whole_log(registry):
         ({"version": "sim"}, log["version"].str.startswith("sim:")),
         ({"trial": "T"}, log["trial"] == "T"),
         ({"person": "Operator"}, log["person"] == "operator"),
-        ({"since": middle}, log["seq"] >= 21),
-        ({"until": middle}, log["seq"] <= 21),
+        ({"since": middle}, log["time"] >= middle),
+        ({"until": middle}, log["time"] <= middle),
         ({"until": middle[:10]}, log["time"].str[:10] <= middle[:10]),
         ({"kind": "correct", "trial": "C"}, (log["kind"] == "correct") & (log["trial"] == "C")),
     ]:

@@ -32,6 +32,8 @@ def test_a_store_moves_to_servers_outlasts_an_outage_and_comes_back(
     Catalogue(home).file.create()
     monkeypatch.setenv("CONCORD_DATABASE_URL", postgres.new_database())
     monkeypatch.setenv("CONCORD_MLFLOW_URI", uri := f"http://127.0.0.1:{port}")
+    # A server that has just started may be slow to give its first answer.
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
     registry = Registry()
     with mlflow_server(home, port):
         registry.store_restore(store)

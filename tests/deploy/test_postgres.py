@@ -10,7 +10,6 @@ import pytest
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry import Registry
 from concord_registry.store import records
-from concord_registry.store.databases import postgres as driver
 from concord_registry.store.ledger import read_entries
 from concord_registry.store.records import Records
 from tests.deploy.test_addresses import refusal
@@ -100,15 +99,13 @@ def test_a_dropped_table_is_an_integrity_failure(remote, url, one):
         remote.score("sim", one)
 
 
-def test_a_writer_that_freezes_loses_its_turn_and_its_entry(remote, one, monkeypatch):
-    stall = driver.BEGIN_WRITING.replace(f"'{driver.STALLED_SECONDS}s'", "'1s'")
-    with pytest.raises(StoreError), monkeypatch.context() as patch:
-        patch.setattr(driver, "BEGIN_WRITING", stall)
-        with remote._store.writing() as frozen:
-            patch.undo()
-            seq = frozen.append("refusal", {"action": "score", "cause": "Frozen."}).seq
-            frozen.flush()
-            taken = remote.score("sim", one).attrs["entry"]
+def test_a_writer_that_freezes_loses_its_turn_and_its_entry(remote, one):
+    limit = "idle_in_transaction_session_timeout"
+    with pytest.raises(StoreError), remote._store.writing() as frozen:
+        seq = frozen.append("refusal", {"action": "score", "cause": "Frozen."}).seq
+        assert frozen.connection.exec_driver_sql(f"SHOW {limit}").scalar() == "1min"
+        frozen.connection.exec_driver_sql(f"SET LOCAL {limit} = '100ms'")
+        taken = remote.score("sim", one).attrs["entry"]
     assert taken == seq == remote.audit_verify().entries
 
 

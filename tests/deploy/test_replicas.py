@@ -26,8 +26,8 @@ class Callers:
 
     def __init__(self, replicas, token):
         self.replicas, self.token = replicas, token
-        self.scored, self.assigned, self.outcomes = {}, [], []
-        self._numbers, self._done = count(), threading.Event()
+        self.scored, self.assigned, self._outcomes = {}, [], []
+        self._numbers, self._ticks, self._done = count(), count(), threading.Event()
 
     @contextmanager
     def calling(self):
@@ -41,17 +41,27 @@ class Callers:
                 caller.result()
 
     def wait_for(self, times, status, replica):
-        """Wait until a replica has given an answer so many more times."""
+        """Wait until a replica has given so many such answers to requests that are sent from now.
+
+        Give all the outcomes of those requests so far.
+        """
 
         def reached():
             [caller.result() for caller in self._running if caller.done()]
-            return self.outcomes[start:].count((replica, status)) >= times
+            new = [outcome for sent, outcome in self._outcomes if sent > start]
+            return new.count((replica, status)) >= times and set(new)
 
-        start = len(self.outcomes)
-        wait_until(reached)
+        start = next(self._ticks)
+        return wait_until(reached)
+
+    @property
+    def outcomes(self):
+        return {outcome for _, outcome in self._outcomes}
 
     def _call(self):
-        with httpx.Client(headers=bearer(self.token), timeout=120, trust_env=False) as client:
+        # A connection that was kept could be closed as idle just as it is used again.
+        fresh, headers = httpx.Limits(max_keepalive_connections=0), bearer(self.token)
+        with httpx.Client(headers=headers, limits=fresh, timeout=120, trust_env=False) as client:
             while not self._done.is_set():
                 number = next(self._numbers)
                 # Two requests ask for each subject at once, from different replicas.
@@ -66,13 +76,13 @@ class Callers:
     def _ask(self, client, number, path, records):
         sent = {"json": {"samples": records}, "headers": {"Idempotency-Key": f"k{number}"}}
         for attempt in range(number, number + 2000):
-            replica = self.replicas[attempt % len(self.replicas)]
+            replica, tick = self.replicas[attempt % len(self.replicas)], next(self._ticks)
             try:
                 answer = client.post(replica + path, **sent)
             except httpx.TransportError:
-                self.outcomes.append((replica, None))
+                self._outcomes.append((tick, (replica, None)))
             else:
-                self.outcomes.append((replica, answer.status_code))
+                self._outcomes.append((tick, (replica, answer.status_code)))
                 assert answer.status_code in (200, 503), answer.text
                 assert not any(secret in answer.text for secret in SECRETS)
                 if answer.is_success:
@@ -130,10 +140,7 @@ def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(
             callers.wait_for(60, 200, second)
             assert {status for replica, status in callers.outcomes if replica == second} == {200}
             server.stop()
-            callers.wait_for(2 * CALLERS, 503, second)
-            gap = len(callers.outcomes)
-            callers.wait_for(2 * CALLERS, 503, second)
-            assert set(callers.outcomes[gap:]) == {(first, None), (second, 503)}
+            assert callers.wait_for(4 * CALLERS, 503, second) == {(first, None), (second, 503)}
             ready = httpx.get(f"{second}/v1/health/ready", timeout=60, trust_env=False)
             assert ready.status_code == 503
             server.start()
@@ -173,7 +180,7 @@ def test_a_backup_taken_under_load_restores_verifies_and_replays(
         before = dict(callers.scored), list(callers.assigned)
         made = live.store_backup(tmp_path / "backup")
         callers.wait_for(20, 200, address)
-    assert set(callers.outcomes) == {(address, 200)}
+    assert callers.outcomes == {(address, 200)}
     assert live.audit_verify().entries > made.entries
     kill(process)
     shutil.rmtree(tmp_path / "live")
