@@ -21,7 +21,7 @@ class Limits(Data):
 
 
 class Structure(Data):
-    """The reference's top principal axes, and the least share of a sample that must lie in them."""
+    """The reference's top principal axes, and the least `quality.structure` of a sample."""
 
     axes: list[list[float]]
     least: float
@@ -36,7 +36,7 @@ class Quality(Data):
     structure: Structure | None
     slope: Limits | None = Field(description="Of a sample's values on the reference's means")
     standardised: bool = Field(description="Whether the reference arrived standardised")
-    shifts_caught: float = Field(description="Share of the reference refused if shifted by one row")
+    shifts_caught: float = Field(description="Share of the reference clearly refused once shifted")
 
 
 class Reference(Data):

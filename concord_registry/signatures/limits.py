@@ -11,7 +11,7 @@ from concord_registry.signatures.quality import (
     floored,
     identical_share,
     slope,
-    structure_share,
+    structure,
     watched,
 )
 from concord_stats.scaling import moments
@@ -24,6 +24,9 @@ AXES = 20
 STRUCTURE_SAMPLES, STRUCTURE_GENES = 40, 100
 # Natural logs have 0.69 times the range of log2; no sample within this factor is refused.
 SLOPE_FACTOR = 1.25
+TRIAL_STEPS = (1, -1, 2, -2, 3, -3)
+# A real file's neighbours are more alike than a trial's, so a narrow refusal does not count.
+TRIAL_MARGIN = 0.25
 ENOUGH_SHIFTS = 0.99
 
 
@@ -40,7 +43,7 @@ def freeze_quality(x: Floats, features: int) -> Quality:
         features=_limits(x[:, :features], MODULE_STRETCH if sentinels.size else 1),
         sentinels=_limits(sentinels) if sentinels.size else None,
         identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
-        structure=_structure((spread - mean[columns]) / floored(sd, features)[columns]),
+        structure=_structure(spread, int((columns < features).sum())),
         slope=_slope(spread, mean[columns], sd[columns]),
         standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
         shifts_caught=0,
@@ -87,13 +90,26 @@ def _slope(x: Floats, mean: Floats, sd: Floats) -> Limits | None:
     )
 
 
-def _structure(z: Floats) -> Structure | None:
+def _structure(x: Floats, features: int) -> Structure | None:
     """This sees the shifts that distance cannot: in standardised data, or rows sorted by level."""
-    if len(z) < STRUCTURE_SAMPLES or z.shape[1] < STRUCTURE_GENES:
+    if len(x) < STRUCTURE_SAMPLES or x.shape[1] < STRUCTURE_GENES:
         return None
-    fold = np.arange(len(z)) % 5
-    shares = np.concatenate([structure_share(z[fold == k], _axes(z[fold != k])) for k in range(5)])
-    return Structure(axes=_axes(z).round(5).tolist(), least=np.median(shares) / 3)
+
+    def learn(rows: Floats) -> tuple[Floats, Floats, Floats]:
+        mean, sd = moments(rows)
+        # Within a fold, most of a sparse reference's genes may be constant.
+        sd = floored(np.where(np.ptp(rows, axis=0) > 0, sd, x.std(axis=0)), features)
+        return mean, sd, _axes((rows - mean) / sd)
+
+    fold, real, shifted = np.arange(len(x)) % 5, [], []
+    for k in range(5):
+        mean, sd, axes = learn(x[fold != k])
+        real += [*structure(x[fold == k] - mean, sd, axes)]
+        shifted += [*structure(_shifted_by_level(x[fold == k], mean) - mean, sd, axes)]
+    low, (centre, high) = np.quantile(real, 0.02), np.quantile(shifted, [0.5, 0.95])
+    # Halfway between them, unless they are so close that this would refuse real samples.
+    least = low - max((low - centre) / 2, high - centre)
+    return Structure(axes=learn(x)[2].round(5).tolist(), least=least)
 
 
 def _axes(z: Floats) -> Floats:
@@ -102,9 +118,24 @@ def _axes(z: Floats) -> Floats:
     return np.linalg.svd(z, full_matrices=False).Vh[: min(AXES, len(z) // 4)]
 
 
+def _shifted_by_level(x: Floats, mean: Floats, step: int = 1) -> Floats:
+    """Shift the ids as in a file sorted by level, where a gene's neighbour has the same mean."""
+    order = np.argsort(mean, kind="stable")
+    neighbour = np.roll(order, step)[np.argsort(order)]
+    shifted: Floats = mean + (x - mean)[:, neighbour]
+    return shifted
+
+
 def _tried_on_shifts(quality: Quality, x: Floats, features: int) -> Quality:
-    shifted = np.roll(x[:200], 1, axis=1)
-    caught = len(Inspector(quality, *moments(x), features).faults(shifted)) / len(shifted)
+    """A later file's order is unknown, so try both an arbitrary one and the hardest."""
+    (mean, sd), rows = moments(x), x[:200]
+    wary = quality.structure and quality.structure.model_copy(
+        update={"least": quality.structure.least - TRIAL_MARGIN * abs(quality.structure.least)}
+    )
+    inspector = Inspector(quality.model_copy(update={"structure": wary}), mean, sd, features)
+    # Which neighbour a gene gets matters, so one trial could pass by luck.
+    trials = [np.roll(rows, 1, axis=1), *(_shifted_by_level(rows, mean, s) for s in TRIAL_STEPS)]
+    caught = min(len(inspector.faults(trial)) for trial in trials) / len(rows)
     return quality.model_copy(update={"shifts_caught": caught})
 
 
@@ -113,12 +144,13 @@ def blind_spots(quality: Quality) -> list[str]:
     spots = []
     if quality.standardised:
         spots.append(
-            "The reference arrived standardised, so QC cannot tell it from other standardised "
-            "data. New samples must be scaled exactly as it was."
+            "The reference arrived standardised or as log ratios, so QC cannot tell it from other "
+            "such data. New samples must be scaled exactly as it was."
         )
     if quality.shifts_caught < ENOUGH_SHIFTS:
         spots.append(
-            f"With ids shifted against their values, QC refused only {quality.shifts_caught:.1%} "
-            "of the reference's samples."
+            "QC can miss ids that are shifted against their values, above all in a file sorted by "
+            f"expression level: a trial on the reference was sure of {quality.shifts_caught:.1%} "
+            "of the shifted samples."
         )
     return spots

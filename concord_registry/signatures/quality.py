@@ -45,11 +45,23 @@ def identical_share(x: Floats) -> Floats:
     return np.where(counts, longest / np.maximum(present, 1), 0.0)
 
 
-def structure_share(z: Floats, axes: Floats) -> Floats:
-    """Give the share of a sample's squared z that lies along the axes."""
-    z = np.nan_to_num(z)
+def structure(deviations: Floats, sd: Floats, axes: Floats) -> Floats:
+    """Give the log of how much the reference's SDs and axes narrow a sample's deviations.
+
+    A real sample strays most in the genes that vary most, and in genes that move together. With
+    its ids shifted it does neither, and this is near zero.
+    """
+    present = ~np.isnan(deviations)
+    count = np.maximum(present.sum(axis=1), 1)
+    deviations = np.where(present, deviations, 0)
+    z = deviations / sd
+    plain, scaled = (np.log(ordered_sum(np.abs(v)) + 1e-300) for v in (deviations, z))
+    by_sds = plain - scaled - ordered_sum(present * np.log(sd)) / count
     along = np.stack([ordered_sum(z * axis) for axis in axes], axis=1)
-    return ordered_sum(along * along) / np.maximum(ordered_sum(z * z), 1e-300)
+    share = ordered_sum(along * along) / (ordered_sum(z * z) + 1e-300)
+    # Blanks shorten a sample along every axis, by about their number.
+    gain: Floats = by_sds - np.log(1 - np.minimum(share * len(sd) / count, 0.99)) / 2
+    return gain
 
 
 def slope(x: Floats, mean: Floats) -> Floats:
@@ -89,7 +101,7 @@ class Inspector:
         for name, block, limits in blocks:
             if limits is not None:
                 found = self._distant(name, block, limits, x) | found
-        return self._rescaled(x) | self._unstructured(z) | found
+        return self._rescaled(x) | self._unstructured(x) | found
 
     def _distant(self, name: str, z: Floats, limits: Limits, x: Floats) -> dict[int, str]:
         far = distance(z)
@@ -114,14 +126,15 @@ class Inspector:
             for row in np.flatnonzero(judged & ((found < limits.low) | (found > limits.high)))
         }
 
-    def _unstructured(self, z: Floats) -> dict[int, str]:
+    def _unstructured(self, x: Floats) -> dict[int, str]:
         if self._quality.structure is None:
             return {}
-        z = z.take(self._watched, axis=1)
-        judged = np.isnan(z).mean(axis=1) <= 0.2
-        lacking = structure_share(z, self._axes) < self._quality.structure.least
+        deviations = x.take(self._watched, axis=1) - self._mean[self._watched]
+        judged = np.isnan(deviations).mean(axis=1) <= 0.2
+        found = structure(deviations, self._sd[self._watched], self._axes)
+        lacking = found < self._quality.structure.least
         reason = (
-            "its genes do not vary together as the reference's do: the ids may be shifted "
+            "its genes do not vary as the reference's do: the ids may be shifted "
             "against the values, or it is another tissue"
         )
         return dict.fromkeys(np.flatnonzero(judged & lacking).tolist(), reason)
