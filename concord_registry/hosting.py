@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.cohort import Cohort
 from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.invariance import run_method
-from concord_contracts.method import Meaning
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse, read_yaml
@@ -27,10 +26,11 @@ from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
-from concord_registry.training.adapting import adapted, covered
+from concord_registry.training.adapting import adapted
 from concord_registry.training.components import read_inputs
+from concord_registry.training.fitting import meanings
 from concord_registry.training.measuring import Measured, read_measured
-from concord_registry.training.roles import prepare, scaled
+from concord_registry.training.roles import prepare
 from concord_registry.training.study import read_study
 from concord_stats.resampling import all_cores
 
@@ -63,8 +63,7 @@ class CommandHost:
     def study(self, path: Path) -> StudyView:
         study = read_study(path, self._plugins)
         inputs = read_inputs(self._store, self._scorers, study)
-        meanings = [Meaning(**part.document["meaning"]) for part in inputs.components]
-        cohorts = prepare(inputs.cohorts, study.method.spec, meanings)
+        cohorts = prepare(inputs.cohorts, study.method.spec, meanings(inputs.components))
         return StudyView(study.file.method, cohorts, study.params, study.file.seed)
 
     def signature(self, ref: str) -> SignatureView:
@@ -89,7 +88,9 @@ class CommandHost:
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
         if bridged:
-            scores = _bridged(scorer, cohort)
+            source = Measured("The cohort", _filled(cohort), scorer.signature.panel)
+            state, inputs = adapted(scorer, source, min_coverage=0)
+            scores = run_method(scorer.method, state, inputs.x)
         else:
             features = pd.Index(scorer.signature.panel.features, dtype=object)
             scores = scorer.unchecked(aligned(cohort, features).x)
@@ -106,9 +107,7 @@ class CommandHost:
 
     def _load(self, ref: str) -> tuple[Version, Scorer]:
         if ref not in self._loaded:
-            with self._store.reading() as transaction:
-                version = transaction.standing.resolve(ref)
-                self._loaded[ref] = version, self._scorers.load(transaction, version)
+            self._loaded[ref] = self._scorers.resolve(self._store, ref)
         return self._loaded[ref]
 
     def _load_to_score(self, ref: str) -> tuple[Version, Scorer]:
@@ -124,15 +123,13 @@ def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortD
     return parse(CohortDescription, description, "the cohort", folder)
 
 
-def _bridged(scorer: Scorer, cohort: Cohort) -> Floats:
-    """Score as a bridge to the cohort would, without the cost of freezing QC limits."""
-    present = np.flatnonzero(~np.isnan(cohort.x).all(axis=0))
-    x = cohort.x[:, present]
-    x = np.where(np.isnan(x), np.nanmean(x, axis=0), x)
-    filled = replace(cohort, features=cohort.features[present], x=x)
-    source = covered(scorer, Measured("The cohort", filled, scorer.signature.panel), 0)
-    inputs = scaled(source, scorer.signature.method.input).x
-    return run_method(scorer.method, adapted(scorer, source), inputs)
+def _filled(cohort: Cohort) -> Cohort:
+    """Drop the features that no sample has, and give other blanks their feature's mean."""
+    blank = np.isnan(cohort.x)
+    if not blank.any():
+        return cohort
+    kept = cohort.select(cohort.features[~blank.all(axis=0)])
+    return replace(kept, x=np.where(np.isnan(kept.x), np.nanmean(kept.x, axis=0), kept.x))
 
 
 def run_command(

@@ -6,7 +6,7 @@ arms:
   resistant: standard
   no-call: standard
 retests: 1
-# Both of these are on the signature's own scale: see `concord show paclitaxel-breast:1`.
+# `borderline` is on the scale of the cuts (`concord show`); a control's range is of scores.
 # borderline: 0.05
 # controls:
 #   CONTROL-HIGH: {low: 0.4, high: 0.9}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from concord_contracts.commands import conditions
 from concord_contracts.errors import InputError
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
@@ -16,7 +17,6 @@ from concord_registry.cli.options import (
     Reason,
     Ref,
     Where,
-    conditions,
     listed,
     registry,
     wants_json,

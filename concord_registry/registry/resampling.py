@@ -10,7 +10,7 @@ import pandas as pd
 from concord_registry.registry.base import Base
 
 if TYPE_CHECKING:
-    from concord_registry.training.contests import Crossvalidation
+    from concord_registry.training.crossvalidation import Crossvalidation
     from concord_registry.training.study import StudySource
 
 
@@ -28,7 +28,7 @@ class Resampling(Base):
         The tuning cohort is folded, or without one the training cohort. Its covariates, if any are
         given, add a baseline. `permutations` of its outcomes give a p-value.
         """
-        from concord_registry.training.contests import crossvalidate
+        from concord_registry.training.crossvalidation import crossvalidate
 
         several = isinstance(studies, Sequence) and not isinstance(studies, str)
         sources: Any = studies if several else [studies]

@@ -27,7 +27,8 @@ class Scorer(ScoringPath):
                 "Restore the store from a backup.",
             )
         signature = Signature.from_bytes(content)
-        super().__init__(signature, _method(signature, plugins), _components(signature, plugins))
+        parts = [Scorer(canonical(c.document), c.digest, plugins) for c in signature.components]
+        super().__init__(signature, _method(signature, plugins), parts)
         self.content, self.digest = content, digest
         known = np.array(signature.known_answers, dtype=float)
         try:
@@ -46,7 +47,7 @@ class Scorer(ScoringPath):
 
 def seal(signature: Signature, plugins: Plugins) -> Scorer:
     """Add the known answers to a new signature, and verify it as any later reader will."""
-    path = ScoringPath(signature, _method(signature, plugins), _components(signature, plugins))
+    path = _unverified(signature, plugins)
     answers = _answers(path)
     if np.isnan(answers[:ORDINARY]).any():
         raise PluginError(
@@ -74,8 +75,9 @@ def _method(signature: Signature, plugins: Plugins) -> Method:
         ) from None
 
 
-def _components(signature: Signature, plugins: Plugins) -> list[Scorer]:
-    return [Scorer(canonical(part.document), part.digest, plugins) for part in signature.components]
+def _unverified(signature: Signature, plugins: Plugins) -> ScoringPath:
+    parts = [_unverified(Signature(**c.document), plugins) for c in signature.components]
+    return ScoringPath(signature, _method(signature, plugins), parts)
 
 
 def _answers(path: ScoringPath) -> Floats:

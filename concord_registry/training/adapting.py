@@ -13,6 +13,7 @@ from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError, some
 from concord_contracts.invariance import run_adapt, run_method
 from concord_contracts.method import Adaptable, Method, State
+from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.training.measuring import Measured
@@ -52,14 +53,20 @@ def bridged_scores(path: ScoringPath, source: Measured, min_coverage: float = 0)
         names = path.signature.panel.features
         scores = [bridged_scores(part, source, min_coverage) for part in path.components]
         source = as_scores(source, names, scores)
-    source = covered(path, source, min_coverage)
-    inputs = scaled(source, path.signature.method.input).x
-    return run_method(path.method, adapted(path, source), inputs)
+    state, inputs = adapted(path, source, min_coverage)
+    return run_method(path.method, state, inputs.x)
 
 
-def covered(parent: ScoringPath, source: Measured, min_coverage: float) -> Measured:
+def adapted(parent: ScoringPath, source: Measured, min_coverage: float) -> tuple[State, Cohort]:
+    """Give the method's state for the source, and the scaled columns that it then reads."""
+    old = parent.signature
+    cohort = scaled(_covered(old, source, min_coverage), old.method.input)
+    return moved(parent.method, old.state, old.panel.features, old.weights, cohort, source.name)
+
+
+def _covered(old: Signature, source: Measured, min_coverage: float) -> Measured:
     """Cut the source down to the signature's features that vary there, in their order."""
-    cohort, old = source.cohort, parent.signature
+    cohort = source.cohort
     has = set(cohort.features[np.ptp(cohort.x, axis=0) > 0])
     lost = [feature for feature in old.weights if feature not in has]
     coverage = (len(old.weights) - len(lost)) / len(old.weights)
@@ -72,17 +79,11 @@ def covered(parent: ScoringPath, source: Measured, min_coverage: float) -> Measu
     if coverage < min_coverage:
         raise FitError(
             f"{source.name} has {coverage:.1%} of the {len(old.weights)} weighted features, and a "
-            f"bridge needs {min_coverage:.0%}. It lacks {some(lost)}.",
-            "Check its ids, or accept the loss with --min-coverage.",
+            f"bridge needs {min_coverage:.0%}. Absent, constant or with blanks: {some(lost)}.",
+            "Check its ids, or accept the loss with --min-coverage. Or train again with this "
+            "source as the `reference`, which uses only the features that it has.",
         )
     return source.with_cohort(cohort.select([f for f in old.panel.features if f in has]))
-
-
-def adapted(parent: ScoringPath, source: Measured) -> State:
-    """Give the method's state for a source from `covered`."""
-    old = parent.signature
-    cohort = scaled(source, old.method.input)
-    return moved(parent.method, old.state, old.panel.features, old.weights, cohort, source.name)[0]
 
 
 def moved(

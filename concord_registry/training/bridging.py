@@ -11,7 +11,6 @@ import numpy as np
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Table
 from concord_contracts.errors import FitError
-from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Component, Signature
@@ -21,7 +20,6 @@ from concord_registry.training.adapting import (
     adapted,
     as_scores,
     bridged_scores,
-    covered,
     leaves,
     measured_genes,
     naming,
@@ -29,11 +27,14 @@ from concord_registry.training.adapting import (
 from concord_registry.training.draft import Draft
 from concord_registry.training.freezing import freeze, library_versions
 from concord_registry.training.measuring import Measured
-from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_stats import coexpression
 from concord_stats.resampling import one_thread
 
 COMPARED_MARKERS = 500
+UNSUITED = (
+    "Across a bridge, the markers' co-expression held no better than chance, so the signature may "
+    "not carry over."
+)
 Row = tuple[str, float]
 
 
@@ -42,22 +43,19 @@ def bridge_signature(
     parent: Scorer,
     source: Measured,
     plugins: Plugins,
-    old_reference: Cohort | None = None,
-    min_coverage: float = 0,
-    min_samples: int = FEWEST_SAMPLES,
-    intended_use: str | None = None,
+    old_reference: Cohort | None,
+    min_coverage: float,
+    intended_use: str | None,
 ) -> Draft:
     """With the parent's `old_reference` samples, the draft also says what the move costs.
 
     Both cohorts hold genes, also for a combination, whose components are bridged first.
     """
-    if (count := len(source.cohort.samples)) < min_samples:
-        raise FitError(
-            f"{source.name} has {count} sample(s), and a bridge needs {min_samples}.",
-            "Add samples, or accept a rougher reference with --min-samples.",
-        )
     scorer, _ = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
-    report = _report(parent, scorer, source, old_reference)
+    report, cautions = _report(parent, scorer, source, old_reference)
+    if cautions:
+        changes = {"cautions": list(dict.fromkeys([*scorer.signature.cautions, *cautions]))}
+        scorer = seal(scorer.signature.model_copy(update=changes), plugins)
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
 
 
@@ -88,8 +86,8 @@ def embed(name: str, scorer: Scorer) -> Component:
 
 
 def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
-    old, present = parent.signature, covered(parent, source, min_coverage)
-    features, state = list(present.cohort.features), adapted(parent, present)
+    state, inputs = adapted(parent, source, min_coverage)
+    old, features = parent.signature, list(inputs.features)
     panel, reference = freeze(source, features, parent.method, state, inherited=old.panel.sentinels)
     provenance = {
         "origin": "bridge",
@@ -109,7 +107,11 @@ def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: 
     return old.model_copy(update=changes)
 
 
-def _report(parent: Scorer, child: Scorer, source: Measured, old: Cohort | None) -> Table:
+def _report(
+    parent: Scorer, child: Scorer, source: Measured, old: Cohort | None
+) -> tuple[Table, list[str]]:
+    """Give what the move costs, and the cautions that the new signature must carry."""
+    cautions = []
     pairs = list(zip(_prefixes(parent), leaves(parent), leaves(child), strict=True))
     rows: list[Row] = [("reference samples", child.signature.reference.samples)]
     for prefix, before, after in pairs:
@@ -122,10 +124,14 @@ def _report(parent: Scorer, child: Scorer, source: Measured, old: Cohort | None)
             changed = _changed(parent, child, old)
             rows += [("old reference calls changed by the lost features", changed)]
         for prefix, _, after in pairs:
-            rows += _coexpression(prefix, after.signature.weights, old, source.cohort)
+            if found := _coexpression(after.signature.weights, old, source.cohort):
+                median, chance = found
+                rows += [(f"{prefix}median COXEN coefficient", median)]
+                rows += [(f"{prefix}95th percentile of that median by chance", chance)]
+                cautions += [prefix + UNSUITED] if median <= chance else []
         note = "A COXEN coefficient near 0 means that the markers behave differently there."
-    columns = ["check", "value"]
-    return Table(title="Bridge", note=note, columns=columns, rows=[list(row) for row in rows])
+    cells = [list(row) for row in rows]
+    return Table(title="Bridge", note=note, columns=["check", "value"], rows=cells), cautions
 
 
 def _prefixes(path: ScoringPath) -> Iterator[str]:
@@ -162,20 +168,14 @@ def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
     return 0 if had == has else int(np.sum(called(had) != called(has)))
 
 
-def _coexpression(prefix: str, weights: dict[str, float], old: Cohort, new: Cohort) -> list[Row]:
+def _coexpression(
+    weights: dict[str, float], old: Cohort, new: Cohort
+) -> tuple[float, float] | None:
+    """Give the markers' median COXEN coefficient and chance's, if there are enough of them."""
     present = [feature for feature in weights if feature in old.features]
     markers = sorted(present, key=lambda feature: -abs(weights[feature]))[:COMPARED_MARKERS]
     if len(markers) < coexpression.FEWEST_GENES:
-        return []
+        return None
     first, second = (coexpression.profiles(cohort.select(markers).x) for cohort in (old, new))
     median = float(np.median(coexpression.coefficients(first, second)))
-    chance = coexpression.chance_median(first, second, np.random.default_rng(0))
-    if median <= chance:
-        log.warning(
-            f"{prefix}The markers' co-expression holds no better than chance in the new source, "
-            "so the signature may not carry over."
-        )
-    return [
-        (f"{prefix}median COXEN coefficient", median),
-        (f"{prefix}95th percentile of that median by chance", chance),
-    ]
+    return median, coexpression.chance_median(first, second, np.random.default_rng(0))

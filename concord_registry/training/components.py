@@ -200,20 +200,20 @@ def _fitted_ids(transaction: Transaction, version: Version) -> set[str]:
         sample
         for role in ("training", "tuning")
         for cohort in stored_samples(transaction, version, role)
-        for sample in _plain(cohort.samples)
+        for sample in _unpunctuated(cohort.samples)
     }
     for ref in filter(None, [version.parent, *version.embeds]):
         ids |= _fitted_ids(transaction, transaction.standing.versions[ref])
     return ids
 
 
-def _plain(samples: Iterable[str]) -> list[str]:
+def _unpunctuated(samples: Iterable[str]) -> list[str]:
     # Panels spell one line as HS 578T, Hs-578-T and HS578T.
     return [re.sub(r"[\W_]", "", sample).casefold() for sample in samples]
 
 
 def _reused(role: Role, cohort: Cohort, seen: Mapping[str, set[str]]) -> list[str]:
-    ids = _plain(cohort.samples[cohort.y.known])
+    ids = _unpunctuated(cohort.samples[cohort.y.known])
     counts = {name: sum(sample in known for sample in ids) for name, known in seen.items()}
     return [
         f"By their ids, {count} of the {len(ids)} {role} samples also trained or tuned the "

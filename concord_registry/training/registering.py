@@ -6,10 +6,14 @@ import json
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from concord_contracts.errors import StateError, StoreError
+import numpy as np
+
+from concord_contracts.errors import StateError, StoreError, some
 from concord_contracts.progress import log
 from concord_registry.canonical import canonical, digest_of
+from concord_registry.signatures.calls import calls
 from concord_registry.signatures.card import cautions
+from concord_registry.signatures.verification import Scorer
 from concord_registry.store.packing import pack_samples
 from concord_registry.store.standing import Standing
 from concord_registry.store.store import Store
@@ -43,7 +47,19 @@ def register(
     store.mirror()
     for caution in cautions(draft.scorer.signature):
         log.warning(caution)
+    _warn_of_unused_calls(draft.scorer)
     return version
+
+
+def _warn_of_unused_calls(scorer: Scorer) -> None:
+    """A cut on the wrong scale is valid, and would give every patient one call."""
+    thresholds, scores = scorer.signature.thresholds, np.array(scorer.signature.reference.scores)
+    made = set(calls(thresholds, scores, scorer.ranking.percentile(scores)))
+    if unused := [call for call in thresholds.calls if call not in made]:
+        log.warning(
+            f"No sample of the reference would be called {some(unused)}: its scores run from "
+            f"{scores[0]:.3g} to {scores[-1]:.3g}. Check the cuts and their scale."
+        )
 
 
 def _existing(standing: Standing, name: str, digest: str) -> Version | None:

@@ -12,6 +12,7 @@ from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
+from concord_registry.cohorts.tables import label
 from concord_registry.training.measuring import Measured, read_measured
 from concord_registry.training.study import Role, Roles
 from concord_stats.scaling import standardise
@@ -42,10 +43,16 @@ def read_cohorts(roles: Roles) -> StudyCohorts:
     by_role: dict[Role, list[Measured]] = {}
     features: set[str] = set()
     described = roles.described()
+    # Messages name a cohort by its file, and several files may have one name.
+    names = [label(description.expression) for _, description in described]
     for role, description in track(described, len(described), "Reading cohorts"):
+        group = by_role.setdefault(role, [])
+        place = f"{role} cohort {len(group) + 1}" if group else f"{role} cohort"
+        if namesake := names.count(label(description.expression)) > 1:
+            log.info(f"Reading: {place}.")
         measured = read_measured(description, features)
+        group.append(replace(measured, name=f"{measured.name} ({place})") if namesake else measured)
         features.update(measured.cohort.features)
-        by_role.setdefault(role, []).append(measured)
     return StudyCohorts(by_role)
 
 

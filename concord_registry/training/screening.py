@@ -19,8 +19,8 @@ from concord_registry.plugins import Plugins
 from concord_registry.scoring import Scorers
 from concord_registry.store.store import Store
 from concord_registry.training.components import read_inputs
+from concord_registry.training.contests import Scheme
 from concord_registry.training.copies import Place
-from concord_registry.training.crossvalidation import Scheme
 from concord_registry.training.estimates import chance_test, usable
 from concord_registry.training.fitting import fit_model
 from concord_registry.training.folding import Fold, Outcomes, Plan, quietly, workers

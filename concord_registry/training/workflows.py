@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from concord_contracts.errors import FitError
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
 from concord_registry.plugins import Plugins
@@ -48,13 +49,12 @@ def bridge(
     with store.reading() as transaction:
         old_reference = stored_reference(transaction, parent)
     source = read_measured(request, measured_genes([scorer]))
+    if (count := len(source.cohort.samples)) < request.min_samples:
+        raise FitError(
+            f"{source.name} has {count} sample(s), and a bridge needs {request.min_samples}.",
+            "Add samples, or accept a rougher reference with --min-samples.",
+        )
     draft = bridge_signature(
-        scorer,
-        source,
-        plugins,
-        old_reference,
-        request.min_coverage,
-        request.min_samples,
-        request.intended_use,
+        scorer, source, plugins, old_reference, request.min_coverage, request.intended_use
     )
     return register(store, name, draft, parent)

@@ -18,8 +18,8 @@ def linear_state(weights: Floats, intercept: float) -> State:
 
 def logistic(log_odds: Floats) -> Floats:
     """Give probabilities without SciPy, which scoring must not import."""
-    probabilities: Floats = np.exp(-np.logaddexp(0, -log_odds))
-    return probabilities
+    odds_against: Floats = np.exp(-log_odds.clip(-700, 700))
+    return 1 / (1 + odds_against)
 
 
 class Linear:

@@ -54,10 +54,15 @@ def one_thread() -> Iterator[None]:
         yield
 
 
+def cores() -> int:
+    """Give how many of this machine's cores to use: CONCORD_JOBS, else all."""
+    jobs = os.environ.get("CONCORD_JOBS", "")
+    return int(jobs) if jobs.isdecimal() and int(jobs) else int(joblib.cpu_count())
+
+
 @contextmanager
 def all_cores() -> Iterator[None]:
-    """Let `run_tasks` use CONCORD_DASK_SCHEDULER's cluster, else CONCORD_JOBS cores, else all."""
-    jobs = os.environ.get("CONCORD_JOBS", "")
+    """Let `run_tasks` use CONCORD_DASK_SCHEDULER's cluster, else this machine's `cores`."""
     with ExitStack() as stack:
         if address := os.environ.get("CONCORD_DASK_SCHEDULER"):
             try:
@@ -68,7 +73,7 @@ def all_cores() -> Iterator[None]:
                     "In Concord's source folder, run `pip install '.[dask]'`.",
                 ) from None
             stack.callback(_cluster.reset, _cluster.set(stack.enter_context(connected(address))))
-        with joblib.parallel_config(n_jobs=int(jobs) if jobs.isdecimal() and int(jobs) else -1):
+        with joblib.parallel_config(n_jobs=cores()):
             yield
 
 

@@ -8,13 +8,9 @@ import numpy as np
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.method import Fit, Meaning, Spec, State
 from concord_mipp.params import MippParams
+from concord_stats.linear import logistic
 from concord_stats.scaling import moments
 from concord_stats.sums import ordered_dot, ordered_sum
-
-
-def posterior(log_odds: Floats) -> Floats:
-    odds_against: Floats = np.exp(-log_odds.clip(-700, 700))
-    return 1 / (1 + odds_against)
 
 
 def mean_posterior(models: list[State], z: Floats) -> Floats:
@@ -24,7 +20,7 @@ def mean_posterior(models: list[State], z: Floats) -> Floats:
         log_odds = ordered_dot(z, np.asarray(model["linear"])) + model["intercept"]
         if model["quadratic"] is not None:
             log_odds += ordered_sum(z * ordered_dot(z[:, None], np.asarray(model["quadratic"])))
-        posteriors.append(posterior(log_odds))
+        posteriors.append(logistic(log_odds))
     return ordered_sum(np.stack(posteriors, axis=-1)) / len(models)
 
 

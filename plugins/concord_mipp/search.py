@@ -9,14 +9,14 @@ import numpy as np
 
 from concord_contracts.cohort import Flags, Floats, Positions
 from concord_mipp.classifiers import CLASSIFIERS, Classifier
-from concord_mipp.method import posterior
 from concord_mipp.params import MippParams
+from concord_stats.linear import logistic
 
 
 def mipp_terms(log_odds: Floats, cases: Flags) -> tuple[Floats, Flags]:
     """Give each sample's posterior of its true class, less 1 if it is missed; and the misses."""
     missed = (log_odds >= 0) != cases
-    return posterior(np.where(cases, log_odds, -log_odds)) - missed, missed
+    return logistic(np.where(cases, log_odds, -log_odds)) - missed, missed
 
 
 class Step(NamedTuple):

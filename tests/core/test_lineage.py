@@ -52,10 +52,12 @@ def test_a_bridge_counts_the_calls_that_lost_features_change(registry, discovery
     )
 
 
-def test_a_bridge_warns_when_co_expression_is_lost(registry, elsewhere, caplog):
+def test_a_bridge_that_loses_co_expression_carries_a_caution(registry, elsewhere, caplog):
     rng = np.random.default_rng(0)
-    registry.bridge("sim", elsewhere.apply(lambda column: rng.permutation(column.to_numpy())))
+    noise = elsewhere.apply(lambda column: rng.permutation(column.to_numpy()))
+    version = registry.bridge("sim", noise)
     assert "no better than chance" in caplog.text
+    assert "no better than chance" in " ".join(registry.show(version.ref)["cautions"])
 
 
 def test_a_bridge_needs_samples_and_matching_ids(registry, elsewhere):
@@ -100,3 +102,10 @@ def test_a_new_threshold_moves_calls_but_no_score(concord, registry, new_patient
 def test_bad_cuts_are_refused(registry, cuts, said):
     with pytest.raises(InputError, match=said):
         registry.rethreshold("sim", cuts, "test")
+
+
+def test_a_cut_beyond_every_reference_score_is_pointed_out(registry, caplog):
+    registry.rethreshold("sim", [0.9], "test")
+    assert "would be called" not in caplog.text
+    registry.rethreshold("sim", [90], "test", scale="score")
+    assert "No sample of the reference would be called sensitive" in caplog.text

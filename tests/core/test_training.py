@@ -209,3 +209,10 @@ def test_cohorts_with_other_ids_or_too_few_samples_are_refused(registry, discove
     keys["cohorts"]["tuning"]["expression"] = discovery.expression.iloc[:5]
     with pytest.raises(FitError, match="5 of the 10 samples"):
         registry.train(keys)
+
+
+def test_cohorts_whose_files_have_one_name_are_told_apart(registry):
+    keys = study()
+    keys["cohorts"]["reference"] = {"expression": keys["cohorts"]["tuning"]["expression"][:5]}
+    with pytest.raises(FitError, match=r"\(reference cohort\) has 5 of the 10"):
+        registry.train(keys)

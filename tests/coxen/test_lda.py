@@ -56,7 +56,7 @@ def test_the_log_odds_have_sd_one_on_the_reference_unless_told_otherwise(scorer)
 def test_a_bridge_keeps_the_weights_and_rescales_what_is_left(scorer, new_patients):
     lost = scorer.signature.panel.features[:12]
     source = measured(2 * new_patients.expression.drop(columns=lost) + 3)
-    child = bridge_signature(scorer, source, plugins()).scorer.signature
+    child = bridge_signature(scorer, source, plugins(), None, 0, None).scorer.signature
     assert child.state["weights"] == scorer.signature.state["weights"][12:]
     assert logit(child.reference.scores).std(ddof=1) == pytest.approx(1)
 
