@@ -111,7 +111,8 @@ class Serving(Base):
 
     def ledger_checkpoint(self) -> Checkpoint:
         """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""
-        self._require("take a checkpoint", "auditor")
+        with self._store.reading() as transaction:
+            transaction.require("take a checkpoint", "auditor")
         chain, _ = check_records(self._store.records, Checkpoints(()))
         return Checkpoint.of(chain, self._store.actor.key, "take a checkpoint")
 
