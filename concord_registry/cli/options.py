@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_contracts.commands import conditions as conditions
 from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.streams import printing_aside
 
