@@ -64,7 +64,7 @@ def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) 
             for tenth in TENTHS:
                 kept = np.sort(order[len(order) * tenth // 10 :])
                 left = (
-                    replace(cohort, features=cohort.features[kept], x=cohort.x[:, kept])
+                    replace(cohort, features=cohort.features[kept], x=cohort.x.take(kept, axis=1))
                     if kind == "genes"
                     else cohort.take(kept)
                 )
