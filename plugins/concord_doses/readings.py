@@ -32,6 +32,8 @@ def parse(table: pd.DataFrame, columns: Columns, unit: str, drugs: str) -> pd.Da
         table, columns = _unpack_ccle(table), CCLE._replace(**columns.stated)
     readings = _by_role(table, columns)
     readings["unit"] = _units(table, unit)
+    for role in CURVE:
+        _check_spelling(readings[role], role)
     if wanted := named(drugs, readings["drug"].dropna(), "drug"):
         readings = readings[readings["drug"].isin(wanted)]
     readings = _measured(readings)
@@ -97,6 +99,17 @@ def _by_role(table: pd.DataFrame, columns: Columns) -> pd.DataFrame:
             f"Say which is meant with {' and '.join(f'--{role}-column' for role in absent)}.",
         )
     return table[list(found.values())].set_axis(list(found), axis=1)
+
+
+def _check_spelling(names: "pd.Series[str]", role: str) -> None:
+    """A slip of case would split one curve into two."""
+    distinct = names.dropna().drop_duplicates().astype(str)
+    folded = distinct.str.normalize("NFKC").str.casefold().str.removesuffix(".")
+    if (alike := distinct[folded.duplicated(keep=False)]).size:
+        raise InputError(
+            f"These {role}s differ only in spelling: {some(sorted(alike, key=str.casefold))}.",
+            f"Write each {role} in one way, or give them names that differ more.",
+        )
 
 
 def _units(table: pd.DataFrame, unit: str) -> "pd.Series[str]":

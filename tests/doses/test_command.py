@@ -174,6 +174,8 @@ def with_cell(column, value):
         (with_cell("response", "inf"), {}, "response is not a number"),
         (with_cell("dose", -6), {}, "not their logs"),
         (with_cell("drug", None), {}, "have no drug"),
+        (with_cell("drug", "A"), {"drugs": "a"}, "differ only in spelling: a, A"),
+        (with_cell("sample", "b."), {}, "differ only in spelling: B, b."),
         (with_cell("unit", "nM"), {}, "several units"),
         (lambda r: r.assign(unit="nM"), {"unit": "uM"}, "converts nothing"),
         (lambda r: r[r["dose"] > 0.5], {"scale": "inhibition"}, "4 doses"),
