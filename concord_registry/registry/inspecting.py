@@ -34,19 +34,15 @@ class Inspecting(Base):
         return found.facts | {"coverage": coverage, "next": steps}
 
 
-def _leaves(path: ScoringPath, values: Floats) -> Iterator[tuple[ScoringPath, Floats]]:
-    if not path.components:
-        yield path, values
-    for part, columns in zip(path.components, path.columns, strict=True):
-        yield from _leaves(part, values.take(columns, axis=1))
-
-
 def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     """Count the features as the signature has them, after its map and transform."""
+    from concord_registry.training.adapting import leaves
+
     present: dict[str, bool] = {}
     weighted: set[str] = set()
     short, offsets = np.zeros(len(values), dtype=bool), []
-    for leaf, part in _leaves(scorer, values):
+    for leaf in leaves(scorer):
+        part = values.take(scorer.reads.get_indexer(leaf.reads), axis=1)
         signature, x = leaf.signature, leaf.measure(part)
         features, blank = signature.panel.features, np.isnan(x)
         present |= {name: not blank[:, at].all() for at, name in enumerate(features)}

@@ -22,11 +22,7 @@ class Spectrum:
         if len(centred) > centred.shape[1]:
             vectors, singular, _ = np.linalg.svd(centred, full_matrices=False)
             return cls(vectors, singular**2)
-        return cls.of_kernel(centred @ centred.T)
-
-    @classmethod
-    def of_kernel(cls, kernel: Floats) -> "Spectrum":
-        values, vectors = np.linalg.eigh(kernel)
+        values, vectors = np.linalg.eigh(centred @ centred.T)
         real = values > values[-1] * 1e-12
         return cls(vectors[:, real], values[real])
 

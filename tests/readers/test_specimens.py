@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from concord_contracts.errors import InputError
+from concord_registry.cohorts.cell_lines import respellings
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, MapColumns, OutcomeColumns
 from concord_registry.cohorts.documents import parse
@@ -121,6 +122,13 @@ def test_the_ccle_drug_file(specimens):
     path = specimens / "CCLE_NP24.2009_Drug_data_2015.02.24.csv"
     expected = pd.read_csv(path, dtype=str)
     assert read_table(path).fillna("").equals(expected.fillna(""))
+
+
+def test_nci60_lines_meet_their_own_in_gdsc(data):
+    known = pd.read_csv(data / "gdsc" / "samples.csv", index_col="sample")["nci60_sample"]
+    names = pd.read_csv(data / "nci60_genes" / "activity.csv", usecols=[0])["sample"].tolist()
+    found = respellings(names, list(known.index))
+    assert len(found) > 35 and all(known[theirs] == ours for ours, theirs in found.items())
 
 
 def test_the_hgnc_table(data):
