@@ -8,7 +8,7 @@ from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.scoring import SHORTEST_DIGEST
 from concord_registry.store.ledger import Entry, from_canonical, read_checked
 from concord_registry.store.lookups import folded
-from concord_registry.store.packing import unpack_samples
+from concord_registry.store.packing import sample_ids
 from concord_registry.store.store import Transaction
 
 COHORT_KINDS = ("register", "validate")
@@ -24,8 +24,8 @@ def memberships(transaction: Transaction, entry: Entry, ids: Set[str]) -> Iterat
                 yield row["sample"], f"{row['call']}, in validation cohort {data['cohort'][:12]}"
         return
     for role, cohorts in data["samples"].items():
-        for digest in (digest for parts in cohorts for digest in parts):
-            for sample in unpack_samples([transaction.get(digest, what)]).samples:
+        for first, *_ in cohorts:
+            for sample in sample_ids(transaction.get(first, what)):
                 if folded(sample) in ids:
                     yield sample, f"in a {role} cohort"
 

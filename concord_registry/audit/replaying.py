@@ -14,16 +14,19 @@ from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import IntegrityError
 from concord_registry.plugins import Plugins
 from concord_registry.scoring import Batch
+from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import TOLERANCE, Scorer
 from concord_registry.store.ledger import MALFORMED, Entry, from_canonical
 from concord_registry.store.lookups import ASSIGNING_KINDS, RESULT_KINDS
 from concord_registry.store.packing import unpack_values
+from concord_registry.store.records import batched
 from concord_registry.store.standing import Standing
 from concord_registry.trials.protocol import Terms
 from concord_registry.trials.runs import Pinned, Run
 
 CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
 SCORED_KINDS = RESULT_KINDS | {"validate"}
+Columns = dict[str, list[Any]]
 Fetch = Callable[[Iterable[str]], dict[str, bytes]]
 """Gives objects by digest, each checked against it."""
 
@@ -72,16 +75,16 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
     for entry in entries:
         if entry.kind not in SCORED_KINDS and entry.kind not in ASSIGNING_KINDS:
             continue
-        alike = group and entry.kind == group[0].kind == "score"
-        if group and not (alike and entry.data["digest"] == group[0].data["digest"]):
+        digest = entry.data["digest"]
+        size = entry.data["samples"] * len(scorer_of(digest).reads) if entry.kind == "score" else 0
+        alike = (
+            group and entry.kind == group[0].kind == "score" and digest == group[0].data["digest"]
+        )
+        if group and not (alike and cells + size <= CELLS_AT_ONCE and len(group) < ENTRIES_AT_ONCE):
             yield group
             group, cells = [], 0
         group.append(entry)
-        if entry.kind == "score":
-            cells += entry.data["samples"] * len(scorer_of(entry.data["digest"]).reads)
-        if cells > CELLS_AT_ONCE or len(group) == ENTRIES_AT_ONCE:
-            yield group
-            group, cells = [], 0
+        cells += size
     if group:
         yield group
 
@@ -89,38 +92,54 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
 def _rescored(
     group: Sequence[Entry], standing: Standing, scorer: Scorer, fetch: Fetch, found: Replay
 ) -> Batch:
+    """Compare a group's results with its inputs. Give the last batch, which for a run is all."""
+    first = group[0]
     # A validation's first object has its statistics. The rest are laid out as a scoring's are.
-    validation = group[0].kind == "validate"
-    named = [entry.content["objects"][1 if validation else 0 :] for entry in group]
-    stored = fetch(digest for digests in named for digest in digests)
-    recorded = [from_canonical(stored[digests[0]]) for digests in named]
-    if validation:
-        recorded = [pd.DataFrame(results["samples"]).to_dict("list") for results in recorded]
-    values = unpack_values([stored[d] for digests in named for d in digests[1:]], len(scorer.reads))
-    owners = np.repeat(np.arange(len(group)), [len(results["sample"]) for results in recorded])
-
-    def column(name: str, dtype: type) -> Any:
-        return np.array([cell for results in recorded for cell in results[name]], dtype=dtype)
-
-    cohort = Cohort(pd.Index(column("sample", object), dtype=object), scorer.reads, values)
-    if len(values) != len(owners):
+    named = [entry.content["objects"][1 if first.kind == "validate" else 0 :] for entry in group]
+    recorded = _recorded(group, [digests[0] for digests in named], fetch)
+    inputs = [digest for digests in named for digest in digests[1:]]
+    # One large scoring is taken an object at a time, as it may not fit in memory twice.
+    whole, done = len(group) > 1 or first.kind == "run" or not inputs, 0
+    for digests in [inputs] if whole else batched(inputs, 1):
+        stored = fetch(digests)
+        values = unpack_values([stored[digest] for digest in digests], len(scorer.reads))
+        start, done = done, done + len(values)
+        if done > len(recorded["sample"]):
+            break
+        then = {name: column[start:done] for name, column in recorded.items()}
+        cohort = Cohort(pd.Index(then["sample"], dtype=object), scorer.reads, values)
+        batch = Batch.score(standing.versions[first.data["version"]], scorer, cohort)
+        _compare_scores(batch.scored, then, found)
+    if done != len(recorded["sample"]):
         raise ValueError("The inputs and the results differ in number.")
-    batch = Batch.score(standing.versions[group[0].data["version"]], scorer, cohort)
-    scored, scores = batch.scored, column("score", float)
-    same = _close(scored.score, scores)
-    if not validation:
-        same &= _close(scored.percentile, column("percentile", float))
-    for row in np.flatnonzero(~same | (scored.call != column("call", object)))[:1]:
-        raise _differs(
-            group[owners[row]],
-            f"{cohort.samples[row]} was {column('call', object)[row]} ({scores[row]}), and is now "
-            f"{scored.call[row]} ({scored.score[row]})",
-        )
-    differences = np.nan_to_num(np.abs(scored.score - scores))
+    return batch
+
+
+def _recorded(group: Sequence[Entry], digests: Sequence[str], fetch: Fetch) -> Columns:
+    """Give the recorded results, each with its `entry`. A validation has no percentiles."""
+    stored, names = fetch(digests), ["sample", "score", "call"]
+    parsed = [from_canonical(stored[digest]) for digest in digests]
+    if group[0].kind == "validate":
+        parsed = [pd.DataFrame(results["samples"]).to_dict("list") for results in parsed]
+    else:
+        names.append("percentile")
+    owners = [entry for entry, results in zip(group, parsed, strict=True) for _ in results["call"]]
+    return {"entry": owners} | {name: [c for each in parsed for c in each[name]] for name in names}
+
+
+def _compare_scores(now: Scored, then: Columns, found: Replay) -> None:
+    scores = np.array(then["score"], dtype=float)
+    same = _close(now.score, scores) & (now.call == np.array(then["call"], dtype=object))
+    if "percentile" in then:
+        same &= _close(now.percentile, np.array(then["percentile"], dtype=float))
+    for row in np.flatnonzero(~same)[:1]:
+        entry, sample, call = (then[name][row] for name in ("entry", "sample", "call"))
+        was, is_now = f"{call} ({scores[row]})", f"{now.call[row]} ({now.score[row]})"
+        raise _differs(entry, f"{sample} was {was}, and is now {is_now}")
+    differences = np.nan_to_num(np.abs(now.score - scores))
     found.results += len(scores)
     found.identical += int((differences == 0).sum())
     found.largest_difference = float(differences.max(initial=found.largest_difference))
-    return batch
 
 
 def _close(now: Floats | float, then: Floats | float) -> Any:

@@ -53,17 +53,20 @@ def check_records(records: Records, pinned: Checkpoints) -> tuple[Chain, int]:
 
 def _check_spans(records: Records, last: int, pinned: Checkpoints) -> list[Findings]:
     """Nothing up to `last` is written again, so each span may have its own view of it."""
+    if last < 2 * SHORTEST_SPAN:
+        return [_check_span(records, None, last, pinned)]
     import joblib
 
-    count = min(last // SHORTEST_SPAN, joblib.cpu_count())
-    if count < 2:
-        return [_check_span(records, None, last, pinned)]
+    from concord_stats.resampling import cores
+
+    count = min(last // SHORTEST_SPAN, cores())
     spans = pairwise([None, *(last * n // count for n in range(1, count + 1))])
     jobs = (joblib.delayed(_check_apart)(records, *span, pinned) for span in spans)
     return list(joblib.Parallel(count, "loky")(jobs))
 
 
 def _check_apart(records: Records, after: int | None, last: int, pinned: Checkpoints) -> Findings:
+    """A worker outlives its task, and must not keep the database open."""
     with closing(records):
         return _check_span(records, after, last, pinned)
 

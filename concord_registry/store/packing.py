@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,21 +26,28 @@ def unpack_values(parts: Sequence[bytes], width: int) -> Floats:
 
 
 def pack_samples(cohort: Cohort) -> list[bytes]:
-    """Give a cohort's ids and values, in single precision, as NumPy archives without pickles."""
-    step, parts = max(OBJECT_BYTES // (4 * len(cohort.features)), 1), []
-    features = cohort.features.to_numpy(str)
-    for start in range(0, len(cohort.samples), step):
-        rows, stream = slice(start, start + step), io.BytesIO()
-        samples = cohort.samples[rows].to_numpy(str)
-        np.savez(stream, samples=samples, features=features, x=cohort.x[rows].astype("<f4"))
-        parts.append(stream.getvalue())
-    return parts
+    """Give a cohort as NumPy archives without pickles: its ids, then values in single precision.
+
+    The first has no rows of values, so that looking for a sample reads little.
+    """
+    x, step = cohort.x, max(OBJECT_BYTES // (4 * len(cohort.features)), 1)
+    ids = {"samples": cohort.samples.to_numpy(str), "features": cohort.features.to_numpy(str)}
+    return [_archive(x[:0], **ids), *(_archive(x[i : i + step]) for i in range(0, len(x), step))]
+
+
+def _archive(x: Floats, **ids: Any) -> bytes:
+    np.savez(stream := io.BytesIO(), x=x.astype("<f4"), **ids)
+    return stream.getvalue()
+
+
+def sample_ids(first: bytes) -> list[str]:
+    return list(np.load(io.BytesIO(first))["samples"].tolist())
 
 
 def unpack_samples(parts: Sequence[bytes]) -> Cohort:
     archives = [np.load(io.BytesIO(part)) for part in parts]
     return Cohort(
-        pd.Index(np.concatenate([archive["samples"] for archive in archives]), dtype=object),
+        pd.Index(archives[0]["samples"], dtype=object),
         pd.Index(archives[0]["features"], dtype=object),
-        np.concatenate([archive["x"] for archive in archives]).astype(np.float64),
+        np.concatenate([archive["x"] for archive in archives], dtype=np.float64),
     )

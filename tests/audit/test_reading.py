@@ -1,12 +1,16 @@
 import json
 from datetime import datetime, timedelta, timezone
 
+import numpy as np
+import pandas as pd
 import pytest
 
+from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, NotFoundError
 from concord_registry.audit.log import DETAILS
 from concord_registry.cohorts.expression import read_values
 from concord_registry.scoring import Batch
+from concord_registry.store import packing
 from tests.audit import forging
 from tests.trials.support import samples
 
@@ -116,7 +120,11 @@ def test_everything_replays_bit_for_bit_after_its_version_is_retired(registry, s
     assert registry.audit_replay(subject="S5").assignments == 1
 
 
-def test_a_result_that_its_inputs_do_not_give_is_named(registry):
+@pytest.mark.parametrize("split", [False, True], ids=["together", "an object at a time"])
+def test_a_result_that_its_inputs_do_not_give_is_named(registry, monkeypatch, split):
+    if split:
+        monkeypatch.setattr(packing, "OBJECT_BYTES", 1)
+        monkeypatch.setattr("concord_registry.audit.replaying.CELLS_AT_ONCE", 1)
     with registry._store.writing() as transaction:
         version = transaction.standing.resolve("sim:1")
         scorer = registry._scorers.load(transaction, version)
@@ -127,3 +135,12 @@ def test_a_result_that_its_inputs_do_not_give_is_named(registry):
     registry.audit_verify()
     with pytest.raises(IntegrityError, match=f"entry {seq} .*NEW-005"):
         registry.audit_replay()
+
+
+def test_a_cohort_that_is_stored_in_parts_comes_back_whole(monkeypatch):
+    cohort = Cohort(pd.Index(["a", "b", "c"]), pd.Index(["x", "y"]), np.arange(6.0).reshape(3, 2))
+    monkeypatch.setattr(packing, "OBJECT_BYTES", 16)
+    parts = packing.pack_samples(cohort)
+    back = packing.unpack_samples(parts)
+    assert (len(parts), back.x.tolist()) == (3, cohort.x.tolist())
+    assert packing.sample_ids(parts[0]) == list(back.samples) == ["a", "b", "c"]

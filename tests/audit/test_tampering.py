@@ -65,7 +65,7 @@ def test_the_tamper_tests_know_every_table():
 def split(monkeypatch, cores):
     """Verify as on so many cores, though in this process."""
     monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: cores)
+    monkeypatch.setenv("CONCORD_JOBS", str(cores))
     monkeypatch.setattr(joblib, "Parallel", lambda *_: SERIAL)
 
 
@@ -106,7 +106,7 @@ def test_spans_find_what_one_pass_finds_wherever_they_meet(registry, store, even
 def test_spans_are_checked_in_other_processes(registry, store, eventful, monkeypatch):
     whole = registry.audit_verify(eventful / "checkpoint.json")
     monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 2)
+    monkeypatch.setenv("CONCORD_JOBS", "2")
     assert registry.audit_verify(eventful / "checkpoint.json") == whole
     sql(store / "records.db", "DELETE FROM mentions WHERE seq = ?", whole.entries - 1)
     with pytest.raises(IntegrityError, match=f"disagrees with ledger entry {whole.entries - 1}"):
