@@ -27,6 +27,10 @@ READ = {
     ),
     "a first value that is blank": (",P1\nX,\nY,\nTP53,1\nESR1,3\n", {"P1": [1, 3]}),
     "the same under a short header": ("P1\nX\t\nTP53\t1\nESR1\t3\n", {"P1": [1, 3]}),
+    "lists within cells, as featureCounts writes": (
+        "Geneid\tChr\tStart\tEnd\tP1\nTP53\t7;7;7\t1;2;3;4\t5;6;7;8\t1\nESR1\t6;6;6\t1;2;3\t4;5;6\t3\n",
+        {"P1": [1, 3]},
+    ),
     "no header": ("A1BG,1001\nTP53,1\nESR1,3\n", {"file": [1, 3]}),
     "no header, fractions": ("AARS,10.5\nTP53,1\nESR1,3\n", {"file": [1, 3]}),
     "counts without an id": ("A1BG,TP53,ESR1\n12,1,3\n", {"file": [1, 3]}),

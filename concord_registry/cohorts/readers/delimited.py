@@ -91,12 +91,16 @@ def _separator(path: Path) -> str:
     return max(SEPARATORS[0][::-1], key=lambda mark: sum(mark in line for line in sample))
 
 
-def _merit(sample: list[str], separator: str) -> tuple[bool, int, int]:
-    """Whether it splits most lines; then the numbers that it frees, and the lines split alike."""
+def _merit(sample: list[str], separator: str) -> tuple[bool, bool, int, int]:
+    """Whether it splits most lines, and all alike; the numbers that it frees; the lines alike.
+
+    A mark that makes lists within cells frees many numbers, but leaves the header whole.
+    """
     counts = [count for line in sample if (count := line.count(separator))]
     if not counts or 2 * len(counts) < len(sample):
-        return False, 0, 0
+        return False, False, 0, 0
     cells = (
         cell for line in sample for cell in line.split(separator, SNIFFED_CELLS)[:SNIFFED_CELLS]
     )
-    return True, sum(map(is_number, cells)), Counter(counts).most_common(1)[0][1]
+    alike = Counter(counts).most_common(1)[0][1]
+    return True, alike == len(sample), sum(map(is_number, cells)), alike
