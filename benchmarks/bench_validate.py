@@ -1,4 +1,4 @@
-"""`Registry.validate` from reading to recording, on a usual cohort and one ten times larger."""
+"""Validation, its report and patients' pages, on a usual cohort and one ten times larger."""
 
 import tempfile
 from collections.abc import Iterator
@@ -37,7 +37,8 @@ def _study() -> dict[str, object]:
 
 
 def _rows(registry: Registry, cohort: Simulated) -> Iterator[Row]:
-    scores = registry.score("sim", cohort.expression)["score"].to_numpy()
+    results = registry.score("sim", cohort.expression)
+    scores = results["score"].to_numpy()
     scores, clinical = scores[scores == scores], cohort.clinical[scores == scores]
     expected = {
         "response": roc_auc_score(clinical["response"], scores),
@@ -55,3 +56,6 @@ def _rows(registry: Registry, cohort: Simulated) -> Iterator[Row]:
         agreement = f"{result.headline.label} as {peer}'s, to 1e-12"
         yield Row(f"validate {kind}, {size}", seconds, agreement=agreement)
     yield Row(f"its HTML report, {size}", timed(lambda: result.report().html(), 1)[0])
+    with tempfile.TemporaryDirectory() as folder:
+        seconds, files = timed(lambda: registry.patient_pages(results).save(folder), 1)
+    yield Row(f"{len(files):,} patient pages", seconds)
