@@ -21,7 +21,6 @@ EFFECTS = {
 }
 SCORE = "score, per SD"
 CASES_PER_TERM = 10
-SIDES = np.array([-1, 1])
 
 
 @dataclass(frozen=True)
@@ -76,12 +75,15 @@ def _levels(values: pd.Series[str]) -> list[str]:
 
 
 def _covariate_terms(covariates: pd.DataFrame) -> pd.DataFrame:
-    parts = [
-        _indicators(values, _levels(values), f"{name}: ")
-        if values.dtype == object and values.nunique() > 1
-        else (values if values.dtype != object else (values.notna() * 0.0).mask(values.isna()))
-        for name, values in covariates.items()
-    ]
+    parts: list[pd.DataFrame | pd.Series[float]] = []
+    for name, values in covariates.items():
+        if values.dtype != object:
+            parts.append(values)
+        elif values.nunique() > 1:
+            parts.append(_indicators(values, _levels(values), f"{name}: "))
+        else:
+            # It has no indicator, but must still be reported and leave out those who lack it.
+            parts.append(values.map(lambda _: 0.0, na_action="ignore"))
     return pd.concat(parts, axis=1)
 
 
@@ -171,7 +173,8 @@ def _correlations(patients: Patients) -> Iterator[Statistic]:
             rho = float(test.statistic)
             # Bonett and Wright's variance of Fisher's z for ranks.
             margin = Z * np.sqrt((1 + rho**2 / 2) / (len(column) - 3))
-            low, high = np.tanh(np.arctanh(np.clip(rho, -1 + 1e-15, 1 - 1e-15)) + margin * SIDES)
+            z = np.arctanh(np.clip(rho, -1 + 1e-15, 1 - 1e-15))
+            low, high = np.tanh([z - margin, z + margin])
             yield Statistic(*about, rho, low, high, float(test.pvalue))
 
 

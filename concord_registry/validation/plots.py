@@ -13,22 +13,23 @@ from matplotlib.ticker import PercentFormatter
 from concord_contracts.cohort import Floats
 from concord_contracts.diagnostics import Box, Boxes, Curves, Series
 from concord_registry.reports import Plot, style
+from concord_registry.reports.distribution import shade
 from concord_registry.reports.style import INK, MUTED, SIZE
 from concord_registry.signatures.card import score_cuts
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.result import Validation
-from concord_registry.validation.survival import follow_up, round_times
+from concord_registry.validation.survival import round_times
 from concord_stats.kaplan_meier import kaplan_meier
+from concord_stats.performance import follow_up
 from concord_stats.roc import roc_curve
 
 MOST_CENSOR_MARKS = 400
 
 
 def call_colours(patients: Patients) -> dict[str, str]:
-    """The most favourable call is blue and the least is vermilion, in every plot."""
-    best, *middle, worst = patients.signature.thresholds.calls[:: -patients.direction]
-    between = {call: style.colour(i + 2) for i, call in enumerate(middle)}
-    return {best: style.colour(0), **between, worst: style.colour(1)}
+    """The most favourable call comes first."""
+    calls = list(enumerate(patients.signature.thresholds.calls))[:: -patients.direction]
+    return {call: shade(patients.signature, index)[0] for index, call in calls}
 
 
 def roc(result: Validation) -> Plot:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Report, Section
 from concord_registry.reports.report import Part
-from concord_registry.signatures.card import cautions
+from concord_registry.signatures.card import cautions, when
 from concord_registry.validation import overviews, plots
 from concord_registry.validation.leakage import Match
 from concord_registry.validation.models import EFFECTS
@@ -152,7 +152,7 @@ def _record(result: Validation) -> Facts:
             "Version": f"{result.version}, {result.state} when validated",
             "Signature digest": result.digest,
             "Cohort digest": result.cohort,
-            "Ledger entry": f"{result.entry}, at {result.time[:19].replace('T', ' ')} UTC",
+            "Ledger entry": f"{result.entry}, at {when(result.time)}",
             "Look": f"validation {result.look} of this signature, counting all its versions",
         }
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -44,7 +44,7 @@ class Validation:
     warnings: list[str]
     patients: Patients
     expression: pd.DataFrame
-    no_calls: dict[str, str] = field(default_factory=dict)
+    no_calls: dict[str, str]
     look: int = 0
     entry: int = 0
     time: str = ""

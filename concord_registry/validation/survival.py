@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from concord_contracts.cohort import Floats, Outcome
+from concord_contracts.cohort import Floats
 from concord_registry.validation.patients import Patients, nobody
 from concord_registry.validation.statistic import Statistic, share, within_unit
 from concord_stats.kaplan_meier import kaplan_meier, log_rank
-from concord_stats.performance import c_index, c_index_se
+from concord_stats.performance import c_index, c_index_se, follow_up
 
 
 def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Iterator[Statistic]:
@@ -22,12 +22,6 @@ def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Itera
         yield share("event_rate", "Share with an event", call, *counts, nobody(call))
         if members.any():
             yield from _curve(call, time[members], event[members], landmarks)
-
-
-def follow_up(outcome: Outcome) -> tuple[Floats, Floats]:
-    if outcome.event is None:
-        raise ValueError("This outcome is not a time to an event.")
-    return outcome.values, outcome.event
 
 
 def round_times(time: Floats) -> Floats:

@@ -14,6 +14,11 @@ MEASURES: dict[OutcomeKind, str] = {
 }
 
 
+def follow_up(outcome: Outcome) -> tuple[Floats, Floats]:
+    """Give the times and the events of a survival outcome."""
+    return outcome.values, np.asarray(outcome.event)
+
+
 def c_index(scores: Floats, time: Floats, event: Floats) -> Floats:
     """Give Harrell's C for each column of scores; NaN if no pair of samples can be ordered.
 

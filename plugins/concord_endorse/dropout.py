@@ -16,7 +16,7 @@ from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.progress import log, track
 from concord_stats.kaplan_meier import log_rank
-from concord_stats.performance import performance
+from concord_stats.performance import follow_up, performance
 
 TENTHS = range(1, 10)
 KINDS = ("genes", "samples")
@@ -43,7 +43,7 @@ class _Judge:
             return {}
         calls, known = scored["call"].to_numpy(), cohort.y.known
         outcome, scores = cohort.y.take(known), scored["score"].to_numpy()[known]
-        *_, p = log_rank(outcome.values, np.asarray(outcome.event), calls[known])
+        *_, p = log_rank(*follow_up(outcome), calls[known])
         return {
             "logrank_p": p,
             "evidence": -np.log10(max(p, 1e-300)),

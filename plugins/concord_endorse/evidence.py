@@ -10,8 +10,8 @@ from concord_contracts.diagnostics import Box, Boxes, Curves, Diagnostic, Series
 from concord_contracts.errors import FitError
 from concord_contracts.method import Metric
 from concord_endorse.params import EndorseParams
-from concord_endorse.search import Selection, survival
-from concord_stats.performance import performance
+from concord_endorse.search import Selection
+from concord_stats.performance import follow_up, performance
 
 NEAR_MISSES = 50
 
@@ -46,7 +46,7 @@ class Evidence:
             raise FitError(
                 "No held-out fold has two patients whose outcomes can be ordered.", "Lower `folds`."
             )
-        self._events = survival(outcome)[1].sum()
+        self._events = follow_up(outcome)[1].sum()
 
     def _shares(self, choices: Sequence[Positions]) -> Floats:
         return np.bincount(np.concatenate(choices), minlength=len(self._names)) / len(choices)

@@ -18,9 +18,9 @@ from concord_endorse.evidence import Evidence
 from concord_endorse.genesets import Genes, measured_sets
 from concord_endorse.method import centred
 from concord_endorse.params import EndorseParams
-from concord_endorse.search import Problem, Scaler, Selection, refitted, search, survival
+from concord_endorse.search import Problem, Scaler, Selection, refitted, search
 from concord_endorse.ssgsea import enrichment
-from concord_stats.performance import performance
+from concord_stats.performance import follow_up, performance
 from concord_stats.scaling import moments
 
 RISK_GROUPS = Thresholds(cuts=[1, 2], calls=["low", "medium", "high"])
@@ -77,7 +77,7 @@ def _on(cohort: Cohort, features: pd.Index[str]) -> Cohort:
 
 
 def _check_events(outcome: Outcome, params: EndorseParams) -> None:
-    events = int(survival(outcome)[1].sum())
+    events = int(follow_up(outcome)[1].sum())
     needed = FEWEST_EVENTS if params.genes else max(FEWEST_EVENTS, params.folds)
     if events < needed:
         raise FitError(
@@ -156,7 +156,7 @@ def cox_model(scores: Floats, outcome: Outcome) -> pd.DataFrame:
     )
     if (np.ptp(scores, axis=0) == 0).any():
         raise failure
-    (mean, sd), (time, event) = moments(scores), survival(outcome)
+    (mean, sd), (time, event) = moments(scores), follow_up(outcome)
     frame = pd.DataFrame((scores - mean) / sd).add_prefix("z").assign(time=time, event=event)
     try:
         with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

@@ -7,7 +7,6 @@ from pydantic import Field, model_validator
 from concord_contracts.params import InputFile, Params
 
 EXPONENT = 0.25
-SMALLEST_SET = 5
 
 
 class EndorseParams(Params):
@@ -40,7 +39,7 @@ class EndorseParams(Params):
         default=None, description="A GMT file: select among its sets' scores instead of genes"
     )
     min_set_size: int = Field(
-        default=SMALLEST_SET, ge=1, description="Leave out `gene_sets` with fewer measured genes"
+        default=5, ge=1, description="Leave out `gene_sets` with fewer measured genes"
     )
 
     @model_validator(mode="after")

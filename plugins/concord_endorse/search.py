@@ -10,6 +10,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Flags, Floats, Outcome, Positions
 from concord_endorse.lasso import Design, lasso_path
 from concord_endorse.params import EndorseParams
+from concord_stats.performance import follow_up
 from concord_stats.resampling import folds, run_tasks
 
 
@@ -40,7 +41,7 @@ class Problem:
         candidates = inputs.shape[1]
         if training.covariates is not None:
             inputs = np.hstack([inputs, _encoded(training.covariates)])
-        return cls(Design(inputs, *survival(training.y)), training.y, candidates, params)
+        return cls(Design(inputs, *follow_up(training.y)), training.y, candidates, params)
 
 
 class Scaler:
@@ -58,11 +59,6 @@ class Scaler:
         x -= mean
         x /= np.sqrt(np.where(squares > 1e-10 * self._squares, squares, np.inf) / (others - 1))
         return x
-
-
-def survival(outcome: Outcome) -> tuple[Floats, Floats]:
-    """Give the times and the events."""
-    return outcome.values, np.asarray(outcome.event)
 
 
 def _encoded(covariates: pd.DataFrame) -> Floats:
@@ -99,6 +95,6 @@ def refitted(scores: Floats, outcome: Outcome, held: Flags) -> Floats:
 
     A thousandth of the full penalty stands in for none, and keeps collinear scores solvable.
     """
-    design = Design(scores, *survival(outcome))
+    design = Design(scores, *follow_up(outcome))
     path = lasso_path(design, np.where(held, -1, 0), np.geomspace(1, 1e-3, 12))
     return scores @ path.coefficients(-1)

@@ -3,7 +3,7 @@ import json
 import pandas as pd
 import pytest
 
-from concord_registry.comparison import _changes, _features
+from concord_registry.signatures import differences
 from tests.reports.support import Page, signature_of
 
 
@@ -52,7 +52,7 @@ def test_no_number_of_a_signature_can_move_unreported(registry):
             node = node[key]
         node[last] += 1e-9
         new = type(old).model_validate(document)
-        changes = _changes(old, new, _features(old, new))
+        changes = differences.changes(old, new, differences.changed_features(old, new))
         assert len(changes) == 1, (parents, last)
         assert changes["old"][0] != changes["new"][0]
 

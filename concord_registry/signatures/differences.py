@@ -1,0 +1,107 @@
+"""How two signatures differ."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.errors import some
+from concord_registry.canonical import canonical, digest_of
+from concord_registry.signatures.card import brief, describe_input
+from concord_registry.signatures.document import Signature
+
+
+def changed_features(old: Signature, new: Signature) -> pd.DataFrame:
+    """Give a row for each feature that came, went, or has another weight, mean or SD."""
+
+    def table(signature: Signature) -> pd.DataFrame:
+        names, reference = signature.panel.features, signature.reference
+        weights = [signature.weights.get(name, 0.0) for name in names]
+        values = {"weight": weights, "mean": reference.mean, "sd": reference.sd}
+        return pd.DataFrame({k: v[: len(names)] for k, v in values.items()}, index=names)
+
+    before, after = table(old).align(table(new), axis=0)
+    frame = pd.concat([before.add_prefix("old_"), after.add_prefix("new_")], axis=1)
+    frame = frame[[f"{side}_{name}" for name in before.columns for side in ("old", "new")]]
+    absent = [before["weight"].isna(), after["weight"].isna()]
+    frame.insert(0, "change", np.select(absent, ["added", "removed"], "changed"))
+    moved = after["weight"].sub(before["weight"], fill_value=0).abs()[(before != after).any(axis=1)]
+    order = moved.sort_values(ascending=False, kind="stable").index
+    return frame.loc[order].rename_axis("feature").reset_index()
+
+
+def changes(old: Signature, new: Signature, features: pd.DataFrame) -> pd.DataFrame:
+    """Give a row for each aspect that differs. `features` are the `changed_features`."""
+    before, after = ({(p, a): (v, text) for p, a, v, text in _aspects(s)} for s in (old, new))
+    rows = list(_feature_changes(old, new, features))
+    for key in before | after:
+        (was, old_text), (now, new_text) = (side.get(key, (None, "")) for side in (before, after))
+        if was != now:
+            if old_text == new_text:
+                # The difference is lost in the wording.
+                old_text, new_text = f"{old_text} [{_mark(was)}]", f"{new_text} [{_mark(now)}]"
+            rows.append((*key, old_text, new_text))
+    parts = list(dict.fromkeys(["features", "weights", *(part for part, _ in before | after)]))
+    rows.sort(key=lambda row: parts.index(row[0]))
+    return pd.DataFrame(rows, columns=["part", "aspect", "old", "new"])
+
+
+def _feature_changes(
+    old: Signature, new: Signature, features: pd.DataFrame
+) -> Iterator[tuple[str, str, str, str]]:
+    removed, added, kept = (
+        features[features["change"] == c] for c in ("removed", "added", "changed")
+    )
+    if len(removed):
+        yield "features", "removed", f"{len(removed):,}: {some(removed['feature'])}", ""
+    if len(added):
+        yield "features", "added", "", f"{len(added):,}: {some(added['feature'])}"
+    shared = len(old.panel.features) - len(removed)
+    if moved := (kept["old_weight"] != kept["new_weight"]).sum():
+        flipped = (kept["old_weight"] * kept["new_weight"] < 0).sum()
+        yield "weights", "values", "", f"{moved:,} of {shared:,} shared differ; {flipped:,} in sign"
+    if moved := ((kept["old_mean"] != kept["new_mean"]) | (kept["old_sd"] != kept["new_sd"])).sum():
+        yield "reference", "means and SDs", "", f"{moved:,} of {shared:,} shared differ"
+
+
+def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
+    """Give each aspect's part, name, exact value and wording. Together they cover the document."""
+    document = signature.model_dump()
+    reference, provenance = document["reference"], document["provenance"]
+    low, median, high = np.quantile(reference["scores"], [0, 0.5, 1])
+    count = len(signature.panel.features)
+    yield "features", "input", document["panel"], describe_input(signature)
+    yield "weights", "weighted", sorted(signature.weights), f"{len(signature.weights):,} features"
+    yield "reference", "samples", reference["samples"], f"{reference['samples']:,}"
+    spread = f"median {median:.4g}, {low:.4g} to {high:.4g}"
+    yield "reference", "scores", reference["scores"], spread
+    limits = reference["quality"] and reference["quality"]["features"]
+    checks = [reference["quality"], reference["mean"][count:], reference["sd"][count:]]
+    worded = f"distance {limits['low']:.3g} to {limits['high']:.3g}" if limits else "by components"
+    yield "reference", "QC", checks, worded
+    yield "reference", "may be missing", signature.max_missing, f"{signature.max_missing:.0%}"
+    yield "thresholds", "calls", document["thresholds"], str(signature.thresholds)
+    method = document["method"]
+    yield "model", "method", method, "{name}, {distribution} {version}".format(**method)
+    yield "model", "score", document["meaning"], str(signature.meaning)
+    yield "model", "state", signature.state, _mark(signature.state)
+    yield "model", "known answers", signature.known_answers, _mark(signature.known_answers)
+    for component in signature.components:
+        yield "model", component.name + " (component)", component.digest, component.digest[:12]
+    yield "description", "intended use", signature.intended_use, signature.intended_use
+    yield "description", "cautions", signature.cautions, " ".join(signature.cautions)
+    metrics = ", ".join(f"{m.name} {m.value:.3g} ({m.basis})" for m in signature.metrics)
+    yield "description", "metrics", document["metrics"], metrics
+    for name in ("origin", "parent", "seed"):
+        value = provenance[name]
+        yield "provenance", name, value, "" if value is None else str(value)[:12]
+    for role, digests in provenance["cohorts"].items():
+        yield "provenance", f"{role} cohort", digests, ", ".join(d[:12] for d in digests)
+    for name, value in provenance["params"].items():
+        yield "provenance", f"params.{name}", [value], brief(value)
+    for name, version in provenance["libraries"].items():
+        yield "provenance", f"{name} version", version, version
+
+
+def _mark(value: object) -> str:
+    return digest_of(canonical(value))[:12]
