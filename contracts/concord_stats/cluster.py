@@ -4,11 +4,11 @@ import logging
 import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import PackageNotFoundError, version
-from threading import Lock
+from threading import Event, Lock, Thread
 from typing import Any
 
 import cloudpickle  # type: ignore[import-untyped]
@@ -40,6 +40,15 @@ class Parcel:
 
 
 class Backend(DaskDistributedBackend):  # type: ignore[misc]
+    def __init__(self, client: Client) -> None:
+        super().__init__(client=client, wait_for_workers_timeout=0)
+        self._submitted: list[Future[Any]] = []
+
+    def fail(self, error: Exception) -> None:
+        for future in self._submitted:
+            with suppress(InvalidStateError):
+                future.set_exception(error)
+
     def effective_n_jobs(self, n_jobs: int) -> int:
         # With one, joblib would run the tasks here.
         return max(int(super().effective_n_jobs(n_jobs)), 2)
@@ -52,6 +61,7 @@ class Backend(DaskDistributedBackend):  # type: ignore[misc]
 
         future = super().submit(func, callback)
         future.add_done_callback(report)
+        self._submitted.append(future)
         return future
 
 
@@ -68,10 +78,10 @@ class Cluster:
                 sent = self._client.submit(
                     pickle.loads, cloudpickle.dumps(Parcel(shared)), pure=False
                 )
-            backend = Backend(client=self._client, wait_for_workers_timeout=0)
+            backend = Backend(self._client)
             # Work that is all known at once can move to new workers.
             parallel = joblib.Parallel(-1, backend, return_as="generator", pre_dispatch="all")
-            with self._everywhere(sent):
+            with self._everywhere(sent), self._watched(backend):
                 yield from parallel(joblib.delayed(Parcel(call))(sent) for call in calls)
 
     @contextmanager
@@ -84,12 +94,37 @@ class Cluster:
         submit = partial(self._client.submit, id, sent, pure=False)
         workers = self._client.nthreads()  # type: ignore[no-untyped-call]
         tasks = [submit(workers=[worker], allow_other_workers=True) for worker in workers]
-        tasks += [submit(workers=["concord-holds-this"]) for _ in workers]
+        holders = [submit(workers=["concord-holds-this"]) for _ in workers]
+        try:
+            # Short tasks would all go to the first worker that has the value, and stay there.
+            with suppress(TimeoutError):
+                for task in tasks:
+                    task.exception(timeout=WORKER_SECONDS)  # type: ignore[no-untyped-call]
+            yield
+        finally:
+            for task in (*tasks, *holders):
+                task.release()  # type: ignore[no-untyped-call]
+
+    @contextmanager
+    def _watched(self, backend: Backend) -> Iterator[None]:
+        """Fail the work once the cluster has been without workers for long, as Dask never does."""
+
+        def watch() -> None:
+            idle = 0
+            # The tasks themselves report a scheduler that has gone.
+            with suppress(Exception):
+                while not finished.wait(1):
+                    staffed = self._client.nthreads()  # type: ignore[no-untyped-call]
+                    idle = 0 if staffed else idle + 1
+                    if idle >= WORKER_SECONDS:
+                        backend.fail(OSError(f"it has had no worker for {idle} s"))
+
+        finished = Event()
+        Thread(target=watch, daemon=True).start()
         try:
             yield
         finally:
-            for task in tasks:
-                task.release()  # type: ignore[no-untyped-call]
+            finished.set()
 
 
 @contextmanager

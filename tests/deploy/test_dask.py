@@ -1,6 +1,8 @@
 import os
+import threading
 import time
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from uuid import uuid4
@@ -12,10 +14,12 @@ from threadpoolctl import threadpool_info
 
 from concord_contracts.errors import FitError, RefusedError
 from concord_registry import Registry
+from concord_registry.training import screening
+from concord_registry.training.screening import _screen_drug
 from concord_stats import resampling
 from concord_stats.resampling import all_cores, run_tasks
 from tests.resampling.support import ACTIVITY, LINES, ridge
-from tests.servers import free_port, kill, running
+from tests.servers import free_port, kill, running, wait_until
 from tests.support import cohort, study
 
 pytestmark = pytest.mark.slow
@@ -46,7 +50,9 @@ def dask_cluster(folder):
             workers[:] = [worker for worker in workers if worker.poll() is None]
             while len(workers) < count:
                 workers.append(start("worker", address, "--nthreads", 2, "--no-nanny"))
-            client.wait_for_workers(count, timeout=120)
+            # By process, since the scheduler may still count one that has just been killed.
+            alive = {worker.pid for worker in workers}
+            wait_until(lambda: alive == set(client.run(os.getpid, on_error="ignore").values()))
             return workers
 
         workers, scheduler = [], start("scheduler", "--port", port, port=port)
@@ -83,20 +89,45 @@ def at_third_result(monkeypatch, act):
     monkeypatch.setattr(resampling, "track", track)
 
 
+def stall(_, number, rng):
+    """Give three results, and never a fourth."""
+    if number > 2:
+        threading.Event().wait()
+
+
+def last_drug_waits(gate, shared, outcomes, rng):
+    if outcomes["training", 0].label == DRUGS.columns[-1]:
+        wait_until(gate.exists)
+    return _screen_drug(shared, outcomes, rng)
+
+
 @pytest.mark.parametrize("killed", [0, 1, 2])
 def test_a_screen_equals_the_local_one_whatever_workers_are_killed(
-    cluster, workers, monkeypatch, killed
+    cluster, workers, monkeypatch, tmp_path, killed
 ):
     def strike():
-        busy.append(sum(map(len, cluster.client.processing().values())))
+        wait_until(lambda: any(cluster.client.processing().values()))
         for worker in workers[:killed]:
             kill(worker)
+        gate.touch()
         cluster.staff(1)
 
-    expected, busy = locally(lambda: Registry().screen(SCREEN)), []
+    expected, gate = locally(lambda: Registry().screen(SCREEN)), tmp_path / "gate"
+    monkeypatch.setattr(screening, "_screen_drug", partial(last_drug_waits, gate))
     at_third_result(monkeypatch, strike)
     pd.testing.assert_frame_equal(Registry().screen(SCREEN), expected, check_exact=True)
-    assert busy[0] > 0 and expected["p"].count() == 60
+    assert expected["p"].count() == 60
+
+
+def test_a_cluster_that_stays_without_workers_is_refused(cluster, workers, monkeypatch):
+    def strike():
+        monkeypatch.setattr("concord_stats.cluster.WORKER_SECONDS", 1)
+        for worker in workers:
+            kill(worker)
+
+    at_third_result(monkeypatch, strike)
+    with pytest.raises(RefusedError, match="has had no worker"), all_cores():
+        run_tasks(stall, None, range(4), 0, "")
 
 
 def test_training_and_cross_validation_equal_the_local_ones(workers, registry):
@@ -180,6 +211,6 @@ def test_work_that_the_cluster_gives_up_or_loses_is_refused(tmp_path, monkeypatc
         own.client.close()
         at_third_result(monkeypatch, lambda: kill(own.scheduler))
         with pytest.raises(RefusedError, match="dropped the work"), all_cores():
-            run_tasks(look, Marked(np.ones((100, 1))), range(100), 0, "")
+            run_tasks(stall, None, range(4), 0, "")
         with pytest.raises(RefusedError, match="Cannot use the Dask cluster"):
             Registry().screen(SCREEN)
