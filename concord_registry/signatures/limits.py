@@ -1,5 +1,7 @@
 """Freezes the limits of sample QC from a reference cohort, out of fold."""
 
+from itertools import chain
+
 import numpy as np
 
 from concord_contracts.cohort import Floats
@@ -122,7 +124,7 @@ def _shifted_by_level(x: Floats, mean: Floats, step: int = 1) -> Floats:
     """Shift the ids as in a file sorted by level, where a gene's neighbour has the same mean."""
     order = np.argsort(mean, kind="stable")
     neighbour = np.roll(order, step)[np.argsort(order)]
-    shifted: Floats = mean + (x - mean)[:, neighbour]
+    shifted: Floats = mean + (x - mean).take(neighbour, axis=1)
     return shifted
 
 
@@ -134,7 +136,7 @@ def _tried_on_shifts(quality: Quality, x: Floats, features: int) -> Quality:
     )
     inspector = Inspector(quality.model_copy(update={"structure": wary}), mean, sd, features)
     # Which neighbour a gene gets matters, so one trial could pass by luck.
-    trials = [np.roll(rows, 1, axis=1), *(_shifted_by_level(rows, mean, s) for s in TRIAL_STEPS)]
+    trials = chain([np.roll(rows, 1, 1)], (_shifted_by_level(rows, mean, s) for s in TRIAL_STEPS))
     caught = min(len(inspector.faults(trial)) for trial in trials) / len(rows)
     return quality.model_copy(update={"shifts_caught": caught})
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 import numpy as np
 
+from concord_contracts.cohort import Floats
 from concord_contracts.errors import FitError
 from concord_contracts.invariance import check_invariance, run_method
 from concord_contracts.method import Method, State
@@ -15,7 +16,7 @@ from concord_registry.signatures.panel import Panel
 from concord_registry.training.measuring import Measured
 from concord_stats.scaling import moments
 
-CHECKED_SAMPLES = 64
+BATCH = 64
 SENTINELS = 300
 FEWEST_SENTINELS = 20
 LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "scikit-learn", "scipy")
@@ -35,11 +36,14 @@ def freeze(
     )
     x = measured.cohort.select(panel.measured).x
     mean, sd = moments(x)
-    inputs = (x - mean) / sd if method.spec.input == "standardised" else x
-    inputs = inputs[:, : len(features)]
-    check_invariance(method, state, inputs[:CHECKED_SAMPLES])
-    scores = run_method(method, state, inputs)
-    del inputs
+
+    def inputs(rows: Floats) -> Floats:
+        scale = method.spec.input == "standardised"
+        return ((rows - mean) / sd if scale else rows)[:, : len(features)]
+
+    check_invariance(method, state, inputs(x[:BATCH]))
+    batches = (inputs(x[start : start + BATCH]) for start in range(0, len(x), BATCH))
+    scores = np.concatenate([run_method(method, state, batch) for batch in batches])
     if not np.isfinite(scores).all() or np.ptp(scores) == 0:
         raise FitError(
             f"The model's scores on {measured.name} are all the same, or not all finite.",

@@ -9,14 +9,19 @@ from collections.abc import Iterable
 import numpy as np
 
 from concord_contracts.cohort import Floats, Positions
-from concord_stats.scaling import standardise
+from concord_stats.scaling import centred
 
 FEWEST_GENES = 4
 
 
 def gene_correlations(x: Floats) -> Floats:
-    z = standardise(x)
-    return z.T @ z / (len(x) - 1)
+    """A constant gene has zero with every gene."""
+    x = centred(x)
+    products = x.T @ x
+    length = np.sqrt(products.diagonal())
+    length[length == 0] = np.inf
+    correlations: Floats = products / np.outer(length, length)
+    return correlations
 
 
 def profiles(x: Floats) -> Floats:

@@ -8,7 +8,7 @@ from scipy.stats import rankdata
 
 from concord_contracts.cohort import Flags, Floats, Outcome
 from concord_contracts.errors import FitError
-from concord_stats.scaling import standardise
+from concord_stats.scaling import centred, standardise
 
 
 class Association(NamedTuple):
@@ -18,11 +18,9 @@ class Association(NamedTuple):
 
 def correlation(x: Floats, y: Floats) -> Floats:
     """Give Pearson's r between `y` and each column; zero where either is constant."""
-    # Taking the first row off makes a constant column exactly zero, which its mean may not.
-    centred = np.subtract(x, x[0], dtype=float, order="C")
-    centred -= centred.mean(axis=0)
-    spread = np.sqrt(np.einsum("i...,i...->...", centred, centred) * (len(y) - 1))
-    r: Floats = np.clip(standardise(y) @ centred / np.where(spread > 0, spread, np.inf), -1, 1)
+    x = centred(x)
+    spread = np.sqrt(np.einsum("i...,i...->...", x, x) * (len(y) - 1))
+    r: Floats = np.clip(standardise(y) @ x / np.where(spread > 0, spread, np.inf), -1, 1)
     return r
 
 

@@ -125,3 +125,10 @@ def test_tasks_run_side_by_side(monkeypatch):
     with all_cores():
         places = run_tasks(lambda meet, *_: meet.wait(30), threading.Barrier(2), range(2), 0, "")
     assert sorted(places) == [0, 1]
+
+
+def test_the_moments_of_a_wide_matrix_have_the_bits_of_any_few_columns():
+    x = np.random.default_rng(0).normal(7, 2, (60, 20_001))
+    expected = x.mean(axis=0), x.std(axis=0, ddof=1)
+    np.testing.assert_array_equal(moments(np.asfortranarray(x)), expected)
+    np.testing.assert_array_equal(moments(x[:, -2:]), np.array(expected)[:, -2:])
