@@ -128,7 +128,7 @@ def _filled(cohort: Cohort) -> Cohort:
     blank = np.isnan(cohort.x)
     if not blank.any():
         return cohort
-    kept = cohort.select(cohort.features[~blank.all(axis=0)])
+    kept = cohort.select(cohort.features[np.flatnonzero(~blank.all(axis=0))])
     return replace(kept, x=np.where(np.isnan(kept.x), np.nanmean(kept.x, axis=0), kept.x))
 
 

@@ -130,8 +130,8 @@ def _report(
                 rows += [(f"{prefix}95th percentile of that median by chance", chance)]
                 cautions += [prefix + UNSUITED] if median <= chance else []
         note = "A COXEN coefficient near 0 means that the markers behave differently there."
-    cells = [list(row) for row in rows]
-    return Table(title="Bridge", note=note, columns=["check", "value"], rows=cells), cautions
+    table = Table(title="Bridge", note=note, columns=["check", "value"], rows=[[*r] for r in rows])
+    return table, cautions
 
 
 def _prefixes(path: ScoringPath) -> Iterator[str]:

@@ -13,6 +13,7 @@ from concord_registry.signatures.calls import Ranking, calls
 from concord_stats import coexpression, markers
 from concord_stats.resampling import all_cores, folds, run_tasks
 from concord_stats.roc import youden
+from concord_stats.scaling import moments
 from concord_stats.sums import ordered_dot
 from tests.support import oracle
 
