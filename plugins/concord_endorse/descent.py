@@ -22,12 +22,14 @@ Singles = NDArray[np.float32]
 MEMORY = 6
 MOST_SWEEPS = 5000
 # A gene this near to entering is swept with those that are in.
-NEAR = 0.95
+NEAR = 0.98
 # How often the rest of the working set is looked at before the sweeps have settled.
-RESCAN = 8
+RESCAN = 16
 # A sweep meets the breaches before it mends them. After one that met none over this many times the
 # tolerance, a scan may well pass, and it costs far less than another sweep.
-HOPEFUL = 3
+HOPEFUL = 1.5
+# Steps are shorter by this factor, which takes fewer sweeps among correlated genes.
+DAMPING = 1.25
 # Rounding in the objective, which must not count as a rise.
 SLACK = 1e-9
 
@@ -275,7 +277,7 @@ def _sweep(
                 second += column[i] * weight[i] * column[i]
             moments[0, j] = first / total
             moments[1, j] = second - first * first / total + 1e-5 * second + 1e-12
-        curvature = moments[1, j]
+        curvature = DAMPING * moments[1, j]
         target = score + curvature * point[j]
         value = math.copysign(abs(target) - limit, target) / curvature if abs(target) > limit else 0
         if value != point[j]:
