@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.cbook import boxplot_stats
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from concord_contracts.diagnostics import Box, Boxes, Curves, Heatmap, Series
@@ -94,23 +95,19 @@ def _boxes(boxes: Boxes) -> Figure:
 
 
 def _box(axes: Axes, box: Box, position: int, shade: str) -> None:
-    dotted = len(box.values) <= MOST_DOTS
-    axes.boxplot(
-        box.values,
-        positions=[position],
-        widths=0.5,
-        manage_ticks=False,
-        patch_artist=True,
-        showcaps=False,
-        showfliers=not dotted,
-        boxprops={"facecolor": (shade, 0.15), "edgecolor": shade},
-        whiskerprops={"color": shade},
-        medianprops={"color": INK, "linewidth": 1.5},
-        flierprops={"markersize": 2, "markeredgecolor": shade},
-    )
-    if dotted:
+    """Drawn by hand, as `Axes.boxplot` imports pyplot and picks a backend, perhaps a window's."""
+    (stats,) = boxplot_stats(np.array(box.values))
+    low, high = stats["q1"], stats["q3"]
+    corner, fill = (position - 0.25, low), (shade, 0.15)
+    axes.add_patch(Rectangle(corner, 0.5, high - low, facecolor=fill, edgecolor=shade))
+    axes.vlines([position] * 2, [stats["whislo"], high], [low, stats["whishi"]], shade, lw=1)
+    axes.hlines(stats["med"], position - 0.25, position + 0.25, INK, linewidth=1.5, zorder=3)
+    if len(box.values) <= MOST_DOTS:
         spread = np.random.default_rng(0).uniform(-0.18, 0.18, len(box.values))
         axes.plot(position + spread, box.values, "o", color=shade, ms=3, mew=0, alpha=0.6)
+    else:
+        outliers = stats["fliers"]
+        axes.plot([position] * len(outliers), outliers, "o", color=shade, ms=2, fillstyle="none")
 
 
 def _heatmap(heatmap: Heatmap) -> Figure:

@@ -10,6 +10,7 @@ from matplotlib.text import Text
 from concord_contracts.diagnostics import Box, Boxes, Curves, Heatmap, Series, Table
 from concord_contracts.errors import InputError
 from concord_registry.reports import Facts, Headline, Plot, Report, Section, style
+from concord_registry.reports.drawing import draw
 from tests.reports.support import MARKUP, Page
 
 
@@ -62,6 +63,26 @@ def test_threads_give_the_same_page_and_leave_matplotlib_as_it_was():
         first, second = pool.map(lambda _: everything("same").html(), range(2))
     assert first == second
     assert dict(matplotlib.rcParams.copy()) == before
+
+
+def test_no_plot_asks_for_a_backend(monkeypatch):
+    # The first such question imports pyplot, and an earlier test may have asked it already.
+    asked, get = set(), matplotlib.RcParams.__getitem__
+    monkeypatch.setattr(
+        matplotlib.RcParams, "__getitem__", lambda rc, k: asked.add(k) or get(rc, k)
+    )
+    everything("any").html()
+    assert "font.size" in asked
+    assert "backend" not in asked
+
+
+def test_a_box_spans_the_quartiles_and_a_crowd_shows_only_its_outliers():
+    values = [*range(1, 401), 1000]
+    (axes,) = draw(Boxes(title="", y_label="", boxes=[Box(label="", values=values)])).axes
+    whiskers, median = (lines.get_segments() for lines in axes.collections)
+    assert [line[:, 1].tolist() for line in whiskers] == [[1, 101], [301, 400]]
+    assert (axes.patches[0].get_bbox().intervaly.tolist(), median[0][0, 1]) == ([101, 301], 201)
+    assert axes.lines[0].get_ydata().tolist() == [1000]
 
 
 def test_plots_of_one_title_get_files_of_their_own(tmp_path):
