@@ -77,6 +77,8 @@ def check_expression(frame: pd.DataFrame, source: str) -> None:
         EXPRESSION.validate(frame, inplace=True)
     except SchemaError as error:
         raise _explain(error.check.name, frame, source) from None
+    # pandera leaves an accessor that refers back to the frame, and would keep the matrix alive.
+    vars(frame).pop("pandera", None)
 
 
 def _explain(check: str, frame: pd.DataFrame, source: str) -> InputError:

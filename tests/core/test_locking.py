@@ -53,6 +53,34 @@ def test_the_mlflow_model_of_a_draft_does_not_score(load_model, store, new_patie
         load_model(store, "sim-draft/1").predict(new_patients.expression)
 
 
+def test_the_mlflow_model_keeps_to_its_own_version(registry, load_model, store, new_patients):
+    model = load_model(store, "sim/1")
+    registry.lock(registry.rethreshold("sim:1", [0.9], "test").ref, "test")
+    assert set(model.predict(new_patients.expression)["signature"]) == {"sim:1"}
+    registry.retire("sim:1", "superseded")
+    with pytest.raises(StateError, match="retired"):
+        model.predict(new_patients.expression)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "said"),
+    [
+        ("register", {"name": "sim", "number": 1}, "a second time"),
+        ("lock", {"version": "sim-draft:1"}, "does not have that digest"),
+    ],
+)
+def test_no_entry_gives_a_version_another_digest(registry, kind, data, said):
+    with pytest.raises(StateError, match=said), registry._store.writing() as transaction:
+        transaction.append(kind, data | {"digest": "0" * 64})
+
+
+@pytest.mark.sqlite
+def test_a_commit_waits_for_the_disk(registry):
+    with registry._store.writing() as transaction:
+        # 2 is FULL. Under less, a power cut can take back the last commits.
+        assert transaction.connection.exec_driver_sql("PRAGMA synchronous").scalar() == 2
+
+
 def test_a_signing_states_who_when_and_why(concord):
     assert concord("lock", "sim-draft", "--reason", " ").code == 2
     concord("lock", "sim-draft", "--reason", "protocol 4")

@@ -1,6 +1,8 @@
 import threading
+import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -8,6 +10,7 @@ from scipy import stats
 
 from concord_contracts.cohort import Outcome
 from concord_contracts.method import Thresholds
+from concord_contracts.schemas import check_expression
 from concord_coxen.pcr import choose_model, pcr_path
 from concord_registry.signatures.calls import Ranking, calls
 from concord_stats import coexpression, markers
@@ -133,3 +136,11 @@ def test_the_moments_of_a_wide_matrix_have_the_bits_of_any_few_columns():
     expected = x.mean(axis=0), x.std(axis=0, ddof=1)
     np.testing.assert_array_equal(moments(np.asfortranarray(x)), expected)
     np.testing.assert_array_equal(moments(x[:, -2:]), np.array(expected)[:, -2:])
+
+
+def test_a_checked_matrix_is_freed_without_a_collection():
+    frame = pd.DataFrame(np.ones((2, 2)))
+    check_expression(frame, "it")
+    alive = weakref.ref(frame)
+    del frame
+    assert alive() is None

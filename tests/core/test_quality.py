@@ -6,6 +6,7 @@ import pytest
 from concord_contracts.simulation import patients
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.card import cautions
+from concord_registry.signatures.path import ScoringPath
 from concord_registry.training.fitting import fit_signature
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
@@ -114,6 +115,24 @@ def test_missing_features_take_the_mean_up_to_the_limit_and_are_named(scorer, va
     assert all(feature in result.reason[0] for feature in features[:allowed])
     assert result.call[2:].tolist() == ["no-call", "no-call"]
     assert features[0] in result.reason[2]
+
+
+@pytest.mark.parametrize("blank", [slice(0, 1), slice(10, 30)], ids=["weighted", "unweighted"])
+def test_the_limit_on_missing_features_holds_for_all_and_for_the_weighted(scorer, values, blank):
+    weights = dict.fromkeys(scorer.signature.panel.features[:10], 1.0)
+    path = ScoringPath(scorer.signature.model_copy(update={"weights": weights}), scorer.method)
+    x = np.repeat(values[:1], 2, axis=0)
+    x[0, blank], x[1, 10] = np.nan, np.nan
+    assert (path.score(x).call == "no-call").tolist() == [True, False]
+
+
+def test_a_score_outside_the_declared_range_is_a_no_call(scorer, values):
+    scores = scorer.score(values).score
+    meaning = scorer.signature.meaning.model_copy(update={"unit": "probability"})
+    path = ScoringPath(scorer.signature.model_copy(update={"meaning": meaning}), scorer.method)
+    inside = (scores >= 0) & (scores <= 1)
+    assert inside.any() and (scores < 0).any() and (scores > 1).any()
+    np.testing.assert_array_equal(path.score(values).score, np.where(inside, scores, np.nan))
 
 
 def test_drift_warns_of_a_moved_batch_and_changes_no_score(registry, new_patients, scorer):

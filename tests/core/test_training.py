@@ -147,6 +147,7 @@ def test_log2_is_frozen_and_logged_values_are_then_refused(registry, discovery, 
     found, expected = registry.score("linear", 2**new - 1), registry.score("sim", new)
     np.testing.assert_allclose(found["score"], expected["score"], atol=1e-9)
     assert set(registry.score("linear", new)["call"]) == {"no-call"}
+    assert registry.score("linear", new - 9)["reason"].str.contains("logged already").all()
 
 
 def test_log_cpm_ignores_depth_and_genes_outside_its_list(registry, discovery, new_patients):
@@ -157,6 +158,8 @@ def test_log_cpm_ignores_depth_and_genes_outside_its_list(registry, discovery, n
     found = registry.score("counts", counts)["score"]
     deeper = registry.score("counts", (counts * 8).assign(RRNA=1e9))["score"]
     np.testing.assert_array_equal(found, deeper)
+    panel = registry.score("counts", counts[registry.show("counts")["features"]])
+    assert panel["reason"].str.contains("counts per million cannot be computed").all()
 
     def log_cpm(frame):
         return np.log2(frame.div(frame.sum(axis=1), axis=0) * 1e6 + 1)

@@ -45,6 +45,7 @@ def test_out_of_fold_scores_are_those_of_refitting_without_each_sample(shape):
     fit = fitted(x, y, penalty=7)
     np.testing.assert_allclose(fit.out_of_fold, expected, atol=1e-9)
     assert fit.metrics[0].basis == "held-out"
+    assert fitted(x, y).metrics[0].basis == "apparent"
 
 
 def test_noise_is_not_ranked_backwards_and_is_cautioned():

@@ -267,6 +267,7 @@ def test_a_combination_is_apparent_on_samples_that_tuned_a_component(registry, n
         cohorts = {"training": cohort(simulated, outcome={"activity": "age", "sensitive": "high"})}
         keys = {"method": "combination-regression", "components": ["sim", "sim-draft"]}
         described = ridge() | keys | {"cohorts": cohorts, "params": {"splits": 20}}
-        return registry.crossvalidate(described, folds=2, repeats=1).table["basis"][0]
+        screened = registry.screen(described, ["age"], folds=2)
+        return {*registry.crossvalidate(described, folds=2, repeats=1).table.basis, *screened.basis}
 
-    assert (basis(patients()), basis(new_patients)) == ("apparent", "held-out")
+    assert (basis(patients()), basis(new_patients)) == ({"apparent"}, {"held-out"})
