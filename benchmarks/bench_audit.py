@@ -49,7 +49,7 @@ def start(folder: Path) -> None:
 def fill(registry: Registry, results: int, per_entry: int) -> None:
     """Record distinct samples as scoring does, but with many entries to a commit."""
     version, scorer = registry._load("bench")
-    base = read_values([patients(1000).expression], scorer.reads, scorer.feature_reads)
+    base = read_values([patients(1000).expression], scorer)
     rng = np.random.default_rng(0)
     for first in range(0, results, 10_000):
         ids = pd.Index([f"P{n}" for n in rng.permutation(10_000) * 100 + first // 10_000])

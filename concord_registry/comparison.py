@@ -138,7 +138,7 @@ def compare(
             return found
         transaction.require("compare versions on a cohort", "author")
         a, b = scorers.load(transaction, first), scorers.load(transaction, second)
-    samples = read_for(cohort, a.reads.union(b.reads), a.feature_reads.union(b.feature_reads))
+    samples = read_for(cohort, a, b)
     counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
     found = replace(found, reclassification=counted)
     content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})

@@ -81,7 +81,7 @@ class CommandHost:
 
     def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
         _, scorer = self._load(ref)
-        cohort = read_for(_described(description), scorer.reads, scorer.feature_reads)
+        cohort = read_for(_described(description), scorer)
         features = pd.Index(scorer.signature.panel.features, dtype=object)
         return replace(cohort, features=features, x=scorer.measure(cohort.x))
 
@@ -102,7 +102,7 @@ class CommandHost:
 
     def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
         version, scorer = self._load_to_score(ref)
-        cohort = read_for(_described(description), scorer.reads, scorer.feature_reads)
+        cohort = read_for(_described(description), scorer)
         return Batch.score(version, scorer, cohort).frame()
 
     def _load(self, ref: str) -> tuple[Version, Scorer]:

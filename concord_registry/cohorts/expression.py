@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -14,25 +15,41 @@ import pyarrow as pa
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
-from concord_contracts.readers import Grid
+from concord_contracts.readers import Grid, Unit
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
 from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
-from concord_registry.cohorts.layout import Expected, find_layout
+from concord_registry.cohorts.layout import TPM, Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.orientation import UnorientedError
 from concord_registry.cohorts.sources import Source, label, reading
+
+
+class Needs(Protocol):
+    """What a signature asks of a file."""
+
+    @property
+    def reads(self) -> pd.Index[str]:
+        """The ids to read, in order."""
+
+    @property
+    def feature_reads(self) -> pd.Index[str]:
+        """Those that it scores with. A file that has none of them is refused."""
+
+    @property
+    def units(self) -> Set[Unit]:
+        """What it takes from a quantifier's file. A combination's components may differ."""
 
 
 def read_expression(
     source: Source | Sequence[Source],
     features: Collection[str] = (),
     samples: Collection[str] = (),
-    unit: str = "abundance",
+    units: Set[Unit] = TPM,
 ) -> Cohort:
     """Read every feature. Ids that are expected among `features` or `samples` orient the file."""
-    expected = Expected(matcher(sorted(features)), samples, unit)
+    expected = Expected(matcher(sorted(features)), units, samples)
     parts = []
     for part in each_source([source]):
         with reading(part) as (grid, _):
@@ -52,15 +69,13 @@ def _stacked(parts: list[Cohort]) -> Cohort:
     return Cohort(frame.index, frame.columns, np.ascontiguousarray(frame.to_numpy()))
 
 
-def read_values(
-    sources: Sequence[Source], reads: pd.Index[str], needed: pd.Index[str], most: int | None = None
-) -> Cohort:
-    """Read just the ids in `reads`, in that order, NaN where absent.
+def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = None) -> Cohort:
+    """Read just the ids that some signatures read, in their order, NaN where absent.
 
-    A source with none of the `needed` ids is refused. The name of `reads` is the unit to take from
-    a file that has several. More than `most` samples are refused before they take any memory.
+    More than `most` samples are refused before their values take any memory.
     """
-    expected = Expected(matcher(reads), unit=reads.name)
+    reads, needed = _joined([n.reads for n in needs]), _joined([n.feature_reads for n in needs])
+    expected = Expected(matcher(reads), {unit for n in needs for unit in n.units})
     samples: list[str] = []
     blocks = []
     for source in each_source(sources):
@@ -79,14 +94,11 @@ def read_values(
 
 
 def read_records(
-    records: Mapping[str, Mapping[str, float | None]],
-    reads: pd.Index[str],
-    needed: pd.Index[str],
-    most: int | None = None,
+    records: Mapping[str, Mapping[str, float | None]], needs: Needs, *, most: int | None = None
 ) -> Cohort:
     """Do as `read_values` does for `{sample: {feature: number}}`, where None is a blank."""
     _check_count(len(records), most)
-    wanted, name, blocks = matcher(reads), "The request", []
+    wanted, name, blocks = matcher(needs.reads), "The request", []
     for sample, record in records.items():
         if not sample.strip():
             raise InputError(f"{name} has a sample without an id.", "Give each its own id.")
@@ -96,8 +108,8 @@ def read_records(
     if len(records) > 1:
         ids = tuple(dict.fromkeys(name.strip() for record in records.values() for name in record))
     if records:
-        check_coverage(name, ids, wanted, needed, list(records))
-    return _batch([sample.strip() for sample in records], reads, blocks)
+        check_coverage(name, ids, wanted, needs.feature_reads, list(records))
+    return _batch([sample.strip() for sample in records], needs.reads, blocks)
 
 
 def _check_count(samples: int, most: int | None) -> None:
@@ -214,11 +226,15 @@ def _index(ids: Sequence[str]) -> pd.Index[str]:
     return pd.Index(list(ids), dtype=object)
 
 
+def _joined(ids: list[pd.Index[str]]) -> pd.Index[str]:
+    return ids[0].append(ids[1:]).unique() if ids[1:] else ids[0]
+
+
 def _batch(samples: list[str], reads: pd.Index[str], blocks: list[Floats]) -> Cohort:
     if not blocks:
         raise InputError("There are no samples to read.", "Give at least one.")
     x = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    cohort = Cohort(_index(samples), reads.rename(None), x)
+    cohort = Cohort(_index(samples), reads, x)
     # Each source has been checked cell by cell, which leaves ids that repeat between them.
     if len(blocks) > 1:
         check_expression(cohort.frame(), "The batch")

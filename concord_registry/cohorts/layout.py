@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 from concord_contracts.errors import InputError, quoted, some
-from concord_contracts.readers import Grid
+from concord_contracts.readers import Grid, Unit
 from concord_registry.cohorts.cells import is_word
 from concord_registry.cohorts.column_names import VALUES, Head, head_of
 from concord_registry.cohorts.columns import Columns, groups_rows
@@ -21,6 +21,7 @@ from concord_registry.cohorts.orientation import UnorientedError, rows_are_featu
 from concord_registry.cohorts.refusals import MOST_LONG_ROWS
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
+TPM: Set[Unit] = frozenset({"abundance"})
 _SUFFIXES = re.compile(
     r"(?:[._-]?(?:ReadsPerGene\.out|rna_seq\.augmented_star_gene_counts)|[._](?:genes|isoforms)"
     r"\.results|[._]quant(?:\.genes)?|\.htseq)?(?:\.(?:csv|tsv|txt|tab|sf|counts|xlsx?|parquet))*"
@@ -31,14 +32,11 @@ _SUFFIXES = re.compile(
 
 @dataclass(frozen=True)
 class Expected:
-    """What the caller knows. Of a file with both, `unit` picks `counts` or `abundance` (TPM).
-
-    Joining the `reads` of signatures that differ in it gives None, and such a file is then refused.
-    """
+    """What the caller knows. A file with both counts and TPM is read if `units` has just one."""
 
     features: Matcher
+    units: Set[Unit]
     samples: Collection[str] = ()
-    unit: Hashable = "abundance"
     # For a description, where a stated guess is of more use than a refusal.
     guess: bool = False
 
@@ -107,7 +105,7 @@ def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> 
 def _value_column(name: str, heads: dict[int, Head], expected: Expected) -> int | None:
     """Pick among columns that measure one sample in several units."""
     values = {at: head for at, head in heads.items() if head in VALUES}
-    fitting = [at for at, head in values.items() if head == expected.unit]
+    fitting = [at for at, head in values.items() if {head} == expected.units]
     if len(values) > 1 and len(fitting) != 1:
         raise InputError(
             f"{name} has several columns of values, and it is not clear which is meant.",

@@ -14,7 +14,7 @@ from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.expression import read_expression, read_values, told
+from concord_registry.cohorts.expression import Needs, read_expression, read_values, told
 from concord_registry.cohorts.ids import matcher
 from concord_registry.cohorts.sources import label
 
@@ -26,22 +26,22 @@ def load_cohort(description: CohortDescription, features: Collection[str] = ()) 
     """
     clinical = None if description.clinical is None else Clinical(description.clinical)
     samples = () if clinical is None else clinical.samples
-    unit = unit_for(description.transform)
-    cohort = read_expression(description.expression, features, samples, unit)
+    units = {unit_for(description.transform)}
+    cohort = read_expression(description.expression, features, samples, units)
     if clinical is not None:
         clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
     return cohort if clinical is None else join_clinical(cohort, clinical, description)
 
 
-def read_for(description: CohortDescription, reads: pd.Index[str], needed: pd.Index[str]) -> Cohort:
-    """Read the cohort's values of the ids that a signature `reads`, in the file's sample order."""
+def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
+    """Read the cohort's values of the ids that some signatures read, in the file's sample order."""
     if description.map or description.transform:
         raise InputError(
             "A version applies the map and transform that were frozen with it.",
             "To use others, make a version for this source with `concord bridge`.",
         )
-    cohort = read_values([description.expression], reads, needed)
+    cohort = read_values([description.expression], *needs)
     if description.clinical is None:
         return cohort
     clinical = Clinical(description.clinical)
@@ -83,7 +83,7 @@ def aligned(cohort: Cohort, reads: pd.Index[str]) -> Cohort:
     """Give the cohort exactly the columns in `reads`, matched as at scoring, or else blank."""
     match = matcher(reads).match(tuple(cohort.features))
     x = match.gather(cohort.x.take(match.positions, axis=1)).x
-    return replace(cohort, features=reads.rename(None), x=x)
+    return replace(cohort, features=reads, x=x)
 
 
 def respelt(cohort: Cohort, features: Collection[str], name: str) -> Cohort:

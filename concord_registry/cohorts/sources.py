@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -40,6 +40,7 @@ class Annotated(Protocol):
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Annotated
 
 TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
+_plugins: ContextVar[Plugins | None] = ContextVar("plugins", default=None)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
@@ -50,9 +51,14 @@ def label(source: Source | Sequence[Source]) -> str:
     return Path(source).name if isinstance(source, str | os.PathLike) else "The frame"
 
 
-@cache
-def installed_readers() -> list[Reader]:
-    return [offer.item for offers in Plugins().readers.values() for offer in offers]
+@contextmanager
+def readers_of(plugins: Plugins) -> Iterator[None]:
+    """Read files with these plugins' readers, in this thread. Elsewhere the built-in ones serve."""
+    token = _plugins.set(plugins)
+    try:
+        yield
+    finally:
+        _plugins.reset(token)
 
 
 @contextmanager
@@ -106,7 +112,10 @@ def _file_grid(path: Path, name: str, clinical: bool) -> tuple[Grid, str]:
 def _reader(path: Path) -> Reader:
     """Another package's reader comes before a built-in one, and plain text comes last."""
     start = head(path)
-    claims = [reader for reader in installed_readers() if _recognises(reader, path, start)]
+    readers = BUILT_IN
+    if plugins := _plugins.get():
+        readers = [offer.item for offers in plugins.readers.values() for offer in offers]
+    claims = [reader for reader in readers if _recognises(reader, path, start)]
     others = [reader for reader in claims if reader not in BUILT_IN]
     if len(others) > 1:
         names = " and ".join(f"'{reader.name}'" for reader in others)

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from concord_contracts.cohort import Floats
+from concord_contracts.readers import Unit
 from concord_registry.cohorts.expression import open_matrix, own_ids, told
 from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_dates
 from concord_registry.cohorts.ids import exactly, matcher
-from concord_registry.cohorts.layout import Expected
+from concord_registry.cohorts.layout import TPM, Expected
 from concord_registry.cohorts.sources import Source, reading
 
 MOST_SURVEYED = 10_000_000
@@ -31,11 +32,11 @@ class Survey:
     guessed: bool
 
 
-def survey(source: Source, reads: Collection[str] = (), unit: Hashable = "abundance") -> Survey:
+def survey(source: Source, reads: Collection[str] = (), units: Set[Unit] = TPM) -> Survey:
     """A large file's values are judged from an even spread of its features."""
     wanted = matcher(reads)
     with reading(source) as (grid, form):
-        matrix = open_matrix(grid, source, Expected(wanted, unit=unit, guess=True))
+        matrix = open_matrix(grid, source, Expected(wanted, units, guess=True))
         ids = own_ids(matrix)
         spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
         values = matrix.gather(exactly(spread)).x

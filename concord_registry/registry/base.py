@@ -1,5 +1,11 @@
 """What every part of `Registry` shares."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import isfunction
+from typing import Any
+
+from concord_registry.cohorts.sources import readers_of
 from concord_registry.plugins import Plugins
 from concord_registry.scoring import Scorers
 from concord_registry.signatures.verification import Scorer
@@ -7,7 +13,22 @@ from concord_registry.store.store import PathLike, Store
 from concord_registry.store.versions import Version
 
 
+def _with_own_readers(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
+    def wrapped(self: "Base", /, *arguments: Any, **options: Any) -> Any:
+        with readers_of(self._plugins):
+            return call(self, *arguments, **options)
+
+    return wrapped
+
+
 class Base:
+    def __init_subclass__(cls) -> None:
+        # Files are read deep in many workflows, which need not each hand the plugins down.
+        for name, call in vars(cls).items():
+            if isfunction(call) and not name.startswith("_"):
+                setattr(cls, name, _with_own_readers(call))
+
     def __init__(
         self,
         store: PathLike | None = None,

@@ -28,7 +28,7 @@ class Inspecting(Base):
             found = survey(expression)
             return found.facts | {"next": [*_about_file(found), *_for_training(found.facts)]}
         version, scorer = self._load(against)
-        found = survey(expression, scorer.reads, scorer.reads.name)
+        found = survey(expression, scorer.reads, scorer.units)
         coverage = {"signature": version.ref} | _coverage(scorer, found.x)
         steps = [*_about_file(found), *_for_scoring(found, coverage, version)]
         return found.facts | {"coverage": coverage, "next": steps}

@@ -54,8 +54,8 @@ def read_given(
     values: Records | Sequence[Source], scorer: Scorer, most: int | None = None
 ) -> Cohort:
     if isinstance(values, Mapping):
-        return read_records(values, scorer.reads, scorer.feature_reads, most)
-    return read_values(values, scorer.reads, scorer.feature_reads, most)
+        return read_records(values, scorer, most=most)
+    return read_values(values, scorer, most=most)
 
 
 @contextmanager

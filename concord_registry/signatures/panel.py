@@ -44,8 +44,7 @@ class Gauge:
     """Applies a panel's map and transform to each sample on its own.
 
     `reads` are the ids that it looks for. Recorded inputs are stored in that order, which is
-    therefore part of the signature format. Their name is the unit that it expects, for a file that
-    has several.
+    therefore part of the signature format.
     """
 
     def __init__(self, panel: Panel) -> None:
@@ -54,7 +53,7 @@ class Gauge:
         sources = [panel.sources[target] for target in targets] if panel.sources else []
         flat = [source for group in sources for source in group]
         self.reads: pd.Index[str] = targets.append(pd.Index(flat, dtype=object)).unique()
-        self.reads.name = unit_for(panel.transform)
+        self.units = frozenset([unit_for(panel.transform)])
         self._targets = len(targets)
         self._measured = len(panel.measured)
         self._library = targets.get_indexer(pd.Index(panel.library, dtype=object))

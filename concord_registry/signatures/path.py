@@ -14,6 +14,7 @@ from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import some
 from concord_contracts.invariance import run_method
 from concord_contracts.method import NO_CALL, Method
+from concord_contracts.readers import Unit
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge, Measurements
@@ -61,6 +62,9 @@ class ScoringPath:
             else Inspector(reference.quality, self.mean, self.sd, len(features))
         )
         self.reads: pd.Index[str] = union([p.reads for p in components] or [self.gauge.reads])
+        self.units: frozenset[Unit] = frozenset().union(
+            *([p.units for p in components] or [self.gauge.units])
+        )
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
 
     @cached_property

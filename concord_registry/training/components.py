@@ -20,7 +20,7 @@ from concord_registry.plugins import Plugins
 from concord_registry.scoring import Scorers
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import ScoringPath, union
+from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.holdings import stored_samples
 from concord_registry.store.store import Store, Transaction
@@ -157,9 +157,7 @@ def _as_locked(
             "and transform that were locked with it.",
             "Remove its `map` and `transform`; for another source, bridge the components first.",
         )
-    reads = union([path.reads for path in paths])
-    needed = union([path.feature_reads for path in paths])
-    cohort = read_for(description, reads, needed)
+    cohort = read_for(description, *paths)
     cohort = cohort.take(cohort.samples.argsort())
     scored = [path.score(aligned(cohort, path.reads).x) for path in paths]
     failed = np.isnan([result.score for result in scored])
@@ -176,7 +174,7 @@ def _as_locked(
                 "with `concord bridge`.",
             )
         log.warning(f"Left out {count} as no-calls: {some(cohort.samples[lost])}. {example}")
-    called = Measured(name, cohort.take(~lost), Panel(features=list(reads)))
+    called = Measured(name, cohort.take(~lost), Panel(features=list(cohort.features)))
     scores = as_scores(called, list(parts), [result.score[~lost] for result in scored])
     return scores, leaf_values(paths, called.cohort)
 

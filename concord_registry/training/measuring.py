@@ -128,6 +128,4 @@ def _apply(panel: Panel, cohort: Cohort) -> Cohort:
     # Only the sources are given, so that no feature comes from a row that is not frozen with it.
     frozen = sorted({s for group in panel.sources.values() for s in group}) or panel.features
     x = gauge.measure(cohort.frame()[frozen].reindex(columns=gauge.reads).to_numpy()).x
-    return replace(
-        cohort, features=gauge.reads[: len(panel.features)].rename(None), x=np.ascontiguousarray(x)
-    )
+    return replace(cohort, features=gauge.reads[: len(panel.features)], x=np.ascontiguousarray(x))

@@ -12,14 +12,12 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
-from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values
 from concord_registry.cohorts.loading import join_clinical
 from concord_registry.cohorts.tables import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
-from concord_registry.training.adapting import leaves
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import Leakage, find_leakage
 from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed
@@ -105,8 +103,7 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
 
 def _select(request: Request, scorer: Scorer) -> Selection:
     clinical, file = Clinical(request.clinical), request.expression
-    unit = unit_for(leaves(scorer)[0].signature.panel.transform)
-    whole = read_expression(file, scorer.reads, clinical.samples, unit)
+    whole = read_expression(file, scorer.reads, clinical.samples, scorer.units)
     clinical.key_to(whole.samples)
     received = len(whole.samples)
     whole = join_clinical(whole.take(whole.samples.argsort()), clinical, request)
@@ -125,7 +122,7 @@ def _values(
 ) -> Cohort:
     """Read what the signature reads just as scoring does, so that the scores are the same."""
     try:
-        values = read_values([request.expression], scorer.reads, scorer.feature_reads)
+        values = read_values([request.expression], scorer)
     except InputError as error:
         # Say this first, or the user would bridge to the cohort only to be refused then.
         known = whole.y.known

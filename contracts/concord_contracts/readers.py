@@ -6,12 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from concord_contracts.cohort import Floats
+
+Unit: TypeAlias = Literal["counts", "abundance"]
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Reader:
     read_clinical: Callable[[Path], pd.DataFrame | Grid] | None = None
 
 
-def unit_for(transform: str | None) -> str:
+def unit_for(transform: str | None) -> Unit:
     """Say which column to take from a quantifier's file that has both counts and TPM."""
     return "counts" if transform == "log-cpm" else "abundance"
 

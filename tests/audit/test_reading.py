@@ -128,7 +128,7 @@ def test_a_result_that_its_inputs_do_not_give_is_named(registry, monkeypatch, sp
     with registry._store.writing() as transaction:
         version = transaction.standing.resolve("sim:1")
         scorer = registry._scorers.load(transaction, version)
-        honest = Batch.score(version, scorer, read_values([samples()], scorer.reads, scorer.reads))
+        honest = Batch.score(version, scorer, read_values([samples()], scorer))
         honest.record(transaction)
         honest.scored.score[4] += 1e-7
         seq = honest.record(transaction).seq

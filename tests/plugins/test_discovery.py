@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from concord_registry import Registry
-from concord_registry.cohorts.sources import installed_readers
 from tests.support import read_results, start, study
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "concord-tsp" / "src" / "concord_tsp"
@@ -22,7 +21,6 @@ def install(tmp_path, monkeypatch):
     site.mkdir()
 
     def forget():
-        installed_readers.cache_clear()
         for loaded in [name for name in sys.modules if name.split(".")[0] in modules]:
             del sys.modules[loaded]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from concord_registry.cohorts.expression import read_values
+from concord_registry.signatures.panel import Gauge, Panel
 
 GENES = ["TP53", "ESR1", "KRT5", "FOXA1", "MKI67"]
 SAMPLES = ["007", "NA", "P 3"]
@@ -14,13 +15,16 @@ CLEAN = pd.DataFrame(
 )
 
 
-def index(ids, unit="abundance"):
-    return pd.Index(list(ids), dtype=object, name=unit)
+def index(ids):
+    return pd.Index(list(ids), dtype=object)
 
 
-def values(source, ids=GENES, unit="abundance"):
-    sources = source if isinstance(source, list) else [source]
-    return read_values(sources, index(ids, unit), index(ids)).frame()
+def needs(ids=GENES, transform=None):
+    return Gauge(Panel(features=list(ids), transform=transform))
+
+
+def values(source, ids=GENES, transform=None):
+    return read_values([source], needs(ids, transform)).frame()
 
 
 def write(folder, content, name="file.txt"):

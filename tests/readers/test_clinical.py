@@ -9,7 +9,7 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, OutcomeColumns
 from concord_registry.cohorts.documents import parse, read_yaml
 from concord_registry.cohorts.loading import load_cohort, read_for
-from tests.readers.support import CLEAN, GENES, SAMPLES, index, write
+from tests.readers.support import CLEAN, SAMPLES, index, needs, write
 from tests.readers.test_forms import FORMS
 
 TABLE = pd.DataFrame(
@@ -145,7 +145,7 @@ def test_cls_follows_the_order_of_the_expression_file(tmp_path):
     keys = {"expression": CLEAN.iloc[::-1], "outcome": {"response": "class", "positive": "R"}}
     keys["clinical"] = write(tmp_path, "3 2 1\n# R S\n0 1 1\n")
     described = parse(CohortDescription, keys, "the cohort")
-    for cohort in (load_cohort(described), read_for(described, index(GENES), index(GENES))):
+    for cohort in (load_cohort(described), read_for(described, needs())):
         assert list(cohort.samples[cohort.y.values == 1]) == ["P 3"]
     for content, message in {
         "3 2 1\n# R S\n1 0 0": "not clear",

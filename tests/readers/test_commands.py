@@ -10,9 +10,9 @@ import pytest
 from concord_contracts import hookimpl
 from concord_contracts.errors import InputError, PluginError
 from concord_contracts.readers import Reader
-from concord_registry.cohorts import sources
+from concord_registry import Registry
 from concord_registry.plugins import Plugins
-from tests.readers.support import CLEAN, assert_same, values, write
+from tests.readers.support import CLEAN, write
 from tests.support import read_results
 
 
@@ -95,17 +95,18 @@ def concord_readers():
     ]
 
 
-def test_another_packages_reader(tmp_path, monkeypatch, caplog):
-    plugins = Plugins([EntryPoint("mine", __name__, "concord")])
-    readers = [offers[0].item for offers in plugins.readers.values()]
-    monkeypatch.setattr(sources, "installed_readers", lambda: readers)
-    assert_same(values(write(tmp_path, json.dumps(CLEAN.to_dict()))))
-    assert_same(values(write(tmp_path, CLEAN.to_csv())))
+def test_a_registry_reads_with_its_own_plugins(tmp_path, caplog):
+    mine = Registry(plugins=Plugins([EntryPoint("mine", __name__, "concord")]))
+    path = write(tmp_path, json.dumps(CLEAN.to_dict()), "a.json")
+    expected = mine.inspect(write(tmp_path, CLEAN.to_csv()))
+    assert mine.inspect(path) == expected | {"file": "a.json", "format": "JSON"}
     assert "Passed over the reader 'broken'" in caplog.text
+    with pytest.raises(InputError, match="holds no values"):
+        Registry().inspect(path)
     with pytest.raises(InputError, match=r"\(JSON\) is truncated or damaged"):
-        values(write(tmp_path, '{"a'))
+        mine.inspect(write(tmp_path, '{"a'))
     with pytest.raises(PluginError, match="'JSON' and 'rival' both claim"):
-        values(write(tmp_path, "{ }"))
+        mine.inspect(write(tmp_path, "{ }"))
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from concord_contracts.errors import InputError, TooLargeError, withholding
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.tables import read_table
 from concord_registry.export import to_csv
-from tests.readers.support import CLEAN, GENES, index, values, write
+from tests.readers.support import CLEAN, GENES, needs, values, write
 from tests.readers.test_forms import FORMS, STAR, workbook
 from tests.support import start
 
@@ -110,11 +110,11 @@ def test_a_refusal_can_be_kept_from_quoting_numbers(tmp_path, content):
 
 def test_samples_are_counted_over_all_files_before_they_are_read(tmp_path):
     sources = [CLEAN, write(tmp_path, "gene,P1\nTP53,oops\n")]
-    assert len(read_values(sources[:1], index(GENES), index(GENES), most=3).samples) == 3
+    assert len(read_values(sources[:1], needs(), most=3).samples) == 3
     with pytest.raises(TooLargeError, match="more than 3 samples"):
-        read_values(sources, index(GENES), index(GENES), most=3)
+        read_values(sources, needs(), most=3)
     with pytest.raises(TooLargeError, match="more than 2 samples"):
-        read_records(CLEAN.to_dict("index"), index(GENES), index(GENES), most=2)
+        read_records(CLEAN.to_dict("index"), needs(), most=2)
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_faults_in_frames_and_records():
         values(np.ones((2, 2)))
     for value in ("7", True, float("inf"), 10**400, [1]):
         with pytest.raises(InputError, match="TP53 of sample P1"):
-            read_records({"P1": {"TP53": value}}, index(GENES), index(GENES))
+            read_records({"P1": {"TP53": value}}, needs())
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text():

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.expression import read_expression, read_records
-from tests.readers.support import CLEAN, GENES, SAMPLES, assert_same, index, values, write
+from tests.readers.support import CLEAN, GENES, SAMPLES, assert_same, needs, values, write
 
 
 def zipped(content):
@@ -147,7 +147,7 @@ def test_anndata_dense_sparse_and_on_disk(tmp_path):
 
 def test_a_long_file_and_records(tmp_path):
     assert_same(values(write(tmp_path, CLEAN.stack().rename("tpm").to_csv())))
-    assert_same(read_records(CLEAN.to_dict("index"), index(GENES), index(GENES)).frame())
+    assert_same(read_records(CLEAN.to_dict("index"), needs()).frame())
 
 
 STAR = (
@@ -171,14 +171,12 @@ QUANTIFIED = {
 @pytest.mark.parametrize("name", QUANTIFIED)
 def test_a_quantifier_gives_counts_to_log_cpm_and_otherwise_tpm(tmp_path, name):
     path, ids = write(tmp_path, QUANTIFIED[name], name), ["ENSG01", "ENSG02"]
-    assert values(path, ids, "counts").T.to_dict("list") == {"P1": [10, 20]}
+    assert values(path, ids, "log-cpm").T.to_dict("list") == {"P1": [10, 20]}
     assert values(path, ids).T.to_dict("list") == {"P1": [1.5, 2.5]}
-    with pytest.raises(InputError, match="several columns of values"):
-        values(path, ids, None)
 
 
 def test_the_empty_y_copy_of_a_gene_does_not_halve_it(tmp_path):
-    assert values(write(tmp_path, STAR), "AB", "counts").iloc[0].tolist() == [10, 20]
+    assert values(write(tmp_path, STAR), "AB", "log-cpm").iloc[0].tolist() == [10, 20]
 
 
 def test_a_folder_of_one_file_per_patient(tmp_path):
@@ -187,7 +185,7 @@ def test_a_folder_of_one_file_per_patient(tmp_path):
     write(tmp_path, "N_unmapped\t9\t9\t9\nA\t5\t0\t0\nB\t6\t0\t0\n", "P3_ReadsPerGene.out.tab")
     write(tmp_path, "gene,P4\nA,7\nB,8\n", "whatever.csv")
     expected = pd.DataFrame(np.arange(1, 9).reshape(4, 2), ["P1", "P2.v2", "P3", "P4"], ["A", "B"])
-    assert_same(values(tmp_path, "AB", "counts"), expected)
+    assert_same(values(tmp_path, "AB", "log-cpm"), expected)
     assert_same(read_expression(tmp_path).frame(), expected)
 
 

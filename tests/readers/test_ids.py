@@ -13,7 +13,7 @@ from concord_registry.cohorts.expression import read_expression, read_records, r
 from concord_registry.cohorts.maps import read_map
 from concord_registry.signatures.panel import Gauge, Panel
 from concord_registry.training.measuring import read_measured
-from tests.readers.support import index, values, write
+from tests.readers.support import needs, values, write
 
 NAN = np.nan
 
@@ -63,11 +63,10 @@ def test_the_closest_spelling_wins_and_a_tie_is_missing(caplog):
 def test_another_patients_spelling_has_no_say():
     records = {"P1": {"TP53": 1.0}, "P2": {"tp53": 2.0}, "P3": {"Tp53": 3.0, "TP53": None}}
     frame = pd.DataFrame(records, dtype=float)
-    reads = index(["TP53"])
-    assert read_records(records, reads, reads).x.tolist() == [[1], [2], [3]]
-    assert values(frame, reads).to_numpy().tolist() == [[1], [2], [3]]
+    assert read_records(records, needs(["TP53"])).x.tolist() == [[1], [2], [3]]
+    assert values(frame, ["TP53"]).to_numpy().tolist() == [[1], [2], [3]]
     long = frame.T.stack().rename_axis(["sample", "gene"])
-    assert values(long, reads).to_numpy().tolist() == [[1], [2], [3]]
+    assert values(long, ["TP53"]).to_numpy().tolist() == [[1], [2], [3]]
 
 
 def test_repeats_are_averaged_alike_in_any_order(caplog):
@@ -84,7 +83,7 @@ def test_a_gene_turned_into_a_date_matters_only_if_it_is_read(date, caplog):
     assert values(frame, ["TP53", "MARCH1"]).iloc[0, 0] == 1 and not caplog.text
     with pytest.raises(InputError, match=rf"into dates.* SEPT2 \(now {date}\)"):
         values(frame, ["TP53", "SEPT2"])
-    sentinel = read_values([frame], index(["TP53", "SEPT2"]), index(["TP53"]))
+    sentinel = read_values([frame], Gauge(Panel(features=["TP53"], sentinels=["SEPT2"])))
     assert np.isnan(sentinel.x[0, 1]) and "SEPT2" in caplog.text
 
 
@@ -124,13 +123,13 @@ def test_a_mapped_signature_reads_the_probes_and_not_the_symbols_beside_them():
     frame = pd.DataFrame(
         {"symbol": ["A", "A", "B"], "probe": ["p1", "p2", "p3"], "P1": [1, 9, 3.0]}
     )
-    read = read_values([frame], gauge.reads, gauge.feature_reads)
+    read = read_values([frame], gauge)
     assert gauge.measure(read.x).x.tolist() == [[1, 3]]
 
 
 def test_a_gene_may_come_under_its_old_symbol_or_its_new():
     gauge = Gauge(Panel(features=["A", "B", "C"], sources={"A": ["a1"], "B": ["b1"], "C": ["C"]}))
-    read = read_values([patient(["a1", "B", "C"], [1, 2, 3])], gauge.reads, gauge.feature_reads)
+    read = read_values([patient(["a1", "B", "C"], [1, 2, 3])], gauge)
     assert gauge.measure(read.x).x.tolist() == [[1, 2, 3]]
 
 

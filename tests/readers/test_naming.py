@@ -12,7 +12,7 @@ from concord_registry.cohorts.expression import read_values
 from concord_registry.signatures.panel import Gauge, Panel
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import Roles
-from tests.readers.support import CLEAN, assert_same, index, values, write
+from tests.readers.support import CLEAN, assert_same, index, needs, values, write
 from tests.readers.test_forms import STAR, workbook, zipped
 
 PAIR = {"Control": [1, 3], "Case": [2, 4]}
@@ -80,7 +80,7 @@ def test_parquet_keeps_ids_that_pandas_stored_as_a_range(tmp_path):
 def test_a_long_table_gives_a_mapped_signature_its_probes(tmp_path):
     gauge = Gauge(Panel(features=["A"], sources={"A": ["p1"]}))
     path = write(tmp_path, "sample,symbol,probe,value\nP1,A,p1,1\nP1,A,p2,9\n")
-    assert gauge.measure(read_values([path], gauge.reads, gauge.reads).x).x.tolist() == [[1]]
+    assert gauge.measure(read_values([path], gauge).x).x.tolist() == [[1]]
 
 
 def test_row_numbers_do_not_pass_for_a_clinical_tables_numbered_samples(tmp_path):
@@ -89,12 +89,9 @@ def test_row_numbers_do_not_pass_for_a_clinical_tables_numbered_samples(tmp_path
         clinical.key_to(index("123"))
 
 
-@pytest.mark.parametrize("join", [pd.Index.union, lambda a, b: a.append([b]).unique()])
-def test_joined_signatures_keep_a_unit_only_if_they_share_it(tmp_path, join):
-    def read(*transforms):
-        a, b = (Panel(features=[f], transform=t) for f, t in zip("AB", transforms, strict=True))
-        reads = join(Gauge(a).reads, Gauge(b).reads)
-        return read_values([write(tmp_path, STAR)], reads, reads).x.tolist()
+def test_joined_signatures_keep_a_unit_only_if_they_share_it(tmp_path):
+    def read(a, b):
+        return read_values([write(tmp_path, STAR)], needs("A", a), needs("B", b)).x.tolist()
 
     assert read("log-cpm", "log-cpm") == [[10, 20]]
     assert read("log2", None) == [[1.5, 2.5]]

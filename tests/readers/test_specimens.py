@@ -15,7 +15,7 @@ from concord_registry.cohorts.expression import read_expression
 from concord_registry.cohorts.loading import load_cohort
 from concord_registry.cohorts.maps import read_map
 from concord_registry.cohorts.tables import read_table
-from tests.readers.support import values
+from tests.readers.support import needs, values
 
 
 @pytest.fixture
@@ -72,15 +72,15 @@ def test_cellminer(specimens):
     assert values(path, ["JAK1"]).iloc[0, 0] == pytest.approx(np.mean(probes))
 
 
-@pytest.mark.parametrize(("unit", "column"), [("counts", 3), ("abundance", 6)])
-def test_star(specimens, unit, column):
+@pytest.mark.parametrize(("transform", "column"), [("log-cpm", 3), (None, 6)])
+def test_star(specimens, transform, column):
     path = specimens / "gdc_star_gene_counts_96genes.tsv.gz"
     body = cells(path)[6:]
     expected = [[float(row[column]) for row in body]]
-    assert read_expression(path, unit=unit).x.tolist() == expected
+    assert read_expression(path, units=needs((), transform).units).x.tolist() == expected
     body = [row for row in body if not row[0].endswith("_PAR_Y")]
     for ids in ([row[0].split(".")[0] for row in body], [row[1] for row in body]):
-        assert values(path, ids, unit).iloc[0].tolist() == [float(row[column]) for row in body]
+        assert values(path, ids, transform).iloc[0].tolist() == [float(row[column]) for row in body]
 
 
 def test_an_empty_series_matrix_is_refused_and_still_describes_its_samples(specimens):
