@@ -14,7 +14,7 @@ from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
-from concord_registry.scoring import Batch
+from concord_registry.scoring.batches import Batch
 from concord_registry.store.keys import create_key
 
 RESULTS, GENES = 1_000_000, 60

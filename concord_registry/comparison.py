@@ -15,7 +15,7 @@ from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.loading import aligned, read_for
 from concord_registry.export import to_records
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.differences import changed_features, changes
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer

@@ -9,7 +9,7 @@ from concord_contracts.errors import InputError, IntegrityError, StateError
 from concord_contracts.progress import log
 from concord_registry.export import replacing
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.signing import check_reason, sign
 from concord_registry.store.holdings import lineage

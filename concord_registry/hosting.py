@@ -21,7 +21,7 @@ from concord_registry.cohorts.expression import read_expression
 from concord_registry.cohorts.loading import aligned, read_for
 from concord_registry.cohorts.tables import read_table
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Batch, Scorers
+from concord_registry.scoring.batches import Batch, Scorers
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store

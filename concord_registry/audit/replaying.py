@@ -13,7 +13,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import IntegrityError
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Batch
+from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import TOLERANCE, Scorer
 from concord_registry.store.ledger import MALFORMED, Entry, from_canonical

@@ -12,9 +12,8 @@ from concord_contracts.commands import Command
 from concord_contracts.errors import PluginError
 from concord_contracts.progress import log
 from concord_registry.cli.diagnostics import PREVIEW_ROWS, present, save_tables
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, Output, registry
+from concord_registry.cli.options import Json, Output, outside_store, registry
 from concord_registry.cli.output import check_apart, destination
 from concord_registry.cli.publishing import (
     Format,

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.streams import printing_aside
 
 if TYPE_CHECKING:
@@ -45,6 +44,15 @@ def _imported() -> type[Registry]:
 def wants_json(context: typer.Context) -> bool:
     """`--json` may come before or after the command."""
     return bool(context.obj.as_json or context.params.get("as_json"))
+
+
+def outside_store(context: typer.Context, output: Path | None) -> Path | None:
+    """An option's callback, so that no result is written over the store's own files."""
+    if output is not None:
+        from concord_registry.store.store import Store
+
+        Store(context.obj.store).require_outside(output)
+    return output
 
 
 Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON.")]

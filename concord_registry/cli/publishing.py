@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
+from concord_registry.cli.options import outside_store
 from concord_registry.cli.output import destination
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ import typer
 
 from concord_contracts.commands import conditions
 from concord_contracts.errors import InputError
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     ClinicalFile,
@@ -16,6 +15,7 @@ from concord_registry.cli.options import (
     Output,
     Ref,
     Where,
+    outside_store,
     registry,
     wants_json,
 )

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, Output, Ref, registry, wants_json
+from concord_registry.cli.options import Json, Output, Ref, outside_store, registry, wants_json
 from concord_registry.cli.output import destination, emit
 from concord_registry.cli.publishing import folder
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from concord_contracts.commands import conditions
-from concord_registry.cli.guarding import outside_store
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     Exclude,
@@ -17,6 +16,7 @@ from concord_registry.cli.options import (
     Ref,
     Where,
     listed,
+    outside_store,
     registry,
     wants_json,
 )

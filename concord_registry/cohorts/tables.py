@@ -15,8 +15,6 @@ from concord_registry.cohorts.readers.rows import RowGrid
 from concord_registry.cohorts.refusals import MOST_ROWS
 from concord_registry.cohorts.sources import Source, label, reading
 
-__all__ = ["Source", "column", "label", "read_table"]
-
 
 def read_table(source: Source) -> pd.DataFrame:
     """Give text cells, None where missing. The first column holds ids, which stay as written.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from concord_contracts.method import Scale
 from concord_contracts.progress import log
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.signatures.card import cautions
 from concord_registry.signing import check_reason, sign

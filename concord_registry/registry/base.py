@@ -7,7 +7,7 @@ from typing import Any
 
 from concord_registry.cohorts.sources import readers_of
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import PathLike, Store
 from concord_registry.store.versions import Version

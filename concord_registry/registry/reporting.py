@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import read_card, stored_signature
 from concord_registry.store.holdings import stored_diagnostics

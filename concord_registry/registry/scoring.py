@@ -9,11 +9,11 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, some
 from concord_contracts.progress import log
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import stored_signature
-from concord_registry.scoring import several
 from concord_registry.scoring.answers import Answer, recorded, scoring_entry
+from concord_registry.scoring.batches import several
 from concord_registry.scoring.groups import score_together
 from concord_registry.scoring.requests import Records, Request
 

@@ -14,7 +14,7 @@ from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
 from concord_registry.audit.spans import check_records
 from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.scoring.requests import Records, Request, diverting_log
 from concord_registry.store.ledger import read_numbered

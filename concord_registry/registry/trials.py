@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
-from concord_registry.scoring import several
+from concord_registry.scoring.batches import several
 from concord_registry.store.standing import Trial
 from concord_registry.trials import assigning, correcting, governing, status
 from concord_registry.trials.assignments import read_all

@@ -13,7 +13,7 @@ from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
 from concord_contracts.schemas import RESULTS
 from concord_registry.canonical import canonical
-from concord_registry.cohorts.tables import Source
+from concord_registry.cohorts.sources import Source
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored

@@ -15,9 +15,9 @@ from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.progress import log, track
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.loading import aligned, read_for
-from concord_registry.cohorts.tables import label
+from concord_registry.cohorts.sources import label
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath

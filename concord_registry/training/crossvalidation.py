@@ -16,7 +16,7 @@ from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_registry.cohorts.documents import parse
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.store.store import Store
 from concord_registry.training.baseline import baseline_plan
 from concord_registry.training.components import read_inputs

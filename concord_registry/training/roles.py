@@ -12,7 +12,7 @@ from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
-from concord_registry.cohorts.tables import label
+from concord_registry.cohorts.sources import label
 from concord_registry.training.measuring import Measured, read_measured
 from concord_registry.training.study import Role, Roles
 from concord_stats.scaling import standardise

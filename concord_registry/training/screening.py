@@ -16,7 +16,7 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.store.store import Store
 from concord_registry.training.components import read_inputs
 from concord_registry.training.contests import Scheme

@@ -9,7 +9,7 @@ from concord_contracts.errors import FitError
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
 from concord_registry.plugins import Plugins
-from concord_registry.scoring import Scorers
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.holdings import stored_reference
 from concord_registry.store.store import Store

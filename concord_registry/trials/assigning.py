@@ -11,8 +11,8 @@ import pandas as pd
 from concord_contracts.errors import InputError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
-from concord_registry.cohorts.tables import Source
-from concord_registry.scoring import Scorers
+from concord_registry.cohorts.sources import Source
+from concord_registry.scoring.batches import Scorers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import folded

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
-from concord_registry.cohorts.tables import Source
-from concord_registry.scoring import Scorers
+from concord_registry.cohorts.sources import Source
+from concord_registry.scoring.batches import Scorers
 from concord_registry.signing import check_reason, stating
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import folded

@@ -12,7 +12,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, StateError
 from concord_registry.canonical import canonical
-from concord_registry.scoring import Batch, Scorers, check_expected
+from concord_registry.scoring.batches import Batch, Scorers, check_expected
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge
 from concord_registry.signatures.verification import Scorer

@@ -13,8 +13,9 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, some
 from concord_registry.cohorts.cells import MISSING
-from concord_registry.cohorts.tables import Source, column, label, read_table
-from concord_registry.scoring import Batch, Scorers, numbers
+from concord_registry.cohorts.sources import Source, label
+from concord_registry.cohorts.tables import column, read_table
+from concord_registry.scoring.batches import Batch, Scorers, numbers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import LONGEST_ID, folded

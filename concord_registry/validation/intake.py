@@ -15,7 +15,7 @@ from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values
 from concord_registry.cohorts.loading import join_clinical
-from concord_registry.cohorts.tables import label
+from concord_registry.cohorts.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.validation.ancestry import Seen

@@ -9,7 +9,7 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, NotFoundError
 from concord_registry.audit.log import DETAILS
 from concord_registry.cohorts.expression import read_values
-from concord_registry.scoring import Batch
+from concord_registry.scoring.batches import Batch
 from concord_registry.store import packing
 from tests.audit import forging
 from tests.trials.support import samples
