@@ -10,8 +10,8 @@ from concord_registry.signatures.quality import (
     FEW_VALUES,
     Inspector,
     distance,
-    floored,
     identical_share,
+    levelled,
     slope,
     structure,
     watched,
@@ -45,7 +45,7 @@ def freeze_quality(x: Floats, features: int) -> Quality:
         features=_limits(x[:, :features], MODULE_STRETCH if sentinels.size else 1),
         sentinels=_limits(sentinels) if sentinels.size else None,
         identical=min((1 + commonest.max()) / 2, 0.999) if sparse else 0.5,
-        structure=_structure(spread, int((columns < features).sum())),
+        structure=_structure(spread),
         slope=_slope(spread, mean[columns], sd[columns]),
         standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
         shifts_caught=0,
@@ -92,7 +92,7 @@ def _slope(x: Floats, mean: Floats, sd: Floats) -> Limits | None:
     )
 
 
-def _structure(x: Floats, features: int) -> Structure | None:
+def _structure(x: Floats) -> Structure | None:
     """This sees the shifts that distance cannot: in standardised data, or rows sorted by level."""
     if len(x) < STRUCTURE_SAMPLES or x.shape[1] < STRUCTURE_GENES:
         return None
@@ -100,7 +100,7 @@ def _structure(x: Floats, features: int) -> Structure | None:
     def learn(rows: Floats) -> tuple[Floats, Floats, Floats]:
         mean, sd = moments(rows)
         # Within a fold, most of a sparse reference's genes may be constant.
-        sd = floored(np.where(np.ptp(rows, axis=0) > 0, sd, x.std(axis=0)), features)
+        sd = levelled(np.where(np.ptp(rows, axis=0) > 0, sd, x.std(axis=0)))
         return mean, sd, _axes((rows - mean) / sd)
 
     fold, real, shifted = np.arange(len(x)) % 5, [], []

@@ -22,6 +22,11 @@ def floored(sd: Floats, features: int) -> Floats:
     return np.concatenate([np.maximum(block, np.median(block) / 2) for block in blocks])
 
 
+def levelled(sd: Floats) -> Floats:
+    """Floor SDs at their median, as even a small batch effect swamps the quieter genes."""
+    return np.maximum(sd, np.median(sd))
+
+
 def distance(z: Floats) -> Floats:
     """Give the RMS of the z-scores that are present."""
     absent = np.isnan(z)
@@ -80,6 +85,7 @@ class Inspector:
         self._quality, self._mean, self._features = quality, mean, features
         self._sd = floored(sd, features)
         self._watched = watched(len(mean))
+        self._levelled = levelled(sd[self._watched])
         self._axes = np.array(quality.structure.axes if quality.structure else [])
 
     def faults(self, x: Floats) -> dict[int, str]:
@@ -131,7 +137,7 @@ class Inspector:
             return {}
         deviations = x.take(self._watched, axis=1) - self._mean[self._watched]
         judged = np.isnan(deviations).mean(axis=1) <= 0.2
-        found = structure(deviations, self._sd[self._watched], self._axes)
+        found = structure(deviations, self._levelled, self._axes)
         lacking = found < self._quality.structure.least
         reason = (
             "its genes do not vary as the reference's do: the ids may be shifted "

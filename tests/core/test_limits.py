@@ -50,6 +50,14 @@ def test_a_shift_between_genes_of_one_level_shows_in_their_spreads():
     assert not admits_missing_shifts(x[:100])
 
 
+def test_a_small_batch_effect_on_quiet_genes_is_not_taken_for_a_shift():
+    rng = np.random.default_rng(0)
+    sd = rng.choice([0.1, 0.6, 1], 350)
+    x = np.linspace(4, 12, 350) + rng.normal(size=(300, 350)) * sd * rng.lognormal(0, 0.2, (300, 1))
+    check, new = inspector(x[:100]), x[100:]
+    assert len(check.faults(new + np.median(sd) / 2)) <= 0.04 * len(new)
+
+
 def test_a_reference_that_would_miss_such_a_shift_says_so_and_passes_real_samples():
     rng = np.random.default_rng(0)
     x = rng.uniform(4, 12, 350) + rng.normal(0, 0.5, (500, 350))
