@@ -112,6 +112,26 @@ def test_cell_lines_are_joined_across_the_panels_spellings():
     assert joined([*lines, *samples], [*lines.values(), *listed]) == lines
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("TT", "T-T"),
+        ("TT", "TT_OESOPHAGUS"),
+        ("KMH2", "KMH-2"),
+        ("KM-H2", "KMH-2"),
+        ("AB-C1", "A-BC1"),
+        ("P-11", "P1-1"),
+        ("P11", "P1-1"),
+        ("P1_LIVER", "P1_LUNG"),
+        ("HCT116 p53", "HCT116 p53-/-"),
+    ],
+)
+def test_like_names_are_not_joined_though_each_file_has_only_one(one, other):
+    lines = {"MCF-7": "MCF7", "T-47D": "T47D", "786-0": "7860", "ZR-75-1": "ZR751_BREAST"}
+    for sample, row in [(one, other), (other, one)]:
+        assert joined([*lines, sample], [*lines.values(), row]) == lines
+
+
 def test_patients_are_joined_by_their_exact_ids_alone():
     assert joined(
         ["P1-11", "A549", "K562", "p2", "P3"], ["P11-1", "A-549", "k562", "P2", "P3"]
