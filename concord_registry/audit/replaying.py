@@ -75,11 +75,11 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
     for entry in entries:
         if entry.kind not in SCORED_KINDS and entry.kind not in ASSIGNING_KINDS:
             continue
-        digest = entry.data["digest"]
-        size = entry.data["samples"] * len(scorer_of(digest).reads) if entry.kind == "score" else 0
-        alike = (
-            group and entry.kind == group[0].kind == "score" and digest == group[0].data["digest"]
-        )
+        size, alike = 0, False
+        if entry.kind == "score":
+            digest = entry.data["digest"]
+            size = entry.data["samples"] * len(scorer_of(digest).reads)
+            alike = bool(group) and group[0].kind == "score" and group[0].data["digest"] == digest
         if group and not (alike and cells + size <= CELLS_AT_ONCE and len(group) < ENTRIES_AT_ONCE):
             yield group
             group, cells = [], 0

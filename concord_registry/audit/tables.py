@@ -15,6 +15,7 @@ from concord_registry.canonical import digest_of
 from concord_registry.store.ledger import MALFORMED, Entry
 from concord_registry.store.lookups import RESULT_KINDS, enrolled, mentioned
 from concord_registry.store.records import (
+    Seq,
     assignments,
     get_objects,
     mentions,
@@ -22,8 +23,10 @@ from concord_registry.store.records import (
     stored_objects,
 )
 
+# SQLite would store a fraction, so there must be no gap between one stretch and the next.
+_AFTER, _LAST = sa.bindparam("after", type_=Seq), sa.bindparam("last", type_=Seq)
 _WITHIN = {
-    table: sa.select(table).where(table.c.seq.between(sa.bindparam("first"), sa.bindparam("last")))
+    table: sa.select(table).where(table.c.seq > _AFTER, table.c.seq <= _LAST)
     for table in (objects, mentions, assignments)
 }
 
@@ -83,7 +86,7 @@ class Tables:
         ]
 
     def _rows(self, table: sa.Table, last: int, step: int = 0) -> sa.Result[*tuple[Any, ...]]:
-        span = {"first": self._through + 1, "last": last}
+        span = {"after": self._through, "last": last}
         return self._connection.execute(_WITHIN[table], span, execution_options={"yield_per": step})
 
 

@@ -102,6 +102,17 @@ def test_spans_find_what_one_pass_finds_wherever_they_meet(registry, store, even
     assert "pins entry" in agreed(2)
 
 
+@pytest.mark.sqlite
+@pytest.mark.parametrize("cores", [1, 2])
+def test_no_row_hides_between_two_stretches_or_spans(registry, store, monkeypatch, cores):
+    middle = len(forging.read(store)) // 2
+    monkeypatch.setattr(stretches, "STRETCH_ENTRIES", middle)
+    split(monkeypatch, cores)
+    sql(store / "records.db", "INSERT INTO mentions VALUES (?, 'planted')", middle + 0.5)
+    with pytest.raises(IntegrityError, match="mentions disagrees"):
+        registry.ledger_checkpoint()
+
+
 @pytest.mark.slow
 def test_spans_are_checked_in_other_processes(registry, store, eventful, monkeypatch):
     whole = registry.audit_verify(eventful / "checkpoint.json")
