@@ -8,7 +8,13 @@ from typing import Self
 
 import pandas as pd
 
-from concord_contracts.errors import InputError, IntegrityError, NotFoundError, StateError
+from concord_contracts.errors import (
+    InputError,
+    IntegrityError,
+    NotFoundError,
+    StateError,
+    withholding,
+)
 from concord_registry import people
 from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
 from concord_registry.audit.spans import check_records
@@ -23,6 +29,7 @@ from concord_registry.store.standing import Person
 from concord_registry.store.store import Actor, AnsweredError
 from concord_registry.trials import assigning
 from concord_registry.trials.assignments import COLUMNS, look_up, table
+from concord_registry.trials.runs import subject_pairs
 
 LONGEST_KEY = 255
 
@@ -82,6 +89,10 @@ class Serving(Base):
                 scorer = self._scorers.load(transaction, version)
             # Whatever scoring would refuse is refused here, in the same guarded words.
             _, notes = self.request(version.ref, values, most=most).read(scorer)
+            if subjects is not None:
+                # Values may have been attached in its place.
+                with diverting_log(), withholding(()):
+                    subject_pairs(subjects)
         try:
             with diverting_log():
                 results = assigning.assign(store, self._scorers, trial, values, subjects)

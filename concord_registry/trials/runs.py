@@ -208,17 +208,19 @@ def subjects_of(run: Run, source: Source | Mapping[str, str] | None) -> dict[int
     return subjects
 
 
-def _read_subjects(source: Source | Mapping[str, str], wanted: set[str]) -> dict[str, str]:
-    pairs: Sequence[tuple[Any, Any]]
+def subject_pairs(source: Source | Mapping[str, str]) -> list[tuple[Any, Any]]:
+    """Give each sample with its subject, as they are written."""
     if isinstance(source, Mapping):
-        pairs = list(source.items())
-    else:
-        cells = read_table(source)
-        # The columns are never guessed by position: swapped, they would enrol the wrong ids.
-        samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
-        pairs = list(zip(samples, subjects, strict=True))
+        return list(source.items())
+    cells = read_table(source)
+    # The columns are never guessed by position: swapped, they would enrol the wrong ids.
+    samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
+    return list(zip(samples, subjects, strict=True))
+
+
+def _read_subjects(source: Source | Mapping[str, str], wanted: set[str]) -> dict[str, str]:
     known: dict[str, str] = {}
-    for sample, subject in pairs:
+    for sample, subject in subject_pairs(source):
         key, name = folded(str(sample)), str(subject).strip()
         if pd.isna(sample) or pd.isna(subject) or key not in wanted:
             continue

@@ -110,6 +110,15 @@ def test_no_error_or_log_repeats_a_value_or_a_token(client, tokens, store, caplo
     assert not any(token in said for token in tokens.values())
 
 
+def test_values_sent_as_the_table_of_subjects_are_not_repeated(client, store):
+    run, said = upload(samples(10, 12)), ""
+    for text in [b"7.31337,8.31337\n9.31337,1.31337\n", b"P,Q\n7.31337,8\n9.31337\n1,2\n"]:
+        answer = client.post("/v1/trials/T/assign", files=run | {"subjects": ("a.csv", text)})
+        assert answer.status_code == 422
+        said += answer.text
+    assert "31337" not in said + str([e["data"] for e in entries(store, "refusal").values()])
+
+
 def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, tmp_path):
     genes, rng = registry.show("sim:1")["features"][:4], random.Random(0)
     values = ["31337", "7.31337", "7,31337", "-3.1337e3", "31337x", "about 31337", "1,031,337.5"]
