@@ -50,6 +50,9 @@ def replacing(path: Path) -> Iterator[Path]:
     try:
         if path.is_dir():
             raise IsADirectoryError(0, "It is a folder")
+        # Renaming would put a file in its place, even in that of /dev/null.
+        if path.is_symlink() or (path.exists() and not path.is_file()):
+            raise OSError(0, "It is a link, a pipe or a device")
         draft.touch(exist_ok=False)
     except OSError as error:
         raise _unwritable(path, error) from None

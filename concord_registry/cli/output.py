@@ -6,7 +6,7 @@ import json
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -90,13 +90,27 @@ def check_apart(first: Path | None, second: Path | None) -> None:
 
 
 def _write(text: str, file: Path | None) -> None:
-    if file is None:
-        print(text, end="", file=results(), flush=True)
-    else:
+    if file is not None:
         file.write_text(text, encoding="utf-8", newline="")
+        return
+    try:
+        print(text, end="", file=results(), flush=True)
+    except BrokenPipeError:
+        # The reader has had enough, and Typer ends quietly.
+        raise
+    except OSError as error:
+        # Or Python would try to flush it again as it exits.
+        with suppress(OSError):
+            results().close()
+        cause = f"The command has run, but its results cannot be written: {error.strerror}."
+        raise InputError(cause, "Send them to another place.") from None
 
 
 def print_table(frame: pd.DataFrame, title: str = "", stderr: bool = False) -> None:
     lines = lay_out(frame, shutil.get_terminal_size().columns)
     heading = ["", printable(title)] if title else []
-    print(*heading, *lines, sep="\n", file=sys.stderr if stderr else results(), flush=True)
+    text = "\n".join([*heading, *lines])
+    if stderr:
+        print(text, file=sys.stderr)
+    else:
+        emit_line(text)
