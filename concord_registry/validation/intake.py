@@ -18,6 +18,7 @@ from concord_registry.cohorts.loading import join_clinical
 from concord_registry.cohorts.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.training.folding import quietly
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import Leakage, find_leakage
 from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed
@@ -103,7 +104,9 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
 
 def _select(request: Request, scorer: Scorer) -> Selection:
     clinical, file = Clinical(request.clinical), request.expression
-    whole = read_expression(file, scorer.reads, clinical.samples, scorer.units)
+    # The file is read again to be scored, which says whatever bears on the scores.
+    with quietly():
+        whole = read_expression(file, scorer.reads, clinical.samples, scorer.units)
     clinical.key_to(whole.samples)
     received = len(whole.samples)
     whole = join_clinical(whole.take(whole.samples.argsort()), clinical, request)

@@ -174,6 +174,27 @@ def test_perturbations_do_not_depend_on_how_the_patients_are_cut_into_blocks(
     assert registry.validate("sim", *tables, response="response").statistics == whole.statistics
 
 
+def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients, monkeypatch):
+    monkeypatch.setattr(robustness, "DROPOUTS", 3)
+    expression, scorer = new_patients.expression, registry._load("sim")[1]
+    result = registry.validate("sim", expression, new_patients.clinical, response="response")
+    genes = pd.Series(scorer.signature.weights).abs().sort_values(ascending=False, kind="stable")
+    rng, areas = np.random.default_rng(0), []
+    for _ in range(3):
+        lost = genes.index[rng.permutation(len(genes))[: round(len(genes) / 3)]]
+        values = expression.assign(**dict.fromkeys(lost, np.nan))[scorer.reads].to_numpy()
+        scores = scorer.unchecked(scorer.measure(values))
+        areas.append(roc_auc_score(new_patients.clinical["response"], scores))
+    assert result.get("dropout").estimate == pytest.approx(np.median(areas), abs=1e-12)
+
+
+def test_what_reading_did_is_said_once(validate, registry, new_patients):
+    expression = new_patients.expression
+    repeated = expression[registry.show("sim")["features"][:1]]
+    ran = validate(*RESPONSE, expression=pd.concat([expression, repeated], axis=1))
+    assert (ran.code, ran.err.count("averaged 1 repeated")) == (0, 1)
+
+
 def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):
     ran = validate(*RESPONSE, expression=discovery.expression, clinical=discovery.clinical)
     assert (ran.code, recorded(registry, "validate")) == (2, [])
