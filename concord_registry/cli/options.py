@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,6 +39,9 @@ def _imported() -> type[Registry]:
 
     gc.freeze()
     gc.enable()
+    # MLflow and SciPy come later, so search everything seldom, and not at all on the way out.
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
     return Registry
 
 
