@@ -15,6 +15,7 @@ from concord_contracts.errors import (
     StateError,
     withholding,
 )
+from concord_contracts.progress import quietly
 from concord_registry import people
 from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
 from concord_registry.audit.spans import check_records
@@ -22,7 +23,7 @@ from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.cohorts.sources import Source
 from concord_registry.registry.base import Base
-from concord_registry.scoring.requests import Records, Request, diverting_log
+from concord_registry.scoring.requests import Records, Request
 from concord_registry.store.ledger import read_numbered
 from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Person
@@ -91,10 +92,10 @@ class Serving(Base):
             _, notes = self.request(version.ref, values, most=most).read(scorer)
             if subjects is not None:
                 # Values may have been attached in its place.
-                with diverting_log(), withholding(()):
+                with quietly(), withholding(()):
                     subject_pairs(subjects)
         try:
-            with diverting_log():
+            with quietly():
                 results = assigning.assign(store, self._scorers, trial, values, subjects)
         except AnsweredError as repeat:
             if not repeat.entry.data["passed"]:

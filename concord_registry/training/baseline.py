@@ -9,9 +9,10 @@ from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
 from concord_contracts.errors import InputError, some
 from concord_contracts.method import Fit, Meaning, Spec, Youden
 from concord_contracts.params import Params
+from concord_contracts.progress import quietly
 from concord_registry.signatures.panel import Panel
 from concord_registry.training.components import Inputs
-from concord_registry.training.folding import Plan, quietly
+from concord_registry.training.folding import Plan
 from concord_registry.training.measuring import Measured
 from concord_registry.training.roles import StudyCohorts
 from concord_registry.training.study import Study

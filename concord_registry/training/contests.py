@@ -13,9 +13,9 @@ from pydantic import Field
 from concord_contracts.cohort import Floats, Outcome, Positions
 from concord_contracts.data import Data
 from concord_contracts.errors import FitError, InputError, some
-from concord_contracts.progress import log
+from concord_contracts.progress import log, quietly
 from concord_registry.training.estimates import FEWEST_HELD, figure, usable
-from concord_registry.training.folding import Fold, HeldOut, Plan, quietly, workers
+from concord_registry.training.folding import Fold, HeldOut, Plan, workers
 from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_stats.resampling import folds, run_tasks
 

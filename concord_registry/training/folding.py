@@ -5,9 +5,7 @@ A fold skips what cannot move a score or a call: QC limits, the document and its
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
@@ -20,7 +18,6 @@ from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Po
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
-from concord_contracts.progress import log
 from concord_contracts.shortcuts import Abridged, Rotatable
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.training.adapting import moved
@@ -34,19 +31,6 @@ from concord_stats.scaling import moments
 
 Outcomes: TypeAlias = Mapping[Place, Outcome | None]
 """Outcomes for all of a cohort's samples, in place of the study's. None leaves the cohort out."""
-
-_quiet = ContextVar("quiet", default=False)
-log.addFilter(lambda record: not _quiet.get())
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Drop this thread's messages, which each fold would only repeat."""
-    token = _quiet.set(True)
-    try:
-        yield
-    finally:
-        _quiet.reset(token)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Outcome, Positions
 from concord_contracts.errors import FitError, InputError, RefusedError, suggest
-from concord_contracts.progress import log
+from concord_contracts.progress import log, quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
@@ -23,7 +23,7 @@ from concord_registry.training.contests import Scheme
 from concord_registry.training.copies import Place
 from concord_registry.training.estimates import chance_test, usable
 from concord_registry.training.fitting import fit_model
-from concord_registry.training.folding import Fold, Outcomes, Plan, quietly, workers
+from concord_registry.training.folding import Fold, Outcomes, Plan, workers
 from concord_registry.training.study import Study, StudySource, read_study
 from concord_stats.fdr import fdr
 from concord_stats.performance import MEASURES

@@ -12,13 +12,13 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
+from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values
 from concord_registry.cohorts.loading import join_clinical
 from concord_registry.cohorts.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
-from concord_registry.training.folding import quietly
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import Leakage, find_leakage
 from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed

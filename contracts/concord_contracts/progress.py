@@ -11,6 +11,7 @@ Tracker = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 log = logging.getLogger("concord")
 _tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
+_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 
 
 def track(items: Iterable[T], total: int, label: str) -> Iterable[T]:
@@ -27,3 +28,23 @@ def tracking(tracker: Tracker | None) -> Iterator[None]:
         yield
     finally:
         _tracker.reset(token)
+
+
+@contextmanager
+def quietly() -> Iterator[list[str]]:
+    """Collect this thread's messages, and log none: folds repeat them, and they name samples."""
+    notes: list[str] = []
+    token = _notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _notes.reset(token)
+
+
+def _divert(record: logging.LogRecord) -> bool:
+    if (notes := _notes.get()) is not None:
+        notes.append(record.getMessage())
+    return notes is None
+
+
+log.addFilter(_divert)
