@@ -134,8 +134,9 @@ JOBS = [
     _validate("response", "pcr", response="response"),
     _validate("survival", "endorse", time="months", event="died"),
     Job(
-        "dropout",
-        f"dropout endorse:1 validation.csv --clinical {CLINICAL} --time months --event died",
+        "dropout, 2 draws",
+        f"dropout endorse:1 validation.csv --clinical {CLINICAL} --time months --event died "
+        "--draws 2",
         lambda r, f: r.run(
             "dropout",
             "endorse:1",
@@ -143,6 +144,7 @@ JOBS = [
             clinical=CLINICAL,
             time="months",
             event="died",
+            draws=2,
         ),
     ),
     Job(
