@@ -1,16 +1,19 @@
 """`audit verify` on a million results, and scoring and assigning beside them."""
 
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from time import perf_counter
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.harness import Row, timed
+from benchmarks.harness import Row, cpu_time, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
@@ -81,12 +84,14 @@ def run() -> Iterator[Row]:
             registry = Registry(store, folder / "owner")
             before = registry.audit_verify().entries
             fill(registry, RESULTS, per_entry)
-            seconds, found = timed(registry.audit_verify, repeats=1)
-            if found.entries != before + RESULTS // per_entry:
-                raise RuntimeError("Some entries were not verified.")
-            yield Row(
-                f"audit verify, a million results, {per_entry} to an entry", seconds, target="30 s"
-            )
+            job = f"audit verify, a million results, {per_entry} to an entry"
+            # Workers outlive the call, so their CPU time would go uncounted.
+            for jobs, clock, how in [(1, cpu_time, ""), (os.cpu_count(), perf_counter, ", wall")]:
+                with patch.dict(os.environ, CONCORD_JOBS=str(jobs)):
+                    seconds, found = timed(registry.audit_verify, 1, clock)
+                if found.entries != before + RESULTS // per_entry:
+                    raise RuntimeError("Some entries were not verified.")
+                yield Row(f"{job}, on {jobs} core(s){how}", seconds, target="30 s")
             if per_entry == 1:
                 empty, full = (hot_paths(s, folder / "owner") for s in (folder / "empty", store))
                 for name, seconds in full.items():
