@@ -69,8 +69,8 @@ class Numbers:
         self._decimal: set[str] = set()
         self._whole = False
 
-    def convert(self, cells: Sequence[str], place: Callable[[int], str]) -> Floats:
-        text = pa.array(cells, pa.large_string())
+    def convert(self, cells: Sequence[str] | pa.Array, place: Callable[[int], str]) -> Floats:
+        text = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.large_string())
         try:
             numbers = text.cast(pa.float64())
         except pa.ArrowInvalid:

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
+import pyarrow as pa
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import Numbers, is_number
@@ -18,7 +19,7 @@ from concord_registry.cohorts.refusals import MOST_COLUMNS, MOST_ROWS, past_limi
 from concord_registry.export import unescaped
 
 LONG_LINE = 2000
-BLOCK_CELLS = 1 << 17
+BLOCK_CELLS = 1 << 16
 MOST_KEPT_CELLS = 60_000_000
 
 
@@ -55,17 +56,8 @@ class Row:
 
     def pick(self, columns: Sequence[int]) -> list[str]:
         """Give the cells at ascending positions."""
-        rest, lead = self.rest, self.lead
-        if rest is None or columns[-1] < 8 * len(columns) + 200 or not rest.isascii():
-            cells = self.cells(columns[-1] + 1)
-            return [cells[column] for column in columns]
-        marks = np.flatnonzero(np.frombuffer(rest.encode(), np.uint8) == ord(self.separator))
-        edges = np.concatenate([[-1], marks, [len(rest)]])
-        within = np.asarray(columns) - len(lead)
-        early = int(np.searchsorted(within, 0))
-        starts, ends = edges[within[early:]] + 1, edges[within[early:] + 1]
-        spans = zip(starts.tolist(), ends.tolist(), strict=True)
-        return [lead[column] for column in columns[:early]] + [rest[a:b] for a, b in spans]
+        cells = self.cells(columns[-1] + 1)
+        return [cells[column] for column in columns]
 
     @property
     def blank(self) -> bool:
@@ -74,6 +66,26 @@ class Row:
 
 
 Rows = Callable[[], Iterator[Row]]
+
+
+def pick_together(rows: Sequence[Row], columns: Positions, separator: str) -> pa.Array:
+    """Do as `Row.pick` does for each row, without making a Python string of each cell."""
+    leads = pa.array([cell for row in rows for cell in row.lead], pa.large_string())
+    lead_widths = np.array([len(row.lead) for row in rows])[:, None]
+    rests = [b"" if row.rest is None else (row.rest + separator).encode() for row in rows]
+    content = np.frombuffer(b"".join(rests), np.uint8)
+    # A workbook has no separator, and no rests.
+    marks = np.flatnonzero(content == ord(separator or ","))
+    first_marks = np.searchsorted(marks, np.cumsum([0, *map(len, rests[:-1])]))[:, None]
+    in_rest = columns >= lead_widths
+    chosen = (first_marks - lead_widths + columns)[in_rest]
+    # As strings, these bounds give a wanted cell, what lies between, the next wanted cell...
+    bounds = np.column_stack([np.append(0, marks + 1)[chosen], marks[chosen]]).ravel()
+    buffers = pa.py_buffer(np.append(bounds, len(content))), pa.py_buffer(content)
+    cells = pa.concat_arrays([leads, pa.LargeStringArray.from_buffers(len(bounds), *buffers)])
+    positions = np.cumsum(lead_widths)[:, None] - lead_widths + columns
+    positions[in_rest] = len(leads) + 2 * np.arange(len(chosen))
+    return cells.take(positions.ravel())
 
 
 class RowGrid(Grid):
@@ -117,17 +129,15 @@ class RowGrid(Grid):
         if not values.size:
             return values
         numbers, chosen = Numbers(self._name, self.separator), self._chosen(rows)
-        step = max(BLOCK_CELLS // len(columns), 1)
+        step, wanted = max(BLOCK_CELLS // len(self.header), 1), np.asarray(columns)
         for start in range(0, len(rows), step):
-            cells, places = [], []
-            for row in islice(chosen, step):
-                cells += row.pick(columns)
-                places.append((row.number, row.first))
+            block = list(islice(chosen, step))
 
-            def place(cell: int, places: list[tuple[int, str]] = places) -> str:
-                (number, first), column = places[cell // len(columns)], columns[cell % len(columns)]
-                return f"row {number} ({some([first])}), column {some([self.header[column]])}"
+            def place(cell: int, block: list[Row] = block) -> str:
+                row, head = block[cell // len(columns)], self.header[columns[cell % len(columns)]]
+                return f"row {row.number} ({some([row.first])}), column {some([head])}"
 
+            cells = pick_together(block, wanted, self.separator)
             values[start : start + step] = numbers.convert(cells, place).reshape(-1, len(columns))
         numbers.finish()
         return values
