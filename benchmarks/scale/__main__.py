@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.harness import isolate
@@ -22,13 +23,19 @@ def prepare(size: str) -> None:
     write(Path(), *SIZES[size])
 
 
-def measure(interface: str) -> dict[str, str]:
-    cells = {}
+def measure(interface: str) -> dict[str, tuple[float, int]]:
+    costs = {}
     for job, seconds, peak in getattr(interfaces, interface)():
         if job:
-            cells[job] = f"{seconds:.{2 if seconds < 1 else 1}f} s, {peak / 1e9:.1f} GB"
-            print(interface, job, cells[job], sep="\t", file=sys.stderr)
-    return cells
+            costs[job] = seconds, peak
+            print(interface, job, cell([costs[job]]), sep="\t", file=sys.stderr)
+    return costs
+
+
+def cell(costs: list[tuple[float, int]]) -> str:
+    """Give the seconds at each size, and the highest peak."""
+    times = " / ".join(f"{seconds:.{2 if seconds < 1 else 1}f}" for seconds, _ in costs)
+    return f"{times} s, {max(peak for _, peak in costs) / 1e9:.1f} GB" if costs else ""
 
 
 def apart(work, *arguments):
@@ -42,17 +49,16 @@ def main(sizes: list[str]) -> None:
         sys.exit(f"No size {', '.join(sorted(unknown))}. Choose from: {', '.join(SIZES)}.")
     isolate()
     os.environ["CONCORD_JOBS"] = "1"
+    rows = defaultdict(lambda: {interface: [] for interface in INTERFACES})
     for size in sizes:
-        rows = defaultdict(dict)
-        with tempfile.TemporaryDirectory() as folder:
-            os.chdir(folder)
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
             apart(prepare, size)
             for interface in INTERFACES:
-                for job, cell in apart(measure, interface).items():
-                    rows[job][interface] = cell
-        print(f"\n| {size} | command line | Python | HTTP | MLflow |", "|---" * 5 + "|", sep="\n")
-        for job, cells in rows.items():
-            print("|", " | ".join([job, *(cells.get(name, "") for name in INTERFACES)]), "|")
+                for job, cost in apart(measure, interface).items():
+                    rows[job][interface].append(cost)
+    print("| job | command line | Python | HTTP | MLflow |", "|---" * 5 + "|", sep="\n")
+    for job, costs in rows.items():
+        print("|", " | ".join([job, *map(cell, costs.values())]), "|")
 
 
 main(sys.argv[1:] or list(SIZES))
