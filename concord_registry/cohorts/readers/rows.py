@@ -72,19 +72,19 @@ def pick_together(rows: Sequence[Row], columns: Positions, separator: str) -> pa
     """Do as `Row.pick` does for each row, without making a Python string of each cell."""
     leads = pa.array([cell for row in rows for cell in row.lead], pa.large_string())
     lead_widths = np.array([len(row.lead) for row in rows])[:, None]
-    rests = [b"" if row.rest is None else (row.rest + separator).encode() for row in rows]
-    content = np.frombuffer(b"".join(rests), np.uint8)
     # A workbook has no separator, and no rests.
-    marks = np.flatnonzero(content == ord(separator or ","))
-    first_marks = np.searchsorted(marks, np.cumsum([0, *map(len, rests[:-1])]))[:, None]
+    mark, rests = (separator or ",").encode(), [(row.rest or "").encode() for row in rows]
+    content = np.frombuffer(mark.join([b"", *rests, b""]), np.uint8)
+    marks = np.flatnonzero(content == ord(mark))
+    starts = np.cumsum([0, *(len(rest) + 1 for rest in rests[:-1])])
     in_rest = columns >= lead_widths
-    chosen = (first_marks - lead_widths + columns)[in_rest]
+    before = (np.searchsorted(marks, starts)[:, None] - lead_widths + columns)[in_rest]
     # As strings, these bounds give a wanted cell, what lies between, the next wanted cell...
-    bounds = np.column_stack([np.append(0, marks + 1)[chosen], marks[chosen]]).ravel()
+    bounds = np.column_stack([marks[before] + 1, marks[before + 1]]).ravel()
     buffers = pa.py_buffer(np.append(bounds, len(content))), pa.py_buffer(content)
     cells = pa.concat_arrays([leads, pa.LargeStringArray.from_buffers(len(bounds), *buffers)])
     positions = np.cumsum(lead_widths)[:, None] - lead_widths + columns
-    positions[in_rest] = len(leads) + 2 * np.arange(len(chosen))
+    positions[in_rest] = len(leads) + 2 * np.arange(len(before))
     return cells.take(positions.ravel())
 
 
