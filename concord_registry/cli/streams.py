@@ -27,7 +27,8 @@ def printing_aside() -> Iterator[None]:
 
 def reserve_stdout() -> None:
     """Move stdout off descriptor 1, which worker processes and compiled code write to directly."""
-    own = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    # Results are UTF-8 in any locale, as in a file: a sample's id may hold any letter.
+    own = os.fdopen(os.dup(1), "w", encoding="utf-8", errors=sys.stdout.errors)
     # The terminal's width is asked of the second.
     sys.stdout = sys.__stdout__ = own  # type: ignore[misc]
     os.dup2(2, 1)
