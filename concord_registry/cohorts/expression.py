@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.cohort import Cohort, Floats, union
 from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Unit
@@ -74,7 +74,7 @@ def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = Non
 
     More than `most` samples are refused before their values take any memory.
     """
-    reads, needed = _joined([n.reads for n in needs]), _joined([n.feature_reads for n in needs])
+    reads, needed = union([n.reads for n in needs]), union([n.feature_reads for n in needs])
     expected = Expected(matcher(reads), {unit for n in needs for unit in n.units})
     samples: list[str] = []
     blocks = []
@@ -224,10 +224,6 @@ def told(gathered: Gathered, name: str) -> Floats:
 
 def _index(ids: Sequence[str]) -> pd.Index[str]:
     return pd.Index(list(ids), dtype=object)
-
-
-def _joined(ids: list[pd.Index[str]]) -> pd.Index[str]:
-    return ids[0].append(ids[1:]).unique() if ids[1:] else ids[0]
 
 
 def _batch(samples: list[str], reads: pd.Index[str], blocks: list[Floats]) -> Cohort:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from concord_contracts.cohort import Floats, Positions
+from concord_contracts.cohort import Floats, Positions, union
 from concord_contracts.errors import some
 from concord_contracts.invariance import run_method
 from concord_contracts.method import NO_CALL, Method
@@ -182,8 +182,3 @@ class ScoringPath:
                 kept = faults if part.call[row] == NO_CALL else notes
                 kept[row] = "; ".join(filter(None, [kept.get(row), f"{name}: {part.reason[row]}"]))
         return x, faults, notes
-
-
-def union(indexes: Sequence[pd.Index[str]]) -> pd.Index[str]:
-    """Give each id once, in the order first met."""
-    return indexes[0].append(list(indexes[1:])).unique() if len(indexes) > 1 else indexes[0]

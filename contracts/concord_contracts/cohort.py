@@ -122,3 +122,8 @@ class Cohorts:
             if cohort is not None:
                 features = features[features.isin(cohort.features)]
         return features
+
+
+def union(indexes: Sequence[pd.Index[str]]) -> pd.Index[str]:
+    """Give each id once, in the order first met."""
+    return indexes[0].append(list(indexes[1:])).unique() if len(indexes) > 1 else indexes[0]
