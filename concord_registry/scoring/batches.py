@@ -16,6 +16,7 @@ from concord_registry.canonical import canonical
 from concord_registry.cohorts.sources import Source
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.ledger import Entry, from_canonical
@@ -68,7 +69,7 @@ class Batch:
         return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
 
     def drift(self) -> list[str]:
-        warning = self.scorer.drift(self.cohort.x, self.scored)
+        warning = drift(self.scorer, self.cohort.x, self.scored)
         return [warning] if warning else []
 
     def check(self) -> pd.DataFrame:

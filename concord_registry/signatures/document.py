@@ -11,7 +11,7 @@ from concord_contracts.method import InputKind, Meaning, Metric, State, Threshol
 from concord_registry.canonical import canonical
 from concord_registry.signatures.panel import Panel
 
-FORMAT = 1
+FORMATS = (1, 2)
 
 
 class Limits(Data):
@@ -67,6 +67,9 @@ class Component(Data):
 class Provenance(Data):
     origin: Literal["train", "bridge", "rethreshold"]
     parent: str | None = None
+    representative: bool = Field(
+        default=False, description="Whether a bridge's cohort was declared like the population"
+    )
     cohorts: dict[str, list[str]] = Field(description="Digests by role")
     params: dict[str, Any]
     seed: int
@@ -74,7 +77,7 @@ class Provenance(Data):
 
 
 class Signature(Data):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     intended_use: str
     method: MethodSource
     panel: Panel
@@ -96,11 +99,11 @@ class Signature(Data):
     @staticmethod
     def from_bytes(content: bytes) -> "Signature":
         document = json.loads(content)
-        if document.get("format") != FORMAT:
+        if document.get("format") not in FORMATS:
             release = document.get("provenance", {}).get("libraries", {}).get("concord-registry")
             raise StateError(
                 f"This signature has format {document.get('format')}, written by Concord "
-                f"{release}; this release reads format {FORMAT}.",
+                f"{release}; this release reads formats up to {FORMATS[-1]}.",
                 "Upgrade Concord.",
             )
         return Signature.model_validate(document)

@@ -18,7 +18,7 @@ from concord_contracts.readers import Unit
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge, Measurements
-from concord_registry.signatures.quality import DRIFT_BATCH, Inspector
+from concord_registry.signatures.quality import Inspector
 
 BLOCK_CELLS = 1 << 18
 
@@ -72,10 +72,14 @@ class ScoringPath:
         """The ids in `reads` that supply features rather than sentinels."""
         return union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
 
+    def corrected(self, values: Floats) -> Floats:
+        """Give the features and then the sentinels as scoring uses them, NaN where missing."""
+        return self.gauge.measure(values).x
+
     def measure(self, values: Floats) -> Floats:
         """Give the features' values, NaN where missing. A combination's are scores."""
         if not self.components:
-            return self.gauge.measure(values).x[:, : len(self._features)]
+            return self.corrected(values)[:, : len(self._features)]
         parts = zip(self.components, self.columns, strict=True)
         return np.column_stack([p.unchecked(p.measure(values.take(c, axis=1))) for p, c in parts])
 
@@ -108,21 +112,6 @@ class ScoringPath:
             c.name: column for c, column in zip(self.signature.components, parts.T, strict=True)
         }
         return Scored(scores, percentiles, labels, reasons, named)
-
-    def drift(self, values: Floats, scored: Scored) -> str | None:
-        """Describe a batch whose called samples sit away from the reference as a whole."""
-        if len(values) < DRIFT_BATCH:
-            return None
-        called = np.flatnonzero(~np.isnan(scored.score))
-        called = called[:: max(len(called) // 200, 1)]
-        leaf = self
-        values = values[called]
-        while leaf.components:
-            leaf, values = leaf.components[0], values.take(leaf.columns[0], axis=1)
-        if leaf._inspector is None:
-            return None
-        x = leaf.gauge.measure(values).x
-        return leaf._inspector.drift(x, scored.percentile[called], leaf.signature.reference.samples)
 
     def _score_block(self, values: Floats) -> tuple[Floats, Floats, list[str]]:
         x, faults, notes = self._combine(values) if self.components else self._inspect(values)

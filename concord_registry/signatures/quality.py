@@ -8,7 +8,6 @@ from concord_stats.sums import ordered_sum
 
 WATCHED = 1000
 FEW_VALUES = 10
-DRIFT_BATCH = 20
 
 
 def watched(width: int) -> Positions:
@@ -159,26 +158,4 @@ class Inspector:
         return (
             "the ids may be shifted against the values, or it comes from another platform or "
             "tissue, which needs a bridge"
-        )
-
-    def drift(self, x: Floats, percentiles: Floats, reference_size: int) -> str | None:
-        """Describe a batch that sits away from the reference as a whole. It changes no score."""
-        n = len(x)
-        if n < DRIFT_BATCH:
-            return None
-        columns = self._watched[~np.isnan(x.take(self._watched, axis=1)).any(axis=0)]
-        offsets = (x.take(columns, axis=1).mean(axis=0) - self._mean[columns]) / self._sd[columns]
-        chance, squared = (
-            1 / n + 1 / reference_size,
-            float(np.mean(offsets**2)) if len(columns) else 0,
-        )
-        shift, centre = np.sqrt(max(squared - chance, 0)), percentiles.mean()
-        # A percentile is uniform, with variance 1/12, in a batch like the reference.
-        scores_moved = abs(centre - 0.5) > max(0.15, 4 * np.sqrt(chance / 12))
-        if not scores_moved and not (shift > 0.4 and squared > 4 * chance):
-            return None
-        return (
-            f"This batch sits away from the reference: its features by {shift:.2f} SD, and its "
-            f"mean percentile is {centre:.2f} against 0.50. The scores are unchanged. If the "
-            "platform, laboratory or population differs, bridge the signature."
         )

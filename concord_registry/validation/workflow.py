@@ -10,6 +10,7 @@ import pandas as pd
 
 from concord_contracts.progress import log
 from concord_registry.cohorts.documents import parse
+from concord_registry.signatures.drift import drift
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
 from concord_registry.store.versions import Version
@@ -100,6 +101,6 @@ def _warnings(scorer: Scorer, intake: Intake, headline: Statistic, apparent: boo
         )
     if filled := int(np.sum(scored.reason[intake.analysed] != "")):
         warnings.append(f"{filled} sample(s) lack some features, which took the reference mean.")
-    if drift := scorer.drift(intake.cohort.x, scored):
-        warnings.append(drift)
+    if drifted := drift(scorer, intake.cohort.x, scored):
+        warnings.append(drifted)
     return warnings + leakage.warnings
