@@ -43,7 +43,7 @@ def start(folder: Path) -> None:
     study |= {"cohorts": {"training": training}}
     owner.lock(owner.train(study).ref, "benchmark")
     owner.people_add("second", folder / "second.pub", "approver")
-    second.approve("bench", "benchmark")
+    second.approve("bench", "benchmark", accept_cautions=True)
     second.trial_open(PROTOCOL)
     owner.close()
     second.close()

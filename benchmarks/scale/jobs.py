@@ -182,8 +182,18 @@ JOBS = [
         lambda r, _: r.report("pcr:1").html(),
         ("/signatures/pcr:1",),
     ),
-    Job("approve", "approve pcr:1 --reason x", lambda r, _: r.approve("pcr:1", "x"), key="second"),
-    Job("", "approve pcr:2 --reason x", lambda r, _: r.approve("pcr:2", "x"), key="second"),
+    Job(
+        "approve",
+        "approve pcr:1 --reason x --accept-cautions",
+        lambda r, _: r.approve("pcr:1", "x", accept_cautions=True),
+        key="second",
+    ),
+    Job(
+        "",
+        "approve pcr:2 --reason x --accept-cautions",
+        lambda r, _: r.approve("pcr:2", "x", accept_cautions=True),
+        key="second",
+    ),
     Job(
         "export",
         "export ridge:1 -o ridge.concord",

@@ -88,7 +88,8 @@ def detail(entry: Entry) -> str:
     """Say in a line what an entry records."""
     data = entry.data
     text = DETAILS[entry.kind](data) if entry.kind in DETAILS else ""
-    return "; ".join(filter(None, [text, data.get("reason")]))
+    accepted = [f"accepted: {caution}" for caution in data.get("accepted_cautions", ())]
+    return "; ".join(filter(None, [text, data.get("reason"), *accepted]))
 
 
 def _call(call: str, score: Any) -> str:

@@ -30,7 +30,8 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
 
 def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
-    from concord_registry.signatures.card import heaviest, population, statistic, when
+    from concord_registry.signatures.card import heaviest, when
+    from concord_registry.signing import describe_validation
 
     weights, provenance = card["weights"], card["provenance"]
     yield "version", f"{card['name']}:{card['version']}"
@@ -52,8 +53,7 @@ def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
         )
     yield "validations", len(card["validations"])
     for look in card["validations"]:
-        about = f"{look['basis']}, n = {look['n']:,}, {population(look)}, {look['outcome']}"
-        yield "validation", f"{statistic(look['headline'])}, {about}, entry {look['entry']}"
+        yield "validation", describe_validation(look, look["entry"])
     if others := card["other_validations"]:
         yield "other versions", f"{len(others)} validation(s)"
     yield from (("caution", caution) for caution in card["cautions"])
@@ -64,3 +64,4 @@ def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
             event["action"],
             f"{when(event['time'])} by {who}: {event['reason']}".removesuffix(": "),
         )
+        yield from (("accepted", caution) for caution in event["accepted_cautions"])

@@ -62,6 +62,9 @@ def outside_store(context: typer.Context, output: Path | None) -> Path | None:
 Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON.")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME or NAME:VERSION.")]
 Reason = Annotated[str, typer.Option(help="Why; it is signed and kept in the ledger.")]
+AcceptCautions = Annotated[
+    bool, typer.Option("--accept-cautions", help="Sign in spite of the version's cautions.")
+]
 Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="Write the result here.", callback=outside_store),

@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, Reason, Ref, listed, registry, wants_json
+from concord_registry.cli.options import (
+    AcceptCautions,
+    Json,
+    Reason,
+    Ref,
+    listed,
+    registry,
+    wants_json,
+)
 from concord_registry.cli.output import emit, emit_json, emit_line, emit_row
 
 if TYPE_CHECKING:
@@ -111,9 +119,15 @@ def key(context: typer.Context, as_json: Json = False) -> None:
 
 
 @app.command()
-def approve(context: typer.Context, ref: Ref, reason: Reason, as_json: Json = False) -> None:
+def approve(
+    context: typer.Context,
+    ref: Ref,
+    reason: Reason,
+    accept_cautions: AcceptCautions = False,
+    as_json: Json = False,
+) -> None:
     """Sign a version that someone else locked, so that a trial can use it."""
-    version = registry(context).approve(ref, reason)
+    version = registry(context).approve(ref, reason, accept_cautions=accept_cautions)
     say(f"{version.ref} is approved.")
     _emit_version(context, version)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from concord_registry.cli.messages import say
-from concord_registry.cli.options import Json, Output, Reason, registry, wants_json
+from concord_registry.cli.options import AcceptCautions, Json, Output, Reason, registry, wants_json
 from concord_registry.cli.output import destination, emit, emit_json, emit_row
 from concord_registry.cli.publishing import ReportFile, publishing
 
@@ -43,10 +43,12 @@ def open_trial(
     context: typer.Context,
     protocol: Annotated[Path, typer.Argument(help="A protocol file.")],
     reason: Reason = "opened",
+    accept_cautions: AcceptCautions = False,
     as_json: Json = False,
 ) -> None:
     """Open a trial on a locked, approved version."""
-    _announce(context, registry(context).trial_open(protocol, reason))
+    opened = registry(context).trial_open(protocol, reason, accept_cautions=accept_cautions)
+    _announce(context, opened)
 
 
 @trial.command()
@@ -106,13 +108,19 @@ def amend(
     ref: Annotated[str | None, typer.Argument(help="The approved version to move to.")] = None,
     protocol: Annotated[Path | None, typer.Option(help="A whole new protocol instead.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the comparison.")] = False,
+    accept_cautions: AcceptCautions = False,
     output: Output = None,
     as_json: Json = False,
 ) -> None:
     """Move to another version, and show who would be reclassified. Earlier assignments stand."""
     with destination(output, [protocol] if protocol else []) as file:
         compared = registry(context).trial_amend(
-            name, ref, reason=reason, protocol=protocol, dry_run=dry_run
+            name,
+            ref,
+            reason=reason,
+            protocol=protocol,
+            dry_run=dry_run,
+            accept_cautions=accept_cautions,
         )
         emit(context, compared, file)
     changed, pins = compared["reclassified"], compared.attrs

@@ -55,10 +55,15 @@ class People(Base):
         """Give your own public key, for an owner to admit. This needs no store."""
         return self._store.actor.require_signer().public
 
-    def approve(self, ref: str, reason: str) -> Version:
-        """Verify a version that someone else locked, and sign it as approved."""
+    def approve(self, ref: str, reason: str, *, accept_cautions: bool = False) -> Version:
+        """Verify a version that someone else locked, and sign it as approved.
+
+        A version with a caution, or with no independent validation, raises a `StateError` that
+        lists them, unless `accept_cautions` is true. The signing records their text.
+        """
         with self._store.recording_refusal("approve", ref=ref):
-            return sign(self._store, "approve", self._load(ref)[0], reason)
+            version, _ = self._load(ref)
+            return sign(self._store, "approve", version, reason, accept_cautions=accept_cautions)
 
     def export(self, ref: str, output: PathLike) -> Version:
         """Write a locked version and its signings to a file that you sign."""

@@ -16,10 +16,17 @@ from concord_registry.trials.status import TrialStatus
 
 
 class Trials(Base):
-    def trial_open(self, protocol: ProtocolSource, reason: str = "opened") -> Trial:
-        """Open a trial on a locked, approved version. `protocol` is a file or a mapping."""
+    def trial_open(
+        self, protocol: ProtocolSource, reason: str = "opened", *, accept_cautions: bool = False
+    ) -> Trial:
+        """Open a trial on a locked, approved version. `protocol` is a file or a mapping.
+
+        As for `approve`, any caution that you have not accepted before needs `accept_cautions`.
+        """
         with self._store.recording_refusal("open"):
-            return governing.open_trial(self._store, self._scorers, protocol, reason)
+            return governing.open_trial(
+                self._store, self._scorers, protocol, reason, accept_cautions
+            )
 
     def trial_assign(
         self,
@@ -64,17 +71,21 @@ class Trials(Base):
         reason: str,
         protocol: ProtocolSource | None = None,
         dry_run: bool = False,
+        accept_cautions: bool = False,
     ) -> pd.DataFrame:
         """Move to another approved version, or to a whole new `protocol`.
 
         Earlier assignments stand. Each is returned beside what the new terms make of its stored
         values, and whether it would be `reclassified`. A `dry_run` only makes that comparison.
+        As for `approve`, any caution that you have not accepted before needs `accept_cautions`.
         """
         with self._store.recording_refusal("amend", trial=trial):
             change = ref if protocol is None else read_protocol(protocol)
             if change is None or (ref is not None and protocol is not None):
                 raise InputError("An amendment takes a version or --protocol.", "Give one.")
-            return governing.amend_trial(self._store, self._scorers, trial, change, reason, dry_run)
+            return governing.amend_trial(
+                self._store, self._scorers, trial, change, reason, dry_run, accept_cautions
+            )
 
     def trial_close(self, trial: str, reason: str) -> Trial:
         """End a trial for good. The signing vouches for all of its records."""

@@ -154,12 +154,20 @@ def _signings(card: Card) -> list[Part]:
     # Two stores may each have a person of one name.
     people = dict.fromkeys((_signer(event), event["key"]) for event in history)
     keys = Table(title="", columns=["Person", "Public key"], rows=[[*pair] for pair in people])
+    accepted: list[list[Cell]] = [
+        [e["entry"], _signer(e), caution] for e in history for caution in e["accepted_cautions"]
+    ]
+    columns = ["Entry", "Person", "Caution"]
+    cautions = (
+        [Table(title="Accepted cautions", columns=columns, rows=accepted)] if accepted else []
+    )
     if not _imported(card):
-        return [table("", history), keys]
+        return [table("", history), *cautions, keys]
     note = "The names are those of the other store, and the entry is that of the import."
     return [
         table("Made in another store", [e for e in history if e["imported"]], note),
         table("Made in this store", [e for e in history if not e["imported"]]),
+        *cautions,
         keys,
     ]
 

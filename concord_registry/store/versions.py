@@ -28,6 +28,7 @@ class Signing:
     reason: str
     entry: int
     imported: bool
+    accepted_cautions: tuple[str, ...] = ()
 
     @property
     def signer(self) -> str:
@@ -96,6 +97,7 @@ class Version:
                 entry.data["reason"],
                 holder.seq,
                 entry is not holder,
+                tuple(entry.data.get("accepted_cautions", ())),
             )
             for entry, holder in self.signed_entries()
         ]

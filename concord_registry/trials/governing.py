@@ -11,12 +11,13 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, StateError
+from concord_contracts.progress import log
 from concord_registry.canonical import canonical
 from concord_registry.scoring.batches import Batch, Scorers, check_expected
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge
 from concord_registry.signatures.verification import Scorer
-from concord_registry.signing import stating
+from concord_registry.signing import append_reviewed, review, stating
 from concord_registry.store.ledger import Entry, read_numbered
 from concord_registry.store.packing import unpack_values
 from concord_registry.store.standing import Trial
@@ -32,12 +33,14 @@ from concord_registry.trials.protocol import (
 from concord_registry.trials.runs import Pinned
 
 
-def open_trial(store: Store, scorers: Scorers, source: ProtocolSource, reason: str) -> Trial:
+def open_trial(
+    store: Store, scorers: Scorers, source: ProtocolSource, reason: str, accept_cautions: bool
+) -> Trial:
     protocol, identifier = read_protocol(source), secrets.token_hex(16)
     with store.writing() as transaction:
         transaction.require("open a trial", "approver")
         terms, _ = _terms(transaction, scorers, protocol, "open", reason)
-        transaction.append("open", terms.model_dump(), trial=identifier)
+        append_reviewed(transaction, "open", terms.model_dump(), accept_cautions, identifier)
     return transaction.standing.trials[identifier]
 
 
@@ -56,6 +59,7 @@ def amend_trial(
     change: str | Protocol,
     reason: str,
     dry_run: bool,
+    accept_cautions: bool,
 ) -> pd.DataFrame:
     """Pin another version, or put a whole new protocol in force, and compare the calls.
 
@@ -73,8 +77,11 @@ def amend_trial(
         if terms.protocol == old.terms.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
         compared = _compare(transaction, old.trial, terms, scorer)
-        if not dry_run:
-            transaction.append("amend", terms.model_dump(), trial=old.trial.id)
+        if dry_run:
+            for caution in review(transaction, transaction.standing.versions[terms.version]):
+                log.warning(caution)
+        else:
+            append_reviewed(transaction, "amend", terms.model_dump(), accept_cautions, old.trial.id)
     compared.attrs = {"from": old.terms.version, "to": terms.version}
     return compared
 

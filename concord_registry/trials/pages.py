@@ -100,6 +100,7 @@ def _signing(entry: Entry) -> dict[str, Any]:
         "person": entry.content["person"],
         "time": entry.time,
         "reason": entry.data["reason"],
+        "accepted_cautions": terms and " ".join(terms.accepted_cautions),
         "entry": entry.seq,
     }
 

@@ -68,6 +68,7 @@ class Terms(Data):
     protocol: Protocol
     meaning: str
     reason: str
+    accepted_cautions: list[str] = []
 
     @property
     def positive(self) -> str:

@@ -22,13 +22,20 @@ def test_the_whole_story_on_hatzis_validation_with_two_keys(concord, data, keys,
     outcome = ["--clinical", hatzis / "clinical.csv", "--response", "pcr"]
     run("validate", "paclitaxel-breast", expression, *outcome)
     run("people", "add", "second", keys / "approver.pub", "--role", "approver,auditor")
-    run("approve", "paclitaxel-breast:1", "--reason", "reviewed", key="approver")
+    run(
+        "approve",
+        "paclitaxel-breast:1",
+        "--reason",
+        "reviewed",
+        "--accept-cautions",
+        key="approver",
+    )
     scores = read_results(run("score", "paclitaxel-breast", expression))
     run("export", "paclitaxel-breast", "-o", tmp_path / "version.json")
 
     lab = {"store": "laboratory", "key": "approver"}
     run("import", tmp_path / "version.json", "--signer", load_key().public, **lab)
-    run("trial", "open", studies / "neo-1.protocol.yaml", **lab)
+    run("trial", "open", studies / "neo-1.protocol.yaml", "--accept-cautions", **lab)
     first = run("trial", "assign", "NEO-1", expression, **lab)
     assert run("trial", "assign", "NEO-1", expression, **lab) == first
     assigned = read_results(first)

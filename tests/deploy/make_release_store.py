@@ -83,7 +83,7 @@ def fill(scratch):
     owner.rethreshold("mipp", [0.4], "a draft")
     owner.validate("coxen-pcr", new, later.clinical, response="response")
     owner.people_add("approver", approver.people_key(), "approver")
-    approver.approve("coxen-pcr", "fixture")
+    approver.approve("coxen-pcr", "fixture", accept_cautions=True)
     arms = {"sensitive": "drug", "resistant": "standard", "no-call": "standard"}
     approver.trial_open({"trial": "SIM-1", "signature": "coxen-pcr:1", "arms": arms})
     owner.trial_assign("SIM-1", scored)

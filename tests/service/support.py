@@ -50,7 +50,9 @@ def served(once, staffed):
             issued["expired"] = owner.people_token("late", ROLES, days=1e-10)
         issued["revoked"] = owner.people_token("gone", ROLES)
         owner.people_revoke("gone")
-        owner.trial_open(protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}))
+        owner.trial_open(
+            protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}), accept_cautions=True
+        )
         owner.trial_assign("T", samples(0, 3))
         owner.close()
         secrets = {name: token.secret for name, token in issued.items()}

@@ -53,7 +53,7 @@ def staffed(once, template, keys):
             owner.people_add(role, keys / f"{role}.pub", role)
         owner.lock(owner.rethreshold("sim:1", [0.2], "wider", scale="percentile").ref, "ready")
         for ref in ("sim:1", "sim:2"):
-            approver.approve(ref, "reviewed")
+            approver.approve(ref, "reviewed", accept_cautions=True)
         approver.trial_open(protocol())
         owner.close()
         approver.close()

@@ -24,7 +24,7 @@ def controlled(registry):
     """The trial C, whose control passes within 0.01 of its usual score."""
     usual = registry.score("sim:1", samples(119, 120))["score"][0]
     controls = {CONTROL: {"low": usual - 0.01, "high": usual + 0.01}}
-    registry.trial_open(protocol(trial="C", controls=controls))
+    registry.trial_open(protocol(trial="C", controls=controls), accept_cautions=True)
 
 
 def test_arms_follow_the_calls_that_score_gives(concord, registry, tmp_path):
@@ -98,7 +98,7 @@ def test_a_run_whose_control_fails_assigns_nobody_and_is_recorded(registry, stor
 
 
 def test_a_no_call_may_be_retested_as_often_as_the_protocol_says(registry):
-    registry.trial_open(protocol(trial="R", retests=1))
+    registry.trial_open(protocol(trial="R", retests=1), accept_cautions=True)
     bad = unlogged(samples(0, 2))
     assert list(registry.trial_assign("R", bad)["retests_left"]) == [1, 1]
     assert registry.trial_assign("R", bad).attrs["new"] == 0
@@ -116,14 +116,16 @@ def test_a_no_call_may_be_retested_as_often_as_the_protocol_says(registry):
 
 
 def test_borderline_is_measured_on_the_scale_of_the_cuts(registry):
-    registry.trial_open(protocol(trial="B", signature="sim:2", borderline=0.1))
+    registry.trial_open(
+        protocol(trial="B", signature="sim:2", borderline=0.1), accept_cautions=True
+    )
     assigned = registry.trial_assign("B", samples(0, 40))
     assert list(assigned["borderline"]) == list(assigned["percentile"].between(0.1, 0.3))
     assert 0 < assigned["borderline"].sum() < 40
 
 
 def test_retiring_or_closing_stops_new_assignments(registry):
-    registry.trial_open(protocol(trial="U", signature="sim:2"))
+    registry.trial_open(protocol(trial="U", signature="sim:2"), accept_cautions=True)
     for trial, stop, message in [
         ("T", lambda: registry.retire("sim:1", "faulty"), "retired.*trial amend"),
         ("U", lambda: registry.trial_close("U", "done"), "closed"),

@@ -47,7 +47,7 @@ def test_an_import_keeps_digest_scores_and_signings(registry, exported, lab, tmp
         here.drop(columns="signature"), there.drop(columns="signature"), check_exact=True
     )
     assert lab.diagnostics("sim") == []
-    assert lab.trial_open(protocol(digest=version.digest)).state == "open"
+    assert lab.trial_open(protocol(digest=version.digest), accept_cautions=True).state == "open"
     assert lab.import_(exported, registry.people_key()).history == version.history
     lab.audit_verify()
 
@@ -68,11 +68,13 @@ def test_a_later_approval_is_carried_by_a_second_import(registry, acting, lab, k
     acting("author").export("sim-draft", file)
     lab.import_(file, keys / "author.pub")
     with pytest.raises(StateError, match="not approved"):
-        lab.trial_open(protocol(signature="sim-draft"))
+        lab.trial_open(protocol(signature="sim-draft"), accept_cautions=True)
     lab.people_add("visitor", keys / "author.pub", "approver")
     with pytest.raises(NotAllowedError, match="cannot approve"):
-        Registry(tmp_path / "lab", keys / "author").approve("sim-draft", "mine")
-    acting("approver").approve("sim-draft", "reviewed")
+        Registry(tmp_path / "lab", keys / "author").approve(
+            "sim-draft", "mine", accept_cautions=True
+        )
+    acting("approver").approve("sim-draft", "reviewed", accept_cautions=True)
     acting("author").export("sim-draft", file)
     version = lab.import_(file, keys / "author.pub")
     assert [len(version.signed(action)) for action in ("lock", "approve")] == [1, 1]
@@ -87,7 +89,7 @@ def test_only_the_owner_makes_another_stores_approver_count(
         both.import_(exported, registry.people_key())
         with pytest.raises(StateError, match="not approved by a second person"):
             both.trial_open(protocol())
-        both.approve("sim", "what I imported")
+        both.approve("sim", "what I imported", accept_cautions=True)
         with pytest.raises(StateError, match="not approved by a second person"):
             both.trial_open(protocol())
         lab.people_add("visitor", keys / "approver.pub", "approver")

@@ -44,7 +44,9 @@ def test_an_amendment_shows_who_would_be_reclassified_and_changes_no_arm(registr
     expected = registry.score("sim:2", samples(0, 30))["call"]
     preview = registry.trial_amend("T", "sim:2", reason="wider", dry_run=True)
     assert registry.trial_list()["signature"][0] == "sim:1"
-    compared = read_results(concord("trial", "amend", "T", "sim:2", "--reason", "wider").out)
+    compared = read_results(
+        concord("trial", "amend", "T", "sim:2", "--reason", "wider", "--accept-cautions").out
+    )
     assert list(compared["new_call"]) == list(preview["new_call"]) == list(expected)
     assert list(compared["reclassified"]) == list(expected != first["call"])
     assert 0 < compared["reclassified"].sum() < 30
@@ -56,17 +58,17 @@ def test_an_amendment_shows_who_would_be_reclassified_and_changes_no_arm(registr
 
 
 def test_amending_to_a_version_that_reads_other_features(registry, acting):
-    registry.trial_open(protocol(trial="C", controls=WIDE))
+    registry.trial_open(protocol(trial="C", controls=WIDE), accept_cautions=True)
     first = registry.trial_assign("C", with_control(samples()))
     registry.lock("sim-draft", "frozen")
     with pytest.raises(StateError, match="not approved"):
-        registry.trial_amend("T", "sim-draft", reason="better")
+        registry.trial_amend("T", "sim-draft", reason="better", accept_cautions=True)
     assert registry.trial_amend("T", "sim-draft", reason="before approving", dry_run=True).empty
-    acting("approver").approve("sim-draft", "reviewed")
+    acting("approver").approve("sim-draft", "reviewed", accept_cautions=True)
     with pytest.raises(InputError, match="another scale"):
-        registry.trial_amend("C", "sim-draft", reason="better")
+        registry.trial_amend("C", "sim-draft", reason="better", accept_cautions=True)
     new = protocol(trial="C", signature="sim-draft", controls=WIDE)
-    compared = registry.trial_amend("C", protocol=new, reason="better")
+    compared = registry.trial_amend("C", protocol=new, reason="better", accept_cautions=True)
     expected = registry.score("sim-draft", samples())["score"]
     # A new score is either the true one, or marked as made from too few values.
     assert ((compared["new_score"] == expected) | compared["note"].str.contains("not stored")).all()
@@ -108,7 +110,10 @@ def test_status_counts_by_period(registry, concord, monkeypatch):
 
 
 def test_status_exports_keep_users_text_as_text(registry, concord, tmp_path):
-    registry.trial_open(protocol(trial="C", controls=WIDE, arms=ARMS | {"resistant": "<i>$a$"}))
+    registry.trial_open(
+        protocol(trial="C", controls=WIDE, arms=ARMS | {"resistant": "<i>$a$"}),
+        accept_cautions=True,
+    )
     subjects = {"NEW-001": "=1+1", "NEW-002": "<script>x</script>"}
     registry.trial_assign("C", with_control(samples(0, 2)), subjects)
     assert concord("trial", "status", "C", "-o", tmp_path / "s.html").code == 0

@@ -25,12 +25,18 @@ def test_what_a_spreadsheet_leaves_of_an_id_enrols_nobody(registry, tmp_path):
 
 def test_a_slip_of_case_makes_no_further_arm(registry):
     with pytest.raises(InputError, match="two arms"):
-        registry.trial_open(protocol(trial="U", arms=ARMS | {"no-call": "Standard"}))
+        registry.trial_open(
+            protocol(trial="U", arms=ARMS | {"no-call": "Standard"}), accept_cautions=True
+        )
 
 
 def test_a_control_that_an_amendment_dropped_is_not_enrolled(registry):
-    registry.trial_open(protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}))
-    registry.trial_amend("C", protocol=protocol(trial="C"), reason="no more of it")
+    registry.trial_open(
+        protocol(trial="C", controls={CONTROL: {"low": -99, "high": 99}}), accept_cautions=True
+    )
+    registry.trial_amend(
+        "C", protocol=protocol(trial="C"), reason="no more of it", accept_cautions=True
+    )
     assigned = registry.trial_assign("C", with_control(samples(0, 1)))
     assert list(assigned["subject"]) == ["NEW-001"]
     assert CONTROL in assigned.attrs["warnings"][0]

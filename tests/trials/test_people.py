@@ -39,7 +39,7 @@ def test_whoever_locked_a_version_cannot_approve_it(concord, keys, store):
     ran = concord("approve", "sim:1", "--reason", "mine")
     assert (ran.code, "cannot approve" in ran.err, count(store, "refusal")) == (2, True, 1)
     assert concord("--key", keys / "author", "lock", "sim-draft", "--reason", "x").code == 0
-    ran = concord("approve", "sim-draft", "--reason", "reviewed", "--json")
+    ran = concord("approve", "sim-draft", "--reason", "reviewed", "--accept-cautions", "--json")
     assert json.loads(ran.out)["locked_by"] == "author"
 
 
@@ -66,7 +66,7 @@ def test_revoking_stops_a_key_and_leaves_its_signings_valid(registry, acting, ke
         approver.trial_close("T", "late")
     with pytest.raises(StateError, match="revoked"):
         registry.people_add("approver", keys / "approver.pub", "approver")
-    assert registry.trial_open(protocol(trial="U")).state == "open"
+    assert registry.trial_open(protocol(trial="U"), accept_cautions=True).state == "open"
     assert registry.people_list().set_index("name")["revoked"].notna().sum() == 1
     registry.audit_verify()
 

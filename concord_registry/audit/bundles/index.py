@@ -83,11 +83,11 @@ def _contents(head: Checkpoint, more: dict[str, str]) -> Section:
 def _signings(standing: Standing, versions: Iterable[Version]) -> Section:
     signings = pd.DataFrame(
         [
-            (v.ref, s.action, s.signer, s.time, s.reason, s.entry)
+            (v.ref, s.action, s.signer, s.time, s.reason, " ".join(s.accepted_cautions), s.entry)
             for v in versions
             for s in v.signings
         ],
-        columns=["version", "action", "person", "time", "reason", "entry"],
+        columns=["version", "action", "person", "time", "reason", "accepted_cautions", "entry"],
     )
     admitted = people.listing(standing)
     for name in ("admitted", "revoked"):
