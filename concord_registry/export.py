@@ -1,8 +1,10 @@
-"""Tables as CSV or JSON, and files that appear whole or not at all."""
+"""Tables as CSV or JSON, and the one writer of output files."""
 
 from __future__ import annotations
 
 import os
+import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,24 +16,41 @@ if TYPE_CHECKING:
     import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@")
+# In many countries a spreadsheet splits CSV at semicolons, so a formula can start within a cell.
+_INNER_FORMULA = re.compile(r"""(?<=[;\t\r\n])(?=[ "]*[=+@-])""")
+_INNER_MARK = re.compile(r"""(?<=[;\t\r\n])'(?=[ "]*[=+@-])""")
+
+CHECKPOINT = "a checkpoint"
+# The files that no output replaces, by how they start.
+_PROTECTED = {
+    "a key": rb"\s*(?:-----BEGIN [A-Z ]*KEY|PuTTY-User-Key-File|(?:ssh|ecdsa|sk)-\S+ AAAA)",
+    "a database": rb"SQLite format 3\0",
+    CHECKPOINT: rb'(?s)\s*\{.*"concord"\s*:\s*"checkpoint"',
+}
+_STORE_DATABASE = re.compile(r"(?:records|mlflow)\.db(?:-\w+)?")
 
 
 def _as_text(cell: object) -> object:
-    risky = isinstance(cell, str) and (cell[:1] in "\t\r" or cell.lstrip()[:1] in FORMULA_STARTS)
-    return f"'{cell}" if risky and str(cell).strip() else cell
+    if not isinstance(cell, str) or not cell.strip():
+        return cell
+    risky = cell[0] in "\t\r" or cell.lstrip()[0] in FORMULA_STARTS
+    return "'" * risky + _INNER_FORMULA.sub("'", cell)
 
 
 def unescaped(cell: str) -> str:
     """Undo what `to_csv` does to text, since Concord's output is also its input."""
+    if "'" not in cell:
+        return cell
+    cell = _INNER_MARK.sub("", cell)
     escaped = cell.startswith("'") and cell[1:].lstrip().startswith(FORMULA_STARTS)
     return cell[1:].lstrip() if escaped else cell
 
 
-def to_csv(frame: pd.DataFrame) -> str:
+def to_csv(frame: pd.DataFrame, separator: str = ",") -> str:
     """Write numbers in full, and text so that a spreadsheet does not run it as a formula."""
     safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)
     return safe.rename(columns=lambda name: str(_as_text(name))).to_csv(
-        index=False, lineterminator="\n"
+        sep=separator, index=False, lineterminator="\n"
     )
 
 
@@ -41,28 +60,59 @@ def to_records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, checked: str | None = None) -> Iterator[Path]:
     """Give a file to write, which becomes `path` if the block succeeds.
 
-    It is made first, so that a bad destination is refused before any work is done.
+    A new file is private, and one that is replaced keeps its mode. Raises `InputError`, before any
+    work is done, if `path` cannot be written or is a key, a store's file or a checkpoint. `checked`
+    is a kind of file, such as `CHECKPOINT`, that the caller has made sure is safe to replace.
     """
-    draft = path.with_name(f".{os.urandom(4).hex()}.{path.name}")
+    draft = path.parent / f".{os.urandom(4).hex()}.{path.name}"
     try:
-        if path.is_dir():
-            raise IsADirectoryError(0, "It is a folder")
-        # Renaming would put a file in its place, even in that of /dev/null.
-        if path.is_symlink() or (path.exists() and not path.is_file()):
-            raise OSError(0, "It is a link, a pipe or a device")
-        draft.touch(exist_ok=False)
+        _check_replaceable(path, checked)
+        draft.touch(0o600, exist_ok=False)
     except OSError as error:
         raise _unwritable(path, error) from None
     try:
         yield draft
+        # The work itself may have put a key or a store there.
+        _check_replaceable(path, checked)
+        if path.exists():
+            old = path.stat()
+            # What the old file's group could do is not granted to another group.
+            withheld = 0 if old.st_gid == draft.stat().st_gid else stat.S_IRWXG
+            draft.chmod(stat.S_IMODE(old.st_mode) & ~withheld)
         draft.replace(path)
     except OSError as error:
         raise _unwritable(path, error) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def protected_kind(path: Path) -> str | None:
+    """Say what the file is, such as "a key", if no output may replace it."""
+    if _STORE_DATABASE.fullmatch(path.name.lower()):
+        return "the name of a store's database"
+    if not path.is_file():
+        return None
+    if any(
+        folder.name == "artifacts" and folder.with_name("mlflow.db").exists()
+        for folder in path.resolve().parents
+    ):
+        return "a file of a store"
+    with path.open("rb") as file:
+        start = file.read(4096)
+    return next((kind for kind, pattern in _PROTECTED.items() if re.match(pattern, start)), None)
+
+
+def _check_replaceable(path: Path, checked: str | None) -> None:
+    if path.is_dir():
+        raise IsADirectoryError(0, "It is a folder")
+    # Renaming would put a file in its place, even in that of /dev/null.
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise OSError(0, "It is a link, a pipe or a device")
+    if (kind := protected_kind(path)) not in (None, checked):
+        raise OSError(0, f"It is {kind}, which no output replaces")
 
 
 def _unwritable(path: Path, error: OSError) -> InputError:

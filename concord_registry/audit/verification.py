@@ -10,7 +10,7 @@ from concord_registry.audit import checkpoints
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
 from concord_registry.audit.faults import raise_faults
 from concord_registry.audit.spans import check_records
-from concord_registry.export import replacing
+from concord_registry.export import CHECKPOINT, protected_kind, replacing
 from concord_registry.store.ledger import read_head
 from concord_registry.store.statements import write_statement
 from concord_registry.store.store import PathLike, Store
@@ -47,12 +47,16 @@ def verify(store: Store, files: Sequence[PathLike] = ()) -> Verification:
 
 
 def write_checkpoint(store: Store, output: Path) -> Checkpoint:
-    """Verify the records, and sign their head. This writes nothing to the store."""
+    """Verify the records, and sign their head. This writes nothing to the store.
+
+    Raises `IntegrityError` if `output` is an earlier checkpoint that the ledger does not extend.
+    """
     store.require_outside(output)
-    with replacing(output) as draft:
+    with replacing(output, checked=CHECKPOINT) as draft:
         with store.reading() as transaction:
             transaction.require("write a checkpoint", "auditor")
-        chain, _ = check_records(store.records, Checkpoints(()))
+        earlier = [output] if protected_kind(output) == CHECKPOINT else []
+        chain, _ = check_records(store.records, Checkpoints(earlier))
         checkpoint = Checkpoint.of(chain, store.actor.key, "write a checkpoint")
         signer = store.actor.require_signer()
         draft.write_bytes(write_statement(checkpoints.KIND, checkpoint, signer))

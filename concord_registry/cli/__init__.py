@@ -11,9 +11,9 @@ def main(arguments: list[str] | None = None) -> None:
     from concord_registry.cli.messages import complain, talking
     from concord_registry.cli.streams import printing_aside, reserve_stdout
 
-    if arguments is None:
-        reserve_stdout()
     try:
+        if arguments is None:
+            reserve_stdout()
         with talking():
             with printing_aside():
                 app = build()

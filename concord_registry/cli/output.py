@@ -22,6 +22,11 @@ from concord_registry.export import replacing, to_csv, to_records
 if TYPE_CHECKING:
     import pandas as pd
 
+# Names that would promise something other than a table of text.
+OTHER_FORMATS = {"xlsx", "xlsm", "xlsb", "xls", "ods", "docx", "pdf", "html", "htm", "png", "svg"}
+OTHER_FORMATS |= {"parquet", "feather", "h5ad", "rds", "rda", "rdata", "sav", "dta", "xpt"}
+OTHER_FORMATS |= {"sas7bdat", "gz", "bz2", "xz", "zst", "zip"}
+
 
 def on_terminal() -> bool:
     return results().isatty()
@@ -36,12 +41,13 @@ def emit_json(value: object, file: Path | None = None) -> None:
 
 
 def emit(context: typer.Context, frame: pd.DataFrame, file: Path | None = None) -> None:
-    if wants_json(context):
+    suffix = "" if file is None else file.suffix.lower()
+    if wants_json(context) or suffix == ".json":
         emit_json(to_records(frame), file)
     elif file is None and on_terminal():
         print_table(frame)
     else:
-        _write(to_csv(frame), file)
+        _write(to_csv(frame, "\t" if suffix == ".tsv" else ","), file)
 
 
 def emit_row(context: typer.Context, row: Mapping[str, object]) -> None:
@@ -67,7 +73,19 @@ def emit_fields(context: typer.Context, pairs: Sequence[tuple[str, str]]) -> Non
 
 @contextmanager
 def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Path | None]:
-    """Give the file to emit to, or None for stdout."""
+    """Give the file to emit a table to, or None for stdout."""
+    if output is not None and output.suffix.lower().removeprefix(".") in OTHER_FORMATS:
+        raise InputError(
+            f"This result is a table of text, so it cannot be written as {output.name}.",
+            "End the name with .csv, which Excel opens, or with .tsv or .json.",
+        )
+    with output_file(output, inputs) as draft:
+        yield draft
+
+
+@contextmanager
+def output_file(output: Path | None, inputs: Sequence[Path]) -> Iterator[Path | None]:
+    """Give the draft of an output, if one was asked for. It may not be one of the inputs."""
     if output is None:
         yield None
         return

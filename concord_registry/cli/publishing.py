@@ -12,7 +12,7 @@ import typer
 
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import outside_store
-from concord_registry.cli.output import destination
+from concord_registry.cli.output import output_file
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
@@ -64,7 +64,7 @@ def publishing(
         from concord_registry.reports.report import check_html_name
 
         check_html_name(html)
-    with destination(html, inputs) as draft, folder(plots):
+    with output_file(html, inputs) as draft, folder(plots):
         yield publish
     if html is not None:
         say(f"Wrote the report to {html}.")

@@ -7,6 +7,8 @@ from contextlib import contextmanager, redirect_stdout
 from contextvars import ContextVar
 from typing import TextIO
 
+from concord_contracts.errors import InputError
+
 _results: ContextVar[TextIO] = ContextVar("results")
 
 
@@ -27,6 +29,14 @@ def printing_aside() -> Iterator[None]:
 
 def reserve_stdout() -> None:
     """Move stdout off descriptor 1, which worker processes and compiled code write to directly."""
+    # Python gives None for a stream that was closed when it started.
+    if sys.stderr is None:
+        sys.stderr = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    if sys.stdout is None:
+        raise InputError(
+            "Standard output is closed, so results would be lost. Nothing was done.",
+            f"Send it to a file, or to {os.devnull}.",
+        )
     # Results are UTF-8 in any locale, as in a file: a sample's id may hold any letter.
     own = os.fdopen(os.dup(1), "w", encoding="utf-8", errors=sys.stdout.errors)
     # The terminal's width is asked of the second.

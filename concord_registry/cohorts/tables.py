@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,14 +15,16 @@ from concord_registry.cohorts.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, is_unnamed
 from concord_registry.cohorts.readers.cellminer import by_cell_line
 from concord_registry.cohorts.readers.rows import RowGrid
+from concord_registry.cohorts.readers.unpacking import lines
 from concord_registry.cohorts.refusals import MOST_ROWS
-from concord_registry.cohorts.sources import Source, label, reading
+from concord_registry.cohorts.sources import TEXT, Source, label, reading
 
 
 def read_table(source: Source) -> pd.DataFrame:
     """Give text cells, None where missing. The first column holds ids, which stay as written.
 
-    A column of numbers with decimal commas gets decimal points.
+    A column of numbers with decimal commas gets decimal points. The `#` lines at the top of a
+    text file are in `attrs["comments"]`.
     """
     name = label(source)
     with reading(source, clinical=True) as (grid, form):
@@ -49,6 +54,9 @@ def read_table(source: Source) -> pd.DataFrame:
             table[:, at] = [None if cell.lower() in MISSING else cell for cell in text]
     frame = pd.DataFrame(table, columns=heads)
     frame.attrs["format"] = form
+    if form == TEXT.name and isinstance(source, str | os.PathLike):
+        comments = takewhile(lambda line: line.startswith("#"), lines(Path(source)))
+        frame.attrs["comments"] = "\n".join(comments)
     return frame
 
 

@@ -10,10 +10,10 @@ from concord_contracts.errors import InputError
 
 @contextmanager
 def filling(folder: Path) -> Iterator[None]:
-    """Make a folder before the work that fills it. If that fails, no empty new folder stays."""
+    """Make a private folder before the work that fills it, and remove it if that work fails."""
     try:
         new = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise InputError(

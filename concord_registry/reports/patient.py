@@ -66,7 +66,7 @@ class PatientPages(Mapping[str, Report]):
             kind="Patient result",
             summary=f"Intended use: {self.signature.intended_use}",
             headlines=headlines,
-            cautions=[*(noted if reason and call != NO_CALL else []), *self.warnings],
+            cautions=[*(noted if reason and call != NO_CALL else []), *self._cautions],
             sections=[result, Section("Signature and record", [Facts(self._record())])],
             footer=self._footer,
         )
@@ -96,6 +96,17 @@ class PatientPages(Mapping[str, Report]):
     @cached_property
     def _backdrop(self) -> Backdrop:
         return Backdrop("Score and reference", self.signature)
+
+    @cached_property
+    def _cautions(self) -> list[str]:
+        """A run's own warnings may name other patients' files or ids, so a page only cites them."""
+        of_run = self.entry.data.get("warnings", ())
+        cited = (
+            f"The run that included this sample has {len(of_run)} warning(s). Read them in ledger "
+            f"entry {self.entry.seq} before acting on this result."
+        )
+        since = [warning for warning in self.warnings if warning not in of_run]
+        return [cited, *since] if of_run else since
 
     @cached_property
     def _footer(self) -> str:

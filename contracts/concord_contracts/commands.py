@@ -46,7 +46,10 @@ class StudyView:
 
 class Host(Protocol):
     def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
-        """Read a table as text cells, None where missing."""
+        """Read a table as text cells, None where missing.
+
+        The `#` lines at the top of a text file are in `attrs["comments"]`.
+        """
         ...
 
     def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from concord_contracts.errors import InputError, some
 GENE, SAMPLE, EFFECT = "hugo_symbol", "tumor_sample_barcode", "variant_classification"
 # MAF's classes that leave the protein as it is.
 SILENT = {"silent", "intron", "igr", "rna", "3'utr", "5'utr", "3'flank", "5'flank"}
+# cBioPortal lists every sequenced sample there, as those without a mutation have no row.
+SEQUENCED = re.compile(r"^#\s*sequenced_samples:(.*)", re.MULTILINE | re.IGNORECASE)
 
 
 def read_mutations(host: Host, source: Path, samples: pd.Index[str]) -> pd.DataFrame:
-    """A MAF file does not say who was sequenced, so only the samples that it names count."""
+    """The samples of a MAF file are those in its rows and in its `#sequenced_samples:` line."""
     table = host.table(source).rename(columns=str.casefold)
     if SAMPLE not in table.columns:
         counts = _whole_numbers(host, source, samples, "mutations", 0, np.inf)
@@ -35,7 +38,9 @@ def read_mutations(host: Host, source: Path, samples: pd.Index[str]) -> pd.DataF
     # MAF writes `Unknown` for a variant outside any gene.
     counted = table[~effects.fillna("").str.casefold().isin(SILENT) & (table[GENE] != "Unknown")]
     counts = counted.groupby([SAMPLE, GENE]).size().unstack(fill_value=0)
-    return counts.reindex(table[SAMPLE].dropna().unique(), fill_value=0).clip(upper=1).astype(float)
+    listed = " ".join(SEQUENCED.findall(table.attrs.get("comments", ""))).split()
+    sequenced = list(dict.fromkeys([*table[SAMPLE].dropna(), *listed]))
+    return counts.reindex(sequenced, fill_value=0).clip(upper=1).astype(float)
 
 
 def read_copy_number(host: Host, source: Path, samples: pd.Index[str]) -> dict[str, pd.DataFrame]:

@@ -157,6 +157,16 @@ def test_a_maf_file_and_a_matrix_give_the_same_chi_square(compare, high, tmp_pat
     assert (table["n_group"] + table["n_rest"]).tolist() == [116, 116]
 
 
+def test_a_maf_file_that_lists_its_samples_counts_those_without_a_row(compare, high, tmp_path):
+    mutated = pd.Series(np.arange(len(high)) % 3 == 0, high.index)
+    maf = pd.DataFrame({"Hugo_Symbol": "TP53", "Tumor_Sample_Barcode": high.index[mutated]})
+    listed = f"#version 2.4\n#sequenced_samples: {' '.join(high.index[:-4])}\n"
+    (tmp_path / "m.maf").write_text(listed + maf[:-1].to_csv(sep="\t", index=False))
+    row = compare(mutations=tmp_path / "m.maf").loc[("mutation", "TP53"), :]
+    assert row["n_group"] + row["n_rest"] == 116
+    assert row["p"] == pytest.approx(chi_square(mutated[:-4], high))
+
+
 def test_gains_and_losses_are_tested_apart_without_the_blanks(compare, high, tmp_path):
     levels = pd.Series(np.random.default_rng(0).integers(-2, 2, len(high)) + high, dtype=float)
     levels.iloc[:5] = np.nan

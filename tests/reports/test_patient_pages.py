@@ -97,3 +97,18 @@ def test_a_bad_folder_is_refused_before_anything_is_scored(
         ran = concord("score", "sim:1", file, "--pages", folder)
         assert (ran.code, ran.out) == (2, "")
     assert "score" not in set(registry.audit_log()["kind"])
+
+
+def test_a_page_holds_nothing_of_another_patient(registry, new_patients, tmp_path):
+    files = [tmp_path / "Jones.csv", tmp_path / "Smith.csv"]
+    for row, file in enumerate(files):
+        values = new_patients.expression.iloc[row].rename(file.stem)
+        values.rename_axis("gene").to_csv(file)
+    repeated = registry.show("sim:1")["features"][0]
+    with files[1].open("a") as file:
+        file.write(f"{repeated},{values[repeated]}\n")
+    (answer,) = registry.score_many([registry.request("sim:1", files)])
+    assert "Smith.csv" in answer.warnings[0]
+    page = registry.patient_pages(answer.frame())["Jones"].html()
+    assert "Smith" not in page
+    assert f"Read them in ledger entry {answer.entry.seq}" in page

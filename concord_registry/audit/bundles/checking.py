@@ -16,7 +16,7 @@ from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.replaying import Replay, replay
-from concord_registry.export import to_csv
+from concord_registry.export import to_csv, unescaped
 from concord_registry.plugins import Plugins
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.ledger import MALFORMED, Entry
@@ -162,4 +162,5 @@ class _Walk:
 def _deciding(text: str) -> list[list[str]]:
     """Give only the columns that decide, so that a later release may add others."""
     names = ("entry", "subject", "sample", "call", "arm", "stands")
-    return [[row[name] for name in names] for row in csv.DictReader(io.StringIO(text, newline=""))]
+    rows = csv.DictReader(io.StringIO(text, newline=""), restval="")
+    return [[unescaped(row[name]) for name in names] for row in rows]

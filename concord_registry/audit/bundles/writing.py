@@ -35,8 +35,6 @@ def write_bundle(store: Store, output: Path, trial: str | None, ref: str | None)
     store.require_outside(output)
     signer = store.actor.require_signer()
     with replacing(output) as draft:
-        # It will hold patients' values.
-        draft.chmod(0o600)
         with ZipFile(draft, "w", ZIP_DEFLATED, compresslevel=1) as archive:
             with store.reading() as transaction:
                 transaction.require(ACTION, "auditor")
