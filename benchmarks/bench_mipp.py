@@ -11,11 +11,10 @@ import numpy as np
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.harness import Row, timed
-from concord_mipp.classifiers import CLASSIFIERS, Classifier
+from concord_mipp.classifiers import CLASSIFIERS, Classifier, Coefficients
 from concord_mipp.ensemble import preselect
-from concord_mipp.params import MippParams
+from concord_mipp.model import MippParams
 from concord_mipp.search import find_models
-from concord_stats.discriminant import Rules
 from concord_stats.scaling import standardise
 
 CASES = np.arange(27) < 16
@@ -28,7 +27,7 @@ def peer_fit(x, cases, parts):
         model = LinearDiscriminantAnalysis(solver="lsqr").fit(x[part], cases[part])
         prior, shrink = np.log(model.priors_[1] / model.priors_[0]), 1 - 2 / part.sum()
         rules.append(((model.intercept_[0] - prior) * shrink + prior, model.coef_[0] * shrink))
-    return Rules(*map(np.array, zip(*rules, strict=True)))
+    return Coefficients(*map(np.array, zip(*rules, strict=True)))
 
 
 class PeerTrials:
@@ -60,7 +59,7 @@ def fits_needed(x, params):
 
     class Counting:
         def __init__(self, x, cases, fold):
-            self.trials, self.left = lda.trials(x, cases, fold), x.shape[1]
+            self.trials, self.left = lda.candidates(x, cases, fold), x.shape[1]
 
         def log_odds(self):
             counts.append(self.left * params.folds)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Outcome
 from concord_registry.signatures.document import Signature
-from concord_stats.kaplan_meier import outlived_an_event
+from concord_stats.survival import outlived_an_event
 
 
 @dataclass(frozen=True, eq=False)

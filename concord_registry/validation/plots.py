@@ -19,9 +19,9 @@ from concord_registry.signatures.card import score_cuts
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.result import Validation
 from concord_registry.validation.survival import round_times
-from concord_stats.kaplan_meier import kaplan_meier
 from concord_stats.performance import follow_up
 from concord_stats.roc import roc_curve
+from concord_stats.survival import kaplan_meier
 
 MOST_CENSOR_MARKS = 400
 

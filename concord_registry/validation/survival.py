@@ -7,8 +7,8 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_registry.validation.patients import Patients, nobody
 from concord_registry.validation.statistic import Statistic, share, within_unit
-from concord_stats.kaplan_meier import kaplan_meier, log_rank
 from concord_stats.performance import c_index, c_index_se, follow_up
+from concord_stats.survival import kaplan_meier, log_rank
 
 
 def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Iterator[Statistic]:

@@ -1,4 +1,5 @@
-"""Numerics that the host and its plugins must compute alike.
+"""Numerical code that the host and its plugins must compute in the same way.
 
-`sums`, `scaling` and `linear` lie on the scoring path, so they do not import SciPy.
+Arrays are samples by features unless a function says otherwise. `sums`, `scaling` and `linear` are
+imported when a patient is scored, so they must not import SciPy.
 """

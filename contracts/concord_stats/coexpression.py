@@ -1,7 +1,8 @@
-"""The COXEN coefficient: does a gene keep its relations to the others in a second cohort?
+"""The COXEN coefficient, which measures whether a gene's co-expression holds in a second cohort.
 
-For gene j it is the correlation between column j of the two cohorts' gene-gene correlation
-matrices. The diagonal is left out: its point (1, 1) would make even noise look concordant.
+For gene j it is the correlation between column j of the two cohorts' gene-gene correlation matrices
+(Lee et al., PNAS 2007). The diagonal is left out, because it is 1 in both matrices and would make
+even noise look concordant.
 """
 
 from collections.abc import Iterable
@@ -15,7 +16,7 @@ FEWEST_GENES = 4
 
 
 def gene_correlations(x: Floats) -> Floats:
-    """A constant gene has zero with every gene."""
+    """Return the gene-gene correlation matrix. A constant gene has zero with every gene."""
     x = centred(x)
     products = x.T @ x
     length = np.sqrt(products.diagonal())
@@ -25,9 +26,10 @@ def gene_correlations(x: Floats) -> Floats:
 
 
 def profiles(x: Floats) -> Floats:
-    """Give each gene's correlations with the others as a centred row of unit length.
+    """Return each gene's correlations with the other genes, as a centred row of unit length.
 
-    Its own entry is zero, so a coefficient is the dot product of two rows.
+    A gene's own entry is zero, so its COXEN coefficient is the dot product of its rows in two
+    cohorts.
     """
     rows = gene_correlations(x)
     np.fill_diagonal(rows, 0)
@@ -45,8 +47,20 @@ def coefficients(first: Floats, second: Floats) -> Floats:
 
 
 def null_coefficients(first: Floats, second: Floats, relabellings: Iterable[Positions]) -> Floats:
-    """Give the coefficients after each relabelling of the first cohort's genes, a row for each."""
-    from concord_stats.relabelling import relabelled_dots
+    """Compute the coefficients that arise by chance, by permuting the first cohort's gene labels.
+
+    Args:
+        first: One cohort's `profiles`.
+        second: Another cohort's `profiles` of the same genes.
+        relabellings: Permutations of the genes' positions.
+
+    Returns:
+        The coefficients, as permutations by genes.
+
+    Raises:
+        ValueError: The arguments do not cover the same genes.
+    """
+    from concord_stats.coexpression_kernel import relabelled_dots
 
     orders = np.array(list(relabellings), dtype=np.uint32)
     # The compiled loop checks no bounds.
@@ -57,7 +71,7 @@ def null_coefficients(first: Floats, second: Floats, relabellings: Iterable[Posi
 
 
 def chance_median(first: Floats, second: Floats, rng: np.random.Generator) -> float:
-    """Give the median coefficient that relabelled genes exceed one time in twenty."""
+    """Return the 95th percentile of the median coefficient when gene labels are permuted."""
     relabellings = (rng.permutation(len(first)) for _ in range(200))
     medians = np.median(null_coefficients(first, second, relabellings), axis=1)
     return float(np.quantile(medians, 0.95))

@@ -7,7 +7,7 @@ from concord_contracts.cohort import Floats
 
 
 def fdr(p: Floats) -> Floats:
-    """Adjust p-values by Benjamini and Hochberg. NaN stays NaN and does not count as a test."""
+    """Adjust p-values by the Benjamini-Hochberg method. NaN stays NaN and is not counted."""
     tested = ~np.isnan(p)
     adjusted = np.full(p.shape, np.nan)
     adjusted[tested] = false_discovery_control(p[tested])

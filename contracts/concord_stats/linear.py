@@ -1,4 +1,4 @@
-"""The scoring half of any method whose model is a weighted sum."""
+"""Scoring and bridging for any method whose model is a weighted sum of the features."""
 
 from typing import Any
 
@@ -9,38 +9,53 @@ from concord_contracts.errors import PluginError
 from concord_contracts.method import State
 from concord_stats.sums import ordered_dot
 
+# `sklearn_state` measures this many weights per call to the model, to bound its memory.
 PROBED_AT_ONCE = 128
 
 
 def linear_state(weights: Floats, intercept: float) -> State:
+    """Return the state of the model `intercept + weights . x`, which `Linear` scores."""
     return {"weights": weights.tolist(), "intercept": float(intercept)}
 
 
 def logistic(log_odds: Floats) -> Floats:
-    """Give probabilities without SciPy, which scoring must not import."""
+    """Turn log-odds into probabilities. SciPy's `expit` is too slow to import for scoring."""
     odds_against: Floats = np.exp(-log_odds.clip(-700, 700))
     return 1 / (1 + odds_against)
 
 
 class Linear:
-    """Gives a method on standardised input `score` and `adapt`, for a `linear_state`."""
+    """A base class with `score` and `adapt`, for a method that takes standardised input.
+
+    The subclass adds `spec`, and a `fit` whose state comes from `linear_state` or `sklearn_state`.
+    """
 
     def score(self, state: State, x: Floats) -> Floats:
+        """Return the weighted sum for each row of `x`."""
         return ordered_dot(x, np.asarray(state["weights"])) + float(state["intercept"])
 
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
-        # Standardised features are centred already, so the intercept stands.
+        """Keep only the weights at the positions `kept`."""
+        # Standardised features have mean zero, so dropping some leaves the intercept valid.
         return state | {"weights": np.asarray(state["weights"])[kept].tolist()}
 
 
 def sklearn_state(model: Any, x: Floats) -> State:
-    """Give the `linear_state` of a scikit-learn model or pipeline that was fitted to `x`.
+    """Convert a fitted scikit-learn model or pipeline to a `linear_state`.
 
-    The score is its `decision_function` (a logistic model's log-odds), else its `predict`. The
-    weights are read off by moving one feature at a time, so any linear steps may come first:
-    scalers, PCA, feature selection. A model that the state does not reproduce on `x` is refused.
+    The weights are measured by changing one feature at a time, so a pipeline may have any linear
+    steps, such as scalers, PCA and feature selection.
+
+    Args:
+        model: The fitted model. The score is its `decision_function` (a logistic model's log-odds)
+            if it has one, and otherwise its `predict`.
+        x: The samples that it was fitted to.
+
+    Raises:
+        PluginError: The model gives several scores per sample, or is not linear on `x`.
     """
-    centre, step = x.mean(axis=0), np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
+    centre = x.mean(axis=0)
+    step = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
     weights = np.empty(len(centre))
     for start in range(0, len(centre), PROBED_AT_ONCE):
         moved = np.arange(start, min(start + PROBED_AT_ONCE, len(centre)))
@@ -48,7 +63,8 @@ def sklearn_state(model: Any, x: Floats) -> State:
         probes[np.arange(len(moved)), moved] += step[moved]
         scores = _sklearn_scores(model, probes)
         weights[moved] = (scores[:-1] - scores[-1]) / step[moved]
-    expected, base = _sklearn_scores(model, x), _sklearn_scores(model, centre[None])[0]
+    expected = _sklearn_scores(model, x)
+    base = _sklearn_scores(model, centre[None])[0]
     # Rounding must not give weight to a feature that the model ignores.
     weights[np.abs(weights * step) <= 1e-14 * np.abs(expected).max()] = 0
     state = linear_state(weights, base - centre @ weights)
@@ -61,7 +77,8 @@ def sklearn_state(model: Any, x: Floats) -> State:
 
 
 def _sklearn_scores(model: Any, x: Floats) -> Floats:
-    scores = np.asarray((getattr(model, "decision_function", None) or model.predict)(x), float)
+    predict = getattr(model, "decision_function", None) or model.predict
+    scores = np.asarray(predict(x), float)
     if scores.size != len(x):
         raise PluginError(
             f"This {type(model).__name__} gives {scores.size // len(x)} scores for each sample.",

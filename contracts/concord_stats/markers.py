@@ -1,4 +1,4 @@
-"""Tests of every feature against one outcome. Each gives a t statistic and its two-sided p."""
+"""Tests of each feature's association with an outcome, and the split into two classes."""
 
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from concord_stats.scaling import centred, standardise
 
 
 class Association(NamedTuple):
+    """Each feature's t statistic and two-sided p-value."""
+
     statistic: Floats
     p: Floats
 
@@ -25,17 +27,22 @@ def correlation(x: Floats, y: Floats) -> Floats:
 
 
 def pearson(x: Floats, y: Floats) -> Association:
+    """Test Pearson's correlation between `y` and each column of `x`."""
     r, df = correlation(x, y), len(y) - 2
     t = r * np.sqrt(df / np.maximum(1 - r**2, np.finfo(float).eps))
     return Association(t, 2 * stdtr(df, -np.abs(t)))
 
 
 def spearman(x: Floats, y: Floats) -> Association:
+    """Test Spearman's rank correlation between `y` and each column of `x`."""
     return pearson(rankdata(x, axis=0), rankdata(y))
 
 
 def welch(upper: Floats, lower: Floats) -> Association:
-    """Test `upper` minus `lower`. A feature that varies in neither group gets t = 0."""
+    """Test each feature's mean in `upper` minus its mean in `lower`, by Welch's t-test.
+
+    A feature that varies in neither group gets t = 0.
+    """
     a, b = (group.var(axis=0, ddof=1) / len(group) for group in (upper, lower))
     varies = (np.ptp(upper, axis=0) > 0) | (np.ptp(lower, axis=0) > 0)
     a, b = np.where(varies, a, 1.0), np.where(varies, b, 1.0)
@@ -45,9 +52,18 @@ def welch(upper: Floats, lower: Floats) -> Association:
 
 
 def classes(outcome: Outcome, extremes: float = 0.25, least: int = 3) -> tuple[Flags, Flags]:
-    """Flag the sensitive and the resistant samples.
+    """Split samples into a sensitive and a resistant class.
 
-    Those of an activity are the outer `extremes` at each end, ties included.
+    Args:
+        outcome: A response, whose two values are the classes, or an activity.
+        extremes: For an activity, the share of samples taken from each end. Ties are included.
+        least: The smallest class allowed.
+
+    Returns:
+        A mask of the sensitive samples, and one of the resistant samples.
+
+    Raises:
+        FitError: The classes overlap, or one is too small.
     """
     y = outcome.values
     if outcome.kind == "response":

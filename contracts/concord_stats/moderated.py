@@ -1,6 +1,7 @@
-"""Two-group statistics that borrow variance across features: SAM and local pooled error.
+"""Two-group statistics that borrow variance across features: SAM and local pooled error (LPE).
 
-Both need unscaled log expression, as samples x features, and test `upper` minus `lower`.
+Both take log expression that has not been standardised, and test the group `upper` minus the group
+`lower`.
 """
 
 import numpy as np
@@ -15,17 +16,22 @@ FEWEST_PER_BIN = 10
 
 
 def sam(upper: Floats, lower: Floats) -> Floats:
-    """Give d = difference of means / (s + s0) of Tusher, Tibshirani and Chu (2001)."""
+    """Return each feature's d = difference of means / (s + s0) (Tusher et al., PNAS 2001).
+
+    s is the feature's pooled standard error, and s0 is a constant that damps small values of s.
+    """
     m, n = len(upper), len(lower)
     pooled = (m * upper.var(axis=0) + n * lower.var(axis=0)) / (m + n - 2)
     varies = (np.ptp(upper, axis=0) > 0) | (np.ptp(lower, axis=0) > 0)
     s = np.sqrt(pooled * (1 / m + 1 / n)) * varies
     difference: Floats = upper.mean(axis=0) - lower.mean(axis=0)
-    return difference / (s + _fudge(difference[varies], s[varies])) if varies.any() else difference
+    if not varies.any():
+        return difference
+    return difference / (s + _fudge_factor(difference[varies], s[varies]))
 
 
-def _fudge(difference: Floats, s: Floats) -> float:
-    """Give the percentile of `s` that makes the spread of d depend least on `s`."""
+def _fudge_factor(difference: Floats, s: Floats) -> float:
+    """Choose s0: the percentile of `s` at which the spread of d depends least on `s`."""
     tried = np.quantile(s, np.linspace(0, 1, 21))
     d = difference / (s + np.append(0, tried[1:])[:, None])
     bins = _quantile_bins(s, min(BINS, max(len(s) // 5, 1)))
@@ -40,12 +46,13 @@ def _quantile_bins(values: Floats, count: int) -> Positions:
 
 
 def lpe(upper: Floats, lower: Floats) -> Floats:
-    """Give the z of the difference of medians, of Jain and others (2003)."""
+    """Return each feature's z for the difference of medians (Jain et al., Bioinformatics 2003)."""
     return lpe_z(upper, lower, local_variance(upper), local_variance(lower))
 
 
 def lpe_z(upper: Floats, lower: Floats, upper_variance: Floats, lower_variance: Floats) -> Floats:
-    # A median varies about pi / 2 times as much as a mean, but that of two values is their mean.
+    """Return LPE's z, given each feature's variance in each group."""
+    # A median has about pi / 2 times a mean's variance, but the median of two is their mean.
     inflation = 1.0 if len(upper) == len(lower) == 2 else 1.57
     error = np.sqrt(inflation * (upper_variance / len(upper) + lower_variance / len(lower)))
     z: Floats = (np.median(upper, axis=0) - np.median(lower, axis=0)) / error
@@ -53,28 +60,33 @@ def lpe_z(upper: Floats, lower: Floats, upper_variance: Floats, lower_variance: 
 
 
 def local_variance(group: Floats) -> Floats:
-    """Read each feature's variance off the group's curve of variance against intensity.
+    """Estimate each feature's variance from the group's curve of variance against intensity.
 
-    A first curve on percentile bins sets the widths of the bins for the second.
+    The curve is fitted twice. The first fit uses percentile bins, and sets the widths of the bins
+    for the second.
+
+    Raises:
+        FitError: There are too few distinct values to fit the curve.
     """
     medians = np.median(group, axis=0)
-    level, squares = _pairs(group)
-    edges = np.quantile(level.repeat(2), np.linspace(0, 1, BINS + 1))
-    first = _variance_curve(level, squares, edges, medians)
-    return _variance_curve(level, squares, _adaptive_edges(medians, np.sqrt(first)), medians)
+    intensity, squares = _replicate_pairs(group)
+    edges = np.quantile(intensity.repeat(2), np.linspace(0, 1, BINS + 1))
+    first = _variance_curve(intensity, squares, edges, medians)
+    return _variance_curve(intensity, squares, _adaptive_edges(medians, np.sqrt(first)), medians)
 
 
-def _pairs(group: Floats) -> tuple[Floats, Floats]:
-    """Give the rising means, and the squared differences, of each sample and the next two.
+def _replicate_pairs(group: Floats) -> tuple[Floats, Floats]:
+    """Pair each sample with the next two. Return the means, sorted, and the squared differences.
 
-    Up to five samples that is every pair. Beyond, all samples count and nothing is drawn at random.
+    With up to five samples, that is every pair. With more, it uses every sample without drawing
+    pairs at random.
     """
     n = len(group)
     pairs = {tuple(sorted((i, (i + step) % n))) for i in range(n) for step in (1, 2) if step < n}
     a, b = group[np.array(sorted(pairs)).T]
-    level = ((a + b) / 2).ravel()
-    order = np.argsort(level)
-    return level[order], ((a - b) ** 2).ravel()[order]
+    intensity = ((a + b) / 2).ravel()
+    order = np.argsort(intensity)
+    return intensity[order], ((a - b) ** 2).ravel()[order]
 
 
 def _adaptive_edges(medians: Floats, sd: Floats) -> Floats:
@@ -88,20 +100,22 @@ def _adaptive_edges(medians: Floats, sd: Floats) -> Floats:
     return medians[cuts]
 
 
-def _variance_curve(level: Floats, squares: Floats, edges: Floats, at: Floats) -> Floats:
-    bounds = np.unique(np.searchsorted(level, edges, side="right"))
+def _variance_curve(intensity: Floats, squares: Floats, edges: Floats, at: Floats) -> Floats:
+    """Smooth the variances of the bins between `edges`, and evaluate the curve at `at`."""
+    bounds = np.unique(np.searchsorted(intensity, edges, side="right"))
     starts, stops = bounds[:-1], bounds[1:]
     sums = np.add.reduceat(squares[: bounds[-1]], starts) if len(starts) else np.zeros(0)
     # Each pair counts in both orders, so the differences have a mean of zero.
     m = 2 * (stops - starts)
     variance = sums / (m - 1) * (m - 0.5) / (m - 1)
-    centres = (level[(starts + stops - 1) // 2] + level[(starts + stops) // 2]) / 2
+    centres = (intensity[(starts + stops - 1) // 2] + intensity[(starts + stops) // 2]) / 2
     variance, centres = variance[sums > 0], centres[sums > 0]
     if len(centres) <= SPLINE_DF:
         raise FitError(
             f"{len(at):,} features with these values are too few for LPE's variance curve.",
             "Use the `sam` or the `t` filter.",
         )
+    # As in the LPE package, the variance may not fall towards the lowest intensities.
     variance[: np.argmax(variance)] = variance.max()
     smoother = Smoother(centres, np.ones(len(centres)))
     tried = np.logspace(12, -6, 721)

@@ -1,4 +1,7 @@
-"""One figure of merit for each outcome kind. A higher score predicts a better outcome."""
+"""Measures of how well scores predict an outcome: AUC, Spearman's correlation and C-index.
+
+A higher score always predicts a better outcome.
+"""
 
 import numpy as np
 from scipy.stats import rankdata
@@ -20,55 +23,72 @@ def follow_up(outcome: Outcome) -> tuple[Floats, Floats]:
 
 
 def c_index(scores: Floats, time: Floats, event: Floats) -> Floats:
-    """Give Harrell's C for each column of scores; NaN if no pair of samples can be ordered.
+    """Compute Harrell's concordance index.
 
-    Someone censored at an event's time outlived it, and tied scores count a half.
+    A sample censored at the time of an event counts as outliving it. Tied scores count a half.
+
+    Args:
+        scores: One score per sample, or a column for each of several models.
+        time: Each sample's follow-up time.
+        event: 1 for an event, 0 for a censored time.
+
+    Returns:
+        C for each column. It is NaN if a score is NaN, or if no two outcomes can be ordered.
     """
-    order, events, outlived = _comparisons(time, event)
+    order, events, outlived = _comparable_pairs(time, event)
     if not outlived.any():
         return np.full(scores.shape[1:], np.nan)
     ranks = _ranks(scores[order])
-    agreement = _signs(ranks, outlived, ranks[:, events]).sum(axis=1).reshape(scores.shape[1:])
+    agreement = (
+        _prefix_sign_sums(ranks, outlived, ranks[:, events]).sum(axis=1).reshape(scores.shape[1:])
+    )
     return np.where(np.isnan(scores).any(axis=0), np.nan, (agreement / outlived.sum() + 1) / 2)
 
 
 def c_index_se(scores: Floats, time: Floats, event: Floats) -> float:
     """Give C's standard error by the infinitesimal jackknife, as R's `concordance` does."""
-    order, events, outlived = _comparisons(time, event)
+    order, events, outlived = _comparable_pairs(time, event)
     ranks = _ranks(scores[order])
-    # Each pair is counted at both its members: first at the one who outlived the other.
+    # Count each pair for both of its members: first for the survivor, then for the event.
     pairs = len(events) - np.searchsorted(outlived, np.arange(len(scores)), side="right")
-    agreement = -_signs(ranks[:, events[::-1]], pairs, ranks)[0]
-    agreement[events] += _signs(ranks, outlived, ranks[:, events])[0]
+    agreement = -_prefix_sign_sums(ranks[:, events[::-1]], pairs, ranks)[0]
+    agreement[events] += _prefix_sign_sums(ranks, outlived, ranks[:, events])[0]
     pairs[events] += outlived
     influence = (agreement - pairs * (agreement.sum() / pairs.sum())) / pairs.sum()
     return float(np.linalg.norm(influence))
 
 
-def _comparisons(time: Floats, event: Floats) -> tuple[Positions, Positions, Positions]:
-    """Put the longest lived first, and give each event's place and how many outlived it."""
+def _comparable_pairs(time: Floats, event: Floats) -> tuple[Positions, Positions, Positions]:
+    """Sort the samples by falling time, so that those who outlived an event come before it.
+
+    Returns:
+        The order, each event's position in it, and the number of samples that outlived each event.
+    """
     order = np.lexsort((event, -time))
     time, events = -time[order], np.flatnonzero(event[order])
     return order, events, events[np.searchsorted(time[events], time[events])]
 
 
 def _ranks(scores: Floats) -> Positions:
-    """Give a row for each column of scores."""
+    """Return dense ranks, with a row for each column of `scores`."""
     return np.atleast_2d(rankdata(np.nan_to_num(scores.T), "dense", axis=-1)).astype(np.intp)
 
 
-def _signs(pool: Positions, counts: Positions, asked: Positions) -> Positions:
-    """Give sum(sign(pool[r, :counts[i]] - asked[r, i])) for each r and i, without visiting pairs.
+def _prefix_sign_sums(pool: Positions, counts: Positions, queries: Positions) -> Positions:
+    """Compute sum(sign(pool[r, :counts[i]] - queries[r, i])) for each row r and query i.
 
-    The first `count` places are one block for each bit of `count`, and a sorted block is searched.
+    To avoid visiting every pair, a prefix is split into blocks whose sizes are the powers of two in
+    its length, as in a Fenwick tree. For each size, all blocks are sorted at once, and binary
+    search counts the values below and above each query.
     """
-    width, span = pool.shape[1], max(pool.max(), asked.max()) + 1
-    rows, total = np.arange(len(pool))[:, None] * width, np.zeros_like(asked)
+    width, span = pool.shape[1], max(pool.max(), queries.max()) + 1
+    rows, total = np.arange(len(pool))[:, None] * width, np.zeros_like(queries)
     for bit in range(width.bit_length()):
         size, has = 1 << bit, np.flatnonzero(counts >> bit & 1)
+        # Adding each block's offset to its values lets one sort order all the blocks.
         keys = np.sort((rows + np.arange(width) // size * size) * span + pool).ravel()
         start = rows + counts[has] // size * size - size
-        sought = start * span + asked[:, has]
+        sought = start * span + queries[:, has]
         below = np.searchsorted(keys, sought) - start
         above = start + size - np.searchsorted(keys, sought, side="right")
         total[:, has] += above - below
@@ -76,7 +96,11 @@ def _signs(pool: Positions, counts: Positions, asked: Positions) -> Positions:
 
 
 def performance(scores: Floats, outcome: Outcome) -> Floats:
-    """Give the outcome's measure in `MEASURES`, for one vector of scores or for each column."""
+    """Compute the measure that `MEASURES` names for this kind of outcome.
+
+    `scores` is one score per sample, or a column for each of several models. The result has one
+    value per column.
+    """
     if outcome.event is not None:
         return c_index(scores, outcome.values, outcome.event)
     if outcome.kind == "response":

@@ -29,7 +29,11 @@ _cluster: ContextVar[Cluster | None] = ContextVar("cluster", default=None)
 
 
 def folds(outcome: Outcome, count: int, rng: np.random.Generator) -> Positions:
-    """Deal the samples into folds, balanced in class, in events or across the activity's range."""
+    """Assign each sample a fold from 0 to `count - 1`.
+
+    The folds are stratified by class for a response, by event for survival, and by rank for an
+    activity.
+    """
     n = len(outcome.values)
     order = rng.permutation(n)
     strata = outcome.values if outcome.event is None else outcome.event
@@ -49,13 +53,13 @@ def _pools() -> ThreadpoolController:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Hold BLAS to one thread, as its last bits depend on the count."""
+    """Limit BLAS to one thread, because the last bits of its results depend on the number."""
     with _pools().limit(limits=1, user_api="blas"):
         yield
 
 
 def cores() -> int:
-    """Give how many of this machine's cores to use: CONCORD_JOBS, else all."""
+    """Return the number of cores to use: CONCORD_JOBS if it is set, and otherwise all."""
     jobs = os.environ.get("CONCORD_JOBS", "")
     return int(jobs) if jobs.isdecimal() and int(jobs) else int(joblib.cpu_count())
 

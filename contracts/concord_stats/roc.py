@@ -1,4 +1,8 @@
-"""ROC analysis. A higher score always predicts a case; nothing is ever flipped."""
+"""ROC analysis.
+
+`cases` is a mask of the positive samples. A higher score always predicts a case, and an AUC below
+0.5 is never flipped.
+"""
 
 import numpy as np
 from scipy.stats import rankdata
@@ -7,7 +11,7 @@ from concord_contracts.cohort import Flags, Floats
 
 
 def auc(scores: Floats, cases: Flags) -> Floats:
-    """Give the Mann-Whitney share, ties worth a half, for each column of scores."""
+    """Return the area under the ROC curve for each column of scores. Ties count a half."""
     m, n = cases.sum(), (~cases).sum()
     share: Floats = (rankdata(scores, axis=0)[cases].sum(axis=0) - m * (m + 1) / 2) / (m * n)
     return share
@@ -23,7 +27,10 @@ def delong_se(scores: Floats, cases: Flags) -> float:
 
 
 def roc_curve(scores: Floats, cases: Flags) -> tuple[Floats, Floats]:
-    """Give the false and true positive rates, from (0, 0) to (1, 1). A tie is one sloping step."""
+    """Return the false and true positive rates, from (0, 0) to (1, 1).
+
+    Tied scores make one diagonal step.
+    """
     cuts = np.r_[np.inf, np.unique(scores)[::-1]]
     false, true = (
         1 - np.searchsorted(np.sort(scores[members]), cuts) / members.sum()
@@ -33,9 +40,10 @@ def roc_curve(scores: Floats, cases: Flags) -> tuple[Floats, Floats]:
 
 
 def youden(scores: Floats, cases: Flags) -> float:
-    """Give the midpoint between neighbouring scores that maximises sensitivity + specificity.
+    """Return the threshold that maximises sensitivity + specificity (Youden's index).
 
-    Among ties, the best balanced wins, then the lowest. There must be two distinct scores.
+    It is the midpoint between two neighbouring scores, so the scores must not all be equal. A tie
+    goes to the threshold whose two rates are closest, and then to the lowest.
     """
     distinct = np.unique(scores)
     m, n = int(cases.sum()), int((~cases).sum())

@@ -10,9 +10,15 @@ MOST_KNOTS = 50
 
 
 class Smoother:
-    """Splines through weighted points at the rising positions `x`, at any penalty.
+    """Fits smoothing splines to weighted points at the ascending positions `x`, at any penalty.
 
-    `basis` evaluates the B-splines, and |`roughness` @ coefficients|^2 is the penalised integral.
+    One eigendecomposition serves every penalty and every set of values at those positions.
+
+    Attributes:
+        basis: A function that evaluates the B-splines at any positions.
+        design: The B-splines at `x`.
+        roughness: A matrix R such that |R @ coefficients|^2 is proportional to the integral of the
+            squared second derivative.
     """
 
     def __init__(self, x: Floats, weights: Floats) -> None:
@@ -27,19 +33,23 @@ class Smoother:
         fit = self._weighted @ self.design
         # At this scale a penalty of 1 weighs the two terms alike, whatever the units.
         self.roughness: Floats = roughness * np.sqrt(np.trace(fit) / (roughness**2).sum())
-        shares, self._axes = eigh(fit, fit + self.roughness.T @ self.roughness)
-        self._shares = shares.clip(0, 1)
+        eigenvalues, self._eigenvectors = eigh(fit, fit + self.roughness.T @ self.roughness)
+        self._eigenvalues = eigenvalues.clip(0, 1)
 
     def df(self, penalties: Floats) -> Floats:
         """Give each penalty's effective degrees of freedom."""
-        df: Floats = (self._shares * self._gains(penalties)).sum(axis=1)
+        df: Floats = (self._eigenvalues * self._gains(penalties)).sum(axis=1)
         return df
 
     def coefficients(self, y: Floats, penalties: Floats) -> Floats:
-        """Give a row of coefficients for each penalty."""
-        rows: Floats = self._gains(penalties) * (self._weighted @ y @ self._axes) @ self._axes.T
+        """Fit the values `y`, and return a row of B-spline coefficients for each penalty."""
+        rows: Floats = (
+            self._gains(penalties)
+            * (self._weighted @ y @ self._eigenvectors)
+            @ self._eigenvectors.T
+        )
         return rows
 
     def _gains(self, penalties: Floats) -> Floats:
-        gains: Floats = 1 / (self._shares + np.outer(penalties, 1 - self._shares))
+        gains: Floats = 1 / (self._eigenvalues + np.outer(penalties, 1 - self._eigenvalues))
         return gains

@@ -1,4 +1,13 @@
-"""Fits `coxen-lda`, the gene expression model (GEM) of one drug."""
+"""Fits `coxen-lda`: linear discriminant analysis of sensitive against resistant cell lines.
+
+This is the gene expression model (GEM) of "Concordant gene expression signatures predict clinical
+outcomes of cancer patients undergoing systemic therapy". On the concordant markers,
+
+    log-odds = w . (x - (m1 + m0) / 2) + log(n1 / n0),    w = S^-1 (m1 - m0)
+
+where m1 and m0 are the means of the n1 sensitive and n0 resistant lines, and S is their pooled
+covariance, shrunk towards its diagonal. `model.py` turns the log-odds into the score.
+"""
 
 import numpy as np
 import pandas as pd
@@ -6,30 +15,33 @@ from sklearn.covariance import ledoit_wolf_shrinkage
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats
 from concord_contracts.method import Fit, Metric, State, Youden
-from concord_coxen.folding import out_of_fold
 from concord_coxen.markers import (
     UNCHECKED,
     choose_panel,
+    comparison_cohorts,
+    concordant_markers,
     marker_tables,
-    partners,
+    out_of_fold,
     select_markers,
-    survivors,
 )
-from concord_coxen.params import LdaParams
-from concord_coxen.posterior import probability, rescaled
+from concord_coxen.model import LdaParams, probability, rescaled
 from concord_stats.markers import classes
 from concord_stats.roc import auc
 
 
 def discriminant(sensitive: Floats, resistant: Floats, shrinkage: float | None) -> State:
-    """Solve S w = the difference of the class means. The priors are the classes' shares.
+    """Fit the discriminant, and return its state.
 
-    S is the pooled covariance (divisor n - 2), shrunk towards its own diagonal.
+    Args:
+        sensitive: The sensitive lines' standardised markers.
+        resistant: The resistant lines' standardised markers.
+        shrinkage: How far to shrink the covariance, from 0 to 1. None uses Ledoit and Wolf's
+            estimate.
     """
     upper, lower = sensitive.mean(axis=0), resistant.mean(axis=0)
     residuals = np.vstack([sensitive - upper, resistant - lower])
     df = len(residuals) - 2
-    # The input is standardised, so this floor only stops a marker with no noise from ruling.
+    # The floor keeps a marker that is constant within the classes from taking all the weight.
     sd = np.maximum(np.sqrt((residuals**2).sum(axis=0) / df), 0.01)
     z = residuals / sd
     if shrinkage is None:
@@ -49,9 +61,10 @@ def discriminant(sensitive: Floats, resistant: Floats, shrinkage: float | None) 
 def _fit_model(
     panel: Cohort, cohorts: Cohorts, params: LdaParams, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, list[str], State]:
+    """Return the table of markers, the features of the model, and its state."""
     sensitive, resistant = classes(panel.y, params.extremes)
-    markers = select_markers(panel, partners(cohorts), params, rng)
-    features = list(survivors(markers)[: params.max_markers])
+    markers = select_markers(panel, comparison_cohorts(cohorts), params, rng)
+    features = list(concordant_markers(markers)[: params.max_markers])
     x = panel.select(features).x
     state = discriminant(x[sensitive], x[resistant], params.shrinkage)
     if params.rescale:
@@ -68,11 +81,12 @@ def _predict_fold(
 
 
 def fit(cohorts: Cohorts, params: LdaParams, seed: int) -> Fit:
+    """Select the markers and fit the discriminant. Raises `FitError` if no marker is found."""
     number, panels = choose_panel(cohorts, params)
     panel = cohorts.training[number].select(cohorts.shared(number))
     markers, features, state = _fit_model(panel, cohorts, params, np.random.default_rng(seed))
     held_out, metrics = None, []
-    # An activity chooses no threshold, so only a response needs the folds.
+    # Out-of-fold scores serve to choose the threshold, which needs a binary response.
     if cohorts.tuning is None and panel.y.kind == "response":
         shared = (panel, cohorts, params)
         held_out = out_of_fold(_predict_fold, shared, panel.y, params.folds, seed)
@@ -87,6 +101,6 @@ def fit(cohorts: Cohorts, params: LdaParams, seed: int) -> Fit:
         out_of_fold=held_out,
         panel=number,
         metrics=metrics,
-        cautions=[] if partners(cohorts) else [UNCHECKED],
+        cautions=[] if comparison_cohorts(cohorts) else [UNCHECKED],
         diagnostics=marker_tables(markers, panels),
     )

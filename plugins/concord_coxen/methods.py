@@ -1,9 +1,8 @@
-"""The COXEN methods as the host sees them. Fitting is imported only when it is needed."""
+"""The two COXEN methods. Their fitting code needs SciPy, so it is imported only by `fit`."""
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.method import Fit, Meaning, Spec, State
-from concord_coxen import posterior
-from concord_coxen.params import LdaParams, PcrParams
+from concord_coxen.model import LdaParams, PcrParams, probability, rescaled
 from concord_stats.linear import Linear
 
 
@@ -49,8 +48,9 @@ class CoxenLda:
         return fit(cohorts, params, seed)
 
     def score(self, state: State, x: Floats) -> Floats:
-        return posterior.probability(state, x)
+        return probability(state, x)
 
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
+        """Keep the markers at the positions `kept`, and rescale on the new reference."""
         reduced = state | {key: [state[key][i] for i in kept] for key in ("weights", "midpoint")}
-        return reduced if state["spread"] is None else posterior.rescaled(reduced, reference.x)
+        return reduced if state["spread"] is None else rescaled(reduced, reference.x)

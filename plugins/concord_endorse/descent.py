@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats, Positions
-from concord_stats.compiling import kernel
+from concord_stats.jit import kernel
 
 Singles = NDArray[np.float32]
 

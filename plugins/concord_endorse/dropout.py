@@ -15,8 +15,8 @@ from concord_contracts.commands import Host
 from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.progress import log, track
-from concord_stats.kaplan_meier import log_rank
 from concord_stats.performance import follow_up, performance
+from concord_stats.survival import log_rank
 
 TENTHS = range(1, 10)
 KINDS = ("genes", "samples")

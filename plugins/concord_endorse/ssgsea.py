@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats, Positions
-from concord_stats.compiling import kernel
+from concord_stats.jit import kernel
 
 # Unsigned, so that the compiled code does not test each index for a minus sign.
 Counts = NDArray[np.uint32]

@@ -1,4 +1,7 @@
-"""Misclassification-penalised posterior: classifiers on a few genes, found by forward search."""
+"""The `mipp` method: classifiers on a few genes, found by forward search.
+
+Start at `method.py`, which describes the method and what each module does.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,13 @@
-"""The four classifiers, and how each tries every candidate gene in every fold at once."""
+"""The four classifiers that the search can use: LDA, QDA, logistic regression and linear SVM.
+
+Each can do two things, both vectorised because a search needs very many small fits:
+
+- `fit(x, cases, parts)` fits one model for each row of `parts`, a mask of training samples.
+- `candidates(x, cases, fold)` cross-validates every gene as the next one to add to a model.
+
+`x` is standardised, and `cases` is a mask of the sensitive samples. As in R's MASS, LDA and QDA
+take the class proportions as priors, and use unbiased covariances and plug-in posteriors.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,66 +16,139 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from concord_contracts.cohort import Flags, Floats, Positions
-from concord_stats.discriminant import LEAST_VARIANCE, Rules, centre, lda, qda
+
+# Keeps a repeated feature, or one that is constant in a class, from making a covariance singular.
+LEAST_VARIANCE = 1e-8
 
 
-class Trials(Protocol):
-    """A model that grows by one gene at a time, cross-validated over fixed folds."""
+class Coefficients(NamedTuple):
+    """One model per training part, with log-odds `intercept + linear . x + x' quadratic x`."""
+
+    intercept: Floats
+    linear: Floats
+    quadratic: Floats | None = None
+
+    def log_odds(self, x: Floats) -> Floats:
+        """Return parts by samples. Not for patients, as the last bits depend on the batch."""
+        odds: Floats = self.intercept[:, None] + self.linear @ x.T
+        return odds if self.quadratic is None else odds + np.vecdot(x @ self.quadratic, x)
+
+
+class ClassMoments(NamedTuple):
+    """One class's size, mean and residuals in each part. Other samples' residuals are zero."""
+
+    size: Floats
+    mean: Floats
+    residuals: Floats
+
+
+def _class_moments(x: Floats, members: Flags) -> ClassMoments:
+    size = members.sum(axis=1, dtype=float)
+    mean = members @ x / size[:, None]
+    return ClassMoments(size, mean, (x - mean[:, None]) * members[..., None])
+
+
+def lda(x: Floats, cases: Flags, parts: Flags) -> Coefficients:
+    """Fit linear discriminant analysis, with one covariance pooled over the classes."""
+    case, control = _class_moments(x, parts & cases), _class_moments(x, parts & ~cases)
+    precision, _ = _invert(case.residuals + control.residuals, case.size + control.size - 2)
+    linear = np.vecdot(precision, (case.mean - control.mean)[:, None])
+    intercept = np.log(case.size / control.size) - np.vecdot(linear, case.mean + control.mean) / 2
+    return Coefficients(intercept, linear)
+
+
+def qda(x: Floats, cases: Flags, parts: Flags) -> Coefficients:
+    """Fit quadratic discriminant analysis, with a covariance for each class."""
+    terms = []
+    for members in (parts & cases, parts & ~cases):
+        size, mean, residuals = _class_moments(x, members)
+        precision, log_determinant = _invert(residuals, size - 1)
+        linear = np.vecdot(precision, mean[:, None])
+        intercept = np.log(size) - (log_determinant + np.vecdot(linear, mean)) / 2
+        terms.append((intercept, linear, -precision / 2))
+    return Coefficients(*(case - control for case, control in zip(*terms, strict=True)))
+
+
+def _invert(residuals: Floats, df: Floats) -> tuple[Floats, Floats]:
+    """Give each covariance's inverse and log determinant."""
+    values, vectors = np.linalg.eigh(residuals.mT @ residuals / df[:, None, None])
+    values = np.maximum(values, LEAST_VARIANCE)
+    return vectors / values[:, None] @ vectors.mT, np.log(values).sum(axis=1)
+
+
+class Candidates(Protocol):
+    """Cross-validates each gene as the next addition to a growing model, over fixed folds."""
 
     def log_odds(self) -> Floats:
-        """Give samples x genes: each sample's held-out log-odds, were that gene added."""
+        """Return, as samples by genes, the held-out log-odds if that gene were added."""
         ...
 
-    def add(self, gene: int) -> None: ...
+    def add(self, gene: int) -> None:
+        """Add a gene to the model."""
+        ...
 
 
 class Classifier(NamedTuple):
-    fit: Callable[[Floats, Flags, Flags], Rules]
-    trials: Callable[[Floats, Flags, Positions], Trials]
+    """A classifier's two operations, as the module's docstring describes them."""
+
+    fit: Callable[[Floats, Flags, Flags], Coefficients]
+    candidates: Callable[[Floats, Flags, Positions], Candidates]
 
 
 def _training_parts(fold: Positions) -> Flags:
+    """Return a mask of the training samples for each fold."""
     parts: Flags = fold != np.arange(fold.max() + 1)[:, None]
     return parts
 
 
 class _Gaussian:
-    """Held-out log densities under one covariance per fold, around one mean or several.
+    """The held-out normal log densities of a model, extended by each candidate gene.
 
-    Adding a gene regresses it out of all the others. A further gene then adds only the density
-    of its own residual, so no matrix is ever inverted.
+    Adding a gene regresses it out of all the others. A candidate then contributes only the density
+    of its own residual, so no matrix has to be inverted.
+
+    Args:
+        residuals: The training samples' residuals, as folds by samples by genes.
+        df: Each fold's degrees of freedom.
+        deviations: Each held-out sample minus a class mean, as classes by samples by genes.
+        fold: Each sample's fold.
     """
 
     def __init__(self, residuals: Floats, df: Floats, deviations: Floats, fold: Positions) -> None:
         self._residuals = residuals / np.sqrt(df)[:, None, None]
         self._deviations, self._fold = deviations, fold
-        self._chosen = np.zeros((*deviations.shape[:-1], 1))
+        self._model_density = np.zeros((*deviations.shape[:-1], 1))
         self._update()
 
     def _update(self) -> None:
         squares = np.einsum("fij,fij->fj", self._residuals, self._residuals)
         self._variance = np.maximum(squares, LEAST_VARIANCE)
         distance = self._deviations**2 / self._variance[self._fold]
-        self.density: Floats = self._chosen - (distance + np.log(self._variance)[self._fold]) / 2
+        self.density: Floats = (
+            self._model_density - (distance + np.log(self._variance)[self._fold]) / 2
+        )
 
     def add(self, gene: int) -> None:
         column = self._residuals[..., [gene]]
         slopes = column.mT @ self._residuals / self._variance[:, gene, None, None]
         self._residuals -= column * slopes
         self._deviations -= self._deviations[..., [gene]] * slopes[self._fold, 0]
-        self._chosen = self.density[..., [gene]]
+        self._model_density = self.density[..., [gene]]
         self._update()
 
 
-class _DiscriminantTrials:
+class _DiscriminantCandidates:
+    """`Candidates` for LDA if the covariance is `pooled`, and otherwise for QDA."""
+
     def __init__(self, x: Floats, cases: Flags, fold: Positions, pooled: bool) -> None:
         parts = _training_parts(fold)
-        both = one, zero = centre(x, parts & cases), centre(x, parts & ~cases)
-        self._prior: Floats = np.log(one.size / zero.size)[fold, None]
+        case, control = _class_moments(x, parts & cases), _class_moments(x, parts & ~cases)
+        both = (case, control)
+        self._prior: Floats = np.log(case.size / control.size)[fold, None]
         deviations = np.stack([x - group.mean[fold] for group in both])
         if pooled:
-            df = one.size + zero.size - 2
-            self._gaussians = [_Gaussian(one.residuals + zero.residuals, df, deviations, fold)]
+            df = case.size + control.size - 2
+            self._gaussians = [_Gaussian(case.residuals + control.residuals, df, deviations, fold)]
         else:
             self._gaussians = [
                 _Gaussian(group.residuals, group.size - 1, own[None], fold)
@@ -74,8 +156,8 @@ class _DiscriminantTrials:
             ]
 
     def log_odds(self) -> Floats:
-        one, zero = (density for gaussian in self._gaussians for density in gaussian.density)
-        odds: Floats = one - zero + self._prior
+        case, control = (density for gaussian in self._gaussians for density in gaussian.density)
+        odds: Floats = case - control + self._prior
         return odds
 
     def add(self, gene: int) -> None:
@@ -83,26 +165,29 @@ class _DiscriminantTrials:
             gaussian.add(gene)
 
 
-def _coefficients(x: Floats, cases: Flags, parts: Flags, sets: Positions, svm: bool) -> Floats:
-    # Only these two classifiers pay for importing numba.
+def _fit_gene_sets(x: Floats, cases: Flags, parts: Flags, sets: Positions, svm: bool) -> Floats:
+    # Imported here so that LDA and QDA do not wait for numba to load.
     from concord_mipp.newton import fit_all
 
     return fit_all(np.ascontiguousarray(x), cases, parts, sets, svm)
 
 
-def _newton(x: Floats, cases: Flags, parts: Flags, svm: bool) -> Rules:
-    fitted = _coefficients(x, cases, parts, np.arange(x.shape[1])[None], svm)[:, 0]
-    return Rules(fitted[:, 0], fitted[:, 1:])
+def _fit_by_newton(x: Floats, cases: Flags, parts: Flags, svm: bool) -> Coefficients:
+    fitted = _fit_gene_sets(x, cases, parts, np.arange(x.shape[1])[None], svm)[:, 0]
+    return Coefficients(fitted[:, 0], fitted[:, 1:])
 
 
-class _NewtonTrials:
+class _NewtonCandidates:
+    """`Candidates` for logistic regression or the SVM, which refit the model for each gene."""
+
     def __init__(self, x: Floats, cases: Flags, fold: Positions, svm: bool) -> None:
         self._x, self._cases, self._fold, self._svm = x, cases, fold, svm
+        # Each row lists the model's genes, followed by one candidate.
         self._sets = np.arange(x.shape[1])[:, None]
 
     def log_odds(self) -> Floats:
         parts = _training_parts(self._fold)
-        fitted = _coefficients(self._x, self._cases, parts, self._sets, self._svm)[self._fold]
+        fitted = _fit_gene_sets(self._x, self._cases, parts, self._sets, self._svm)[self._fold]
         odds: Floats = fitted[..., 0] + np.vecdot(fitted[..., 1:], self._x[:, self._sets])
         return odds
 
@@ -111,8 +196,10 @@ class _NewtonTrials:
 
 
 CLASSIFIERS = {
-    "lda": Classifier(lda, partial(_DiscriminantTrials, pooled=True)),
-    "qda": Classifier(qda, partial(_DiscriminantTrials, pooled=False)),
-    "logistic": Classifier(partial(_newton, svm=False), partial(_NewtonTrials, svm=False)),
-    "svm": Classifier(partial(_newton, svm=True), partial(_NewtonTrials, svm=True)),
+    "lda": Classifier(lda, partial(_DiscriminantCandidates, pooled=True)),
+    "qda": Classifier(qda, partial(_DiscriminantCandidates, pooled=False)),
+    "logistic": Classifier(
+        partial(_fit_by_newton, svm=False), partial(_NewtonCandidates, svm=False)
+    ),
+    "svm": Classifier(partial(_fit_by_newton, svm=True), partial(_NewtonCandidates, svm=True)),
 }

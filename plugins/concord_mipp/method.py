@@ -1,4 +1,19 @@
-"""`mipp` as the host sees it. Fitting is imported only when it is needed."""
+"""`mipp`: classifiers chosen by their misclassification-penalised posterior (MiPP).
+
+From "Prediction of drug combination chemosensitivity in human bladder cancer" (Mol Cancer Ther
+2007;6:578). Over n samples, a classifier has
+
+    MiPP = sum of P(the sample's true class) - number of samples misclassified
+
+and sMiPP = MiPP / n, which runs from -1 to 1. The "5% sMiPP" is its 5th percentile over random
+splits into a training and a test part. Fitting has three steps:
+
+1. A two-group test picks the candidate genes (`ensemble.py`).
+2. Forward searches add one gene at a time by cross-validated MiPP (`search.py`).
+3. The models with the best 5% sMiPP are kept. The score is their mean posterior (`model.py`).
+
+The paper's figures use samples that also chose the genes, so `fit.py` adds a nested estimate.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -7,32 +22,14 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.method import Fit, Meaning, Spec, State
-from concord_mipp.params import MippParams
-from concord_stats.linear import logistic
-from concord_stats.scaling import moments
-from concord_stats.sums import ordered_dot, ordered_sum
-
-
-def mean_posterior(models: list[State], z: Floats) -> Floats:
-    """Average the models on standardised rows. A model has a term, or zero, for every column."""
-    posteriors = []
-    for model in models:
-        log_odds = ordered_dot(z, np.asarray(model["linear"])) + model["intercept"]
-        if model["quadratic"] is not None:
-            log_odds += ordered_sum(z * ordered_dot(z[:, None], np.asarray(model["quadratic"])))
-        posteriors.append(logistic(log_odds))
-    return ordered_sum(np.stack(posteriors, axis=-1)) / len(models)
-
-
-def scale_of(reference: Cohort) -> State:
-    mean, sd = moments(reference.x)
-    return {"mean": mean.tolist(), "sd": sd.tolist()}
+from concord_mipp.model import MippParams, mean_posterior, scale_of
 
 
 class Mipp:
     """The mean posterior of the best few classifiers, each on a few genes.
 
-    SAM and LPE need unscaled expression, so the state has its own copy of the reference's scale.
+    SAM and LPE need expression that is not standardised, so the method takes raw input and stores
+    the reference's means and SDs itself.
     """
 
     spec = Spec(
@@ -49,7 +46,7 @@ class Mipp:
     )
 
     def fit(self, cohorts: Cohorts, params: MippParams, seed: int) -> Fit:
-        from concord_mipp.fitting import fit
+        from concord_mipp.fit import fit
 
         return fit(cohorts, params, seed)
 
@@ -57,10 +54,12 @@ class Mipp:
         return mean_posterior(state["models"], (x - state["mean"]) / np.asarray(state["sd"]))
 
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
-        """Hold absent genes at their mean, as a blank is. A model that has lost them all goes."""
-        models = [_reduced(model, kept) for model in state["models"]]
-        alive = [model for model in models if any(model["linear"]) or np.any(model["quadratic"])]
-        return scale_of(reference) | {"models": alive}
+        """Fix absent genes at their mean, and drop any model that has lost all its genes."""
+        models = [_keep_genes(model, kept) for model in state["models"]]
+        remaining = [
+            model for model in models if any(model["linear"]) or np.any(model["quadratic"])
+        ]
+        return scale_of(reference) | {"models": remaining}
 
     def abridged(self, params: MippParams) -> MippParams:
         return params.model_copy(update={"nested_repeats": 0})
@@ -69,9 +68,9 @@ class Mipp:
         return {"splits": 3, "rounds": 1, "evaluations": 20, "nested_repeats": 1}
 
 
-def _reduced(model: State, kept: Positions) -> State:
-    square = model["quadratic"]
+def _keep_genes(model: State, kept: Positions) -> State:
+    quadratic = model["quadratic"]
     return model | {
         "linear": np.asarray(model["linear"])[kept].tolist(),
-        "quadratic": square and np.asarray(square)[np.ix_(kept, kept)].tolist(),
+        "quadratic": quadratic and np.asarray(quadratic)[np.ix_(kept, kept)].tolist(),
     }

@@ -9,18 +9,21 @@ import numpy as np
 
 from concord_contracts.cohort import Flags, Floats, Positions
 from concord_mipp.classifiers import CLASSIFIERS, Classifier
-from concord_mipp.params import MippParams
+from concord_mipp.model import MippParams
 from concord_stats.linear import logistic
 
 
 def mipp_terms(log_odds: Floats, cases: Flags) -> tuple[Floats, Flags]:
-    """Give each sample's posterior of its true class, less 1 if it is missed; and the misses."""
+    """Return each sample's contribution to MiPP, and a mask of the misclassified samples.
+
+    The contribution is the posterior of the true class, minus 1 if the sample is misclassified.
+    """
     missed = (log_odds >= 0) != cases
     return logistic(np.where(cases, log_odds, -log_odds)) - missed, missed
 
 
 class Step(NamedTuple):
-    """A gene, and the sMiPP of the model that ends with it."""
+    """The gene that a search added, and the resulting sMiPP on the training and test parts."""
 
     gene: int
     training: float
@@ -29,7 +32,15 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Model:
-    """Genes in the order found, with their figures over the evaluation splits."""
+    """A model that a search found, and its performance over the evaluation splits.
+
+    Attributes:
+        genes: Its columns, in the order that they were added.
+        round: The round that first found it, from 1.
+        error: The mean error rate on the test parts.
+        smipp: The mean sMiPP on the test parts.
+        smipp_5: The 5th percentile of that sMiPP.
+    """
 
     genes: tuple[int, ...]
     round: int
@@ -38,67 +49,78 @@ class Model:
     smipp_5: float
 
 
-def held_count(size: int, params: MippParams) -> int:
+def held_out_count(size: int, params: MippParams) -> int:
+    """Return how many samples of a class of this size go into a split's test part."""
     return max(round(size * params.held_out), 1)
 
 
-def left_by_fold(size: int, folds: int) -> int:
-    """The fewest of a class that train, when it is dealt into folds."""
+def fewest_in_training(size: int, folds: int) -> int:
+    """Return the fewest samples of a class of this size that any fold trains on."""
     return size - ceil(size / folds)
 
 
 def draw_splits(cases: Flags, count: int, params: MippParams, rng: np.random.Generator) -> Flags:
-    """Flag the training part of each of `count` splits."""
+    """Draw `count` stratified splits, and return a mask of the training samples for each."""
     parts = np.empty((count, len(cases)), dtype=bool)
     for members in (cases, ~cases):
         size = int(members.sum())
-        trains = np.arange(size) >= held_count(size, params)
+        trains = np.arange(size) >= held_out_count(size, params)
         parts[:, members] = rng.permuted(np.tile(trains, (count, 1)), axis=1)
     return parts
 
 
-def dealt_folds(cases: Flags, count: int) -> Positions:
-    """Deal the samples, sorted by class, into the folds in turn."""
+def stratified_folds(cases: Flags, count: int) -> Positions:
+    """Assign the samples to folds in turn, one class after the other, without randomness."""
     return np.argsort(np.argsort(cases, kind="stable")) % count
 
 
 def _most_genes(cases: Flags, candidates: int, params: MippParams) -> int:
+    """Return the size at which a search must stop, given the samples and candidates."""
     smallest = int(min(cases.sum(), (~cases).sum()))
     most = min(max(min(smallest, candidates) - 1, 2), candidates, params.max_genes)
     if params.classifier == "qda":
         # Each class's covariance needs full rank inside every fold.
-        return min(most, max(smallest - 3, 2), left_by_fold(smallest, params.folds) - 1)
+        return min(most, max(smallest - 3, 2), fewest_in_training(smallest, params.folds) - 1)
     return most
 
 
 def forward_search(
     x: Floats, cases: Flags, part: Flags, params: MippParams, classifier: Classifier
 ) -> Iterator[Step]:
-    """Keep adding the gene with the best cross-validated MiPP within the training `part`."""
-    trials = classifier.trials(x[part], cases[part], dealt_folds(cases[part], params.folds))
+    """Grow a model by adding the gene with the best cross-validated MiPP, and yield each step.
+
+    Genes are chosen on the samples in `part`. The other samples give each step's test sMiPP.
+    """
+    candidates = classifier.candidates(
+        x[part], cases[part], stratified_folds(cases[part], params.folds)
+    )
     genes: list[int] = []
     best, stalls = 0.0, 0
     for _ in range(_most_genes(cases[part], x.shape[1], params)):
         if genes:
-            trials.add(genes[-1])
-        merit = mipp_terms(trials.log_odds(), cases[part, None])[0].sum(axis=0)
-        merit[genes] = -np.inf
-        genes.append(int(np.argmax(merit)))
+            candidates.add(genes[-1])
+        mipp = mipp_terms(candidates.log_odds(), cases[part, None])[0].sum(axis=0)
+        mipp[genes] = -np.inf
+        genes.append(int(np.argmax(mipp)))
         chosen = x[:, genes]
-        terms = mipp_terms(classifier.fit(chosen, cases, part[None]).log_odds(chosen)[0], cases)[0]
+        log_odds = classifier.fit(chosen, cases, part[None]).log_odds(chosen)[0]
+        terms, _ = mipp_terms(log_odds, cases)
         step = Step(genes[-1], float(terms[part].mean()), float(terms[~part].mean()))
         yield step
-        # As in the authors' package, the record starts as a test figure and training ones beat it.
+        # `best` starts as a test sMiPP and is then compared with training sMiPPs. That is odd, but
+        # it is what the authors' R package does.
         if len(genes) == 1:
             best = step.test
+        elif step.training > best:
+            best, stalls = step.training, 0
         else:
-            best, stalls = (step.training, 0) if step.training > best else (best, stalls + 1)
+            stalls += 1
         if stalls >= params.stalls and best >= params.stop_smipp:
             return
 
 
-def parsimonious(steps: list[Step], margin: float) -> list[int]:
-    """Give the shortest run of genes whose test sMiPP is within `margin` of the best."""
+def smallest_good_model(steps: list[Step], margin: float) -> list[int]:
+    """Return the genes of the first step whose test sMiPP is within `margin` of the best."""
     test = np.array([step.test for step in steps])
     return [step.gene for step in steps[: np.argmax(test >= test.max() - margin) + 1]]
 
@@ -117,7 +139,14 @@ def find_models(
     rng: np.random.Generator,
     classifier: Classifier | None = None,
 ) -> list[Model]:
-    """Give the distinct models of every round on standardised `x`, the best 5% sMiPP first."""
+    """Run rounds of forward searches on the standardised candidate genes `x`.
+
+    Each round searches `params.splits` random splits. The genes of a good model are withheld from
+    later rounds, so that those find different ones.
+
+    Returns:
+        The distinct models, the best 5% sMiPP first.
+    """
     classifier = classifier or CLASSIFIERS[params.classifier]
     evaluations = draw_splits(cases, params.evaluations, params, rng)
     found: dict[frozenset[int], Model] = {}
@@ -128,8 +157,9 @@ def find_models(
         pool, candidates = np.flatnonzero(unused), x.compress(unused, axis=1)
         for part in draw_splits(cases, params.splits, params, rng):
             steps = list(forward_search(candidates, cases, part, params, classifier))
-            genes = pool[parsimonious(steps, params.margin)].tolist()
-            if (key := frozenset(genes)) not in found:
+            genes = pool[smallest_good_model(steps, params.margin)].tolist()
+            key = frozenset(genes)
+            if key not in found:
                 figures = evaluate(x[:, genes], cases, evaluations, classifier)
                 found[key] = Model(tuple(genes), number, *figures)
             if found[key].smipp_5 >= params.remove_smipp:

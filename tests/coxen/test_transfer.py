@@ -9,9 +9,9 @@ from scipy.stats import mannwhitneyu
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import RefusedError
 from concord_contracts.simulation import patients, write_cohorts
-from concord_coxen.params import MarkerParams
-from concord_coxen.sources import Sources
-from concord_coxen.suitability import judge
+from concord_coxen.model import MarkerParams
+from concord_coxen.transfer import suitability_table
+from concord_coxen.transfer_inputs import TransferInputs
 from concord_stats.coexpression import profiles
 from tests.coxen.support import scrambled, table
 
@@ -148,9 +148,9 @@ def test_the_interval_covers_the_mean_difference_of_repeated_studies():
             Cohort(pd.RangeIndex(n), genes, rng.choice(pool, n, replace=False))
             for n in (150, 80, 40)
         )
-        sources = Sources({"a": a, "b": b}, {"c": c}, None, MarkerParams())
+        sources = TransferInputs({"a": a, "b": b}, {"c": c}, None, MarkerParams())
         rows = {name: profiles(cohort.x) for name, cohort in sources.patients.items()}
-        results.append(judge(sources, rows, 60, 0))
+        results.append(suitability_table(sources, rows, 60, 0))
     found = pd.concat(results)
     mean = found.difference.mean()
     assert ((found.low < mean) & (mean < found.high)).mean() >= 0.9

@@ -13,7 +13,7 @@ from concord_contracts.cohort import Cohort, Cohorts, Outcome
 from concord_contracts.errors import FitError, RefusedError
 from concord_mipp.classifiers import CLASSIFIERS
 from concord_mipp.method import Mipp
-from concord_mipp.params import MippParams
+from concord_mipp.model import MippParams
 from concord_stats.resampling import all_cores
 from concord_stats.roc import auc
 from concord_stats.scaling import standardise

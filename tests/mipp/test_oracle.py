@@ -10,14 +10,14 @@ from sklearn.svm import LinearSVC
 from concord_contracts.errors import FitError
 from concord_mipp.classifiers import CLASSIFIERS
 from concord_mipp.ensemble import preselect
-from concord_mipp.params import MippParams
+from concord_mipp.model import MippParams
 from concord_mipp.search import (
-    dealt_folds,
     draw_splits,
     evaluate,
     find_models,
     forward_search,
-    parsimonious,
+    smallest_good_model,
+    stratified_folds,
 )
 from concord_stats.moderated import local_variance, lpe, lpe_z, sam
 from tests.support import oracle
@@ -82,7 +82,7 @@ def test_three_rounds_choose_the_packages_models():
     for _ in range(3):
         steps = search(genes)
         tried += list(genes.columns[[step.gene for step in steps]])
-        genes = genes.drop(columns=genes.columns[parsimonious(steps, 0.01)])
+        genes = genes.drop(columns=genes.columns[smallest_good_model(steps, 0.01)])
     assert tried == MIPP["seq_lda"]["Gene"]
     assert list(GENES.columns.difference(genes.columns)) == MIPP["seq_genes_removed"]
 
@@ -94,8 +94,8 @@ def test_preselection_matches_the_mipp_package():
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_trying_all_genes_at_once_equals_refitting_each(name):
-    x, fold, classifier = GENES.to_numpy()[:, :8], dealt_folds(CASES, 5), CLASSIFIERS[name]
-    trials = classifier.trials(x, CASES, fold)
+    x, fold, classifier = GENES.to_numpy()[:, :8], stratified_folds(CASES, 5), CLASSIFIERS[name]
+    trials = classifier.candidates(x, CASES, fold)
     trials.add(6)
     trials.add(7)
     together = trials.log_odds()

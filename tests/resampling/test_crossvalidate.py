@@ -118,7 +118,7 @@ def test_a_fold_gives_what_training_locking_and_scoring_would(registry, method, 
 
 
 def test_mipp_makes_no_nested_estimate_inside_a_fold(storeless, monkeypatch):
-    monkeypatch.setattr("concord_mipp.fitting.nest", None)
+    monkeypatch.setattr("concord_mipp.fit.nested_estimate", None)
     table = storeless.crossvalidate(ridge() | {"method": "mipp", "params": MIPP}, repeats=1).table
     assert table["verdict"][0] == "better than chance"
 

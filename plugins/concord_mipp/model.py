@@ -1,10 +1,20 @@
-"""The parameters of `mipp`."""
+"""The parameters of `mipp`, and how its fitted state scores a sample.
+
+The state holds the reference's `mean` and `sd` of each gene, and `models`. Each model has an
+`intercept`, `linear` coefficients, and a `quadratic` matrix that is None except for QDA.
+"""
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.method import State
 from concord_contracts.params import Params
+from concord_stats.linear import logistic
+from concord_stats.scaling import moments
+from concord_stats.sums import ordered_dot, ordered_sum
 
 
 class MippParams(Params):
@@ -53,3 +63,23 @@ class MippParams(Params):
     nested_repeats: int = Field(
         default=4, ge=0, le=100, description="Repeats of the outer folds; 0 makes no estimate"
     )
+
+
+def mean_posterior(models: list[State], z: Floats) -> Floats:
+    """Average the models' probabilities of sensitivity, for each standardised row of `z`.
+
+    Every model has a coefficient for every column, which is zero for a gene that it does not use.
+    """
+    posteriors = []
+    for model in models:
+        log_odds = ordered_dot(z, np.asarray(model["linear"])) + model["intercept"]
+        if model["quadratic"] is not None:
+            log_odds += ordered_sum(z * ordered_dot(z[:, None], np.asarray(model["quadratic"])))
+        posteriors.append(logistic(log_odds))
+    return ordered_sum(np.stack(posteriors, axis=-1)) / len(models)
+
+
+def scale_of(reference: Cohort) -> State:
+    """Return the part of the state that standardises each gene."""
+    mean, sd = moments(reference.x)
+    return {"mean": mean.tolist(), "sd": sd.tolist()}

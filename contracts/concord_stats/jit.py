@@ -1,4 +1,4 @@
-"""How the kernels are compiled."""
+"""The decorator that compiles inner loops with numba."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,15 +7,21 @@ import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# Lets sums run in vector registers, while NaN and infinity keep their meaning.
+# These fast-math flags let sums be vectorised. NaN and infinity keep their meaning.
 _REORDER = {"reassoc", "contract", "nsz"}
 
 
 def kernel(reorder: bool = False, inner: bool = False) -> Callable[[F], F]:
-    """Compile on first use, to run without the GIL. Only other kernels can call an `inner` one.
+    """Make a decorator that compiles a function on first use, to run without the GIL.
 
-    numba caches beside the source or, where that is read-only, in the user's cache folder. It
-    notices a change to the kernel's own file alone, so a kernel calls none from another file.
+    numba caches the machine code beside the source or, if that is read-only, in the user's cache
+    folder. It notices changes only in the kernel's own file, so a kernel must not call a kernel
+    from another file.
+
+    Args:
+        reorder: Let the compiler reorder sums. This is faster, but the last bits then depend on the
+            processor, so never use it to score a patient.
+        inner: The function is called only by other kernels, which makes it quicker to compile.
     """
     options: dict[str, Any] = {
         "nogil": True,

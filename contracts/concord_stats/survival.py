@@ -12,7 +12,10 @@ from concord_contracts.cohort import Floats, Positions
 
 @dataclass(frozen=True)
 class KaplanMeier:
-    """Steps that start at time 0. The interval is NaN where survival is 1 or 0."""
+    """A survival curve with its 95% interval, as steps that start at time 0.
+
+    `low` and `high` are NaN where survival is 1 or 0.
+    """
 
     time: Floats
     survival: Floats
@@ -20,21 +23,27 @@ class KaplanMeier:
     high: Floats
 
     def step_at(self, time: Floats | float) -> Positions:
+        """Return the index of the step that holds at each time."""
         return np.asarray(np.searchsorted(self.time, time, side="right") - 1)
 
     def median(self) -> tuple[float, float, float]:
-        """Give the times at which the curve and its limits reach a half; NaN if they never do."""
-        return self._half(self.survival), self._half(self.low), self._half(self.high)
+        """Return the median survival time and its 95% limits, each NaN if it is not reached."""
+        return (
+            self._time_to_half(self.survival),
+            self._time_to_half(self.low),
+            self._time_to_half(self.high),
+        )
 
-    def _half(self, curve: Floats) -> float:
+    def _time_to_half(self, curve: Floats) -> float:
         reached, passed = self.time[curve <= 0.5 + 1e-9], self.time[curve < 0.5 - 1e-9]
         if not reached.size:
             return np.nan
-        # A curve that rests at exactly a half has its median in the middle of that stretch.
+        # If the curve stays at exactly one half for a while, the median is the midpoint.
         return float(reached[0] + (passed[0] if passed.size else self.time[-1])) / 2
 
 
 def kaplan_meier(time: Floats, event: Floats) -> KaplanMeier:
+    """Estimate the survival curve. `event` is 1 for an event and 0 for a censored time."""
     times, step, leaving = np.unique(time, return_inverse=True, return_counts=True)
     events, at_risk = np.bincount(step, event), np.cumsum(leaving[::-1])[::-1]
     survival = np.r_[1, np.cumprod(1 - events / at_risk)]
@@ -46,17 +55,28 @@ def kaplan_meier(time: Floats, event: Floats) -> KaplanMeier:
 
 
 def outlived_an_event(time: Floats, event: Floats) -> bool:
-    """Whether any two samples' outcomes can be ordered."""
+    """Tell whether anyone outlived another's event, so that two outcomes can be ordered."""
     first = time[event == 1].min(initial=np.inf)
     return bool(np.any((time > first) | ((time == first) & (event == 0))))
 
 
 def log_rank(time: Floats, event: Floats, groups: NDArray[np.object_]) -> tuple[float, int, float]:
-    """Give chi-square, its degrees of freedom and p; 0, 0 and 1 if no groups can be compared."""
-    # Those censored before the first event add nothing, and a group of only such has no variance.
-    seen = time >= time[event == 1].min(initial=np.inf)
-    freedom = len(set(groups[seen])) - 1
-    if freedom < 1 or not outlived_an_event(time, event):
+    """Test whether survival differs between groups.
+
+    Args:
+        time: Each sample's follow-up time.
+        event: 1 for an event, 0 for a censored time.
+        groups: Each sample's group label.
+
+    Returns:
+        The chi-square statistic, its degrees of freedom and the p-value. These are 0, 0 and 1 if
+        there are no two groups to compare.
+    """
+    # Samples censored before the first event carry no information. They are left out because a
+    # group made only of them would have no variance.
+    at_risk = time >= time[event == 1].min(initial=np.inf)
+    df = len(set(groups[at_risk])) - 1
+    if df < 1 or not outlived_an_event(time, event):
         return 0, 0, 1
-    chi_square, p = survdiff(time[seen], event[seen], groups[seen].astype(str))
-    return float(chi_square), freedom, float(p)
+    chi_square, p = survdiff(time[at_risk], event[at_risk], groups[at_risk].astype(str))
+    return float(chi_square), df, float(p)

@@ -1,4 +1,4 @@
-"""What `concord transfer` compares: the cohorts, cut down to a study's or a version's markers."""
+"""Reads the cohorts that `concord transfer` compares, and reduces them to the same markers."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from concord_contracts.data import Data
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.progress import log, track
 from concord_coxen.markers import choose_panel, find_markers
-from concord_coxen.params import MarkerParams
+from concord_coxen.model import MarkerParams
 from concord_stats.coexpression import FEWEST_GENES
 
 MOST_MARKERS = 500
@@ -33,21 +33,28 @@ class CohortsFile(Data):
     others: dict[str, dict[str, Any]]
 
     @model_validator(mode="after")
-    def _enough(self) -> Self:
+    def _check_names(self) -> Self:
         if len(self.original) < 2:
             raise ValueError("`original` needs two cohorts, to show how alike one cancer's are")
         if not self.others:
             raise ValueError("`others` needs a cohort")
-        if twice := self.original.keys() & self.others.keys():
-            raise ValueError(f"{some(sorted(twice))} is among both `original` and `others`")
+        if in_both := self.original.keys() & self.others.keys():
+            raise ValueError(f"{some(sorted(in_both))} is among both `original` and `others`")
         if PANEL in self.original | self.others:
             raise ValueError(f"the name '{PANEL}' is kept for the study's")
         return self
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Every cohort has the same markers, strongest first. Only a study gives a `panel`."""
+class TransferInputs:
+    """The cohorts to compare. All have the same markers, the strongest first.
+
+    Attributes:
+        original: Cohorts of the cancer in which the drug is already used.
+        others: Cohorts of the cancers to which it might move.
+        panel: The study's training panel, or None if the markers come from a version.
+        params: The settings of the co-expression filter.
+    """
 
     original: dict[str, Cohort]
     others: dict[str, Cohort]
@@ -55,7 +62,7 @@ class Sources:
     params: MarkerParams
 
     @property
-    def anchor(self) -> str:
+    def largest_original(self) -> str:
         """The original cancer's largest cohort, with which the others are compared."""
         return max(self.original, key=lambda name: len(self.original[name].samples))
 
@@ -65,24 +72,34 @@ class Sources:
 
     @property
     def markers(self) -> pd.Index[str]:
-        return self.original[self.anchor].features
+        return self.original[self.largest_original].features
 
 
-def read_sources(host: Host, markers: str, cohorts: Path | str | Mapping[str, Any]) -> Sources:
+def read_inputs(
+    host: Host, markers: str, cohorts: Path | str | Mapping[str, Any]
+) -> TransferInputs:
+    """Read the cohorts, and find the markers that all of them measure.
+
+    Args:
+        host: Reads the files.
+        markers: The path of a COXEN study, or the name of a version.
+        cohorts: The path of a `CohortsFile`, or its contents.
+
+    Raises:
+        InputError: A cohort is unreadable, is listed twice, or lacks the markers.
+        FitError: A cohort is too small, or the cohorts share too few markers.
+    """
     source = cohorts if isinstance(cohorts, Mapping) else Path(cohorts)
     file = host.document(source, CohortsFile)
-    panel, params, candidates = _candidates(host, markers)
+    panel, params, candidates = _candidate_markers(host, markers)
     folder = source.parent if isinstance(source, Path) else Path()
-    read = {
-        name: _read(host, name, description, candidates, folder)
-        for name, description in track(
-            (file.original | file.others).items(),
-            len(file.original) + len(file.others),
-            "Reading cohorts",
-        )
+    descriptions = file.original | file.others
+    loaded = {
+        name: _read_cohort(host, name, description, candidates, folder)
+        for name, description in track(descriptions.items(), len(descriptions), "Reading cohorts")
     }
-    _check_distinct(read)
-    chosen = _shared(candidates, read)
+    _check_distinct(loaded)
+    chosen = _shared_markers(candidates, loaded)
     if panel is not None:
         chosen = list(find_markers(panel.select(chosen), params).index)
     elif len(chosen) < len(candidates):
@@ -96,16 +113,20 @@ def read_sources(host: Host, markers: str, cohorts: Path | str | Mapping[str, An
     if len(chosen) > MOST_MARKERS:
         log.info(f"Comparing the strongest {MOST_MARKERS} of the {len(chosen):,} markers.")
         chosen = chosen[:MOST_MARKERS]
-    return Sources(
-        {name: read[name].select(chosen) for name in file.original},
-        {name: read[name].select(chosen) for name in file.others},
+    return TransferInputs(
+        {name: loaded[name].select(chosen) for name in file.original},
+        {name: loaded[name].select(chosen) for name in file.others},
         None if panel is None else panel.select(chosen),
         params,
     )
 
 
-def _candidates(host: Host, markers: str) -> tuple[Cohort | None, MarkerParams, list[str]]:
-    """Give a study's panel with the features to search, or a version's features by weight."""
+def _candidate_markers(host: Host, markers: str) -> tuple[Cohort | None, MarkerParams, list[str]]:
+    """Return the training panel, the filter's settings and the features that may be markers.
+
+    A study offers all its shared features. A version has no panel, and offers its weighted
+    features, the heaviest first.
+    """
     if Path(markers).suffix.lower() not in (".yaml", ".yml"):
         weights = host.signature(markers).weights
         if len(weights) < FEWEST_GENES:
@@ -125,7 +146,7 @@ def _candidates(host: Host, markers: str) -> tuple[Cohort | None, MarkerParams, 
     return study.cohorts.training[number], study.params, list(study.cohorts.shared(number))
 
 
-def _read(
+def _read_cohort(
     host: Host, name: str, description: Mapping[str, Any], wanted: Sequence[str], folder: Path
 ) -> Cohort:
     try:
@@ -147,7 +168,7 @@ def _read(
     return cohort.select(usable)
 
 
-def _shared(candidates: Sequence[str], cohorts: Mapping[str, Cohort]) -> list[str]:
+def _shared_markers(candidates: Sequence[str], cohorts: Mapping[str, Cohort]) -> list[str]:
     shared = [f for f in candidates if all(f in cohort.features for cohort in cohorts.values())]
     if not shared:
         raise InputError("No marker is in every cohort.", "Leave out the cohort with the fewest.")
@@ -155,7 +176,7 @@ def _shared(candidates: Sequence[str], cohorts: Mapping[str, Cohort]) -> list[st
 
 
 def _check_distinct(cohorts: Mapping[str, Cohort]) -> None:
-    """Shared patients make two cohorts look alike, whatever their biology."""
+    """Refuse a repeated cohort and warn of shared patients, which inflate the coefficients."""
     for (a, first), (b, second) in combinations(cohorts.items(), 2):
         if np.array_equal(first.x, second.x):
             raise InputError(f"'{a}' and '{b}' are the same cohort.", "List each cohort once.")

@@ -1,15 +1,19 @@
-"""The inner loop of the COXEN null, apart so that only its callers wait for numba to load."""
+"""The compiled loop of the COXEN null. It has its own module because numba is slow to import."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Floats
-from concord_stats.compiling import kernel
+from concord_stats.jit import kernel
 
 
 @kernel(reorder=True)
 def relabelled_dots(first: Floats, second: Floats, orders: NDArray[np.uint32]) -> Floats:
-    """Dot each row of `second` with that of `first[order][:, order]`, which is never formed."""
+    """Compute the COXEN coefficients, as permutations by genes.
+
+    For each permutation `order`, this is the row-wise dot product of `second` with `first[order][:,
+    order]`, computed without building that matrix.
+    """
     dots = np.empty(orders.shape)
     for number in range(len(orders)):
         order = orders[number]

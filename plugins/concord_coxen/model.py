@@ -1,10 +1,20 @@
-"""The parameters of the COXEN methods."""
+"""The parameters of the COXEN methods, and how the state of `coxen-lda` scores a sample.
+
+That score is logistic((weights . (x - midpoint) + prior) / spread). `coxen-pcr` needs no code here,
+because its state is a plain weighted sum.
+"""
 
 from typing import Annotated, Literal
 
+import numpy as np
 from pydantic import Field
 
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import FitError
+from concord_contracts.method import State
 from concord_contracts.params import Params
+from concord_stats.linear import logistic
+from concord_stats.sums import ordered_dot
 
 Test = Annotated[
     Literal["pearson", "spearman", "t"],
@@ -55,3 +65,31 @@ class LdaParams(MarkerParams):
     folds: int = Field(
         default=10, ge=2, description="Folds, where a training response chooses the threshold"
     )
+
+
+def log_odds(state: State, x: Floats) -> Floats:
+    """Return the discriminant's log-odds of sensitivity, before any rescaling."""
+    centred = x - np.asarray(state["midpoint"])
+    return ordered_dot(centred, np.asarray(state["weights"])) + float(state["prior"])
+
+
+def probability(state: State, x: Floats) -> Floats:
+    """Return the score of `coxen-lda` for each standardised row of `x`."""
+    return logistic(log_odds(state, x) / float(state["spread"] or 1))
+
+
+def rescaled(state: State, reference: Floats) -> State:
+    """Return the state with `spread` set so that the log-odds have SD 1 on the reference.
+
+    Without this, most tumours get a probability very near 0 or 1.
+
+    Raises:
+        FitError: The log-odds are the same for every reference sample.
+    """
+    spread = float(log_odds(state, reference).std(ddof=1))
+    if spread == 0:
+        raise FitError(
+            "The discriminant does not vary over the reference cohort.",
+            "Use a reference that has more of the markers.",
+        )
+    return state | {"spread": spread}

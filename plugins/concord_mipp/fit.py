@@ -1,4 +1,4 @@
-"""Fits `mipp` to a study's cohorts, and sets the paper's figures beside the nested ones."""
+"""Fits `mipp` to a study's cohorts, and reports the nested figures beside the paper's own."""
 
 from itertools import count
 
@@ -9,11 +9,16 @@ from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
 from concord_contracts.errors import FitError
 from concord_contracts.method import Fit, Metric, Thresholds, Youden
-from concord_mipp.ensemble import Classes, Ensemble, build
+from concord_mipp.ensemble import (
+    Ensemble,
+    NestedEstimate,
+    TrainingData,
+    build_ensemble,
+    nested_estimate,
+)
 from concord_mipp.method import scale_of
-from concord_mipp.nested import Nested, nest
-from concord_mipp.params import MippParams
-from concord_mipp.search import held_count, left_by_fold
+from concord_mipp.model import MippParams
+from concord_mipp.search import fewest_in_training, held_out_count
 from concord_stats.markers import classes
 from concord_stats.roc import auc
 from concord_stats.scaling import moments
@@ -22,11 +27,17 @@ EVEN_ODDS = Thresholds(cuts=[0.5], calls=["resistant", "sensitive"])
 
 
 def fit(cohorts: Cohorts, params: MippParams, seed: int) -> Fit:
+    """Build the ensemble on the training cohort.
+
+    Raises:
+        FitError: A class is too small, or no model passes `min_smipp`.
+    """
     panel = cohorts.training[0].select(cohorts.shared())
-    # A training cohort that is the reference has one scale, samples without an outcome included.
+    # If the training cohort is also the reference, standardise by the whole of it, including the
+    # samples without an outcome, so that training and scoring use the same scale.
     scale = cohorts.reference if cohorts.reference_role == "training" else panel
-    data = _classes(panel, scale.select(panel.features), params)
-    ensemble = build(data, params, np.random.default_rng(seed))
+    data = _training_data(panel, scale.select(panel.features), params)
+    ensemble = build_ensemble(data, params, np.random.default_rng(seed))
     if not ensemble.qualified:
         raise FitError(
             f"No model of '{panel.y.label}' has a 5% sMiPP above {params.min_smipp:g}; the best "
@@ -34,7 +45,7 @@ def fit(cohorts: Cohorts, params: MippParams, seed: int) -> Fit:
             "A few genes may not predict it. Raise `share` for more candidates, lower `extremes` "
             "for an activity, or accept weaker models with a lower `min_smipp`.",
         )
-    nested = nest(data, params, seed) if params.nested_repeats else None
+    nested = nested_estimate(data, params, seed) if params.nested_repeats else None
     features = list(panel.features[ensemble.genes])
     slopes = np.mean([state["linear"] for state in ensemble.states], axis=0)
     tuned = cohorts.tuning is not None and cohorts.tuning.y.kind == "response"
@@ -50,22 +61,24 @@ def fit(cohorts: Cohorts, params: MippParams, seed: int) -> Fit:
 
 
 def fewest_per_class(params: MippParams) -> int:
-    """The smallest class that has two samples left inside every split and fold."""
+    """Return the smallest class size that leaves two training samples in every split and fold."""
 
     def innermost(size: int) -> int:
-        size = left_by_fold(size, params.nested_folds) if params.nested_repeats else size
-        return left_by_fold(size - held_count(size, params), params.folds)
+        size = fewest_in_training(size, params.nested_folds) if params.nested_repeats else size
+        return fewest_in_training(size - held_out_count(size, params), params.folds)
 
     return next(size for size in count(4) if innermost(size) >= 2)
 
 
-def _classes(panel: Cohort, scale: Cohort, params: MippParams) -> Classes:
+def _training_data(panel: Cohort, scale: Cohort, params: MippParams) -> TrainingData:
     sensitive, resistant = classes(panel.y, params.extremes, fewest_per_class(params))
-    x, (mean, sd) = panel.x[sensitive | resistant], moments(scale.x)
-    return Classes(x, (x - mean) / np.where(sd > 0, sd, np.inf), sensitive[sensitive | resistant])
+    classified = sensitive | resistant
+    x = panel.x[classified]
+    mean, sd = moments(scale.x)
+    return TrainingData(x, (x - mean) / np.where(sd > 0, sd, np.inf), sensitive[classified])
 
 
-def _nested_metrics(nested: Nested | None, params: MippParams) -> list[Metric]:
+def _nested_metrics(nested: NestedEstimate | None, params: MippParams) -> list[Metric]:
     if nested is None:
         return []
     note = (
@@ -80,7 +93,7 @@ def _nested_metrics(nested: Nested | None, params: MippParams) -> list[Metric]:
     ]
 
 
-def _apparent_metrics(ensemble: Ensemble, data: Classes) -> list[Metric]:
+def _apparent_metrics(ensemble: Ensemble, data: TrainingData) -> list[Metric]:
     paper = "the MiPP paper's estimate, on samples that also chose the genes"
     figures = {
         "auc": (auc(ensemble.predict(data.z), data.cases), "on the samples that were fitted"),
@@ -93,7 +106,7 @@ def _apparent_metrics(ensemble: Ensemble, data: Classes) -> list[Metric]:
     ]
 
 
-def _cautions(nested: Nested | None) -> list[str]:
+def _cautions(nested: NestedEstimate | None) -> list[str]:
     if nested is None:
         return ["No nested estimate was made, and pure noise also gives good apparent figures."]
     if nested.auc > nested.chance:
@@ -104,28 +117,41 @@ def _cautions(nested: Nested | None) -> list[str]:
     ]
 
 
-def _diagnostics(ensemble: Ensemble, data: Classes, features: "pd.Index[str]") -> list[Diagnostic]:
+def _diagnostics(
+    ensemble: Ensemble, data: TrainingData, features: "pd.Index[str]"
+) -> list[Diagnostic]:
     models = Table(
         title="Models",
         note=f"{len(ensemble.found)} models were found among {len(ensemble.candidates)} candidate "
         "genes. These samples chose the genes, so every figure is apparent.",
         columns=["genes", "round", "error", "smipp", "smipp_5", "used"],
         rows=[
-            [", ".join(features[list(m.genes)]), m.round, m.error, m.smipp, m.smipp_5, used]
-            for m in ensemble.found
-            for used in [m in ensemble.chosen]
+            [
+                ", ".join(features[list(model.genes)]),
+                model.round,
+                model.error,
+                model.smipp,
+                model.smipp_5,
+                model in ensemble.chosen,
+            ]
+            for model in ensemble.found
         ],
     )
     planes = [
-        _plane(number, model.genes[:2], data, features)
+        _class_ellipses(number, model.genes[:2], data, features)
         for number, model in enumerate(ensemble.chosen, start=1)
         if len(model.genes) > 1
     ]
     return [models, *planes]
 
 
-def _plane(number: int, genes: tuple[int, ...], data: Classes, features: "pd.Index[str]") -> Curves:
-    """Outline each class, as diagnostics leave the store and so may hold no sample's values."""
+def _class_ellipses(
+    number: int, genes: tuple[int, ...], data: TrainingData, features: "pd.Index[str]"
+) -> Curves:
+    """Draw each class as an ellipse in the plane of two genes.
+
+    Points are not drawn, because diagnostics are exported and must not hold any sample's values.
+    """
     angles = np.linspace(0, 2 * np.pi, 61)
     circle = np.sqrt(-2 * np.log(0.2)) * np.array([np.cos(angles), np.sin(angles)])
     series = []
