@@ -16,7 +16,7 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import Row, timed
 from concord_contracts.cohort import Outcome
-from concord_linear.solving import PENALTIES
+from concord_linear.ridge import PENALTIES
 from concord_registry import Registry
 from concord_stats.resampling import folds
 

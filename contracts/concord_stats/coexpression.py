@@ -41,7 +41,7 @@ def profiles(x: Floats) -> Floats:
 
 
 def coefficients(first: Floats, second: Floats) -> Floats:
-    """Give every gene's COXEN coefficient from two cohorts' `profiles`."""
+    """Return every gene's COXEN coefficient from two cohorts' `profiles`."""
     dots: Floats = np.vecdot(first, second)
     return dots
 

@@ -19,7 +19,7 @@ class Association(NamedTuple):
 
 
 def correlation(x: Floats, y: Floats) -> Floats:
-    """Give Pearson's r between `y` and each column; zero where either is constant."""
+    """Return Pearson's r between `y` and each column; zero where either is constant."""
     x = centred(x)
     spread = np.sqrt(np.einsum("i...,i...->...", x, x) * (len(y) - 1))
     r: Floats = np.clip(standardise(y) @ x / np.where(spread > 0, spread, np.inf), -1, 1)

@@ -18,7 +18,7 @@ MEASURES: dict[OutcomeKind, str] = {
 
 
 def follow_up(outcome: Outcome) -> tuple[Floats, Floats]:
-    """Give the times and the events of a survival outcome."""
+    """Return the times and the events of a survival outcome."""
     return outcome.values, np.asarray(outcome.event)
 
 
@@ -46,7 +46,7 @@ def c_index(scores: Floats, time: Floats, event: Floats) -> Floats:
 
 
 def c_index_se(scores: Floats, time: Floats, event: Floats) -> float:
-    """Give C's standard error by the infinitesimal jackknife, as R's `concordance` does."""
+    """Return C's standard error by the infinitesimal jackknife, as R's `concordance` does."""
     order, events, outlived = _comparable_pairs(time, event)
     ranks = _ranks(scores[order])
     # Count each pair for both of its members: first for the survivor, then for the event.

@@ -18,7 +18,7 @@ def auc(scores: Floats, cases: Flags) -> Floats:
 
 
 def delong_se(scores: Floats, cases: Flags) -> float:
-    """Give the AUC's standard error (DeLong 1988). Each class needs two members."""
+    """Return the AUC's standard error (DeLong 1988). Each class needs two members."""
     ranks, variance = rankdata(scores), 0.0
     for members in (cases, ~cases):
         placements = (ranks[members] - rankdata(scores[members])) / (~members).sum()

@@ -37,7 +37,7 @@ class Smoother:
         self._eigenvalues = eigenvalues.clip(0, 1)
 
     def df(self, penalties: Floats) -> Floats:
-        """Give each penalty's effective degrees of freedom."""
+        """Return each penalty's effective degrees of freedom."""
         df: Floats = (self._eigenvalues * self._gains(penalties)).sum(axis=1)
         return df
 

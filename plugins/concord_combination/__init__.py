@@ -1,4 +1,4 @@
-"""Combinations of locked signatures."""
+"""Two methods that combine the scores of locked signatures, which are called components."""
 
 from __future__ import annotations
 

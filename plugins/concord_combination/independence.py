@@ -1,4 +1,12 @@
-"""`combination-independence`: a tumour resists a regimen only if it resists every drug."""
+"""`combination-independence`: a tumour resists a regimen only if it resists every drug.
+
+If the drugs act independently, and p_i is the probability of sensitivity to drug i, then
+
+    P(sensitive to the regimen) = 1 - product(1 - p_i)
+
+From "Prediction of drug combination chemosensitivity in human bladder cancer" (Mol Cancer Ther
+2007;6:578). Nothing is fitted: `fit` only checks the components and proposes a threshold.
+"""
 
 import numpy as np
 
@@ -31,13 +39,15 @@ class Independence:
         return Fit({}, names, dict.fromkeys(names, 1.0), self._threshold(cohorts))
 
     def score(self, state: State, x: Floats) -> Floats:
-        # A running product has one order, whatever the batch.
+        # `cumprod` multiplies from left to right, so the result does not depend on the batch.
         return 1 - np.cumprod(1 - x, axis=1, dtype=np.float64)[:, -1]
 
     def _threshold(self, cohorts: Cohorts) -> Thresholds | Youden | None:
+        """Propose a threshold, or return None if the study has to state one."""
         if cohorts.tuning is not None and cohorts.tuning.y.kind == "response":
             return Youden(scale="score")
-        # 0.75 is two even chances. Four drugs reach it at 0.293 each, so it does not carry over.
+        # The paper's 0.75 is the score of two drugs at 0.5 each. Four drugs reach it at 0.293 each,
+        # so it is used for exactly two drugs, neither of which is itself a combination.
         two_drugs = len(cohorts.components) == 2 and self.spec.meaning not in cohorts.components
         return TWO_DRUGS if two_drugs else None
 

@@ -1,15 +1,52 @@
-"""`combination-regression` as the host sees it. Fitting is imported only when it is needed."""
+"""`combination-regression`: least squares of a combination's activity on its drugs' scores.
 
+    activity = b0 + sum of b_i s_i + sum over i < j of b_ij s_i s_j
+
+where s_i is the score of component i. The model is tried with and without the interactions b_ij on
+random half splits, and the form with the better held-out Spearman correlation is kept. From
+"Multi-gene expression-based predictors for sensitivity to Vorinostat and Velcade in non-small cell
+lung cancer".
+
+Scoring imports this module, so SciPy is imported only inside the functions that fit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
-from concord_combination.terms import design
-from concord_contracts.cohort import Cohorts, Floats
-from concord_contracts.method import Fit, Meaning, Spec, State
+from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
+from concord_contracts.diagnostics import Box, Boxes, Curves, Diagnostic, Series, Table
+from concord_contracts.errors import FitError, some
+from concord_contracts.method import Fit, Meaning, Metric, Spec, State, Youden
 from concord_contracts.params import Params
+from concord_contracts.progress import log
+from concord_stats.scaling import standardise
 from concord_stats.sums import ordered_dot
+
+# Each term lists the components that it multiplies. The intercept lists none.
+Terms = Sequence[Sequence[int]]
+SYNERGY = Meaning(
+    text="predicted synergy score",
+    higher="a greater effect than the single drugs would add up to, not a more potent one",
+)
+FORMS = {False: "main effects", True: "with interactions"}
+
+
+def terms_of(components: int, intercept: bool, interactions: bool) -> Terms:
+    """List the terms of a model: any intercept, the main effects, and any pairs."""
+    sizes = range(0 if intercept else 1, 3 if interactions else 2)
+    return [list(term) for size in sizes for term in combinations(range(components), size)]
+
+
+def design(x: Floats, terms: Terms) -> Floats:
+    """Return the design matrix, with a column for each term, from the components' scores."""
+    # A term has at most two factors, so the order of multiplication cannot matter.
+    return np.column_stack([x.take(np.array(term, np.intp), axis=1).prod(axis=1) for term in terms])
 
 
 class RegressionParams(Params):
@@ -36,9 +73,177 @@ class Regression:
     )
 
     def fit(self, cohorts: Cohorts, params: RegressionParams, seed: int) -> Fit:
-        from concord_combination.fitting import fit
-
-        return fit(cohorts, params, seed)
+        return _fit(cohorts, params, seed)
 
     def score(self, state: State, x: Floats) -> Floats:
         return ordered_dot(design(x, state["terms"]), np.asarray(state["coefficients"]))
+
+
+@dataclass(frozen=True)
+class SplitResults:
+    """How one form of the model did on the test halves.
+
+    Attributes:
+        spearman: Each split's rank correlation between predicted and observed activity.
+        r2: The centred R2, pooled over the splits.
+    """
+
+    spearman: Floats
+    r2: float
+
+
+def evaluate_splits(x: Floats, y: Floats, orders: Positions) -> SplitResults:
+    """Fit the design `x` on the first half of each row of `orders`, and test on the second half."""
+    from scipy.stats import rankdata
+
+    train, test = np.split(orders, [(len(y) + 1) // 2], axis=1)
+    predicted = np.array(
+        [x[b] @ np.linalg.lstsq(x[a], y[a])[0] for a, b in zip(train, test, strict=True)]
+    )
+    observed = y[test]
+    first, second = (standardise(rankdata(values.T, axis=0)) for values in (predicted, observed))
+    # R2 is measured from the mean. Measured from zero, as in the paper, even noise is near 1.
+    total = ((observed - observed.mean(axis=1, keepdims=True)) ** 2).sum()
+    return SplitResults(
+        (first * second).sum(axis=0) / (test.shape[1] - 1),
+        float(1 - ((observed - predicted) ** 2).sum() / total),
+    )
+
+
+def _fit(cohorts: Cohorts, params: RegressionParams, seed: int) -> Fit:
+    panel = cohorts.training[0]
+    names, y = list(panel.features), panel.y.values
+    forms = _forms(panel, params)
+    rng = np.random.default_rng(seed)
+    orders = rng.permuted(np.tile(np.arange(len(y)), (params.splits, 1)), axis=1)
+    results = {
+        form: evaluate_splits(design(panel.x, terms), y, orders) for form, terms in forms.items()
+    }
+    chosen = max(results, key=lambda form: results[form].spearman.mean())
+    terms, x = forms[chosen], design(panel.x, forms[chosen])
+    coefficients = np.linalg.lstsq(x, y)[0].astype(np.float64)
+    # With interactions a component's slope varies, so report it at the reference's mean.
+    centre = cohorts.reference.x.mean(axis=0, keepdims=True)
+    slopes = (design(centre + np.eye(len(names)), terms) - design(centre, terms)) @ coefficients
+    synergy = params.measures == "synergy"
+    return Fit(
+        state={"terms": terms, "coefficients": coefficients.tolist()},
+        features=names,
+        weights=dict(zip(names, slopes.tolist(), strict=True)),
+        thresholds=Youden(("less-synergistic", "more-synergistic")) if synergy else Youden(),
+        metrics=_metrics(results[chosen], params.splits, chose=len(results) > 1),
+        cautions=_cautions(results[chosen], synergy),
+        diagnostics=[
+            *_comparison_diagnostics(results, chosen, len(y) // 2),
+            *_model_diagnostics(names, terms, coefficients, x, panel),
+        ],
+        meaning=SYNERGY if synergy else None,
+    )
+
+
+def _forms(panel: Cohort, params: RegressionParams) -> dict[bool, Terms]:
+    """Return the terms of each form that can be fitted, keyed by whether it has interactions."""
+    wanted = [False, True] if params.interactions is None else [params.interactions]
+    forms: dict[bool, Terms] = {}
+    for form in wanted:
+        terms = terms_of(len(panel.features), params.intercept, form)
+        error = _fit_error(panel, terms)
+        if error is None:
+            forms[form] = terms
+        elif forms:
+            log.warning(f"Interactions were not tried. {error.cause}")
+        else:
+            raise error
+    return forms
+
+
+def _fit_error(panel: Cohort, terms: Terms) -> FitError | None:
+    """Return the reason why these terms cannot be fitted, or None if they can."""
+    needed = 2 * (len(terms) + 1)
+    if len(panel.samples) < needed:
+        return FitError(
+            f"Fitting {len(terms)} terms on half of the samples takes {needed} in all, and there "
+            f"are {len(panel.samples)}.",
+            "Add samples, or use fewer components or no interactions.",
+        )
+    x = design(panel.x, terms)
+    if np.linalg.matrix_rank(x / np.abs(x).max(axis=0).clip(1e-300), rtol=1e-9) < len(terms):
+        return FitError(
+            f"The terms from {some(panel.features)} are collinear on the training samples.",
+            "Leave out a component that repeats the others.",
+        )
+    return None
+
+
+def _metrics(result: SplitResults, splits: int, chose: bool) -> list[Metric]:
+    where = f"on the held-out halves of {splits:,} splits"
+    where += ", which also chose whether to add interactions" if chose else ""
+    figures = [("spearman", float(result.spearman.mean()), "mean"), ("r2", result.r2, "centred")]
+    return [
+        Metric(
+            name=name,
+            value=value,
+            basis="apparent" if chose else "held-out",
+            note=f"{how}, {where}",
+        )
+        for name, value, how in figures
+    ]
+
+
+def _cautions(result: SplitResults, synergy: bool) -> list[str]:
+    found = []
+    if synergy:
+        found.append(
+            "This predicts a synergy score. It does not say how sensitive a sample is to the drugs."
+        )
+    if result.r2 <= 0:
+        found.append(
+            "On held-out halves the regression predicts no better than their mean activity "
+            f"(centred R2 {result.r2:.2f})."
+        )
+    return found
+
+
+def _comparison_diagnostics(
+    results: dict[bool, SplitResults], chosen: bool, tested: int
+) -> list[Diagnostic]:
+    from scipy.special import stdtr
+
+    rows = []
+    for form, result in results.items():
+        r = result.spearman
+        p = stdtr(tested - 2, -r * np.sqrt((tested - 2) / np.maximum(1 - r**2, 1e-12)))
+        rows.append((FORMS[form], r.mean(), result.r2, (p <= 0.1).mean(), form == chosen))
+    table = pd.DataFrame(rows, columns=["form", "spearman", "r2", "significant", "chosen"])
+    note = "On the held-out halves. `significant` is the share of splits with one-sided p <= 0.1."
+    boxes = [Box(label=FORMS[form], values=t.spearman.tolist()) for form, t in results.items()]
+    return [
+        Table.of("Forms", table, note),
+        Boxes(title="Half splits", y_label="Held-out Spearman", boxes=boxes, y_marks=[0]),
+    ]
+
+
+def _model_diagnostics(
+    names: list[str], terms: Terms, coefficients: Floats, x: Floats, panel: Cohort
+) -> list[Diagnostic]:
+    from scipy.special import stdtr
+
+    fitted, df = x @ coefficients, len(x) - len(terms)
+    residuals = panel.y.values - fitted
+    se = np.sqrt(residuals @ residuals / df * (np.linalg.pinv(x) ** 2).sum(axis=1))
+    table = {
+        "term": [" x ".join(names[i] for i in term) or "(intercept)" for term in terms],
+        "coefficient": coefficients,
+        "se": se,
+        "p": 2 * stdtr(df, -np.abs(coefficients) / np.maximum(se, 1e-300)),
+    }
+    order = np.argsort(fitted)
+    points = Series(
+        label="training", x=fitted[order].tolist(), y=residuals[order].tolist(), style="points"
+    )
+    return [
+        Table.of("Coefficients", pd.DataFrame(table), "Fitted on all the training samples."),
+        Curves(
+            title="Residuals", x_label="Fitted", y_label="Residual", series=[points], y_marks=[0]
+        ),
+    ]

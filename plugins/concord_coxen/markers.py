@@ -32,7 +32,7 @@ Shared = TypeVar("Shared")
 
 
 def rank_features(panel: Cohort, params: MarkerParams) -> pd.DataFrame:
-    """Give every feature's `t`, `p` and `fdr`, the strongest association first."""
+    """Return every feature's `t`, `p` and `fdr`, the strongest association first."""
     if params.test == "t":
         sensitive, resistant = classes(panel.y, params.extremes)
         t, p = welch(panel.x[sensitive], panel.x[resistant])

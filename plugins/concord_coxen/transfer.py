@@ -147,7 +147,7 @@ def assess_transfer(
 def _concordant(
     inputs: TransferInputs, rows: Mapping[str, Floats], baseline: list[str], seed: int
 ) -> dict[str, Flags]:
-    """For each other cohort, flag the markers that pass among it and the `baseline`."""
+    """Flag the markers that pass the filter among the baseline and each other cohort."""
     rng = np.random.default_rng(seed)
 
     @cache
@@ -183,8 +183,8 @@ def _boxes(inputs: TransferInputs, found: Coefficients, table: pd.DataFrame) -> 
     ]
     return Boxes(
         title="Co-expression within and between cancers",
-        note=f"Other cancers are compared with {inputs.largest_original}. The line is the lowest median "
-        "within the original cancer.",
+        note=f"Other cancers are compared with {inputs.largest_original}. The line is the lowest "
+        "median within the original cancer.",
         y_label="COXEN coefficient",
         boxes=[*within, *between],
         y_marks=[float(np.median(found.within[found.lowest]))],

@@ -1,21 +1,38 @@
-"""What is read off the fitted curves: GI values, area, and the MiPP paper's classes."""
+"""Derives measures of drug activity and sensitivity classes from the fitted curves.
+
+GI30, GI50 and GI70 are the doses that inhibit growth by 30%, 50% and 70%. A drug's criterion dose c
+is the lowest tested dose that inhibits a quarter of the lines by over half. A line is strongly
+sensitive if GI70 < c, sensitive if GI50 <= c, resistant if GI30 > c, and otherwise intermediate.
+This follows Mol Cancer Ther 2007;6:578, with GI30 and GI70 swapped because the printed rule cannot
+be met.
+"""
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Flags, Floats
+from concord_contracts.diagnostics import Table
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
-from concord_doses.curves import GRID, Fitted
+from concord_doses.curves import GRID, FittedCurves
+from concord_doses.options import Layout
 
 LEVELS = (30, 50, 70)
 CLASSES = ("strongly sensitive", "sensitive", "intermediate", "resistant")
 SENSITIVE = {"strongly sensitive": 1, "sensitive": 1, "resistant": 0}
 CRITERION_SHARE = 0.25
+MEASURES = [
+    *(f"gi{level}{suffix}" for level in LEVELS for suffix in ("", "_censored")),
+    *("log10_gi50", "area", "class", "sensitive", "unit"),
+]
 
 
-def measure(fitted: Fitted) -> pd.DataFrame:
-    """Add each GI value, which if censored is the end of the tested range, and the area."""
+def measure(fitted: FittedCurves) -> pd.DataFrame:
+    """Return the table of curves with their GI values and areas.
+
+    If a curve does not cross a level within the tested range, its GI value is the end of that
+    range, and is marked as censored.
+    """
     measures, values = fitted.curves.copy(), fitted.values
     lowest, highest = measures["lowest"].to_numpy(), measures["highest"].to_numpy()
     for level in LEVELS:
@@ -29,7 +46,7 @@ def measure(fitted: Fitted) -> pd.DataFrame:
 
 
 def _crossing(values: Floats, level: float) -> Floats:
-    """Give the share of its range at which each curve first reaches the level."""
+    """Return where each curve first reaches `level`, as a fraction of its range of log doses."""
     rows, after = np.arange(len(values)), np.argmax(values >= level, axis=1).clip(1)
     under, over = values[rows, after - 1], values[rows, after]
     part = ((level - under) / np.maximum(over - under, 1e-12)).clip(0, 1)
@@ -40,10 +57,23 @@ def _crossing(values: Floats, level: float) -> Floats:
 def classify(
     measures: pd.DataFrame, treated: pd.DataFrame, criterion: float | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Add each curve's class at its drug's criterion dose, and give a summary of the drugs."""
+    """Classify each curve at its drug's criterion dose.
+
+    Args:
+        measures: The result of `measure`.
+        treated: The readings, which give the tested doses.
+        criterion: The criterion dose, or None to find one for each drug.
+
+    Returns:
+        `measures` with the columns `class` and `sensitive`, and a summary with a row for each drug.
+
+    Raises:
+        InputError: `criterion` is outside the tested range, or is given for several drugs.
+    """
     if criterion is not None and measures["drug"].nunique() > 1:
         raise InputError("A criterion dose belongs to one drug.", "Choose it with --drugs.")
-    tested, parts, rows = treated.groupby("drug")["dose"].unique().to_dict(), [], []
+    tested = treated.groupby("drug")["dose"].unique().to_dict()
+    parts, rows = [], []
     for drug, curves in measures.groupby("drug"):
         doses = np.sort(tested[drug])
         if criterion is not None and not doses[0] <= criterion <= doses[-1]:
@@ -70,29 +100,55 @@ def classify(
 
 
 def _criterion(curves: pd.DataFrame, doses: Floats) -> float:
-    """Give the lowest tested dose that inhibits a quarter of the lines by over half, or NaN."""
-    enough = (dose for dose in doses if _under(curves, 50, dose).mean() >= CRITERION_SHARE)
+    """Return the lowest tested dose that inhibits a quarter of the lines by over half, or NaN."""
+    enough = (dose for dose in doses if _known_below(curves, 50, dose).mean() >= CRITERION_SHARE)
     return float(next(enough, np.nan))
 
 
-def _under(curves: pd.DataFrame, level: int, dose: float) -> Flags:
+def _known_below(curves: pd.DataFrame, level: int, dose: float) -> Flags:
     """Flag the GI values that are known to be under the dose."""
     gi, censored = curves[f"gi{level}"].to_numpy(), curves[f"gi{level}_censored"].to_numpy()
     return np.where(censored == "no", gi < dose, (censored == "below") & (gi <= dose))
 
 
-def _over(curves: pd.DataFrame, level: int, dose: float) -> Flags:
+def _known_above(curves: pd.DataFrame, level: int, dose: float) -> Flags:
     gi, censored = curves[f"gi{level}"].to_numpy(), curves[f"gi{level}_censored"].to_numpy()
     return np.where(censored == "no", gi > dose, (censored == "above") & (gi >= dose))
 
 
 def _classes(curves: pd.DataFrame, dose: float) -> list[str]:
-    """A curve that stops short of the dose is classed only if its censored values settle it."""
+    """Return each curve's class, or an empty string if censoring leaves it undecided."""
 
     def at_most(level: int) -> Flags:
         known = (curves[f"gi{level}"] <= dose) & (curves[f"gi{level}_censored"] != "above")
         return known.to_numpy()
 
-    intermediate = at_most(30) & _over(curves, 50, dose)
-    rules = [_under(curves, 70, dose), at_most(50), intermediate, _over(curves, 30, dose)]
+    intermediate = at_most(30) & _known_above(curves, 50, dose)
+    rules = [
+        _known_below(curves, 70, dose),
+        at_most(50),
+        intermediate,
+        _known_above(curves, 30, dose),
+    ]
     return list(np.select(rules, CLASSES, "").tolist())
+
+
+def activity_table(measures: pd.DataFrame, layout: Layout) -> Table:
+    """Lay the measures out with a row per curve, or with a row per sample as `train` needs."""
+    measures = measures.assign(unit=measures["unit"].mask(measures["unit"] == ""))
+    if layout == "long":
+        table = measures[["sample", "drug", *MEASURES, "doses", "lowest", "highest"]]
+    else:
+        drugs = [
+            curves[MEASURES].add_prefix(f"{drug}_")
+            if layout == "wide"
+            else curves[layout].rename(str(drug))
+            for drug, curves in measures.set_index("sample").groupby("drug")
+        ]
+        table = pd.concat(drugs, axis=1, sort=True).reset_index(allow_duplicates=True)
+    censored = (measures["gi50_censored"] != "no").sum()
+    note = (
+        f"A low GI value or a high area is sensitive. {censored:,} of {len(measures):,} GI50 "
+        "values are censored: they lie beyond the tested dose that stands in their place."
+    )
+    return Table.of("Activity", table, note)

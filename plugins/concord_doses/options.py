@@ -1,4 +1,4 @@
-"""The choices that `concord doses` offers. The command line's help imports this."""
+"""The values of the options of `concord doses`. `concord --help` imports this module."""
 
 from typing import Literal, TypeAlias
 

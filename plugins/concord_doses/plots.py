@@ -8,19 +8,32 @@ import pandas as pd
 from concord_contracts.diagnostics import Curves, Series
 from concord_contracts.errors import InputError
 from concord_doses.activity import CLASSES, LEVELS
-from concord_doses.curves import GRID, Fitted, log_grid
+from concord_doses.curves import GRID, FittedCurves, log_grid
 
 MOST_SAMPLES = 6
 THINNED = slice(None, None, 4)
 
 
 def draw(
-    fitted: Fitted,
+    fitted: FittedCurves,
     measures: pd.DataFrame,
     treated: pd.DataFrame,
     summary: pd.DataFrame,
     shown: list[str],
 ) -> Iterator[Curves]:
+    """Yield each drug's plots.
+
+    Args:
+        fitted: The fitted curves.
+        measures: The curves' measures and classes.
+        treated: The readings.
+        summary: Each drug's criterion dose.
+        shown: Samples to plot with their readings. If it is empty and a drug has many samples, its
+            curves are summarised by class.
+
+    Raises:
+        InputError: `shown` names too many samples.
+    """
     if len(shown) > MOST_SAMPLES:
         raise InputError(f"A plot holds {MOST_SAMPLES} samples.", "Give fewer to --plot-samples.")
     criteria = dict(zip(summary["drug"], summary["criterion"], strict=True))
@@ -59,7 +72,9 @@ def draw(
             )
 
 
-def _by_sample(fitted: Fitted, curves: pd.DataFrame, treated: pd.DataFrame) -> Iterator[Series]:
+def _by_sample(
+    fitted: FittedCurves, curves: pd.DataFrame, treated: pd.DataFrame
+) -> Iterator[Series]:
     grids = 10 ** log_grid(curves["lowest"].to_numpy(), curves["highest"].to_numpy())
     for sample, x, y in zip(curves["sample"], grids, fitted.values[curves.index], strict=True):
         own = treated[treated["sample"] == sample]
@@ -67,10 +82,11 @@ def _by_sample(fitted: Fitted, curves: pd.DataFrame, treated: pd.DataFrame) -> I
         yield Series(label=sample, x=x[THINNED].tolist(), y=y[THINNED].tolist())
 
 
-def _by_class(fitted: Fitted, curves: pd.DataFrame) -> Iterator[Series]:
+def _by_class(fitted: FittedCurves, curves: pd.DataFrame) -> Iterator[Series]:
     classes = curves["class"].astype(object).where(curves["class"].notna(), "no class")
     for name in (*CLASSES, "no class"):
-        if (members := curves[classes == name]).empty:
+        members = curves[classes == name]
+        if members.empty:
             continue
         grids = log_grid(members["lowest"].to_numpy(), members["highest"].to_numpy())
         x = np.linspace(grids.min(), grids.max(), GRID)[THINNED]

@@ -1,4 +1,4 @@
-"""ENDORSE: a consensus gene set from repeated LASSO-Cox fits, scored one sample at a time."""
+"""The `endorse` method, described in `method.py`, and two commands from the same paper."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""The paper's two analyses as commands. They suit a signature of any method."""
+"""The commands `dropout` and `risk-groups`, which work with a signature of any method.
+
+`concord --help` loads this module, so the work is imported only when a command runs.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -35,8 +38,8 @@ def dropout(
     """Show how the calls hold up as 10% to 90% of the genes, or of the samples, are dropped."""
     from concord_endorse.dropout import dropout_curves
 
-    _within("--draws", draws, 1, 1000)
-    _within("--seed", seed, 0, 2**63)
+    _check_range("--draws", draws, 1, 1000)
+    _check_range("--seed", seed, 0, 2**63)
     outcome = {"time": time, "event": event, "positive": positive or []}
     described = _described(file, clinical, where, exclude) | {"outcome": outcome}
     return dropout_curves(host, ref, host.measure(ref, described), draws, seed)
@@ -62,7 +65,7 @@ def risk_groups(
     min_set_size: Annotated[int, "Test sets with this many measured genes."] = 5,
 ) -> Sequence[Diagnostic]:
     """Compare gene sets, mutations and copy number between one risk group and the rest."""
-    from concord_endorse import alterations, groups
+    from concord_endorse import groups
 
     if gene_sets is None and mutations is None and copy_number is None:
         raise InputError(
@@ -70,8 +73,8 @@ def risk_groups(
         )
     if len({map is None, map_from is None, map_to is None}) > 1:
         raise InputError("--map, --map-from and --map-to go together.", "Give all three.")
-    _within("--min-frequency", min_frequency, 0, 1)
-    _within("--min-set-size", min_set_size, 1, 10**6)
+    _check_range("--min-frequency", min_frequency, 0, 1)
+    _check_range("--min-set-size", min_set_size, 1, 10**6)
     described = _described(file, clinical, where, exclude)
     split = groups.Split.of(host, ref, described, group)
     samples, tests = split.inside.index, []
@@ -81,11 +84,11 @@ def risk_groups(
         cohort = host.cohort(whole, host.signature(ref).features)
         tests.append(groups.compare_sets(split, cohort, Path(gene_sets), min_set_size))
     if mutations is not None:
-        mutated = alterations.read_mutations(host, mutations, samples)
-        tests.append(groups.compare_shares(split, "mutation", mutated, min_frequency))
+        mutated = groups.read_mutations(host, mutations, samples)
+        tests.append(groups.compare_alterations(split, "mutation", mutated, min_frequency))
     if copy_number is not None:
-        for kind, altered in alterations.read_copy_number(host, copy_number, samples).items():
-            tests.append(groups.compare_shares(split, kind, altered, min_frequency))
+        for kind, altered in groups.read_copy_number(host, copy_number, samples).items():
+            tests.append(groups.compare_alterations(split, kind, altered, min_frequency))
     return groups.summarise(split, tests)
 
 
@@ -96,6 +99,6 @@ def _described(
     return {"expression": file, "clinical": clinical, **chosen}
 
 
-def _within(option: str, value: float, low: float, high: float) -> None:
+def _check_range(option: str, value: float, low: float, high: float) -> None:
     if not low <= value <= high:
         raise InputError(f"{option} cannot be {value}.", f"Give a value from {low:,} to {high:,}.")

@@ -1,12 +1,12 @@
-"""The compiled core of LASSO-Cox: one fit, over a few penalties, on a working set of genes.
+"""The compiled solver of LASSO-Cox: one fit, over a few penalties, on a working set of genes.
 
-Samples are in order of falling time, so a risk set is a prefix. `x` is genes x samples. A fit's
-`risks` has three rows: 1 for its samples, 1 for its events, and the number of events at each time,
-placed at the last sample with that time.
+Each step makes a quadratic approximation to the likelihood, and runs one sweep of coordinate
+descent on it. Anderson acceleration then combines the last few steps, and the result is kept only
+if the objective falls. A "violation" is how far a gene is from the optimality (KKT) conditions, as
+a share of the penalty.
 
-A step linearises the likelihood and makes one sweep of coordinate descent. Anderson's method mixes
-the last few steps, and the mix is kept only if the objective falls. These are plain loops over
-arrays that the caller made, because NumPy calls would multiply the time to compile.
+The kernels are plain loops over arrays that `descend` allocates, because NumPy calls inside them
+would make them several times slower to compile.
 """
 
 import math
@@ -19,18 +19,19 @@ from concord_stats.jit import kernel
 
 Singles = NDArray[np.float32]
 
+# The number of past steps that Anderson acceleration combines.
 MEMORY = 6
 MOST_SWEEPS = 5000
-# A gene this near to entering is swept with those that are in.
+# A gene with a zero coefficient is swept if its gradient exceeds this share of the penalty.
 NEAR = 0.98
-# How often the rest of the working set is looked at before the sweeps have settled.
+# The whole working set is scanned at least once in this many sweeps.
 RESCAN = 16
-# A sweep meets the breaches before it mends them. After one that met none over this many times the
-# tolerance, a scan may well pass, and it costs far less than another sweep.
-HOPEFUL = 1.5
-# Steps are shorter by this factor, which takes fewer sweeps among correlated genes.
+# A sweep measures each violation before it corrects it. So if the worst was under this many times
+# the tolerance, the fit may have converged, and a scan is cheaper than another sweep.
+SCAN_RATIO = 1.5
+# Steps are shortened by this factor, which saves sweeps when genes are correlated.
 DAMPING = 1.25
-# Rounding in the objective, which must not count as a rise.
+# A rise in the objective that is smaller than this is rounding error.
 SLACK = 1e-9
 
 
@@ -39,18 +40,30 @@ def descend(
     working: Positions,
     scale: Floats,
     risks: Floats,
-    judged: Floats,
+    full_risks: Floats,
     penalties: Floats,
-    earlier: Floats,
+    previous: Floats,
     tolerance: float,
 ) -> tuple[Floats, Singles, Floats]:
-    """Minimise -log likelihood + penalty x sum(scale x |beta|) for each penalty in turn.
+    """Minimise -log likelihood + penalty * sum(scale * |beta|), for each penalty in turn.
 
-    `earlier` holds the two solutions before. Gives, for as many penalties as converged, the
-    coefficients, the martingale residuals, and the log likelihoods under `risks` and `judged`.
+    Args:
+        x: Genes by samples, in order of falling time, so that every risk set is a prefix.
+        working: The genes that may have a coefficient.
+        scale: The factor on each working gene's penalty.
+        risks: Three rows that describe the samples to fit: 1 for each of them, 1 for each event,
+            and the number of events at each time, placed at the last sample with that time.
+        full_risks: The same, with the held-out samples included.
+        penalties: The penalties, falling.
+        previous: The last two solutions, from which the first start is extrapolated.
+        tolerance: The largest violation allowed.
+
+    Returns:
+        The coefficients, the martingale residuals, and the log likelihoods under `risks` and
+        `full_risks`. Each has a row per penalty, up to the first that did not converge.
     """
     count, samples, genes = len(penalties), x.shape[1], len(working)
-    betas = np.concatenate([earlier, np.empty((count, genes))])
+    betas = np.concatenate([previous, np.empty((count, genes))])
     residuals, likelihoods = np.empty((count, samples), np.float32), np.empty((count, 2))
     scratch = (
         np.empty((2 * MEMORY + 2, genes + samples)),
@@ -60,7 +73,7 @@ def descend(
         np.empty((2, genes)),
         np.empty(genes, np.intp),
     )
-    given = (x, working, scale, risks, judged, penalties, tolerance)
+    given = (x, working, scale, risks, full_risks, penalties, tolerance)
     solved = _solve(*given, betas, residuals, likelihoods, *scratch)
     return betas[2 : 2 + solved], residuals[:solved], likelihoods[:solved]
 
@@ -71,7 +84,7 @@ def _solve(
     working: Positions,
     scale: Floats,
     risks: Floats,
-    judged: Floats,
+    full_risks: Floats,
     penalties: Floats,
     tolerance: float,
     betas: Floats,
@@ -84,7 +97,12 @@ def _solve(
     moments: Floats,
     active: Positions,
 ) -> int:
-    # A point is the coefficients followed by the linear predictor, which mixes as they do.
+    """Fill `betas`, `residuals` and `likelihoods`, and return how many penalties converged.
+
+    The arguments from `points` on are working space.
+    """
+    # A point is the coefficients followed by the linear predictor `eta`. Both are linear in the
+    # coefficients, so Anderson acceleration can combine whole points.
     genes = len(working)
     point, before = points[-1], points[-2]
     eta, weight, spare = point[genes:], singles[0], singles[1]
@@ -98,7 +116,7 @@ def _solve(
                 _move(x[working[j]], point, j, ahead, eta)
         worst, objective = 0.0, math.inf
         # A plain 0 would make numba compile each helper for that literal too.
-        count = held = sweeps = np.int64(0)
+        count = stored = sweeps = np.int64(0)
         while True:
             likelihood = _linearise(eta, risks, doubles, residual, weight)
             value = -likelihood
@@ -108,16 +126,17 @@ def _solve(
             if sweeps > MOST_SWEEPS:
                 return k
             if not value <= objective + SLACK:
-                # Undo the mixing if there was any, and otherwise halve the step.
-                plain = points[(held - 1) % MEMORY]
+                # The objective rose. Undo the acceleration if there was any, or else halve the
+                # step.
+                plain = points[(stored - 1) % MEMORY]
                 for i in range(len(point)):
-                    point[i] = plain[i] if held > 1 else (point[i] + before[i]) / 2
-                held = np.int64(0)
+                    point[i] = plain[i] if stored > 1 else (point[i] + before[i]) / 2
+                stored = np.int64(0)
                 continue
             objective = value
             due = sweeps % RESCAN == RESCAN // 2
-            if due or worst <= HOPEFUL * tolerance:
-                # A scan that can only confirm success gives up at the first breach.
+            if due or worst <= SCAN_RATIO * tolerance:
+                # A scan that only checks for convergence can stop at the first violation.
                 limit = math.inf if due or not count else tolerance
                 worst, count = _scan(
                     x, working, scale, penalty, point, residual, active, count, limit
@@ -126,23 +145,24 @@ def _solve(
                     break
             for i in range(len(point)):
                 before[i] = point[i]
-            if held % RESCAN == 0:
+            if stored % RESCAN == 0:
                 for j in range(genes):
                     moments[1, j] = 0.0
             worst = _sweep(
                 x, working, scale, penalty, point, residual, singles, moments, active, count
             )
-            _mix(x, working, points, gram, held)
-            held += 1
+            _anderson_step(x, working, points, gram, stored)
+            stored += 1
         for j in range(genes):
             betas[k + 2, j] = point[j]
         likelihoods[k, 0] = likelihood
-        likelihoods[k, 1] = _linearise(eta, judged, doubles, spare, weight)
+        likelihoods[k, 1] = _linearise(eta, full_risks, doubles, spare, weight)
     return len(penalties)
 
 
 @kernel(reorder=True, inner=True)
 def _move(column: Singles, point: Floats, j: int, value: float, eta: Floats) -> None:
+    """Set coefficient `j` to `value`, and update the linear predictor."""
     step, point[j] = value - point[j], value
     for i in range(len(eta)):
         eta[i] += step * column[i]
@@ -158,9 +178,10 @@ def _dot(column: Singles, residual: Singles) -> np.float32:
 
 @kernel(reorder=True, inner=True)
 def _exp(value: float) -> float:
-    """Taylor's series at a 1024th, squared ten times. Unlike `math.exp`, it runs in vectors.
+    """Compute exp(value) as exp(value / 1024) by Taylor's series, squared ten times.
 
-    The relative error is under 1e-12 from -60 to 60, and under 1e-8 from -200 to 200.
+    Unlike `math.exp`, this can be vectorised. The relative error is under 1e-12 from -60 to 60, and
+    under 1e-8 from -200 to 200.
     """
     r = (-750.0 if value < -750 else value) / 1024
     tail = 1 / 120 + r * (1 / 720 + r * (1 / 5040 + r * (1 / 40320)))
@@ -174,26 +195,27 @@ def _exp(value: float) -> float:
 def _linearise(
     eta: Floats, risks: Floats, doubles: Floats, residual: Singles, weight: Singles
 ) -> float:
-    """Give Breslow's log likelihood, and each sample's residual and expected number of events."""
-    inside, event, ending = risks[0], risks[1], risks[2]
+    """Return Breslow's log likelihood. Fill in each sample's residual and expected events."""
+    inside, event, event_counts = risks[0], risks[1], risks[2]
     hazard, jump = doubles[0], doubles[1]
     for i in range(len(eta)):
         value = _exp(eta[i])
         hazard[i] = value if inside[i] else 0.0
-    # One logarithm serves for many events, as long as their product stays in range.
+    # Logarithms are slow, so multiply the risk sets' totals and take one logarithm of the product,
+    # unless it would leave the range of a float.
     likelihood, at_risk, product = 0.0, 0.0, 1.0
     for i in range(len(eta)):
         at_risk += hazard[i]
         jump[i] = at_risk
-        if ending[i] == 1 and 1e-300 < product * at_risk < 1e300:
+        if event_counts[i] == 1 and 1e-300 < product * at_risk < 1e300:
             product *= at_risk
-        elif ending[i]:
-            likelihood -= ending[i] * math.log(at_risk) + math.log(product)
+        elif event_counts[i]:
+            likelihood -= event_counts[i] * math.log(at_risk) + math.log(product)
             product = 1.0
     likelihood -= math.log(product)
     for i in range(len(eta)):
-        value = ending[i] / jump[i]
-        jump[i] = value if ending[i] else 0.0
+        value = event_counts[i] / jump[i]
+        jump[i] = value if event_counts[i] else 0.0
     cumulative = 0.0
     for i in range(len(eta) - 1, -1, -1):
         cumulative += jump[i]
@@ -206,8 +228,8 @@ def _linearise(
 
 
 @kernel(reorder=True, inner=True)
-def _breach(pull: float, beta: float) -> float:
-    return abs(pull - math.copysign(1.0, beta)) if beta else abs(pull) - 1
+def _violation(gradient: float, beta: float) -> float:
+    return abs(gradient - math.copysign(1.0, beta)) if beta else abs(gradient) - 1
 
 
 @kernel(reorder=True, inner=True)
@@ -222,21 +244,22 @@ def _scan(
     listed: np.int64,
     limit: float,
 ) -> tuple[float, np.int64]:
-    """Give the worst breach of optimality, as a share of the penalty, and list what to sweep.
+    """Check the whole working set, and list in `active` the genes to sweep.
 
-    If one of the genes `listed` already breaches by more than `limit`, the list stands.
+    Returns the worst violation and the length of the list. If one of the `listed` genes that are
+    already active has a violation above `limit`, it returns at once and leaves the list unchanged.
     """
     for place in range(listed if limit < math.inf else 0):
         j = active[place]
-        breach = _breach(_dot(x[working[j]], residual) / (penalty * scale[j]), point[j])
-        if breach > limit:
-            return breach, listed
+        violation = _violation(_dot(x[working[j]], residual) / (penalty * scale[j]), point[j])
+        if violation > limit:
+            return violation, listed
     worst, count = 0.0, np.int64(0)
     for j in range(len(working)):
-        pull = _dot(x[working[j]], residual) / (penalty * scale[j])
-        breach = _breach(pull, point[j])
-        worst = breach if breach > worst else worst
-        if point[j] or abs(pull) > NEAR:
+        gradient = _dot(x[working[j]], residual) / (penalty * scale[j])
+        violation = _violation(gradient, point[j])
+        worst = violation if violation > worst else worst
+        if point[j] or abs(gradient) > NEAR:
             active[count] = j
             count += 1
     return worst, count
@@ -255,11 +278,11 @@ def _sweep(
     active: Positions,
     count: np.int64,
 ) -> float:
-    """Update each active gene once, and give the worst breach met on the way.
+    """Update each active gene once, and return the worst violation that was found.
 
-    Each is centred by the weights, since the likelihood is blind to a shift of all samples.
-    `moments` keeps that mean and the curvature, 0 if unknown, for a few sweeps: they hardly move,
-    and they set only the size of a step, not where the steps end.
+    Each gene is centred by its weighted mean, since shifting all samples alike does not change the
+    likelihood. `moments` caches that mean and the curvature (0 if unknown) for several sweeps. They
+    change slowly, and affect only the size of the steps, not the solution.
     """
     weight, change = singles[0], singles[1]
     total = worst = 0.0
@@ -281,11 +304,11 @@ def _sweep(
         target = score + curvature * point[j]
         value = math.copysign(abs(target) - limit, target) / curvature if abs(target) > limit else 0
         if value != point[j]:
-            breach = abs(value - point[j]) * curvature / limit
-            worst = breach if breach > worst else worst
+            violation = abs(value - point[j]) * curvature / limit
+            worst = violation if violation > worst else worst
             step, mean = np.float32(value - point[j]), np.float32(moments[0, j])
             point[j], score = value, np.float32(0)
-            # The next gene's score comes in the same pass, which hides the wait for its column.
+            # The next gene's score is computed in the same loop, which hides memory latency.
             for i in range(len(weight)):
                 level = column[i]
                 left = residual[i] - step * weight[i] * (level - mean)
@@ -301,12 +324,19 @@ def _sweep(
 
 
 @kernel(reorder=True, inner=True)
-def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: np.int64) -> None:
-    """Remember the step just made, and move to the mix of the last few whose step is least.
+def _anderson_step(
+    x: Singles, working: Positions, points: Floats, gram: Floats, stored: np.int64
+) -> None:
+    """Store the last step, and move to the combination of recent points with the least step.
 
-    `points` holds where those steps led, then the steps, the point before, and the point.
+    The rows of `points` are `MEMORY` recent points, the `MEMORY` steps that led to them, the
+    previous point and the current point. `gram` holds the steps' inner products.
     """
-    genes, slot, size = len(working), held % MEMORY, held + 1 if held < MEMORY else np.int64(MEMORY)
+    genes, slot, size = (
+        len(working),
+        stored % MEMORY,
+        stored + 1 if stored < MEMORY else np.int64(MEMORY),
+    )
     point, before, latest, step = points[-1], points[-2], points[slot], points[MEMORY + slot]
     for i in range(len(point)):
         latest[i] = point[i]
@@ -318,7 +348,7 @@ def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: np.
         gram[a, slot] = gram[slot, a] = product
     if size == 1:
         return
-    total = _shares(gram, size)
+    total = _anderson_weights(gram, size)
     for a in range(size):
         share, other = gram[a, -1] / total, points[a]
         for i in range(len(point)):
@@ -330,8 +360,11 @@ def _mix(x: Singles, working: Positions, points: Floats, gram: Floats, held: np.
 
 
 @kernel(inner=True)
-def _shares(gram: Floats, size: np.int64) -> float:
-    """Solve G z = 1 by elimination in the spare columns. Leave z in the last, and give its sum."""
+def _anderson_weights(gram: Floats, size: np.int64) -> float:
+    """Solve G z = 1 by elimination in `gram`'s spare columns, and return the sum of z.
+
+    The solution z is left in the last column.
+    """
     for a in range(size):
         for b in range(size):
             gram[a, MEMORY + b] = gram[a, b] * (1 + 1e-8 if a == b else 1.0)

@@ -1,6 +1,6 @@
-"""The paper's dropout curves: score a cohort again with fewer genes, or with fewer samples.
+"""`concord dropout`: scores a cohort again with some of its genes or samples dropped at random.
 
-Each draw is bridged to what is left of the cohort, as the paper rescales and rescores it.
+As in the ENDORSE paper, each draw is standardised anew: the signature is bridged to what is left.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from concord_stats.survival import log_rank
 
 TENTHS = range(1, 10)
 KINDS = ("genes", "samples")
-# The figure, its axis and its guide lines.
+# For each plot's title: the column that it shows, the label of its axis, and its guide lines.
 PLOTS = {
     "Separation of the calls": ("evidence", "-log10 of the log-rank p", [-np.log10(0.05)]),
     "Concordance": ("c_index", "C-index", [0.5]),
@@ -29,14 +29,19 @@ PLOTS = {
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _Evaluator:
+    """Compares a reduced cohort's scores with the outcome, and its calls with the full `calls`.
+
+    `sign` is 1 if a high score is favourable, and otherwise -1.
+    """
+
     host: Host
     ref: str
     calls: pd.Series[str]
     sign: int
 
     def __call__(self, cohort: Cohort) -> dict[str, float]:
-        """Give no figures for a draw that the signature cannot be bridged to."""
+        """Return the draw's figures, or none if too little is left for a bridge."""
         try:
             scored = self.host.score(self.ref, cohort, bridged=True)
         except FitError:
@@ -53,22 +58,30 @@ class _Judge:
 
 
 def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) -> list[Diagnostic]:
+    """Drop 10% to 90% of the genes, and of the samples, `draws` times each.
+
+    Returns:
+        A table of median figures at each step, and a plot for each figure.
+
+    Raises:
+        InputError: The cohort has no events.
+    """
     signature, cohort = host.signature(ref), _usable(cohort)
     calls = host.score(ref, cohort, bridged=True)["call"]
-    judge = _Judge(host, ref, calls, 1 if signature.meaning.favourable == "high" else -1)
-    rng, whole = np.random.default_rng(seed), judge(cohort)
-    rows = [{"dropping": kind, "dropped": 0.0} | whole for kind in KINDS]
+    evaluate = _Evaluator(host, ref, calls, 1 if signature.meaning.favourable == "high" else -1)
+    rng, baseline = np.random.default_rng(seed), evaluate(cohort)
+    rows = [{"dropping": kind, "dropped": 0.0} | baseline for kind in KINDS]
     for _ in track(range(draws), draws, "Dropping genes and samples"):
         for kind in KINDS:
             order = rng.permutation(len(cohort.features if kind == "genes" else cohort.samples))
             for tenth in TENTHS:
                 kept = np.sort(order[len(order) * tenth // 10 :])
-                left = (
+                reduced = (
                     replace(cohort, features=cohort.features[kept], x=cohort.x.take(kept, axis=1))
                     if kind == "genes"
                     else cohort.take(kept)
                 )
-                rows.append({"dropping": kind, "dropped": tenth / 10} | judge(left))
+                rows.append({"dropping": kind, "dropped": tenth / 10} | evaluate(reduced))
     frame = pd.DataFrame(rows)
     note = (
         f"{signature.ref} on {len(cohort.samples):,} patients and {len(cohort.features):,} "
@@ -80,7 +93,7 @@ def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) 
 
 
 def _usable(cohort: Cohort) -> Cohort:
-    """Keep the features that the file has, and sort the samples so that its order has no say."""
+    """Drop unmeasured features, and sort the samples so that the file's order does not matter."""
     known = cohort.y.known
     if not np.any(cohort.y.take(known).event):
         raise InputError(
@@ -103,7 +116,8 @@ def _table(frame: pd.DataFrame, note: str) -> Table:
 
 
 def _curves(frame: pd.DataFrame, title: str) -> Curves:
-    (figure, axis, marks), series = PLOTS[title], []
+    figure, axis, marks = PLOTS[title]
+    series = []
     for kind, rows in frame.dropna(subset=figure).groupby("dropping"):
         steps = rows.groupby("dropped")[figure]
         low, median, high = (steps.quantile(q).tolist() for q in (0.1, 0.5, 0.9))

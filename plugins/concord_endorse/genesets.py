@@ -1,4 +1,4 @@
-"""Gene sets: read from a GMT file, and found among a cohort's features."""
+"""Reads gene sets from a GMT file, and finds their genes among a cohort's features."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from concord_contracts.progress import log
 _LAYOUT = "Each line needs a name, a description and the genes, separated by tabs."
 
 
-class Genes:
-    """Finds a gene among features: as it is written, else in any letter case."""
+class GeneIndex:
+    """Finds a gene's column by its exact name, or failing that in any letter case."""
 
     def __init__(self, features: Iterable[str]) -> None:
         self.features = list(features)
@@ -26,12 +26,13 @@ class Genes:
         return self._exact.get(gene, self._folded.get(gene.casefold()))
 
     def columns(self, genes: Iterable[str]) -> Positions:
-        """Give the distinct columns of those present, in order."""
+        """Return the distinct columns of those present, in order."""
         found = {column for gene in genes if (column := self.column(gene)) is not None}
         return np.array(sorted(found), dtype=np.intp)
 
 
 def read_gmt(path: Path) -> dict[str, list[str]]:
+    """Return each set's genes by its name. Raises `InputError` if the file is not valid GMT."""
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, ValueError) as error:
@@ -57,8 +58,15 @@ def read_gmt(path: Path) -> dict[str, list[str]]:
 
 
 def measured_sets(path: Path, features: Iterable[str], smallest: int) -> dict[str, Positions]:
-    """Give the columns of each set in a GMT file that can be scored, in order of name."""
-    listed, genes = read_gmt(path), Genes(features)
+    """Return the columns of each set in a GMT file, in order of name.
+
+    A set is left out, with a warning, if it has fewer than `smallest` of the features, or all of
+    them.
+
+    Raises:
+        InputError: The file is not valid GMT, or no set is left.
+    """
+    listed, genes = read_gmt(path), GeneIndex(features)
     found = {name: genes.columns(listed[name]) for name in sorted(listed)}
     sets = {name: c for name, c in found.items() if smallest <= len(c) < len(genes.features)}
     if not sets:

@@ -1,7 +1,12 @@
-"""What sets one risk group apart from the rest: gene sets by t-test, alterations by chi-square."""
+"""`concord risk-groups`: compares one risk group with the other patients.
+
+Gene sets are compared by Welch's t-test. Mutations and copy number are compared by chi-square, and
+are first read as samples by genes, with 1 for altered, 0 for not altered and NaN for unknown.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,34 +23,98 @@ from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_endorse.genesets import measured_sets
-from concord_endorse.params import EXPONENT
+from concord_endorse.model import EXPONENT
 from concord_endorse.ssgsea import enrichment
 from concord_stats.fdr import fdr
 from concord_stats.markers import welch
 from concord_stats.scaling import standardise
 
-FEWEST = 3
+GENE, SAMPLE, EFFECT = "hugo_symbol", "tumor_sample_barcode", "variant_classification"
+# MAF's classes that leave the protein as it is.
+SILENT = {"silent", "intron", "igr", "rna", "3'utr", "5'utr", "3'flank", "5'flank"}
+# cBioPortal lists every sequenced sample there, as those without a mutation have no row.
+SEQUENCED = re.compile(r"^#\s*sequenced_samples:(.*)", re.MULTILINE | re.IGNORECASE)
+FEWEST_PER_SIDE = 3
 LARGE_EFFECT = 0.8
 SETS = "gene set"
 COLUMNS = ["kind", "feature", "n_group", "n_rest", "group", "rest", "cohens_d", "p", "fdr"]
 
 
+def read_mutations(host: Host, source: Path, samples: pd.Index[str]) -> pd.DataFrame:
+    """Read mutations from a MAF file or a matrix of counts.
+
+    A MAF file does not say who was sequenced, so only the samples that it names are returned.
+    """
+    table = host.table(source).rename(columns=str.casefold)
+    if SAMPLE not in table.columns:
+        counts = _whole_numbers(host, source, samples, "mutations", 0, np.inf)
+        return counts.clip(upper=1)
+    if repeated := {GENE, SAMPLE, EFFECT} & set(table.columns[table.columns.duplicated()]):
+        raise InputError(
+            f"The mutations have {some(sorted(repeated))} twice, in different letter case.",
+            "Keep one such column.",
+        )
+    if GENE not in table.columns:
+        raise InputError(
+            "The mutations have a Tumor_Sample_Barcode column, but no Hugo_Symbol.",
+            "Give a MAF file, or a table of genes by samples.",
+        )
+    effects = table[EFFECT] if EFFECT in table.columns else pd.Series("", table.index)
+    # MAF writes `Unknown` for a variant outside any gene.
+    counted = table[~effects.fillna("").str.casefold().isin(SILENT) & (table[GENE] != "Unknown")]
+    counts = counted.groupby([SAMPLE, GENE]).size().unstack(fill_value=0)
+    listed = " ".join(SEQUENCED.findall(table.attrs.get("comments", ""))).split()
+    sequenced = list(dict.fromkeys([*table[SAMPLE].dropna(), *listed]))
+    return counts.reindex(sequenced, fill_value=0).clip(upper=1).astype(float)
+
+
+def read_copy_number(host: Host, source: Path, samples: pd.Index[str]) -> dict[str, pd.DataFrame]:
+    """Read copy-number levels from -2 to 2, and return a table each for "gain" and "loss"."""
+    levels = _whole_numbers(host, source, samples, "copy numbers", -2, 2)
+    return {"gain": levels.clip(0, 1), "loss": (-levels).clip(0, 1)}
+
+
+def _whole_numbers(
+    host: Host, source: Path, samples: pd.Index[str], name: str, low: float, high: float
+) -> pd.DataFrame:
+    frame = host.matrix(source, samples).frame()
+    # Columns that are no patient, such as an Entrez id, are not held to the range.
+    x = frame[frame.index.isin(samples)].to_numpy()
+    wrong = (x < low) | (x > high)
+    # Rows that repeat a gene arrive averaged, so a few fractions are no sign of log ratios.
+    fractions = np.nan_to_num(x) % 1 != 0
+    if wrong.any() or fractions.any(axis=0).sum() * 2 > x.shape[1]:
+        limits = f"from {low:g} to {high:g}" if high < np.inf else f"of {low:g} or more"
+        raise InputError(
+            f"The {name} hold {some(f'{v:g}' for v in np.unique(x[wrong | fractions])[:100])}.",
+            f"Give whole numbers {limits}, with 0 where a gene is not altered.",
+        )
+    return frame.apply(np.sign)
+
+
 @dataclass(frozen=True)
 class Split:
-    """The patients with a call, and whether it is `group`."""
+    """The patients who have a call, divided into one risk group and the rest.
+
+    Attributes:
+        ref: The version that made the calls.
+        group: The call that defines the risk group.
+        inside: Whether each patient, by sample id, is in the group.
+    """
 
     ref: str
     group: str
     inside: pd.Series[bool]
 
     @classmethod
-    def of(cls, host: Host, ref: str, described: Mapping[str, Any], group: str | None) -> Split:
+    def of(cls, host: Host, ref: str, description: Mapping[str, Any], group: str | None) -> Split:
+        """Score the cohort and split it. By default the group is the least favourable call."""
         signature = host.signature(ref)
         labels = signature.thresholds.calls
         group = group or labels[0 if signature.meaning.favourable == "high" else -1]
         if group not in labels:
             raise InputError(f"{signature.ref} has no call '{group}'.", suggest(group, labels))
-        results = host.results(ref, described).set_index("sample").sort_index()
+        results = host.results(ref, description).set_index("sample").sort_index()
         refused = results[results["call"] == NO_CALL]
         if len(refused):
             log.warning(
@@ -57,15 +126,16 @@ class Split:
         return split
 
     def check(self, inside: pd.Series[bool], where: str, remedy: str) -> None:
-        if min(inside.sum(), (~inside).sum()) < FEWEST:
+        """Raise `InputError` if either side has too few patients."""
+        if min(inside.sum(), (~inside).sum()) < FEWEST_PER_SIDE:
             raise InputError(
                 f"In {where}, {inside.sum()} patient(s) are called '{self.group}' and "
-                f"{(~inside).sum()} otherwise; each side needs {FEWEST}.",
+                f"{(~inside).sum()} otherwise; each side needs {FEWEST_PER_SIDE}.",
                 remedy,
             )
 
     def sides(self, frame: pd.DataFrame, kind: str) -> tuple[Floats, Floats]:
-        """Give the values of the group and of the rest, joined by sample id."""
+        """Return the values of the group and of the rest, joined by sample id."""
         inside = self.inside[self.inside.index.isin(frame.index)]
         ids = f"such as {some(self.inside.index, 3)}, not {some(frame.index, 3)}"
         self.check(inside, f"the {kind} data", f"Use the expression's sample ids, {ids}.")
@@ -97,7 +167,7 @@ def compare_sets(split: Split, cohort: Cohort, gmt: Path, smallest: int) -> pd.D
     return pd.DataFrame(columns)
 
 
-def compare_shares(
+def compare_alterations(
     split: Split, kind: str, altered: pd.DataFrame, min_frequency: float
 ) -> pd.DataFrame:
     """Test each gene's 2 x 2 table by chi-square with Yates's correction, as R does."""
@@ -105,7 +175,12 @@ def compare_shares(
     hits = np.array([np.nansum(side, axis=0) for side in sides])
     known = np.array([(~np.isnan(side)).sum(axis=0) for side in sides], dtype=np.float64)
     share = hits.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-    tested = (share >= min_frequency) & (share > 0) & (share < 1) & (known >= FEWEST).all(axis=0)
+    tested = (
+        (share >= min_frequency)
+        & (share > 0)
+        & (share < 1)
+        & (known >= FEWEST_PER_SIDE).all(axis=0)
+    )
     if not tested.any():
         log.warning(f"No gene's {kind} is in at least {min_frequency:.0%} of patients and not all.")
     hits, known, share = hits[:, tested], known[:, tested], share[tested]
@@ -124,7 +199,7 @@ def compare_shares(
 
 
 def summarise(split: Split, tests: Sequence[pd.DataFrame]) -> list[Diagnostic]:
-    """Adjust each kind's p-values apart, and give one table and a volcano plot for each kind."""
+    """Adjust the p-values within each kind of test. Return one table, and a plot for each kind."""
     tests = [
         test.assign(fdr=fdr(test["p"].to_numpy())).sort_values(["p", "feature"])
         for test in tests

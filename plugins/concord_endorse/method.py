@@ -1,7 +1,15 @@
-"""`endorse` as the host sees it. Fitting and numba are imported only when they are needed.
+"""`endorse`: a prognostic score from the enrichment of a gene set chosen by LASSO-Cox fits.
 
-The state has ssGSEA's `exponent`; `sets`, each a `name`, the positions of its `genes` among the
-features and a Cox `coefficient`; and `centre`, the reference's mean log hazard.
+This is ENDORSE, which was published for endocrine therapy in ER-positive breast cancer.
+
+1. Fit a LASSO-Cox model to each training part of a repeated cross-validation (`lasso.py`). Take its
+   genes with positive coefficients, and the genes that correlate with them (`selection.py`).
+2. The genes chosen in over half of the fits are the consensus set.
+3. Score each sample's enrichment E for that set by ssGSEA (`ssgsea.py`).
+4. Fit a Cox model on E, which gives the coefficient b (`fit.py`).
+
+The score is the hazard ratio exp(b (E - the reference's mean E)). A study may instead give the gene
+set, or have the LASSO select among the sets of a GMT file.
 """
 
 from pathlib import Path
@@ -12,8 +20,7 @@ import numpy as np
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.errors import FitError
 from concord_contracts.method import Fit, Meaning, Spec, State
-from concord_endorse.params import EndorseParams
-from concord_stats.sums import ordered_dot
+from concord_endorse.model import EndorseParams, centred, log_hazard
 
 
 class Endorse:
@@ -34,16 +41,20 @@ class Endorse:
     )
 
     def fit(self, cohorts: Cohorts, params: EndorseParams, seed: int) -> Fit:
-        from concord_endorse.fitting import fit
+        from concord_endorse.fit import fit
 
         return fit(cohorts, params, seed)
 
     def score(self, state: State, x: Floats) -> Floats:
-        return np.exp(_log_hazard(state, x) - float(state["centre"]))
+        return np.exp(log_hazard(state, x) - float(state["centre"]))
 
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
-        sets = [s | {"genes": np.flatnonzero(np.isin(kept, s["genes"]))} for s in state["sets"]]
-        sets = [s | {"genes": s["genes"].tolist()} for s in sets if len(s["genes"])]
+        """Reduce each set to the features `kept`, and centre the score on the new reference."""
+        sets = []
+        for gene_set in state["sets"]:
+            genes = np.flatnonzero(np.isin(kept, gene_set["genes"])).tolist()
+            if genes:
+                sets.append(gene_set | {"genes": genes})
         if not sets or any(len(s["genes"]) == len(kept) for s in sets):
             raise FitError(
                 "Enrichment ranks a gene set against other genes, and this source does not have "
@@ -54,15 +65,3 @@ class Endorse:
 
     def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
         return {"repeats": 1, "folds": 5, "inner_folds": 5}
-
-
-def centred(state: State, reference: Floats) -> State:
-    """Give the hazard ratio 1 to a sample with the reference's mean enrichment."""
-    return state | {"centre": float(_log_hazard(state, reference).mean())}
-
-
-def _log_hazard(state: State, x: Floats) -> Floats:
-    from concord_endorse.ssgsea import enrichment
-
-    scores = enrichment(x, [np.array(s["genes"]) for s in state["sets"]], state["exponent"])
-    return ordered_dot(scores, np.array([s["coefficient"] for s in state["sets"]]))

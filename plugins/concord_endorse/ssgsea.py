@@ -1,11 +1,13 @@
-"""Single-sample gene set enrichment (Barbie 2009), equal to GSVA's raw score, ties included.
+"""Single-sample gene set enrichment (Barbie et al., Nature 2009), equal to GSVA's raw score.
 
-Of p genes, let r be a gene's ascending rank, averaged over ties and truncated, and q its rank with
-ties going to the earlier column. The summed running difference of a set of k genes is then
+Of p genes, let r be a gene's ascending rank, averaged over ties and truncated. Let q be its rank
+when a tie gives the higher rank to the earlier column. For a set of k genes, the sum of the running
+difference is then
 
     sum(r^exponent q) / sum(r^exponent) - (p (p + 1) / 2 - sum(q)) / (p - k)
 
-with sums over the set. So only the members need ranks, and counting into buckets finds them.
+with all sums over the set. So only the set's members need ranks. To avoid sorting a whole sample,
+its genes are counted into buckets by value, and only the buckets that hold a member are sorted.
 """
 
 from collections.abc import Sequence
@@ -16,13 +18,22 @@ from numpy.typing import NDArray
 from concord_contracts.cohort import Floats, Positions
 from concord_stats.jit import kernel
 
-# Unsigned, so that the compiled code does not test each index for a minus sign.
+# Indices are unsigned, so that the compiled code does not check each for a negative value.
 Counts = NDArray[np.uint32]
 BUCKETS_PER_GENE = 64
 
 
 def ssgsea(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
-    """Score each row for each set of columns. A set has some of the columns, and not all."""
+    """Return the raw enrichment scores, as samples by sets.
+
+    Args:
+        x: Expression, as samples by genes.
+        sets: The columns of each set.
+        exponent: The weight on the ranks.
+
+    Raises:
+        ValueError: A set is empty, holds every column, or names a column that `x` lacks.
+    """
     x = np.require(x, np.float64, ["C", "W"])
     genes = x.shape[1]
     members = np.concatenate(sets).astype(np.uint32)
@@ -44,7 +55,7 @@ def ssgsea(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
 
 
 def enrichment(x: Floats, sets: Sequence[Positions], exponent: float) -> Floats:
-    """Divide by the number of genes ranked, so that the scale holds when a bridge drops some."""
+    """Return `ssgsea` divided by the number of genes, so its scale survives dropping some."""
     return ssgsea(x, sets, exponent) / int(x.shape[1])
 
 
@@ -59,30 +70,44 @@ def _score(
     by_gene: Counts,
     scores: Floats,
 ) -> None:
+    """Fill `scores`.
+
+    `members` holds all the sets end to end, `bounds` says where each begins, and `wanted` holds
+    their distinct genes. `powers` is rank^exponent for each rank. `by_bucket` and `by_gene` are
+    working space.
+    """
     genes = x.shape[1]
     ends, marked = by_bucket[0], by_bucket[1]
-    bucket, kept, order, rank, walk = by_gene[0], by_gene[1], by_gene[2], by_gene[3], by_gene[4]
+    bucket, kept, order, rank, untied_rank = (
+        by_gene[0],
+        by_gene[1],
+        by_gene[2],
+        by_gene[3],
+        by_gene[4],
+    )
     for sample in range(len(x)):
         row = x[sample]
-        _deal(row, wanted, bucket, ends, marked, kept, order)
+        _fill_buckets(row, wanted, bucket, ends, marked, kept, order)
         for gene in wanted:
             b = bucket[gene]
             if marked[b]:
                 marked[b] = 0
-                _rank(row, order, np.int64(ends[b - 1]), np.int64(ends[b]), rank, walk)
+                _rank_bucket(
+                    row, order, np.int64(ends[b - 1]), np.int64(ends[b]), rank, untied_rank
+                )
         for number in range(len(bounds) - 1):
             weighted = weights = plain = 0.0
             for place in range(bounds[number], bounds[number + 1]):
                 gene = members[place]
-                weighted += powers[rank[gene]] * walk[gene]
+                weighted += powers[rank[gene]] * untied_rank[gene]
                 weights += powers[rank[gene]]
-                plain += walk[gene]
+                plain += untied_rank[gene]
             others = genes - (bounds[number + 1] - bounds[number])
             scores[sample, number] = weighted / weights - (genes * (genes + 1) / 2 - plain) / others
 
 
 @kernel(inner=True)
-def _deal(
+def _fill_buckets(
     row: Floats,
     wanted: Counts,
     bucket: Counts,
@@ -128,10 +153,13 @@ def _deal(
 
 
 @kernel(inner=True)
-def _rank(
-    row: Floats, order: Counts, start: np.int64, stop: np.int64, rank: Counts, walk: Counts
+def _rank_bucket(
+    row: Floats, order: Counts, start: np.int64, stop: np.int64, rank: Counts, untied_rank: Counts
 ) -> None:
-    """Rank one bucket. Shell's sort stays quick when an outlier crowds all genes into it."""
+    """Sort one bucket, and set its genes' `rank` (r above) and `untied_rank` (q).
+
+    Shell sort stays fast even if an outlier crowds all the genes into one bucket.
+    """
     gap = stop - start
     while gap > 1:
         gap = gap // 3 + 1 if gap > 12 else np.int64(1)
@@ -150,5 +178,5 @@ def _rank(
             end += 1
         for tied in range(start, end):
             rank[order[tied]] = (start + 1 + end) // 2
-            walk[order[tied]] = tied + 1
+            untied_rank[order[tied]] = tied + 1
         start = end

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 @hookimpl
 def concord_methods() -> list[Method]:
-    from concord_linear.methods import ImportedLinear, Ridge
+    from concord_linear.imported import ImportedLinear
+    from concord_linear.ridge import Ridge
 
     return [Ridge(), ImportedLinear()]

@@ -70,7 +70,7 @@ def qda(x: Floats, cases: Flags, parts: Flags) -> Coefficients:
 
 
 def _invert(residuals: Floats, df: Floats) -> tuple[Floats, Floats]:
-    """Give each covariance's inverse and log determinant."""
+    """Return each covariance's inverse and log determinant."""
     values, vectors = np.linalg.eigh(residuals.mT @ residuals / df[:, None, None])
     values = np.maximum(values, LEAST_VARIANCE)
     return vectors / values[:, None] @ vectors.mT, np.log(values).sum(axis=1)

@@ -95,7 +95,7 @@ def _derivatives(
     gradient: Floats,
     hessian: Floats,
 ) -> float:
-    """Give the loss, and fill its gradient and the lower triangle of its Hessian."""
+    """Return the loss, and fill its gradient and the lower triangle of its Hessian."""
     # The logistic loss includes sum(log(1 + odds)). Logarithms are slow, so `excess` accumulates
     # product(1 + odds) - 1, and the logarithm is taken at the end or before an overflow.
     loss, excess, size = 0.0, 0.0, len(beta)

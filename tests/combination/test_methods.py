@@ -6,9 +6,8 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy.stats import spearmanr
 
-from concord_combination.fitting import try_form
 from concord_combination.independence import Independence
-from concord_combination.regression import Regression, RegressionParams
+from concord_combination.regression import Regression, RegressionParams, evaluate_splits
 from concord_contracts.cohort import Cohort, Cohorts, Outcome
 from concord_contracts.errors import FitError
 from concord_contracts.method import Meaning
@@ -65,7 +64,7 @@ def test_a_split_is_judged_on_the_half_that_was_not_fitted():
     lines = panel(np.add, 41)
     x, y = lines.x, lines.y.values
     predicted = x[21:] @ np.linalg.solve(x[:21].T @ x[:21], x[:21].T @ y[:21])
-    trial = try_form(x, y, np.arange(41)[None])
+    trial = evaluate_splits(x, y, np.arange(41)[None])
     assert trial.spearman[0] == pytest.approx(spearmanr(predicted, y[21:]).statistic)
     assert trial.r2 == pytest.approx(1 - np.mean((y[21:] - predicted) ** 2) / y[21:].var())
 

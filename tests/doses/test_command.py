@@ -232,5 +232,6 @@ def test_ccles_own_file_gives_its_published_ic50(concord, data, model):
     published = pd.read_csv(data / "ccle_dose_response" / "published_fits.csv")
     found = pd.read_csv(io.StringIO(ran.out)).merge(published, on=["sample", "drug"])
     both = found[(found["gi50_censored"] == "no") & (found["ic50_uM"] < 8)]
-    assert (len(found), len(both) > 4500) == (11_670, True)
+    assert len(found) == 11_670
+    assert len(both) > 4500
     assert both["gi50"].corr(both["ic50_uM"], method="spearman") >= 0.95

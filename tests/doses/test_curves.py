@@ -5,8 +5,8 @@ import pytest
 from scipy.interpolate import make_smoothing_spline
 from scipy.optimize import least_squares, minimize
 
+from concord_doses.curves import PENALTIES, MonotoneSpline
 from concord_doses.sigmoid import fit_sigmoids, inhibition, limits
-from concord_doses.spline import PENALTIES, MonotoneSpline
 from concord_stats.splines import Smoother
 
 X = np.linspace(-3, 1, 8)

@@ -5,7 +5,7 @@ from concord_contracts.cohort import Cohort, Cohorts, Outcome
 from concord_contracts.params import InputFile
 from concord_contracts.simulation import patients
 from concord_endorse.method import Endorse
-from concord_endorse.params import EndorseParams
+from concord_endorse.model import EndorseParams
 from concord_stats.scaling import standardise
 from tests.support import study
 

@@ -90,7 +90,7 @@ def test_optimality_holds_along_the_whole_path(seed, shape, times):
 
 
 def test_genes_that_the_working_set_misses_are_found(monkeypatch):
-    monkeypatch.setattr(lasso, "REACH", np.inf)
+    monkeypatch.setattr(lasso, "SCREEN_RATIO", np.inf)
     x, time, event = random_problem(0, 60, 400, 6)
     path = lasso_path(Design(x, time, event), np.arange(60) % 3, FRACTIONS[:50], 50)
     assert len(path.penalties) == 50

@@ -13,8 +13,8 @@ from statsmodels.duration.hazard_regression import PHReg
 from concord_contracts.errors import FitError, InputError
 from concord_endorse.genesets import read_gmt
 from concord_endorse.method import Endorse
-from concord_endorse.params import EndorseParams
-from concord_endorse.search import Problem, Scaler, refitted, search, select
+from concord_endorse.model import EndorseParams
+from concord_endorse.selection import FoldScaler, Problem, refitted_log_hazards, search, select
 from concord_endorse.ssgsea import ssgsea
 from concord_stats.scaling import standardise
 from tests.endorse.support import QUICK, fit, planted, write_gmt
@@ -98,7 +98,7 @@ def test_a_fold_is_scored_as_new_patients_would_be():
 
 def test_a_gene_that_varies_only_in_the_fold_is_zero_there():
     held = np.arange(30) < 3
-    assert not Scaler(standardise(held[:, None] * 1.0)).held_out(held).any()
+    assert not FoldScaler(standardise(held[:, None] * 1.0)).held_out(held).any()
 
 
 def test_any_number_of_workers_gives_the_same_fit_and_the_tasks_pickle():
@@ -129,10 +129,13 @@ def test_shuffled_outcomes_are_refused_or_near_chance(seed):
 
 @pytest.mark.parametrize("as_text", [False, True])
 def test_a_covariate_displaces_the_gene_that_stood_in_for_it(as_text):
-    cohort, rng = planted(), np.random.default_rng(1)
-    age = cohort.x[:, 1].copy()
-    cohort.x[:, 1] = 0.7 * age + 0.7 * rng.normal(size=200)
-    column = pd.qcut(age, 3, labels=["young", "mid", "old"]).astype(str) if as_text else age
+    # Age raises the risk, and G1 is only a noisy measure of age.
+    rng = np.random.default_rng(1)
+    age, cohort = rng.integers(-1, 2, 200), planted()
+    cohort.x[:, 1] = 0.85 * age + 0.7 * rng.normal(size=200)
+    time = rng.exponential(np.exp(-cohort.x[:, 0] - 1.2 * age))
+    cohort = replace(cohort, outcome=replace(cohort.y, values=time))
+    column = np.array(["young", "mid", "old"])[age + 1] if as_text else age
     adjusted = replace(cohort, covariates=pd.DataFrame({"age": column}, cohort.samples))
     held, params = np.arange(200) < 10, EndorseParams(penalty="one-standard-error")
     plain, with_age = (
@@ -142,7 +145,7 @@ def test_a_covariate_displaces_the_gene_that_stood_in_for_it(as_text):
     assert with_age.deviance.min() < plain.deviance.min()
     assert with_age.chosen.max() < 60
     assert 1 in plain.chosen
-    assert as_text or 1 not in with_age.chosen
+    assert 1 not in with_age.chosen
 
 
 def test_given_genes_match_in_any_case_and_absent_ones_are_named():
@@ -169,7 +172,7 @@ def test_a_parts_refit_is_the_cox_model_of_its_training_samples():
     cohort, held = planted(), np.arange(200) < 40
     x, rest = cohort.x[:, :3], cohort.y.take(~held)
     slopes = PHReg(rest.values, x[~held], rest.event).fit().params
-    np.testing.assert_allclose(refitted(x, cohort.y, held), x @ slopes, atol=0.02)
+    np.testing.assert_allclose(refitted_log_hazards(x, cohort.y, held), x @ slopes, atol=0.02)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,7 @@ import pytest
 from sklearn import linear_model
 
 from concord_contracts.cohort import Cohort, Cohorts, Outcome
-from concord_linear.methods import Ridge
-from concord_linear.params import RidgeParams
-from concord_linear.solving import Spectrum
+from concord_linear.ridge import Ridge, RidgeParams, Spectrum
 from tests.support import study
 
 

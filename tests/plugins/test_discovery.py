@@ -80,7 +80,7 @@ def test_a_bad_plugin_is_reported_and_stops_nothing_else(concord, install, patie
 
 
 def test_a_repeated_name_is_refused_naming_both_owners(concord, install):
-    source = HOOK + "from concord_linear.methods import Ridge\n    return [Ridge()]"
+    source = HOOK + "from concord_linear.ridge import Ridge\n    return [Ridge()]"
     (install.site / "twin.py").write_text(source)
     install("twin")
     ran = concord("methods", "ridge")

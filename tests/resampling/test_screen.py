@@ -8,8 +8,7 @@ from statsmodels.stats.multitest import multipletests
 
 from concord_contracts.errors import InputError
 from concord_contracts.simulation import cell_lines
-from concord_linear.methods import Ridge
-from concord_linear.solving import Spectrum
+from concord_linear.ridge import Ridge, Spectrum
 from concord_registry.training import folding, screening
 from tests.resampling.support import (
     ACTIVITY,

@@ -1,28 +1,63 @@
-"""Reads an author's coefficients and example scores, as R and papers write them."""
+"""The parameters of `imported-linear`, and readers for the files that they name.
+
+The files are a model's coefficients and its author's example scores, as R and papers write them.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, model_validator
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some, suggest
-from concord_contracts.params import InputFile
-from concord_linear.params import ImportedParams
+from concord_contracts.params import InputFile, Params
 
+Link: TypeAlias = Literal["identity", "logistic", "exponential"]
 TERM_COLUMNS = ("term", "feature")
 COEFFICIENT_COLUMNS = ("coefficient", "coefficients", "coef", "estimate", "beta", "weight")
 RATIO_COLUMN = re.compile(r"(hr|or)\b|(hazard|odds).?ratio|exp\b", re.IGNORECASE)
 INTERCEPTS = ("(intercept)", "intercept", "x.intercept.", "constant", "const", "_cons")
 
 
+class ImportedParams(Params):
+    coefficients: InputFile = Field(description="A table with a row for each term of the model")
+    link: Link = Field(description="What turns the weighted sum into the score")
+    score: str = Field(min_length=1, description="What the score is, such as 'hazard ratio'")
+    higher: str = Field(min_length=1, description="What higher means, such as 'a greater risk'")
+    favourable: Literal["high", "low"] = Field(description="Which end is good for the patient")
+    examples: InputFile | None = Field(
+        default=None, description="The author's samples: a column for each feature, and `score`"
+    )
+    tolerance: float = Field(
+        default=0.01, gt=0, le=0.1, description="An example's greatest error, in SDs of the score"
+    )
+    intercept: float | None = Field(default=None, description="Where the table has no such row")
+    standardised: bool = Field(
+        default=False, description="The coefficients apply to z-scores, taken from the reference"
+    )
+    feature_column: str | None = Field(default=None, description="Default: `term`, else the first")
+    coefficient_column: str | None = Field(
+        default=None, description="Default: `coefficient`, `coef`, `estimate`, or the only other"
+    )
+    mean_column: str | None = Field(default=None, description="What the author subtracted first")
+    sd_column: str | None = Field(default=None, description="What the author then divided by")
+
+    @model_validator(mode="after")
+    def _check_one_scale(self) -> Self:
+        if self.standardised and (self.mean_column or self.sd_column):
+            raise ValueError("give `standardised`, or `mean_column` and `sd_column`, but not both")
+        return self
+
+
 @dataclass(frozen=True)
-class Model:
-    """intercept + sum of coefficient x (value - mean) / sd, over the terms that carry weight."""
+class PublishedModel:
+    """The model intercept + sum of coefficient * (value - mean) / sd, without its zero terms."""
 
     terms: list[str]
     coefficients: Floats
@@ -31,14 +66,21 @@ class Model:
     sd: Floats
 
 
-def read_model(params: ImportedParams) -> Model:
+def read_model(params: ImportedParams) -> PublishedModel:
+    """Read the table of coefficients.
+
+    Raises:
+        InputError: A column is absent or ambiguous, a term is unnamed or repeated, a cell is not a
+            number, or the intercept is given twice or is needed and absent.
+    """
     table, name = params.coefficients.table(), params.coefficients.path.name
-    term = params.feature_column or next(iter(_named(table, TERM_COLUMNS) or table.columns))
+    term = params.feature_column or next(iter(_columns_named(table, TERM_COLUMNS) or table.columns))
     table = table.dropna(how="all")
     table = table.set_axis(_column(table, term, name).fillna("").str.strip("`").tolist())
     if "" in table.index:
         raise InputError(f"A row of {name} has no term in '{term}'.", "Name it, or remove the row.")
-    if (repeats := table.index[table.index.duplicated()]).size:
+    repeats = table.index[table.index.duplicated()]
+    if len(repeats):
         raise InputError(f"{name} repeats {some(repeats.unique())}.", "Keep one row for each term.")
     column = params.coefficient_column or _coefficient_column(table.drop(columns=term), params)
     # glmnet prints a zero as a dot.
@@ -48,30 +90,32 @@ def read_model(params: ImportedParams) -> Model:
     if not weighted.any():
         raise InputError(f"No feature in {name} has a coefficient but zero.", "Check the table.")
     table = table[weighted]
-    mean, sd = (
-        np.full(len(table), usual) if key is None else _numbers(_column(table, key, name), name)
-        for key, usual in ((params.mean_column, 0.0), (params.sd_column, 1.0))
-    )
+    mean, sd = np.zeros(len(table)), np.ones(len(table))
+    if params.mean_column is not None:
+        mean = _numbers(_column(table, params.mean_column, name), name)
+    if params.sd_column is not None:
+        sd = _numbers(_column(table, params.sd_column, name), name)
     if (sd <= 0).any():
         raise InputError(
             f"{name} gives {some(table.index[sd <= 0])} an SD that is not positive.", "Correct it."
         )
-    return Model(
+    return PublishedModel(
         list(table.index), values[weighted], _intercept(values[constant], params), mean, sd
     )
 
 
 def _coefficient_column(table: pd.DataFrame, params: ImportedParams) -> str:
+    """Find the column of coefficients: one with a usual name, or else the only one left."""
     name = params.coefficients.path.name
     others = table.drop(columns=[params.mean_column or "", params.sd_column or ""], errors="ignore")
-    found = _named(others, COEFFICIENT_COLUMNS) or list(others.columns)
+    found = _columns_named(others, COEFFICIENT_COLUMNS) or list(others.columns)
     if len(found) != 1:
         raise InputError(
             f"It is not clear which column of {name} holds the coefficients "
             f"({some(found) or 'it has only the terms'}).",
             "Name it with `coefficient_column`.",
         )
-    if np.isfinite(_parsed(pd.Series(found))[0]) or found[0] == ".":
+    if np.isfinite(_parse_floats(pd.Series(found))[0]) or found[0] == ".":
         raise InputError(
             f"{name} has no header, so its first term would be lost.",
             "Add a first row: term,coefficient.",
@@ -100,28 +144,42 @@ def _intercept(rows: Floats, params: ImportedParams) -> float:
 
 
 def read_examples(file: InputFile, terms: list[str]) -> tuple[list[str], Floats, Floats]:
-    """Give the examples' names, their values of `terms`, and the author's scores."""
+    """Return the examples' names, their values of `terms`, and the author's scores."""
     table, name = file.table().dropna(how="all"), file.path.name
     if table.empty:
         raise InputError(f"{name} holds no example.", "Give a row for each.")
-    columns = match(terms, table.columns, name, "Give it a column for each feature.")
-    score = _column(table, next(iter(_named(table, ["score"])), "score"), name)
+    columns = match_terms(terms, table.columns, name, "Give it a column for each feature.")
+    score = _column(table, next(iter(_columns_named(table, ["score"])), "score"), name)
     unnamed = table.columns[0] in (*columns, score.name)
     names = [f"row {i + 1}" if unnamed else str(cell) for i, cell in enumerate(table.iloc[:, 0])]
     values = [_numbers(table[column].set_axis(names), name) for column in columns]
     return names, np.column_stack(values), _numbers(score.set_axis(names), name)
 
 
-def match(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:
-    """Find each term's id: as written, else the one id that R or letter case would spell so."""
+def match_terms(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:
+    """Find the id that each of a model's terms refers to.
+
+    An exact match wins. Otherwise exactly one id must match when letter case is ignored and both
+    are spelt as R's `make.names` would spell them.
+
+    Args:
+        terms: The model's terms.
+        ids: The ids to search.
+        holder: What holds the ids, for the error message.
+        remedy: What to advise if a term is absent.
+
+    Raises:
+        InputError: A term has no match, or several terms match one id.
+    """
     found, exact = dict.fromkeys(terms, ""), set(ids)
     spellings: dict[str, list[str]] = {}
-    for known in exact if not exact.issuperset(terms) else ():
+    for known in exact:
         spellings.setdefault(_r_name(known), []).append(known)
     for term in terms:
         alike = [term] if term in exact else spellings.get(_r_name(term), [])
         found[term] = alike[0] if len(alike) == 1 else ""
-    if absent := [term for term in terms if not found[term]]:
+    absent = [term for term in terms if not found[term]]
+    if absent:
         raise InputError(
             f"{holder} lacks {len(absent)} of the model's {len(terms)} features: {some(absent)}. "
             f"It has ids such as {some(sorted(exact)[:3])}.",
@@ -140,7 +198,7 @@ def _r_name(text: str) -> str:
     return re.sub(r"[^\w.]", ".", text if text[:1].isalpha() else f"X{text}").casefold()
 
 
-def _named(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
+def _columns_named(table: pd.DataFrame, names: Iterable[str]) -> list[str]:
     return [column for column in table.columns if column.casefold() in names]
 
 
@@ -150,7 +208,7 @@ def _column(table: pd.DataFrame, column: str, name: str) -> pd.Series[str]:
     return table[column]
 
 
-def _parsed(cells: pd.Series[str]) -> Floats:
+def _parse_floats(cells: pd.Series[str]) -> Floats:
     def number(cell: object) -> float:
         try:
             # Typeset tables have a true minus or an en dash.
@@ -158,13 +216,14 @@ def _parsed(cells: pd.Series[str]) -> Floats:
         except ValueError:
             return np.nan
 
-    # Not `to_numeric`, which can be off in the last digits.
+    # `pd.to_numeric` can be wrong in the last digits, and `float` is exact.
     return np.array([number(cell) for cell in cells], dtype=np.float64)
 
 
 def _numbers(cells: pd.Series[str], name: str) -> Floats:
-    numbers = _parsed(cells)
-    if (bad := cells[~np.isfinite(numbers)].fillna("nothing")).size:
+    numbers = _parse_floats(cells)
+    bad = cells[~np.isfinite(numbers)].fillna("nothing")
+    if len(bad):
         raise InputError(
             f"The column '{cells.name}' of {name} must hold numbers, but "
             f"{some(f'{row} has {cell}' for row, cell in bad.items())}.",

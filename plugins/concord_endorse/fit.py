@@ -14,26 +14,33 @@ from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome, Positions
 from concord_contracts.diagnostics import Diagnostic, Table
 from concord_contracts.errors import FitError, some
 from concord_contracts.method import Fit, Metric, Thresholds
-from concord_endorse.evidence import Evidence
-from concord_endorse.genesets import Genes, measured_sets
-from concord_endorse.method import centred
-from concord_endorse.params import EndorseParams
-from concord_endorse.search import Problem, Scaler, Selection, refitted, search
+from concord_endorse.genesets import GeneIndex, measured_sets
+from concord_endorse.model import EndorseParams, centred
+from concord_endorse.selection import (
+    Consensus,
+    FoldScaler,
+    Problem,
+    Selection,
+    refitted_log_hazards,
+    search,
+)
 from concord_endorse.ssgsea import enrichment
 from concord_stats.performance import follow_up, performance
 from concord_stats.scaling import moments
 
 RISK_GROUPS = Thresholds(cuts=[1, 2], calls=["low", "medium", "high"])
 FEWEST_EVENTS = 10
-# Where the likelihood has no maximum, lifelines stops quietly at a log hazard ratio of 10 per SD or
-# more. No real one comes near this limit.
-RUNAWAY = 5
-# Warning filters belong to the process, and `crossvalidate` fits on several threads.
-_FILTERS = threading.Lock()
+# If the likelihood has no maximum, lifelines stops without an error at a log hazard ratio of 10 per
+# SD or more. Real ones are far below this limit.
+DIVERGED = 5
+# Warning filters are global to the process, and `crossvalidate` fits on several threads.
+_WARNINGS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True)
-class _Found:
+class _GeneSets:
+    """The columns of each gene set in the model, and what the search has to report."""
+
     sets: dict[str, Positions]
     metrics: Sequence[Metric] = ()
     cautions: Sequence[str] = ()
@@ -41,10 +48,16 @@ class _Found:
 
 
 def fit(cohorts: Cohorts, params: EndorseParams, seed: int) -> Fit:
+    """Find the gene sets on the training cohort, and fit the Cox model.
+
+    Raises:
+        FitError: There are too few events, no usable gene set is found, or the Cox model has no
+            solution.
+    """
     features = cohorts.shared()
-    training = _on(cohorts.training[0], features)
+    training = _with_features(cohorts.training[0], features)
     _check_events(training.y, params)
-    found = _find(training, params, seed)
+    found = _find_sets(training, params, seed)
     if any(len(columns) == len(features) for columns in found.sets.values()):
         raise FitError(
             f"The gene set holds all {len(features)} measured genes, so none is left to rank it "
@@ -61,18 +74,18 @@ def fit(cohorts: Cohorts, params: EndorseParams, seed: int) -> Fit:
     members = np.unique(np.concatenate(list(found.sets.values())))
     state = {"exponent": params.exponent, "sets": sets}
     return Fit(
-        state=centred(state, _on(cohorts.reference, features).x),
+        state=centred(state, _with_features(cohorts.reference, features).x),
         features=list(features),
         weights=dict(zip(features[members], weights[members].tolist(), strict=True)),
         thresholds=RISK_GROUPS,
-        metrics=[*found.metrics, *_apparent(scores @ coefficients, training.y)],
+        metrics=[*found.metrics, *_apparent_metrics(scores @ coefficients, training.y)],
         cautions=[*found.cautions, *_cautions(model, params)],
         diagnostics=[_model_table(found, model), *found.diagnostics],
     )
 
 
-def _on(cohort: Cohort, features: pd.Index[str]) -> Cohort:
-    # At full size a needless copy is a tenth of the memory used.
+def _with_features(cohort: Cohort, features: pd.Index[str]) -> Cohort:
+    # Avoid a copy where possible: on a full-size cohort it is a tenth of the memory used.
     return cohort if cohort.features.equals(features) else cohort.select(features)
 
 
@@ -87,33 +100,33 @@ def _check_events(outcome: Outcome, params: EndorseParams) -> None:
         )
 
 
-def _find(training: Cohort, params: EndorseParams, seed: int) -> _Found:
+def _find_sets(training: Cohort, params: EndorseParams, seed: int) -> _GeneSets:
     if params.genes is not None:
-        return _given(training, params.genes, params.min_coverage)
+        return _given_set(training, params.genes, params.min_coverage)
     if params.gene_sets is not None:
         sets = measured_sets(params.gene_sets.path, training.features, params.min_set_size)
         return _search_sets(training, sets, params, seed)
     return _search_genes(training, params, seed)
 
 
-def _given(training: Cohort, listed: Sequence[str], min_coverage: float) -> _Found:
-    genes, names = Genes(training.features), list(dict.fromkeys(listed))
+def _given_set(training: Cohort, listed: Sequence[str], min_coverage: float) -> _GeneSets:
+    genes, names = GeneIndex(training.features), list(dict.fromkeys(listed))
     absent = [name for name in names if genes.column(name) is None]
-    lacks = (
+    message = (
         f"{len(absent)} of the {len(names)} given genes are absent or constant, and are not "
         f"scored: {some(absent, 10)}."
     )
     if (len(names) - len(absent)) / len(names) < min_coverage:
         raise FitError(
-            f"{lacks} The cohort has ids such as {some(training.features, 3)}.",
+            f"{message} The cohort has ids such as {some(training.features, 3)}.",
             "Check the ids, or accept the loss with `min_coverage`.",
         )
-    return _Found({"given": genes.columns(names)}, cautions=[lacks] if absent else [])
+    return _GeneSets({"given": genes.columns(names)}, cautions=[message] if absent else [])
 
 
-def _search_genes(training: Cohort, params: EndorseParams, seed: int) -> _Found:
+def _search_genes(training: Cohort, params: EndorseParams, seed: int) -> _GeneSets:
     parts = search(Problem.of(training.x, training, params), seed)
-    scaler = Scaler(training.x)
+    scaler = FoldScaler(training.x)
 
     def risk(part: Selection) -> Floats:
         x = scaler.held_out(part.held)
@@ -121,15 +134,16 @@ def _search_genes(training: Cohort, params: EndorseParams, seed: int) -> _Found:
             return np.zeros(len(x))
         return enrichment(x, [part.chosen], params.exponent)[:, 0]
 
-    evidence = Evidence(parts, risk, training.y, list(training.features), "gene", params)
-    sets = {"consensus": evidence.consensus}
-    return _Found(sets, evidence.metrics(), evidence.cautions(), evidence.diagnostics())
+    consensus = Consensus(parts, risk, training.y, list(training.features), "gene", params)
+    sets = {"consensus": consensus.columns}
+    return _GeneSets(sets, consensus.metrics(), consensus.cautions(), consensus.diagnostics())
 
 
 def _search_sets(
     training: Cohort, sets: dict[str, Positions], params: EndorseParams, seed: int
-) -> _Found:
-    # Sets that are the same on this platform would split one vote, and cannot share a Cox model.
+) -> _GeneSets:
+    # Keep only the first of several sets with the same measured genes. They would split the votes
+    # between them, and would be collinear in the Cox model.
     names = sorted({sets[name].tobytes(): name for name in reversed(sets)}.values())
     scores = enrichment(training.x, [sets[name] for name in names], params.exponent)
     parts = search(Problem.of(scores, training, params), seed)
@@ -137,15 +151,23 @@ def _search_sets(
     def risk(part: Selection) -> Floats:
         if not len(part.chosen):
             return np.zeros(part.held.sum())
-        return refitted(scores[:, part.chosen], training.y, part.held)[part.held]
+        return refitted_log_hazards(scores[:, part.chosen], training.y, part.held)[part.held]
 
-    evidence = Evidence(parts, risk, training.y, names, "gene set", params)
-    kept = {names[column]: sets[names[column]] for column in evidence.consensus}
-    return _Found(kept, evidence.metrics(), evidence.cautions(), evidence.diagnostics())
+    consensus = Consensus(parts, risk, training.y, names, "gene set", params)
+    kept = {names[column]: sets[names[column]] for column in consensus.columns}
+    return _GeneSets(kept, consensus.metrics(), consensus.cautions(), consensus.diagnostics())
 
 
 def cox_model(scores: Floats, outcome: Outcome) -> pd.DataFrame:
-    """Fit the unpenalised model, with Efron's ties. Gives a row for each column of `scores`."""
+    """Fit an unpenalised Cox model, with Efron's method for ties.
+
+    Returns:
+        A row for each column of `scores`: its coefficient, hazard ratio per SD, 95% limits and
+        p-value.
+
+    Raises:
+        FitError: The model has no finite solution.
+    """
     from lifelines import CoxPHFitter
     from lifelines.exceptions import ConvergenceError, ConvergenceWarning
 
@@ -156,14 +178,15 @@ def cox_model(scores: Floats, outcome: Outcome) -> pd.DataFrame:
     )
     if (np.ptp(scores, axis=0) == 0).any():
         raise failure
-    (mean, sd), (time, event) = moments(scores), follow_up(outcome)
+    mean, sd = moments(scores)
+    time, event = follow_up(outcome)
     frame = pd.DataFrame((scores - mean) / sd).add_prefix("z").assign(time=time, event=event)
     try:
-        with _FILTERS, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             summary = CoxPHFitter().fit(frame, "time", "event").summary.reset_index()
     except ConvergenceError:
         raise failure from None
-    if not ((summary["coef"].abs() < RUNAWAY) & (summary["se(coef)"] < RUNAWAY)).all():
+    if not ((summary["coef"].abs() < DIVERGED) & (summary["se(coef)"] < DIVERGED)).all():
         raise failure
     columns = {
         "coefficient": summary["coef"] / sd,
@@ -175,7 +198,7 @@ def cox_model(scores: Floats, outcome: Outcome) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _apparent(risk: Floats, outcome: Outcome) -> list[Metric]:
+def _apparent_metrics(risk: Floats, outcome: Outcome) -> list[Metric]:
     value, note = float(performance(-risk, outcome)), "of the final model, on its training cohort"
     if np.isnan(value):
         return []
@@ -194,7 +217,7 @@ def _cautions(model: pd.DataFrame, params: EndorseParams) -> list[str]:
     return []
 
 
-def _model_table(found: _Found, model: pd.DataFrame) -> Table:
+def _model_table(found: _GeneSets, model: pd.DataFrame) -> Table:
     sets = pd.DataFrame({"set": list(found.sets), "genes": list(map(len, found.sets.values()))})
     note = "Fitted on the training cohort, so the 95% intervals and p-values are apparent."
     return Table.of("Cox model", sets.join(model), note)

@@ -1,10 +1,19 @@
-"""The parameters of `endorse`."""
+"""The parameters of `endorse`, and how its fitted state scores a sample.
+
+The state holds ssGSEA's `exponent`, the gene `sets`, and `centre`, which is the reference's mean
+log hazard. Each set has a `name`, the positions of its `genes` among the features, and a Cox
+`coefficient`.
+"""
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from concord_contracts.cohort import Floats
+from concord_contracts.method import State
 from concord_contracts.params import InputFile, Params
+from concord_stats.sums import ordered_dot
 
 EXPONENT = 0.25
 
@@ -47,3 +56,17 @@ class EndorseParams(Params):
         if self.genes is not None and self.gene_sets is not None:
             raise ValueError("give `genes` or `gene_sets`, not both")
         return self
+
+
+def log_hazard(state: State, x: Floats) -> Floats:
+    """Return each standardised sample's log hazard, before it is centred on the reference."""
+    # Imported here so that listing the methods does not wait for numba to load.
+    from concord_endorse.ssgsea import enrichment
+
+    scores = enrichment(x, [np.array(s["genes"]) for s in state["sets"]], state["exponent"])
+    return ordered_dot(scores, np.array([s["coefficient"] for s in state["sets"]]))
+
+
+def centred(state: State, reference: Floats) -> State:
+    """Return the state with `centre` set, so that the reference's mean has a hazard ratio of 1."""
+    return state | {"centre": float(log_hazard(state, reference).mean())}
