@@ -69,7 +69,10 @@ Output = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="Write the result here.", callback=outside_store),
 ]
-ClinicalFile = Annotated[Path | None, typer.Option("--clinical", help="A table, by sample id.")]
+ClinicalFile = Annotated[
+    list[Path] | None,
+    typer.Option("--clinical", help="A table, by sample id. Repeat it to join several."),
+]
 Where = Annotated[
     list[str] | None, typer.Option(metavar="COL=VALUE", help="Keep only these samples.")
 ]

@@ -67,7 +67,7 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """Say what changed between two versions."""
-    inputs = [path for path in (file, clinical) if path]
+    inputs = [path for path in (file, *(clinical or ())) if path]
     check_apart(output, report)
     with (
         destination(output, inputs) as draft,

@@ -44,7 +44,10 @@ def validate(
     context: typer.Context,
     ref: Ref,
     file: Annotated[Path, typer.Argument(help="Expression of the validation cohort.")],
-    clinical: Annotated[Path, typer.Option(help="Its outcomes, by sample id.")],
+    clinical: Annotated[
+        list[Path],
+        typer.Option(help="Its outcomes, by sample id. Repeat it to join several tables."),
+    ],
     response: Annotated[str | None, _column("A binary response.")] = None,
     time: Annotated[str | None, _column("Time to the event or the last follow-up.")] = None,
     event: Annotated[str | None, _column("Whether the event was seen.")] = None,
@@ -80,7 +83,7 @@ def validate(
     """Hold a version against a cohort's outcomes, at its frozen threshold."""
     # Registry validates the times, and names what is wrong.
     times: Any = listed(landmarks) or ()
-    with publishing(output, plots, plot_format, [file, clinical]) as publish:
+    with publishing(output, plots, plot_format, [file, *clinical]) as publish:
         result = registry(context).validate(
             ref,
             file,

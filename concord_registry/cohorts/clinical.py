@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Flags, Outcome
-from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.errors import InputError, quoted, some, suggest
 from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
 from concord_registry.cohorts.cell_lines import respellings
 from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
-from concord_registry.cohorts.column_names import head_of
-from concord_registry.cohorts.columns import two_id_columns
+from concord_registry.cohorts.column_names import head_of, plain
 from concord_registry.cohorts.description import OutcomeColumns
+from concord_registry.cohorts.joins import ID_KINDS, read_joined
 from concord_registry.cohorts.sources import Source, label
-from concord_registry.cohorts.tables import column, read_table
+from concord_registry.cohorts.tables import column
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
     ["0", "no", "n", "false", "f"], 0.0
@@ -30,17 +30,22 @@ UNKNOWN = (NO_NUMBER - {"none"}) | {"ne", "nd", "n.d.", "unk"}
 UNKNOWN |= {"not available", "not applicable", "not assessed", "not evaluable", "not evaluated"}
 UNKNOWN |= {"not known", "not reported"}
 MOST_CATEGORIES = 10
+# The most by which the share of blank times may differ between events and the censored.
+MOST_UNEVEN_BLANKS = 0.5
+_CENSORING = re.compile(r"cnsr|censor|cens$|alive|living|survived|survivor|free$")
+# A name may hold its own legend, as in "drfs_1_event_0_censored".
+_ZERO_IS_CENSORED = re.compile(r"0(?:censor|alive|living)[a-z]*(?:1[a-z]|$)")
 _CODED = re.compile(r"([01]):(\D.*)")
 
 
 class Clinical:
-    """Text cells by sample id."""
+    """Text cells by sample id, from one table or from several that are joined."""
 
     table: pd.DataFrame
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source | Sequence[Source]) -> None:
         self.name = label(source)
-        self._rows = read_table(source)
+        self._rows, self._links = read_joined(source if isinstance(source, list) else [source])
         heads = list(self._rows.columns)
         ids = [name for name in heads if head_of(name) == "sample" and self._distinct(name)]
         first = head_of(heads[0])
@@ -54,11 +59,11 @@ class Clinical:
 
     def key_to(self, samples: pd.Index[str]) -> None:
         """Use the column that holds these samples' ids, which come in their file's order."""
-        if self._rows.attrs["format"] == "CLS":
+        if self._rows.attrs.get("format") == "CLS":
             return self._key_by_position(samples)
         if not samples.isin(self.samples).any():
             self._key_by(self._column_holding(samples) or self._key)
-        elif head_of(self._key) not in ("sample", "patient") and samples.str.isdecimal().all():
+        if plain(self._key) != "sample":
             self._check_no_rival(samples)
         if not samples.isin(self.samples).all():
             self._respell_lines(samples)
@@ -89,6 +94,9 @@ class Clinical:
                 for role, name in named.items()
             }
         )
+        if columns.time is not None:
+            self._check_follow_up(frame, columns.time)
+        self._check_one_sample_each(frame.dropna().index)
         check_outcome(columns.kind, frame, named)
         values = frame.iloc[:, 0].to_numpy()
         event = frame["event"].to_numpy() if "event" in frame else None
@@ -113,6 +121,10 @@ class Clinical:
         ids = self._rows[name].dropna()
         return bool(ids.size) and ids.is_unique
 
+    def _place(self, name: str) -> str:
+        first = name == self._rows.columns[0] and not self._links
+        return "its first column" if first else f"'{quoted(name)}'"
+
     def _key_by(self, name: str) -> None:
         self._key, table = name, self._rows[self._rows[name].notna()]
         ids = pd.Index(table[name].to_numpy(), dtype=object)
@@ -127,24 +139,63 @@ class Clinical:
             )
         self.table = self._kept = self._rows.set_axis(samples, axis=0)
 
+    def _columns_with(self, samples: pd.Index[str]) -> pd.Index[str]:
+        return self._rows.columns[self._rows.isin(set(samples)).any()]
+
     def _column_holding(self, samples: pd.Index[str]) -> str | None:
+        """Give the column with most of the samples. It may repeat them, for `where` to choose."""
         # Numbers in a column of another name could be ages, and match by chance.
         named = samples[~samples.str.isdecimal()]
-        for name in self._rows.columns:
-            sought = samples if head_of(name) in ("sample", "patient", "id") else named
-            if self._rows[name].isin(sought).any() and self._distinct(name):
-                return name
-        return None
+        counts = {
+            name: (samples if head_of(name) in ID_KINDS else named).isin(self._rows[name]).sum()
+            for name in self._columns_with(samples)
+        }
+        holding = [name for name, count in counts.items() if count]
+        return max(holding, key=lambda name: (counts[name], self._distinct(name)), default=None)
 
     def _check_no_rival(self, samples: pd.Index[str]) -> None:
-        """A count of the rows matches numbered samples too, but with the wrong outcomes."""
+        """Refuse if another column names as many of the samples, but on other rows.
+
+        Patients, arrays and rows may all be numbered from 1, each in its own order.
+        """
         ids = self.table[self._key]
-        found = ids.isin(samples)
-        for name in self.table.columns:
+        found, count = ids.isin(samples), samples.isin(ids).sum()
+        for name in self._columns_with(samples) if count else ():
             cells = self.table[name]
-            rival = cells.isin(samples).sum() >= found.sum() and self._distinct(name)
-            if rival and not cells[found].equals(ids[found]):
-                raise two_id_columns(self.name, name)
+            outranked = head_of(self._key) == "sample" and head_of(name) != "sample"
+            if outranked or samples.isin(cells).sum() < count or cells[found].equals(ids[found]):
+                continue
+            # Unlike a grade or an age, an id belongs to one patient.
+            if (ids.groupby(cells.to_numpy()).nunique() == 1).all():
+                raise InputError(
+                    f"The sample ids of {self.name} could be in "
+                    f"{self._place(self._key)} or {self._place(name)}.",
+                    "Name the right one 'sample'.",
+                )
+
+    def _check_one_sample_each(self, known: pd.Index[str]) -> None:
+        """A join copies a patient's outcome to each sample, which would count it twice."""
+        for link in self._links:
+            ids = self._column(link).reindex(known).dropna()
+            if not ids.is_unique:
+                raise InputError(
+                    f"In {self.name}, several samples share one '{quoted(link)}', whose outcome "
+                    f"would count more than once: {some(ids.index[ids.duplicated(keep=False)])}.",
+                    "Keep one sample for each with `where` or `exclude`.",
+                )
+
+    def _check_follow_up(self, frame: pd.DataFrame, name: str) -> None:
+        """Dropping those without a time would leave mostly events, or mostly survivors."""
+        lacking = frame["time"].isna().groupby(frame["event"]).mean()
+        if lacking.max() - lacking.min() > MOST_UNEVEN_BLANKS:
+            event = lacking.idxmax()
+            times = frame["time"][frame["event"] == event]
+            raise InputError(
+                f"In {self.name}, '{name}' is blank for {times.isna().sum()} of the {len(times)} "
+                f"patients {'with an event' if event else 'who are censored'}, so leaving them out "
+                "would bias the result.",
+                "Give one column with the time to the event, or else to the last follow-up.",
+            )
 
     def _respell_lines(self, samples: pd.Index[str]) -> None:
         if respelt := respellings(self.samples, samples):
@@ -160,8 +211,8 @@ class Clinical:
         if ids.has_duplicates:
             raise InputError(
                 f"{self.name} repeats samples: {some(ids[ids.duplicated()].unique())}.",
-                "Keep one row for each, or pick one with `where`. The ids are taken from the "
-                "column named 'sample', or else the first.",
+                "Keep one row for each, or pick one with `where`. The ids were taken from "
+                f"{self._place(self._key)}; to use another column, name it 'sample'.",
             )
         return column(self._kept, name, self.name)
 
@@ -201,10 +252,17 @@ class Clinical:
         if positive:
             chosen = set(column(self.table, name, self.name)[self._matches(name, list(positive))])
             values = {cell: float(cell in chosen) for cell in cells}
+            self._check_one_value_each(text, chosen)
             if len(others := [cell for cell in cells if cell not in chosen]) > 1:
                 log.warning(f"{self.name}: in '{name}', all of {some(others, 12)} count as 0.")
         else:
             values = {cell: _flag(cell, role) for cell in cells}
+            if role == "event" and _names_censoring(name) and not all(map(_is_worded, cells)):
+                raise InputError(
+                    f"The event column '{name}' of {self.name} is named like a censoring flag, "
+                    "where 1 or yes means that there was no event.",
+                    "Say which value marks an event with `positive`: for CDISC's CNSR, it is 0.",
+                )
         if strange := [cell for cell, value in values.items() if value != value]:
             raise InputError(
                 f"The {role} column '{name}' of {self.name} holds {some(strange)} "
@@ -212,6 +270,26 @@ class Clinical:
                 "Use 0/1, yes/no or true/false, or say which value is `positive`.",
             )
         return text.map(values).astype(float)
+
+    def _check_one_value_each(self, text: pd.Series[str], positive: Collection[str]) -> None:
+        """A sample that states two outcomes, as in "pCR; RD", is not thereby a negative."""
+        wanted = set(map(_folded, positive))
+        for sample, cell in text.dropna().drop_duplicates().items():
+            if cell not in positive and wanted & set(map(_folded, cell.split(";"))):
+                raise InputError(
+                    f"In {self.name}, sample {quoted(sample)} has several values of "
+                    f"'{text.name}': '{quoted(cell)}'.",
+                    "Keep one, leave the sample out with `exclude`, or list this as `positive`.",
+                )
+
+
+def _names_censoring(name: str) -> bool:
+    return bool(_CENSORING.search(plain(name))) and not _ZERO_IS_CENSORED.search(plain(name))
+
+
+def _is_worded(cell: str) -> bool:
+    """Whether it says itself what happened, as `dead` and `1:DECEASED` do."""
+    return not _meanings(cell).isdisjoint(VITAL)
 
 
 def _folded(cell: str) -> str:
@@ -237,6 +315,8 @@ def _meanings(cell: str) -> set[object]:
 
 
 def _flag(cell: str, role: str) -> float:
-    words = BINARY | VITAL if role == "event" else BINARY
-    numbers = (meaning for meaning in _meanings(cell) if isinstance(meaning, float))
-    return words.get(_folded(cell), next(numbers, np.nan))
+    meanings = _meanings(cell)
+    # In "1:ALIVE" the word decides, not the code.
+    vital = [flag for word, flag in VITAL.items() if role == "event" and word in meanings]
+    numbers = (meaning for meaning in meanings if isinstance(meaning, float))
+    return vital[0] if vital else BINARY.get(_folded(cell), next(numbers, np.nan))

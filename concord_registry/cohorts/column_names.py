@@ -11,7 +11,7 @@ Head: TypeAlias = Literal[
 _SUFFIX = "(?:s|ids?|names?|identifier|barcode|accession)?"
 _HEADS = re.compile(
     f"(?P<sample>(?:sample|specimen|tumorsample|aliquot|geo){_SUFFIX}|barcode)"
-    f"|(?P<patient>(?:patient|subject|case|participant|bcrpatient|cellline|model|depmap){_SUFFIX})"
+    f"|(?P<patient>(?:patient|subject|u?subj|case|participant|bcrpatient|cellline|model|depmap){_SUFFIX})"
     "|(?P<feature>(?:pr)?(?:(?:feature|gene|probe|probeset|transcript|target|ilmn|reporter)"
     f"{_SUFFIX}|(?:gene|hugo|hgnc|approved)?symbol|hugo|idref|externalgenename"
     "|(?:entrez|ensembl|ncbi)(?:gene|transcript)?(?:id)?(?:version)?))"

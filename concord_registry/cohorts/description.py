@@ -39,12 +39,20 @@ def _sources(value: object, info: ValidationInfo[Any]) -> object:
     return _source(value, info)
 
 
+def _tables(value: object, info: ValidationInfo[Any]) -> object:
+    """Clinical data may be a list of tables."""
+    if isinstance(value, list | tuple) and value:
+        return [_source(item, info) for item in value]
+    return _source(value, info)
+
+
 def _texts(value: object) -> object:
     values = value if isinstance(value, list | tuple) else [value]
     return [str(item) if isinstance(item, bool) else item for item in values]
 
 
 FileOrFrame = Annotated[Any, PlainValidator(_source)]
+Tables = Annotated[Any, PlainValidator(_tables)]
 Texts = Annotated[list[str], BeforeValidator(_texts)]
 
 
@@ -86,7 +94,7 @@ class MapColumns(Data):
 
 class CohortDescription(Data):
     expression: Annotated[Any, PlainValidator(_sources)]
-    clinical: FileOrFrame | None = None
+    clinical: Tables | None = None
     outcome: OutcomeColumns | None = None
     covariates: Texts = []
     where: dict[str, Texts] = {}

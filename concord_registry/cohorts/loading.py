@@ -56,7 +56,8 @@ def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescrip
         raise InputError(
             f"No sample of {name} ({some(cohort.samples, 3)}) is among those of "
             f"{clinical.name} ({some(clinical.samples, 3)}).",
-            "Use the same sample ids in both.",
+            "Use the same sample ids in both, or add a second clinical table that links the two "
+            "kinds of id.",
         )
     if not listed.all():
         unlisted = cohort.samples[~listed]

@@ -34,7 +34,7 @@ class Authoring(Base):
         ref: str,
         expression: Source,
         *,
-        clinical: Source | None = None,
+        clinical: Source | Sequence[Source] | None = None,
         where: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         map: Mapping[str, Any] | None = None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from concord_contracts.errors import InputError
@@ -39,7 +39,7 @@ class Reporting(Base):
         new: str,
         expression: Source | None = None,
         *,
-        clinical: Source | None = None,
+        clinical: Source | Sequence[Source] | None = None,
         where: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
     ) -> Comparison:

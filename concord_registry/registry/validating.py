@@ -17,7 +17,7 @@ class Validating(Base):
         self,
         ref: str,
         expression: Source,
-        clinical: Source,
+        clinical: Source | Sequence[Source],
         *,
         response: str | None = None,
         time: str | None = None,
@@ -36,7 +36,8 @@ class Validating(Base):
 
         Name the clinical table's `response`, or `time` and `event`, or `activity` with `sensitive`
         as "high" or "low". Samples that trained or tuned the version or its ancestors, or that
-        repeat, raise `LeakageError`, unless `leaked` is "exclude" or "apparent".
+        repeat, raise `LeakageError`, unless `leaked` is "exclude" or "apparent". A list of
+        `clinical` tables is joined through the id columns that they share.
         """
         from concord_registry.validation.workflow import validate
 

@@ -4,11 +4,11 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
-from concord_registry.cohorts.description import CohortDescription, FileOrFrame, OutcomeColumns
+from concord_registry.cohorts.description import CohortDescription, OutcomeColumns, Tables
 
 
 class Request(CohortDescription):
-    clinical: FileOrFrame
+    clinical: Tables
     outcome: OutcomeColumns
     arm: str | None = None
     landmarks: list[PositiveFloat] = Field(default=[], max_length=12)

@@ -26,7 +26,7 @@ def dropout(
     ref: Ref,
     file: File,
     *,
-    clinical: Annotated[Path, "A table, by sample id."],
+    clinical: Annotated[list[Path], "A table, by sample id. Repeat it to join several."],
     time: Annotated[str, "Its column of follow-up times."],
     event: Annotated[str, "Its column of events."],
     positive: Annotated[list[str] | None, "The value that marks an event, unless 1."] = None,
@@ -54,7 +54,9 @@ def risk_groups(
     mutations: Annotated[Path | None, "A MAF file, or genes by samples with 0 for none."] = None,
     copy_number: Annotated[Path | None, "Genes by samples: -2 to 2, with 0 for neutral."] = None,
     group: Annotated[str | None, "The call to set against the rest; by default the worst."] = None,
-    clinical: Annotated[Path | None, "A table, by sample id."] = None,
+    clinical: Annotated[
+        list[Path] | None, "A table, by sample id. Repeat it to join several."
+    ] = None,
     where: Where = None,
     exclude: Exclude = None,
     map: Annotated[Path | None, "A table from the file's ids to the gene sets' ids."] = None,
@@ -93,7 +95,7 @@ def risk_groups(
 
 
 def _described(
-    file: Path, clinical: Path | None, where: list[str] | None, exclude: list[str] | None
+    file: Path, clinical: list[Path] | None, where: list[str] | None, exclude: list[str] | None
 ) -> dict[str, Any]:
     chosen = {"where": conditions(where), "exclude": conditions(exclude)}
     return {"expression": file, "clinical": clinical, **chosen}

@@ -45,9 +45,20 @@ BUILT_IN = [
         _starts(rb"\^(?:PLATFORM|Annotation|DATABASE)|!platform_"),
         _later("geo", "platform"),
     ),
+    Reader("SAS", _starts(rb"\0{12}\xc2\xea\x81\x60"), _later("statistical", "sas")),
+    Reader(
+        "SAS transport", _starts(rb"HEADER RECORD\*{7}LIB"), _later("statistical", "sas_transport")
+    ),
+    Reader("SPSS", _starts(rb"\$FL[23]"), _later("statistical", "spss")),
+    Reader(
+        "Stata",
+        _starts(rb"<stata_dta>|[\x68-\x73][\x01\x02]\x01"),
+        _later("statistical", "stata"),
+    ),
+    Reader("R", _starts(rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]"), _later("statistical", "r_data")),
 ]
 # Their libraries need the file itself, to move about in.
-BINARY = ("workbook", "Parquet", "h5ad")
+BINARY = ("workbook", "Parquet", "h5ad", "SAS", "SAS transport", "SPSS", "Stata")
 
 
 @hookimpl

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
@@ -10,12 +11,15 @@ from pathlib import Path
 import pandas as pd
 
 from concord_contracts.errors import InputError
+from concord_registry.cohorts.cells import MISSING
 from concord_registry.cohorts.readers.delimited import split
 from concord_registry.cohorts.readers.header import opening
 from concord_registry.cohorts.readers.rows import Row, RowGrid
 from concord_registry.cohorts.readers.unpacking import lines
 
 MOST_SAMPLE_LINES = 2000
+# A colon within brackets belongs to the key, as in "died (1: yes, 0: no): 1".
+_KEY_AND_VALUE = re.compile(r"((?:\([^()]*+\)|\[[^\[\]]*+\]|[^:])*+):(.*)", re.DOTALL)
 
 
 def _table_rows(path: Path, kind: str) -> Iterator[Row]:
@@ -70,7 +74,7 @@ def samples(path: Path) -> pd.DataFrame:
     ids = next((r.cells()[1:] for r in rows if r.cells()[0] == "!Sample_geo_accession"), None)
     if ids is None:
         raise InputError(f"{path.name} has no line !Sample_geo_accession.", "Download it again.")
-    records: list[dict[str, str]] = [{} for _ in ids]
+    records: list[dict[str, list[str]]] = [{} for _ in ids]
     for row in rows:
         head, *cells = row.cells()
         if len(cells) != len(ids):
@@ -81,13 +85,20 @@ def samples(path: Path) -> pd.DataFrame:
         for record, cell in zip(records, cells, strict=True):
             key, value = _field(head.removeprefix("!Sample_"), cell.strip())
             if value:
-                record[key] = f"{record[key]}; {value}" if key in record else value
-    table = pd.DataFrame(records, pd.Index(ids, name="geo_accession"))
+                record.setdefault(key, []).append(value)
+    merged = [{key: _merged(values) for key, values in record.items()} for record in records]
+    table = pd.DataFrame(merged, pd.Index(ids, name="geo_accession"))
     return table.drop(columns="geo_accession", errors="ignore")
 
 
+def _merged(values: list[str]) -> str:
+    """A sample may give a key twice. What it repeats or leaves blank adds nothing."""
+    stated = {value.casefold(): value for value in values if value.lower() not in MISSING}
+    return "; ".join(stated.values())
+
+
 def _field(head: str, cell: str) -> tuple[str, str]:
-    key, colon, value = cell.partition(":")
-    if not head.startswith("characteristics") or not colon:
+    if not head.startswith("characteristics") or not (found := _KEY_AND_VALUE.match(cell)):
         return head, cell
+    key, value = found.groups()
     return key.strip() + ("" if head.endswith("ch1") else f" ({head[-3:]})"), value.strip()

@@ -72,6 +72,16 @@ def head(path: Path) -> bytes:
         return start
 
 
+def unpacked_bytes(path: Path) -> bytes:
+    """Give the whole content, for a library that would decompress it without any limit."""
+    content = io.BytesIO()
+    with path.open("rb") as file, _unpacked(file, path) as stream:
+        while chunk := stream.read(CHUNK):
+            content.write(chunk)
+            check_expansion(path.name, file.tell(), content.tell())
+    return content.getvalue()
+
+
 def is_packed(path: Path) -> bool:
     with path.open("rb") as file, _unpacked(file, path) as stream:
         return stream is not file
