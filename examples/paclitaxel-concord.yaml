@@ -2,7 +2,7 @@
 # (Hatzis 2011) and in ovarian tumours (Denkert 2009). The last has Entrez ids, so probes are mapped.
 name: paclitaxel-concord
 method: coxen-pcr
-intended_use: Research on paclitaxel response in ovarian cancer, once bridged from breast cancer
+intended_use: Research on paclitaxel response in ovarian cancer, with markers chosen in breast cancer too
 cohorts:
   training:
     expression: ${CONCORD_DATA}/nci60_u133a/expression.parquet

@@ -154,8 +154,8 @@ JOBS = [
     ),
     Job(
         "bridge",
-        "bridge pcr:1 platform.csv --name bridged",
-        lambda r, f: r.bridge("pcr:1", f("platform.csv"), name="bridged"),
+        "bridge pcr:1 platform.csv --name bridged --representative",
+        lambda r, f: r.bridge("pcr:1", f("platform.csv"), name="bridged", representative=True),
     ),
     Job(
         "rethreshold",

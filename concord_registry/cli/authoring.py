@@ -78,9 +78,15 @@ def bridge(
     min_samples: Annotated[int, typer.Option(help="Fewest samples.")] = 20,
     name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
     intended_use: Annotated[str | None, typer.Option(help="Replace the parent's.")] = None,
+    representative: Annotated[
+        bool,
+        typer.Option(
+            "--representative", help="State that the samples are like the intended population."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Move a signature to another platform or population."""
+    """Move a signature to another assay, with samples of its intended population."""
     mapping = {"file": map_file, "from": source, "to": target}
     if any(mapping.values()) and not all(mapping.values()):
         raise InputError("--map, --from and --to go together.", "Give all three.")
@@ -97,6 +103,7 @@ def bridge(
         min_samples=min_samples,
         name=name,
         intended_use=intended_use,
+        representative=representative,
     )
     tables = [found for found in store.diagnostics(version.ref) if found.kind == "table"]
     for table in tables:

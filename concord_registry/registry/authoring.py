@@ -43,11 +43,16 @@ class Authoring(Base):
         min_samples: int = 20,
         name: str | None = None,
         intended_use: str | None = None,
+        representative: bool = False,
     ) -> Version:
         """Register a draft with the same weights and thresholds, and `expression` as its reference.
 
         The cohort's keys are those of a study file. The draft keeps its parent's `name` and
         `intended_use` unless they are given. `diagnostics` gives the bridge's report.
+
+        A bridge is for another assay, never for another population. If it would change the calls
+        that its parent gives these samples, it raises `FitError`, unless `representative` states
+        that they are like the intended population. The signature keeps that statement.
         """
         from concord_registry.training.workflows import bridge
 
@@ -64,6 +69,7 @@ class Authoring(Base):
             "min_samples": min_samples,
             "name": name,
             "intended_use": intended_use,
+            "representative": representative,
         }
         with self._store.recording_refusal("bridge", ref=ref):
             self._require("bridge", "author")

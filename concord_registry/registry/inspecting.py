@@ -96,7 +96,7 @@ def _for_scoring(found: Survey, coverage: dict[str, Any], version: Version) -> I
     elif coverage["median_sds_from_reference"] > FAR_SDS:
         yield (
             "The values are far from the reference's, so expect no-calls. Put them on its scale, "
-            f"or run {bridge}, with --transform if they are not logged."
+            f"or if the assay is another, run {bridge}, with --transform if they are not logged."
         )
     elif version.state == "locked":
         yield f"Run `concord score {version.ref} FILE`, which also checks each sample's quality."

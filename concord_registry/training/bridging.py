@@ -10,11 +10,13 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Table
-from concord_contracts.errors import FitError
+from concord_contracts.errors import FitError, some
+from concord_contracts.method import NO_CALL
+from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.document import Component, Signature
-from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.document import FORMATS, Component, Signature
+from concord_registry.signatures.path import Scored, ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.training.adapting import (
     adapted,
@@ -27,6 +29,12 @@ from concord_registry.training.adapting import (
 from concord_registry.training.draft import Draft
 from concord_registry.training.freezing import freeze, library_versions
 from concord_registry.training.measuring import Measured
+from concord_registry.training.population import (
+    call_changes,
+    check_population,
+    same_patients,
+    score_measured,
+)
 from concord_stats import coexpression
 from concord_stats.resampling import one_thread
 
@@ -35,28 +43,63 @@ UNSUITED = (
     "Across a bridge, the markers' co-expression held no better than chance, so the signature may "
     "not carry over."
 )
+REFUSING = "get no call from this bridge, and so may many patients. Bridge to more samples."
+USUAL_NO_CALLS = 0.05
 Row = tuple[str, float]
 
 
 @one_thread()
 def bridge_signature(
     parent: Scorer,
+    raw: Cohort,
     source: Measured,
     plugins: Plugins,
     old_reference: Cohort | None,
     min_coverage: float,
     intended_use: str | None,
+    representative: bool,
 ) -> Draft:
-    """With the parent's `old_reference` samples, the draft also says what the move costs.
+    """Freeze `source`, which is `raw` after its map and transform, as the parent's new reference.
 
-    Both cohorts hold genes, also for a combination, whose components are bridged first.
+    With the parent's `old_reference` samples, the draft also says what the move costs. The cohorts
+    hold genes, also for a combination, whose components are bridged first.
+
+    Raises:
+        FitError: too many features are lost, or calls change and `representative` is false.
     """
     scorer, _ = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
-    report, cautions = _report(parent, scorer, source, old_reference)
-    if cautions:
-        changes = {"cautions": list(dict.fromkeys([*scorer.signature.cautions, *cautions]))}
-        scorer = seal(scorer.signature.model_copy(update=changes), plugins)
+    scored = score_measured(scorer, source.cohort)
+    own = same_patients(old_reference, source.cohort)
+    changes = call_changes(parent, raw, source, scored, own)
+    cautions = [
+        *scorer.signature.cautions,
+        *check_population(changes, source, own, representative),
+        *_check_no_calls(scored, source),
+    ]
+    rows: list[Row] = [
+        ("reference samples", len(scored.call)),
+        ("reference samples that get no call", int(np.sum(scored.call == NO_CALL))),
+        ("reference samples compared with the parent", changes.compared),
+        ("reference calls changed from the parent's", changes.changed),
+    ]
+    report, unsuited = _report(parent, scorer, source, old_reference, rows)
+    provenance = scorer.signature.provenance.model_copy(update={"representative": representative})
+    frozen = {"cautions": list(dict.fromkeys([*cautions, *unsuited])), "provenance": provenance}
+    scorer = seal(scorer.signature.model_copy(update=frozen), plugins)
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
+
+
+def _check_no_calls(scored: Scored, source: Measured) -> list[str]:
+    """Name the bridge's own samples that it refuses, and give a caution if they are many."""
+    failed = scored.call == NO_CALL
+    if failed.any():
+        log.warning(
+            f"The bridge gives no call to {some(source.cohort.samples[failed])} of {source.name}. "
+            f"For example: {scored.reason[failed][0]}. Leave out any sample that is spoilt."
+        )
+    if failed.mean() <= USUAL_NO_CALLS:
+        return []
+    return [f"{failed.sum()} of its {len(failed)} reference samples {REFUSING}"]
 
 
 def _bridged(
@@ -92,28 +135,31 @@ def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: 
     provenance = {
         "origin": "bridge",
         "parent": digest,
+        "representative": False,
         "cohorts": {"reference": [source.cohort.digest]},
         "libraries": library_versions(),
     }
     changes = {
+        "format": FORMATS[-1],
         "panel": panel,
         "weights": {f: old.weights[f] for f in features if f in old.weights},
         "reference": reference,
         "state": state,
         # The parent's figures were not measured on this source.
         "metrics": [],
+        "cautions": [caution for caution in old.cautions if not caution.endswith(REFUSING)],
         "provenance": old.provenance.model_copy(update=provenance),
     }
     return old.model_copy(update=changes)
 
 
 def _report(
-    parent: Scorer, child: Scorer, source: Measured, old: Cohort | None
+    parent: Scorer, child: Scorer, source: Measured, old: Cohort | None, first: Sequence[Row]
 ) -> tuple[Table, list[str]]:
-    """Give what the move costs, and the cautions that the new signature must carry."""
+    """Give a table of the `first` rows and of what the move costs, and any cautions about that."""
     cautions = []
     pairs = list(zip(_prefixes(parent), leaves(parent), leaves(child), strict=True))
-    rows: list[Row] = [("reference samples", child.signature.reference.samples)]
+    rows = list(first)
     for prefix, before, after in pairs:
         rows += [(prefix + check, n) for check, n in _counts(before.signature, after.signature)]
     note = "The old reference's samples are not in this store, so the cost is not known."

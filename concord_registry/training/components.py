@@ -170,8 +170,8 @@ def _as_locked(
         if lost.mean() > 0.5:
             raise FitError(
                 f"The components give no call to {count}. {example}",
-                "Add a `cohorts.reference` like their own, or first bridge each to this source "
-                "with `concord bridge`.",
+                "Add a `cohorts.reference` like their own. If this one is from another assay, "
+                "first bridge each to it with `concord bridge`.",
             )
         log.warning(f"Left out {count} as no-calls: {some(cohort.samples[lost])}. {example}")
     called = Measured(name, cohort.take(~lost), Panel(features=list(cohort.features)))

@@ -41,14 +41,20 @@ class Measured:
 
 def read_measured(description: CohortDescription, features: Collection[str] = ()) -> Measured:
     """Read a cohort for training or bridging, in the spelling of any expected `features`."""
+    cohort, sources = read_raw(description, features)
+    return measure(cohort, description, sources)
+
+
+def read_raw(
+    description: CohortDescription, features: Collection[str]
+) -> tuple[Cohort, dict[str, list[str]]]:
+    """Give the cohort before its map and transform, and the map's source ids for each feature."""
     name = label(description.expression)
     if not description.map:
-        return measure(respelt(load_cohort(description, features), features, name), description, {})
+        return respelt(load_cohort(description, features), features, name), {}
     sources = _respelt_targets(read_map(description.map), features)
     expected = {source for group in sources.values() for source in group}
-    return measure(
-        respelt(load_cohort(description, expected), expected, name), description, sources
-    )
+    return respelt(load_cohort(description, expected), expected, name), sources
 
 
 def _respelt_targets(

@@ -18,7 +18,7 @@ from concord_registry.training.adapting import measured_genes
 from concord_registry.training.bridging import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
 from concord_registry.training.fitting import fit_signature
-from concord_registry.training.measuring import read_measured
+from concord_registry.training.measuring import measure, read_raw
 from concord_registry.training.registering import register
 from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_registry.training.study import StudySource, read_study
@@ -30,6 +30,7 @@ class BridgeRequest(CohortDescription):
     min_samples: int = Field(ge=FEWEST_SAMPLES)
     name: str | None
     intended_use: str | None
+    representative: bool
 
 
 def train(store: Store, plugins: Plugins, scorers: Scorers, source: StudySource) -> Version:
@@ -48,13 +49,21 @@ def bridge(
     name = check_name(request.name or parent.name)
     with store.reading() as transaction:
         old_reference = stored_reference(transaction, parent)
-    source = read_measured(request, measured_genes([scorer]))
+    raw, sources = read_raw(request, measured_genes([scorer]))
+    source = measure(raw, request, sources)
     if (count := len(source.cohort.samples)) < request.min_samples:
         raise FitError(
             f"{source.name} has {count} sample(s), and a bridge needs {request.min_samples}.",
             "Add samples, or accept a rougher reference with --min-samples.",
         )
     draft = bridge_signature(
-        scorer, source, plugins, old_reference, request.min_coverage, request.intended_use
+        scorer,
+        raw,
+        source,
+        plugins,
+        old_reference,
+        request.min_coverage,
+        request.intended_use,
+        request.representative,
     )
     return register(store, name, draft, parent)

@@ -192,7 +192,7 @@ def _require_patients(flow: Flow, source: str, reasons: list[str]) -> None:
     if flow.no_call:
         raise InputError(
             f"{lead} For example: {Counter(reasons).most_common(1)[0][0]}.",
-            "Check the file's scale and ids, or make a version for it with `concord bridge`.",
+            "Check the file's scale and ids. Another assay needs a version by `concord bridge`.",
         )
     remedy = "Validate on other patients." if flow.leaked else "Check the outcome's columns."
     raise InputError(lead, remedy)

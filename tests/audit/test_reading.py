@@ -76,7 +76,7 @@ def test_the_rest_takes_an_auditor(acting, tmp_path):
 
 
 def test_a_cohort_touches_its_descendants_and_their_patients(registry, new_patients):
-    bridged = registry.bridge("sim:1", new_patients.expression, name="far")
+    bridged = registry.bridge("sim:1", new_patients.expression, name="far", representative=True)
     registry.lock(bridged.ref, "frozen")
     registry.score("far", samples(0, 1, prefix="FAR"))
     training = registry._store.standing().versions["sim:1"].registration.data["cohorts"]["training"]

@@ -1,5 +1,7 @@
 """Training, scoring and bridging with embedded components."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -131,7 +133,7 @@ def test_training_lines_of_another_scale_and_ids_give_the_same_regression(regist
 
 def test_lines_that_trained_a_component_or_its_parent_are_pointed_out(registry, lines, discovery):
     assert not [c for c in registry.show("fitted")["cautions"] if "also trained" in c]
-    bridged = registry.bridge("mockimab", discovery.expression, name="moved")
+    bridged = registry.bridge("mockimab", discovery.expression, name="moved", representative=True)
     registry.lock(bridged.ref, "for the tests")
     tables = (lines.expression, lines.clinical.assign(doublet=lines.clinical.sum(axis=1)))
     respelt = Simulated(*(t.rename(index=lambda s: s.replace("LINE-", "line ")) for t in tables))
@@ -149,7 +151,7 @@ def test_retiring_a_component_at_any_depth_stops_the_combination(registry, new_p
     x = new_patients.expression
     nested = locked(registry, independence(**NESTED))
     assert nested.embeds == ["pair:1", "simulatin:1", "mockimab:1", "fictinib:1"]
-    moved = registry.bridge("nested", x, name="moved")
+    moved = registry.bridge("nested", x, name="moved", representative=True)
     registry.retire("mockimab", "withdrawn")
     for act in (
         lambda: registry.score("pair", x),
@@ -187,8 +189,11 @@ def test_a_bridge_moves_every_component_as_its_own_bridge_would(registry, store,
     moved = registry.lock(registry.bridge("nested", x, name="moved").ref, "for the tests")
     parts = [registry.bridge(drug, x, name=f"{drug}-moved") for drug in DRUGS]
     pair, third = (signature := signature_of(store, moved)).components
-    digests = [*(part["digest"] for part in pair.document["components"]), third.digest]
-    assert digests == [part.digest for part in parts]
+    embedded = [*(part["document"] for part in pair.document["components"]), third.document]
+    for document, part in zip(embedded, parts, strict=True):
+        # The combination carries the caution about the bridge's samples, once.
+        alone = json.loads(signature_of(store, part).to_bytes())
+        assert document | {"cautions": []} == alone | {"cautions": []}
     assert signature.thresholds == signature_of(store, nested).thresholds
     results = registry.score("moved", x).dropna()
     assert len(results) > 115 and results.score.isin(signature.reference.scores).all()

@@ -39,7 +39,9 @@ def test_a_bridge_counts_the_calls_that_lost_features_change(registry, discovery
     reduced = discovery.expression.drop(columns=lost)
     with pytest.raises(FitError, match="--min-coverage"):
         registry.bridge("sim", reduced)
-    version = registry.lock(registry.bridge("sim", reduced, min_coverage=0.4).ref, "test")
+    version = registry.lock(
+        registry.bridge("sim", reduced, min_coverage=0.4, representative=True).ref, "test"
+    )
     before = registry.score("sim:1", discovery.expression)["call"]
     after = registry.score(version.ref, reduced)
     assert set(after["reason"]) == {""}

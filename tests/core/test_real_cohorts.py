@@ -44,7 +44,8 @@ def test_log2_arrays_get_no_calls_against_the_standardised_reference(data, pacli
 def test_a_log_scale_reference_refuses_every_spoiled_array(data, paclitaxel):
     registry, arrays = Registry(paclitaxel), expression(data, "bladder_dyrskjot")
     version = registry.lock(
-        registry.bridge("paclitaxel-breast", arrays, name="bladder").ref, "test"
+        registry.bridge("paclitaxel-breast", arrays, name="bladder", representative=True).ref,
+        "test",
     )
 
     def refused(frame):

@@ -78,7 +78,10 @@ def fill(scratch):
     for method, rest in studies(scratch):
         study = {"name": method, "method": method, "intended_use": "SIMULATED, for tests"} | rest
         owner.score(owner.lock(owner.train(study).ref, "fixture").ref, scored)
-    owner.score(owner.lock(owner.bridge("ridge", new + 1).ref, "fixture").ref, scored + 1)
+    owner.score(
+        owner.lock(owner.bridge("ridge", new + 1, representative=True).ref, "fixture").ref,
+        scored + 1,
+    )
     owner.retire("ridge:1", "bridged")
     owner.rethreshold("mipp", [0.4], "a draft")
     owner.validate("coxen-pcr", new, later.clinical, response="response")

@@ -50,7 +50,9 @@ def test_the_hosts_scores_are_those_of_scoring_and_of_a_real_bridge(
     lost = np.arange(len(cohort.features)) % 7 == 0
     quick = host.score(f"{name}:1", replace(cohort, x=np.where(lost, np.nan, cohort.x)), True)
     fewer = x.drop(columns=cohort.features[lost])
-    registry.lock(registry.bridge(name, fewer, min_coverage=0.5).ref, "for the tests")
+    registry.lock(
+        registry.bridge(name, fewer, min_coverage=0.5, representative=True).ref, "for the tests"
+    )
     real = registry.score(f"{name}:2", fewer).set_index("sample").dropna(subset="score")
     assert len(real) > 110
     pd.testing.assert_frame_equal(quick.loc[real.index], real[quick.columns], check_names=False)

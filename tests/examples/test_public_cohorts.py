@@ -97,7 +97,10 @@ def test_paclitaxel_moves_from_breast_to_ovary(registry, data):
     assert validation_auc(registry, "paclitaxel-concord", data) > 0.68
     ovary = data / "ovarian_gse14764/expression.parquet"
     assert set(registry.score("paclitaxel-concord", ovary).call) == {"no-call"}
-    registry.lock(registry.bridge("paclitaxel-concord", ovary, name="ovary").ref, "bridged")
+    registry.lock(
+        registry.bridge("paclitaxel-concord", ovary, name="ovary", representative=True).ref,
+        "bridged",
+    )
     calls = registry.score("ovary", ovary).call
     assert (calls != "no-call").sum() >= 40 and {"sensitive", "resistant"} <= set(calls)
 

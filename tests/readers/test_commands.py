@@ -33,7 +33,7 @@ def test_one_score_through_every_door(concord, registry, new_patients, tmp_path)
 
 def test_a_bridge_matches_ids_too(registry, new_patients):
     frame = new_patients.expression
-    bridged = registry.bridge("sim:1", frame.rename(columns=str.lower))
+    bridged = registry.bridge("sim:1", frame.rename(columns=str.lower), representative=True)
     assert registry.show(bridged.ref)["features"] == registry.show("sim:1")["features"]
 
 

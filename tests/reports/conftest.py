@@ -17,7 +17,9 @@ def family(once, template):
         registry = Registry(folder)
         registry.rethreshold("sim:1", [0.25, 0.75], MARKUP, calls=["low", "$mid^$", "high"])
         lost = registry.show("sim:1")["features"][:2]
-        registry.bridge("sim:2", patients(60, seed=5).expression.drop(columns=lost) + 0.2)
+        registry.bridge(
+            "sim:2", patients(60, seed=5).expression.drop(columns=lost) + 0.2, representative=True
+        )
         registry.lock(registry.train(study(name="other", params={"top": 30})).ref, "to combine")
         both = {
             "name": "both",

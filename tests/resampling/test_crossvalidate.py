@@ -109,7 +109,7 @@ def test_a_fold_gives_what_training_locking_and_scoring_would(registry, method, 
     fold = registry.crossvalidate(described(TUNING), folds=2, repeats=1).scores.query("fold == 1")
     rest = PATIENTS.expression.drop(fold["sample"])
     version = registry.train(described(TUNING | {"expression": rest}))
-    version = registry.bridge(version.ref, rest) if bridged else version
+    version = registry.bridge(version.ref, rest, representative=True) if bridged else version
     registry.lock(version.ref, "test")
     real = registry.score(version.ref, PATIENTS.expression.loc[fold["sample"]])
     called, columns = (real["call"] != "no-call").to_numpy(), ["score", "percentile", "call"]

@@ -93,7 +93,7 @@ def test_a_sample_on_the_wrong_scale_hides_no_leak_and_invents_none(
 
 
 def test_ancestors_count_and_a_reference_does_not(registry, discovery, new_patients):
-    bridged = registry.bridge("sim", new_patients.expression)
+    bridged = registry.bridge("sim", new_patients.expression, representative=True)
     result = registry.validate(bridged.ref, *tables(new_patients), response="response")
     assert (result.basis, result.warnings) == ("independent", [])
     assert "120 sample(s) are in the reference cohort of sim:2" in words(result.report().html())
@@ -207,7 +207,9 @@ def test_a_version_abroad_is_unverified_and_is_checked_again_at_home(
     result = abroad.validate("sim", *tables(new_patients), response="response")
     assert result.basis == abroad.show("sim")["validations"][0]["basis"] == "unverified"
     assert "was not made" in result.warnings[0]
-    bridged = abroad.lock(abroad.bridge("sim", new_patients.expression).ref, "for this site")
+    bridged = abroad.lock(
+        abroad.bridge("sim", new_patients.expression, representative=True).ref, "for this site"
+    )
     abroad.export(bridged.ref, tmp_path / "back.concord")
     abroad.close()
 

@@ -58,7 +58,7 @@ def test_its_subset_is_refused_directly_and_through_a_bridge(paclitaxel, data):
     folder = data / "breast_hatzis_tnbc"
     assert leaked(paclitaxel, REF, files(folder)) == 73
     probes = {"file": data / "annotation" / "hgu133a_probes.csv", "from": "symbol", "to": "probe"}
-    bridged = paclitaxel.bridge(REF, files(folder)[0], map=probes)
+    bridged = paclitaxel.bridge(REF, files(folder)[0], map=probes, representative=True)
     assert leaked(paclitaxel, bridged.ref, renamed(folder)) == 73
 
 
@@ -75,7 +75,12 @@ def test_endorse_bridged_to_scanb_gives_a_survival_report(registry, data):
     expression, clinical = files(data / "scanb_400")
     where = {"er": 1}
     bridged = registry.bridge(
-        trained.ref, expression, clinical=clinical, where=where, min_coverage=0.5
+        trained.ref,
+        expression,
+        clinical=clinical,
+        where=where,
+        min_coverage=0.5,
+        representative=True,
     )
     result = registry.validate(
         bridged.ref, expression, clinical, where=where, time="os_days", event="os_event"
