@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import closing
 from itertools import islice, zip_longest
 from typing import Any
@@ -22,6 +22,20 @@ from concord_registry.store.store import Store, Transaction
 COLUMNS = ["seq", "time", "kind", "person", "version", "trial", "subject", "sample", "detail"]
 COLUMNS += ["hash"]
 Row = tuple[Any, ...]
+SHOWN_FILES = 3
+FILE_FACTS = {
+    "format": "{}",
+    "sheet": "sheet {}",
+    "separator": "separator {!r}",
+    "orientation": "{}",
+    "id_column": "ids in column {}",
+    "unit": "{} read",
+    "summed": "{} feature(s) summed",
+    "averaged": "{} feature(s) averaged",
+    "dropped_features": "{} feature(s) dropped",
+    "dropped_columns": "{} column(s) dropped",
+    "dropped_rows": "{} row(s) dropped",
+}
 
 
 def read_log(store: Store, filters: Filters, last: int | None = None) -> pd.DataFrame:
@@ -89,7 +103,20 @@ def detail(entry: Entry) -> str:
     data = entry.data
     text = DETAILS[entry.kind](data) if entry.kind in DETAILS else ""
     accepted = [f"accepted: {caution}" for caution in data.get("accepted_cautions", ())]
-    return "; ".join(filter(None, [text, data.get("reason"), *accepted]))
+    return "; ".join(
+        filter(None, [text, *_files(data.get("files", [])), data.get("reason"), *accepted])
+    )
+
+
+def _files(files: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Say how the first few files of a scoring or run were read. The entry has them all."""
+    more = [f"{len(files) - SHOWN_FILES} more file(s)"] if len(files) > SHOWN_FILES else []
+    return [*map(_file, files[:SHOWN_FILES]), *more]
+
+
+def _file(file: Mapping[str, Any]) -> str:
+    facts = ", ".join(text.format(file[key]) for key, text in FILE_FACTS.items() if key in file)
+    return f"file {file['sha256'][:12]} ({facts})" if "sha256" in file else f"table ({facts})"
 
 
 def _call(call: str, score: Any) -> str:

@@ -18,13 +18,21 @@ _HEADS = re.compile(
     "|(?P<id>id|name|identifier|index|rownames?|indexlevel0|unnamed0|)"
     "|(?P<annotation>(?:gene)?(?:description|title|type|biotype|length)|chr|chrom|chromosome"
     "|seqnames?|(?:gene)?(?:start|end|stop)(?:position)?|strand|width|cytoband|locus|gccontent"
-    "|eff(?:ective)?length|(?:batch|run|plate|lot|site|cent(?:re|er)|flowcell|lane)id)"
+    "|eff(?:ective)?length|(?:batch|run|plate|lot|site|cent(?:re|er)|flowcell|lane)id"
+    "|codeclass|classname|well(?:position)?|coverage|isopct|samplesabovethreshold"
+    "|(?:avg|average|mean|median|min|max|stddev|stdev|sd)(?:of)?counts?"
+    "|.*(?:detectionp(?:val(?:ue)?)?|beadstd(?:err|ev)|avgnbeads|narrays|arraystdev))"
     "|(?P<counts>(?:raw|read|est|expected)?counts?|numreads|reads|unstranded)"
     "|(?P<abundance>tpm|tpmunstranded)"
     "|(?P<value>values?|(?:log2?)?(?:expression|expr|intensity|signal)(?:value|level)?|fpkm|rpkm"
     "|cpm|log2|abundance)"
 )
 _SOME_ID = re.compile(r"(?:[ _.][Ii][Dd]|[a-z]I[Dd]|^pid|^MRN|^mrn)$")
+_UNIT = "(?P<unit>tpm|[fr]pkm|cpm|(?:(?:raw|read|est|expected)[ _.]?)?counts?|(?:num)?reads)"
+_WITH_UNIT = [
+    re.compile(rf"(?P<sample>.+?)[ _.:(-]+{_UNIT}\)?", re.IGNORECASE),
+    re.compile(rf"{_UNIT}[ _.:-]+(?P<sample>.+)", re.IGNORECASE),
+]
 IDS = ("sample", "patient", "feature", "id")
 VALUES = ("counts", "abundance", "value")
 
@@ -41,6 +49,14 @@ def head_of(name: str) -> Head | None:
         # BID is a gene, and "Study ID" is not.
         return "id" if _SOME_ID.search(name) else None
     return cast(Head, match.lastgroup)
+
+
+def split_unit(name: str) -> tuple[str, Head] | None:
+    """Split a name such as `P01_TPM` or `FPKM.P01` into its sample and the kind of its unit."""
+    for pattern in _WITH_UNIT:
+        if match := pattern.fullmatch(name):
+            return match["sample"], head_of(match["unit"]) or "value"
+    return None
 
 
 def is_unnamed(name: str) -> bool:

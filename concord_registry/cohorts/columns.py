@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
+from itertools import takewhile
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
@@ -51,9 +52,21 @@ class Columns:
             named.add(0)
         empty = {at for at in text if not grid.header[at] and not any(text[at])}
         annotation = {at for at, head in heads.items() if head == "annotation"}
+        empty |= self._blank_annotation() - heads.keys()
         self.labels = set(range(grid.described_by)) or named | self.wordy | annotation | empty
         ids = [at for at in sorted((named | self.wordy) & self.labels) if any(text[at])]
         self.ids = [at for at in ids if at or not self.numbered] or [0]
+
+    def _blank_annotation(self) -> set[int]:
+        """Give the columns without a number that lie among the leading columns of words."""
+        leading = list(takewhile(self._holds_no_values, range(len(self.header))))
+        last = max(self.wordy.intersection(leading), default=0)
+        return {at for at in leading[1:last] if at in self.text} - self.wordy
+
+    def _holds_no_values(self, at: int) -> bool:
+        if at == 0 or self.heads.get(at) in (*IDS, "annotation"):
+            return True
+        return at in self.text and not any(map(is_number, self.text[at]))
 
     def _decimal(self, at: int) -> bool:
         """Whether it holds fractions, which no id is."""
@@ -82,14 +95,26 @@ class Columns:
         matches = {at: wanted.match(tuple(self.text[at])) for at in self.ids}
         most = max(len(match.columns) for match in matches.values())
         if not most:
-            named = (at for at in self.ids if at == 0 or self.heads.get(at) in IDS)
-            return next(named, self.ids[0])
+            usable = [at for at in self.ids if not self._is_category(at)]
+            if not usable:
+                first = self.ids[0]
+                raise InputError(
+                    f"{self.name} has no column of feature ids: '{quoted(self.header[first])}' "
+                    f"has only the values {some(dict.fromkeys(self.text[first]))}.",
+                    "Add a column named 'feature', with each row's own id.",
+                )
+            return next((at for at in usable if at == 0 or self.heads.get(at) in IDS), usable[0])
         merits = {
             at: (len(match.positions) <= len(match.columns), len(match.columns))
             for at, match in matches.items()
             if 2 * len(match.columns) >= most
         }
         return max(merits, key=merits.__getitem__)
+
+    def _is_category(self, at: int) -> bool:
+        """Whether a column that is not named for features gives most rows a shared value."""
+        cells = self.text[at]
+        return self.heads.get(at) != "feature" and 2 * len(set(cells)) < len(cells)
 
     def of_samples(self, among: Collection[int], known: Collection[str]) -> int | None:
         """Prefer the ids that are `known`, then a column named for them, then the first."""

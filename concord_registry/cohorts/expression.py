@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -15,14 +17,15 @@ import pyarrow as pa
 from concord_contracts.cohort import Cohort, Floats, union
 from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
-from concord_contracts.readers import Grid, Unit
+from concord_contracts.readers import Grid, Reading, Unit
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
 from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
-from concord_registry.cohorts.layout import TPM, Expected, find_layout
+from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.orientation import UnorientedError
+from concord_registry.cohorts.refusals import check_sample_ids
 from concord_registry.cohorts.sources import Source, label, reading
 
 
@@ -39,21 +42,22 @@ class Needs(Protocol):
 
     @property
     def units(self) -> Set[Unit]:
-        """What it takes from a quantifier's file. A combination's components may differ."""
+        """The kinds of value that it takes. A combination's components may differ."""
 
 
 def read_expression(
     source: Source | Sequence[Source],
     features: Collection[str] = (),
     samples: Collection[str] = (),
-    units: Set[Unit] = TPM,
+    units: Set[Unit] = LOGGED,
 ) -> Cohort:
     """Read every feature. Ids that are expected among `features` or `samples` orient the file."""
     expected = Expected(matcher(sorted(features)), units, samples)
     parts = []
     for part in each_source([source]):
-        with reading(part) as (grid, _):
+        with reading(part, wanted=expected.features) as (grid, _):
             matrix = open_matrix(grid, part, expected)
+            tell(matrix.notes)
             ids = own_ids(matrix)
             x = told(matrix.gather(exactly(ids)), matrix.name)
         parts.append(Cohort(_index(matrix.samples), _index(ids), x))
@@ -72,14 +76,16 @@ def _stacked(parts: list[Cohort]) -> Cohort:
 def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = None) -> Cohort:
     """Read just the ids that some signatures read, in their order, NaN where absent.
 
-    More than `most` samples are refused before their values take any memory.
+    The cohort's `readings` say how each source was read. Its `notes` are for the caller to show.
+    Raises InputError for a source that cannot be read for certain, and TooLargeError for more than
+    `most` samples, before their values take any memory.
     """
     reads, needed = union([n.reads for n in needs]), union([n.feature_reads for n in needs])
     expected = Expected(matcher(reads), {unit for n in needs for unit in n.units})
     samples: list[str] = []
-    blocks = []
+    blocks, readings, notes = [], [], []
     for source in each_source(sources):
-        with reading(source) as (grid, _):
+        with reading(source, wanted=expected.features) as (grid, form):
             try:
                 matrix = open_matrix(grid, source, expected)
             except UnorientedError as error:
@@ -87,10 +93,49 @@ def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = Non
                     error if error.matched else _no_match(label(source), needed, error.found)
                 ) from None
             _check_count(len(samples) + len(matrix.samples), most)
-            check_coverage(matrix.name, matrix.ids, expected.features, needed, matrix.samples)
-            blocks.append(told(matrix.gather(expected.features.match), matrix.name))
+            notes += matrix.notes
+            notes += check_coverage(
+                matrix.name, matrix.ids, expected.features, needed, matrix.samples
+            )
+            gathered = _resolved(matrix.gather(expected.features.match), matrix.name, needed)
+            readings.append(_describe(source, form, grid, matrix, gathered))
+        blocks.append(gathered.x)
+        notes += gathered.notes(matrix.name)
         samples += matrix.samples
-    return _batch(samples, reads, blocks)
+    return replace(_batch(samples, reads, blocks), readings=tuple(readings), notes=tuple(notes))
+
+
+def _resolved(gathered: Gathered, name: str, needed: pd.Index[str]) -> Gathered:
+    """Refuse a source whose rows of a scored feature could be either summed or averaged."""
+    if unresolved := [feature for feature in gathered.unresolved if feature in needed]:
+        raise InputError(
+            f"{name} has several rows for {some(unresolved)}, and does not show whether they are "
+            "probes, to be averaged, or parts of a gene, to be summed before taking logarithms.",
+            "Give one row for each. If they are probes, keep their ids in a column named 'probe'.",
+        )
+    return gathered
+
+
+def _describe(source: Source, form: str, grid: Grid, matrix: Matrix, gathered: Gathered) -> Reading:
+    layout, digest = matrix.layout, ""
+    if isinstance(source, str | os.PathLike):
+        with Path(source).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Reading(
+        sha256=digest,
+        format=form,
+        sheet=grid.sheet,
+        separator=grid.separator,
+        orientation=layout.shape,
+        id_column=0 if layout.id_column is None else layout.id_column + 1,
+        unit=layout.unit if layout.unit in ("counts", "abundance") else "",
+        samples=len(matrix.samples),
+        summed=len(gathered.repeated) if gathered.how == "sum" else 0,
+        averaged=len(gathered.repeated) if gathered.how == "mean" else 0,
+        dropped_features=len(gathered.ambiguous) + len(gathered.unresolved),
+        dropped_columns=len(layout.passed_over),
+        dropped_rows=layout.dropped_rows,
+    )
 
 
 def read_records(
@@ -98,18 +143,22 @@ def read_records(
 ) -> Cohort:
     """Do as `read_values` does for `{sample: {feature: number}}`, where None is a blank."""
     _check_count(len(records), most)
-    wanted, name, blocks = matcher(needs.reads), "The request", []
+    wanted, name, blocks, notes = matcher(needs.reads), "The request", [], []
+    check_sample_ids(name, records)
     for sample, record in records.items():
         if not sample.strip():
             raise InputError(f"{name} has a sample without an id.", "Give each its own id.")
         ids, values = tuple(map(str.strip, record)), list(record.values())
         match = wanted.match(ids)
-        blocks.append(told(match.gather(_row(values, match.positions, sample, ids)), name))
+        gathered = match.gather(_row(values, match.positions, sample, ids))
+        blocks.append(_resolved(gathered, name, needs.feature_reads).x)
+        notes += gathered.notes(name)
     if len(records) > 1:
         ids = tuple(dict.fromkeys(name.strip() for record in records.values() for name in record))
     if records:
-        check_coverage(name, ids, wanted, needs.feature_reads, list(records))
-    return _batch([sample.strip() for sample in records], needs.reads, blocks)
+        notes += check_coverage(name, ids, wanted, needs.feature_reads, list(records))
+    cohort = _batch([sample.strip() for sample in records], needs.reads, blocks)
+    return replace(cohort, notes=tuple(dict.fromkeys(notes)))
 
 
 def _check_count(samples: int, most: int | None) -> None:
@@ -144,7 +193,7 @@ def _number(value: object, sample: str, feature: str) -> float:
 
 
 def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source]:
-    """Open out lists, and folders of one file per sample."""
+    """Open out lists, and folders with a file or a quantifier's folder for each sample."""
     for source in sources:
         if isinstance(source, Sequence) and not isinstance(source, str | bytes):
             yield from each_source(source)
@@ -152,19 +201,19 @@ def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source
             files = sorted(p for p in Path(source).iterdir() if not p.name.startswith("."))
             if not files:
                 raise InputError(f"The folder {source} is empty.", "Check the path.")
-            yield from files
+            yield from map(_quantifier_file, files)
         else:
             yield source
 
 
+def _quantifier_file(path: Path) -> Path:
+    """Give the table in a quantifier's folder. Any other path stays as it is."""
+    return next((path / name for name in QUANTIFIER_FILES if (path / name).is_file()), path)
+
+
 def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
     name, path = label(source), Path(source) if isinstance(source, str | os.PathLike) else None
-    layout = find_layout(grid, name, path, expected)
-    if layout.passed_over:
-        log.warning(f"{name}: took these columns for annotation: {some(layout.passed_over)}.")
-    if layout.unit:
-        log.info(f"{name}: read the column {layout.unit}.")
-    return Matrix(name, grid, layout)
+    return Matrix(name, grid, find_layout(grid, name, path, expected))
 
 
 def own_ids(matrix: Matrix) -> list[str]:
@@ -183,11 +232,14 @@ def check_coverage(
     wanted: Matcher,
     needed: Collection[str],
     samples: Sequence[str],
-) -> None:
-    """Refuse a source that has none of the needed ids, or in which some have become dates."""
+) -> list[str]:
+    """Refuse a source that has none of the needed ids, or in which some have become dates.
+
+    Gives a note if only ids that are not needed have become dates.
+    """
     match = wanted.match(ids)
     if len(match.columns) == len(wanted.wanted):
-        return
+        return []
     found, required = set(match.found), set(matcher(needed).wanted)
     dated = lost_to_dates((w for w in wanted.wanted if w not in found), ids)
     lost = some(f"{gene} (now {date})" for gene, date in dated.items())
@@ -198,12 +250,11 @@ def check_coverage(
             "Export the file again with its ids as text, or restore those names. If the rows are "
             "deleted instead, the genes count as missing.",
         )
-    if dated:
-        log.warning(f"{cause} They count as missing.")
     if required.isdisjoint(found):
         raise _no_match(
             name, needed, f"{some(ids, 3) or 'no ids'} for the samples {some(samples, 3)}"
         )
+    return [f"{cause} They count as missing."] if dated else []
 
 
 def _no_match(name: str, needed: Collection[str], found: str) -> InputError:
@@ -214,11 +265,15 @@ def _no_match(name: str, needed: Collection[str], found: str) -> InputError:
     )
 
 
+def tell(notes: Iterable[str]) -> None:
+    """Show a reader's notes to the user, as warnings."""
+    for note in notes:
+        log.warning(note)
+
+
 def told(gathered: Gathered, name: str) -> Floats:
-    if repeated := gathered.repeated:
-        log.warning(f"{name}: averaged {len(repeated):,} repeated feature(s): {some(repeated)}.")
-    if gathered.ambiguous:
-        log.warning(f"{name}: ambiguous ids count as missing: {some(gathered.ambiguous)}.")
+    """Give the values, and show the notes on them."""
+    tell(gathered.notes(name))
     return gathered.x
 
 

@@ -25,7 +25,7 @@ def check_header(grid: Grid, table: Columns, at: int, columns: list[int], wanted
             "Give each as a file of its own.",
         )
     samples = [table.header[column] for column in columns]
-    if table.heads.get(at) not in IDS and _are_values(samples, corner, wanted):
+    if table.heads.get(at) not in IDS and _are_values(samples, corner, ids, wanted):
         raise InputError(
             f"{name} has no header: its first row is {some(table.header)}.",
             "Add a first row that names the samples.",
@@ -55,7 +55,7 @@ def _check_one_header(name: str, top: list[str], below: Sequence[str], columns: 
 
 def _check_headerless(name: str, first: Sequence[str], ids: list[str]) -> None:
     """A first row such as "Marker,1001" is more likely a header than a gene and its count."""
-    measured = first[0].isupper() and is_number(first[1]) and not first[1].isdecimal()
+    measured = first[0].isupper() and is_number(first[-1]) and not first[-1].isdecimal()
     if not (measured or is_plainly_feature(first[0]) or any(map(is_tally, ids))):
         raise InputError(
             f"{name} begins with '{some(first)}', which could be its header or a feature.",
@@ -63,7 +63,9 @@ def _check_headerless(name: str, first: Sequence[str], ids: list[str]) -> None:
         )
 
 
-def _are_values(samples: list[str], corner: str, wanted: Matcher) -> bool:
+def _are_values(samples: list[str], corner: str, ids: list[str], wanted: Matcher) -> bool:
+    """Whether the first row is a feature and its values. Whole numbers may also be sample ids."""
     if not samples or not all(map(is_number, samples)):
         return False
-    return not all(map(str.isdecimal, samples)) or bool(wanted.match((corner,)).columns)
+    feature = corner.isupper() or is_plainly_feature(corner) or wanted.match((corner,)).columns
+    return not all(map(str.isdecimal, samples)) or bool(feature) or any(map(is_tally, ids))

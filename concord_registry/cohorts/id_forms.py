@@ -19,6 +19,8 @@ _VAGUE_KINDS = {
     "gene symbols or other names": r"[A-Za-z][\w.@/ -]{1,30}",
 }
 _WELL_KNOWN = {"ACTB", "GAPDH", "TP53", "ESR1", "ERBB2", "EGFR", "MYC", "BRCA1", "PTEN", "CCND1"}
+# How TCGA, TARGET, GTEx, GEO, the read archives and DepMap name their samples.
+_SAMPLE = re.compile(r"(?:TCGA|TARGET|GTEX)[-.]\w+[-.]\S+|GSM\d+\S*|[SED]R[RSX]\d{5,}|ACH-\d{6}")
 
 # Spreadsheets' summaries, and the reads that STAR and HTSeq could not assign.
 _TALLY = re.compile(
@@ -58,6 +60,11 @@ def is_plainly_feature(name: str) -> bool:
 
 def look_like_features(ids: Sequence[str]) -> bool:
     return kind_of(ids) in _KINDS or len(_WELL_KNOWN.intersection(map(str.upper, ids))) > 1
+
+
+def look_like_samples(ids: Sequence[str]) -> bool:
+    spread = ids[:: max(len(ids) // 500, 1)]
+    return 2 * sum(_SAMPLE.fullmatch(name) is not None for name in spread) > len(spread)
 
 
 def dates_among(ids: Collection[str]) -> dict[str, set[tuple[int, int]]]:

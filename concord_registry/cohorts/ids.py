@@ -11,7 +11,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from concord_contracts.cohort import Floats, Positions
-from concord_stats.sums import ordered_sum
+from concord_contracts.errors import some
+from concord_contracts.readers import Combine
+from concord_registry.cohorts.repeats import combined
 
 _VERSIONED = re.compile(r"(ENS[A-Z]*\d+)\.\d+|(\d+)\.0")
 _PAIRED = re.compile(r"(\S+) ?\((\d+|ENS[A-Z]*[\d.]+)\)|([^|\s]+)\|(\d+)")
@@ -96,11 +98,33 @@ def matcher(wanted: Collection[str]) -> Matcher:
 
 @dataclass(frozen=True)
 class Gathered:
-    """Values in the order of the wanted ids, and the ids that were repeated or ambiguous."""
+    """Values in the order of the wanted ids.
+
+    `repeated` ids had several rows, which were combined by `how`. `ambiguous` ids had spellings
+    that disagree, and `unresolved` ones had rows that disagree and no rule to combine them.
+    """
 
     x: Floats
+    how: Combine | None
     repeated: list[str]
     ambiguous: list[str]
+    unresolved: list[str]
+
+    def notes(self, name: str) -> list[str]:
+        """Say what the user should know of the source called `name`."""
+        notes = []
+        if self.repeated:
+            verb = "summed" if self.how == "sum" else "averaged"
+            count = f"{len(self.repeated):,} repeated feature(s)"
+            notes.append(f"{name}: {verb} {count}: {some(self.repeated)}.")
+        if self.ambiguous:
+            notes.append(f"{name}: ambiguous ids count as missing: {some(self.ambiguous)}.")
+        if self.unresolved:
+            notes.append(
+                f"{name}: repeated features count as missing, as their rows are not known to be "
+                f"counts, TPM or probes: {some(self.unresolved)}."
+            )
+        return notes
 
 
 class Match:
@@ -138,10 +162,10 @@ class Match:
                 several.setdefault(column, {}).setdefault((rank, name), []).append(slots[position])
         return np.array(columns, dtype=np.intp), np.array(sources, dtype=np.intp), several
 
-    def gather(self, values: Floats) -> Gathered:
+    def gather(self, values: Floats, how: Combine | None = None) -> Gathered:
         """Take samples x `positions`. A sample gets the closest spelling that it has a value for.
 
-        Equally close spellings that disagree leave a blank.
+        Rows of one spelling combine by `how`. Equally close spellings that disagree leave a blank.
         """
         columns, sources, several = self._plan
         x = np.full((len(values), len(self._wanted)), np.nan)
@@ -149,27 +173,21 @@ class Match:
         for start in range(0, len(x), step):
             # Adding zero turns -0 into 0.
             x[start : start + step, columns] = values[start : start + step, sources] + 0.0
-        repeated, ambiguous = [], []
+        repeated, ambiguous, unresolved = [], [], []
         for column, spellings in sorted(several.items()):
-            repeated += [name for (_, name), slots in spellings.items() if len(slots) > 1]
             undecided = np.ones(len(x), dtype=bool)
             for rank in sorted({rank for rank, _ in spellings}):
                 names = sorted(name for closeness, name in spellings if closeness == rank)
-                means = np.array([average(values[:, spellings[rank, name]]) for name in names])
-                low, high = np.fmin.reduce(means), np.fmax.reduce(means)
+                rows = [values[:, spellings[rank, name]] for name in names]
+                merged = np.array([combined(each, how) for each in rows])
+                low, high = np.fmin.reduce(merged), np.fmax.reduce(merged)
                 x[:, column] = np.where(undecided & (low == high), low, x[:, column])
                 if (undecided & (low < high)).any():
                     ambiguous.append(f"{self._wanted[column]} ({' or '.join(names)})")
-                undecided &= np.isnan(low)
-        return Gathered(x, repeated, ambiguous)
-
-
-def average(values: Floats) -> Floats:
-    """Average each row's present values from the smallest up, so that their order has no say."""
-    ordered = np.sort(values, axis=1)
-    absent = np.isnan(ordered)
-    count = np.maximum(ordered.shape[1] - absent.sum(axis=1), 1)
-    mean = ordered_sum(np.where(absent, 0, ordered / count[:, None]))
-    # Rounding must not move the average of equal values.
-    within: Floats = np.clip(mean, ordered[:, 0], np.fmax.reduce(ordered, axis=1)) + 0.0
-    return within
+                given = ~np.isnan(np.hstack(rows)).all(axis=1)
+                if how is None and (undecided & given & np.isnan(low)).any():
+                    unresolved.append(self._wanted[column])
+                undecided &= ~given
+            if how is not None:
+                repeated += [name for (_, name), slots in spellings.items() if len(slots) > 1]
+        return Gathered(x, how, repeated, ambiguous, unresolved)

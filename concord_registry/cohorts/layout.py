@@ -11,20 +11,25 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from concord_contracts.errors import InputError, quoted, some
-from concord_contracts.readers import Grid, Unit
+from concord_contracts.readers import Combine, Grid, Unit
 from concord_registry.cohorts.cells import is_word
-from concord_registry.cohorts.column_names import VALUES, Head, head_of
+from concord_registry.cohorts.column_names import VALUES, Head, head_of, split_unit
 from concord_registry.cohorts.columns import Columns, groups_rows
 from concord_registry.cohorts.header_checks import check_header
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
-from concord_registry.cohorts.refusals import MOST_LONG_ROWS
+from concord_registry.cohorts.refusals import MOST_LONG_ROWS, MOST_ROWS
+from concord_registry.cohorts.repeats import how_to_combine
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]
-TPM: Set[Unit] = frozenset({"abundance"})
+LOGGED: Set[Unit] = frozenset({"logged"})
+# What quantifiers call the file in each sample's folder. Genes come before transcripts.
+QUANTIFIER_FILES = ("quant.genes.sf", "quant.sf", "abundance.tsv", "ReadsPerGene.out.tab")
+DEPMAP_ID, DEPMAP_DEFAULT = "ModelID", "IsDefaultEntryForModel"
 _SUFFIXES = re.compile(
     r"(?:[._-]?(?:ReadsPerGene\.out|rna_seq\.augmented_star_gene_counts)|[._](?:genes|isoforms)"
-    r"\.results|[._]quant(?:\.genes)?|\.htseq)?(?:\.(?:csv|tsv|txt|tab|sf|counts|xlsx?|parquet))*"
+    r"\.results|[._]quant(?:\.genes)?|\.htseq|[._]stringtie|[._]?gene_abund(?:ances?)?)?"
+    r"(?:\.(?:csv|tsv|txt|tab|sf|counts|xlsx?|parquet))*"
     r"(?:\.(?:gz|bz2|xz|zst|zip))?$",
     re.IGNORECASE,
 )
@@ -49,9 +54,19 @@ class Layout:
     samples: Sequence[str]
     features: tuple[str, ...]
     columns: Sequence[int]
-    # Columns that were taken for annotation, and the one that was chosen among several units.
+    # The column of the rows' ids, if they have any.
+    id_column: int | None
+    # How a feature's rows combine, and the other ids, such as transcripts, that tell them apart.
+    combine: Combine | None
+    other_ids: Sequence[Sequence[str]] = ()
+    # The names of the columns that were taken for annotation.
     passed_over: Sequence[str] = ()
-    unit: str = ""
+    # What the values' column is named for, and its name if it was chosen among several.
+    unit: Head | None = None
+    chosen: str = ""
+    # Where only some rows are samples: those rows, and how many others there are.
+    rows: Sequence[int] | None = None
+    dropped_rows: int = 0
     guessed: bool = False
 
 
@@ -75,7 +90,7 @@ def find_layout(grid: Grid, name: str, path: Path | None, expected: Expected) ->
         by_feature = len(table.text[0]) >= len(table.header)
         guessed = True
     if not by_feature:
-        layout = _samples_as_rows(table, _own_name(path), expected)
+        layout = _samples_as_rows(grid, table, _own_name(path), expected)
     else:
         layout = _features_as_rows(grid, table, _own_name(path), expected)
         layout = layout if grid.described_by else _unstacked(table, layout)
@@ -99,13 +114,27 @@ def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> 
     ids = max(features, key=lambda at: (found[at], found[at] and len(distinct[at])))
     if not groups_rows(text[samples[0]], text[ids]):
         return None
-    return Layout("long", text[samples[0]], tuple(text[ids]), [value])
+    named, unit = [(grid.header[at], distinct[at]) for at in features], heads.get(value)
+    combine = how_to_combine(_units(unit, expected), named)
+    return Layout("long", text[samples[0]], tuple(text[ids]), [value], ids, combine, unit=unit)
+
+
+def _units(unit: Head | None, expected: Expected) -> Set[Unit]:
+    """Say what the values are: what their column is named for, or else what the caller takes."""
+    return {unit} if unit == "counts" or unit == "abundance" else expected.units
+
+
+def _wanted_head(expected: Expected) -> Head | None:
+    """Give the unit to take from a file that has several, unless the signatures disagree."""
+    if "counts" not in expected.units:
+        return "abundance"
+    return "counts" if len(expected.units) == 1 else None
 
 
 def _value_column(name: str, heads: dict[int, Head], expected: Expected) -> int | None:
     """Pick among columns that measure one sample in several units."""
     values = {at: head for at, head in heads.items() if head in VALUES}
-    fitting = [at for at, head in values.items() if {head} == expected.units]
+    fitting = [at for at, head in values.items() if head == _wanted_head(expected)]
     if len(values) > 1 and len(fitting) != 1:
         raise InputError(
             f"{name} has several columns of values, and it is not clear which is meant.",
@@ -116,9 +145,8 @@ def _value_column(name: str, heads: dict[int, Head], expected: Expected) -> int 
 
 def _features_as_rows(grid: Grid, table: Columns, own_name: str, expected: Expected) -> Layout:
     name, header, at = table.name, table.header, table.of_features(expected.features)
-    features = _without_y_copies(table, at)
     if not grid.described_by:
-        table.restore_samples(features)
+        table.restore_samples(table.text[at])
     columns, passed = _sample_columns(table, at, bool(grid.described_by))
     samples = [header[column] for column in columns]
     check_header(grid, table, at, columns, expected.features)
@@ -126,16 +154,43 @@ def _features_as_rows(grid: Grid, table: Columns, own_name: str, expected: Expec
     quantified = {"counts", "abundance"} <= set(units.values()) or "stranded_first" in samples
     # Columns that are named for units, not for samples, are all of one sample.
     one_sample = quantified or len(units) == len(columns)
+    unit, chosen = None, ""
     if one_sample and (value := _value_column(name, units, expected)) is not None:
-        unit = header[value] if len(columns) > 1 else ""
-        return Layout("features as rows", [own_name], features, [value], unit=unit)
-    if units and not grid.described_by:
+        unit, chosen = units[value], header[value] if len(columns) > 1 else ""
+        samples, columns, passed = [own_name], [value], []
+    elif units and not grid.described_by:
         raise InputError(
             f"{name} has a column named for a unit, '{header[min(units)]}', so its columns "
             f"({some(samples)}) do not seem to be samples.",
             "Keep only the column of values, or name each column for its sample.",
         )
-    return Layout("features as rows", samples, features, columns, passed)
+    elif by_sample := _in_one_unit(table, columns, expected):
+        passed += [header[column] for column in sorted({*columns} - {*by_sample.values()})]
+        samples, columns, unit = list(by_sample), list(by_sample.values()), _wanted_head(expected)
+    named = [(header[column], table.text[column]) for column in table.ids]
+    combine = how_to_combine(_units(unit, expected), named)
+    features = tuple(table.text[at]) if combine == "sum" else _without_y_copies(table, at)
+    others = [table.text[column] for column in table.ids if column != at]
+    return Layout(
+        "features as rows", samples, features, columns, at, combine, others, passed, unit, chosen
+    )
+
+
+def _in_one_unit(table: Columns, columns: list[int], expected: Expected) -> dict[str, int]:
+    """Give each sample's column, if samples have several, such as `P01_TPM` and `P01_count`."""
+    parts = {at: split_unit(table.header[at]) or (table.header[at], None) for at in columns}
+    samples = {sample for sample, _ in parts.values()}
+    if len(samples) == len({table.header[at] for at in columns}):
+        return {}
+    wanted = _wanted_head(expected)
+    fitting = [(sample, at) for at, (sample, unit) in parts.items() if unit and unit == wanted]
+    if sorted(sample for sample, _ in fitting) != sorted(samples):
+        raise InputError(
+            f"{table.name} gives its samples in several units "
+            f"({some(table.header[at] for at in columns)}), and it is not clear which is meant.",
+            "Keep one column for each sample, in the units of the signature's reference.",
+        )
+    return dict(fitting)
 
 
 def _unstacked(table: Columns, layout: Layout) -> Layout:
@@ -152,7 +207,7 @@ def _unstacked(table: Columns, layout: Layout) -> Layout:
         if crossed or (head in ("sample", "patient") and table.header[at]):
             if len(layout.columns) > 1:
                 raise stacked(table.name, table.header[at])
-            return Layout("long", cells, features, layout.columns)
+            return replace(layout, shape="long", samples=cells, other_ids=())
     return layout
 
 
@@ -165,11 +220,13 @@ def stacked(name: str, column: str) -> InputError:
 
 
 def _without_y_copies(table: Columns, at: int) -> tuple[str, ...]:
-    """GENCODE lists some X genes again for Y, with no reads. Averaging those would halve them."""
-    features, first = table.text[at], table.text[table.ids[0]]
-    if at == table.ids[0]:
-        return tuple(features)
-    return tuple(a if a.endswith("_PAR_Y") else b for a, b in zip(first, features, strict=True))
+    """GENCODE lists some X genes again for Y, with no reads. Those rows keep their own ids."""
+    features = list(table.text[at])
+    for column in set(table.ids) - {at}:
+        for row, name in enumerate(table.text[column]):
+            if name.endswith("_PAR_Y"):
+                features[row] = name
+    return tuple(features)
 
 
 def _sample_columns(table: Columns, ids: int, declared: bool) -> tuple[list[int], list[str]]:
@@ -187,7 +244,7 @@ def _sample_columns(table: Columns, ids: int, declared: bool) -> tuple[list[int]
     return sorted(columns + inner), [table.header[at] for at in passed]
 
 
-def _samples_as_rows(table: Columns, own_name: str, expected: Expected) -> Layout:
+def _samples_as_rows(grid: Grid, table: Columns, own_name: str, expected: Expected) -> Layout:
     header = table.header
     # A wanted feature is read even if it holds only words, so that they are named.
     skipped = table.labels.difference(expected.features.match(tuple(header)).positions)
@@ -197,12 +254,32 @@ def _samples_as_rows(table: Columns, own_name: str, expected: Expected) -> Layou
     if at is None and len(table.text[0]) > 1:
         raise InputError(f"{table.name} has no column of sample ids.", "Add one, named 'sample'.")
     columns = [column for column in range(len(header)) if column not in skipped]
-    return Layout(
+    features = tuple([header[column] for column in columns])
+    layout = Layout(
         "samples as rows",
         [own_name] if at is None else table.text[at],
-        tuple([header[column] for column in columns]),
+        features,
         columns,
-        [header[column] for column in sorted((skipped & table.wordy) - {at, *table.heads})],
+        at,
+        how_to_combine(expected.units, [("", features)]),
+        passed_over=[header[c] for c in sorted((skipped & table.wordy) - {at, *table.heads})],
+    )
+    depmap = DEPMAP_ID in header and DEPMAP_DEFAULT in header
+    return _default_entries(grid, layout) if depmap else layout
+
+
+def _default_entries(grid: Grid, layout: Layout) -> Layout:
+    """DepMap has a row for each sequencing run, and marks the one that stands for its model."""
+    ids, flags = grid.header.index(DEPMAP_ID), grid.header.index(DEPMAP_DEFAULT)
+    text = grid.text([ids, flags], MOST_ROWS)
+    rows = [row for row, cell in enumerate(text[flags]) if cell.lower() in ("yes", "true", "1")]
+    return replace(
+        layout,
+        samples=[text[ids][row] for row in rows],
+        id_column=ids,
+        passed_over=(),
+        rows=rows,
+        dropped_rows=len(text[ids]) - len(rows),
     )
 
 

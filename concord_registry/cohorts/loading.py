@@ -14,7 +14,7 @@ from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.expression import Needs, read_expression, read_values, told
+from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell, told
 from concord_registry.cohorts.ids import matcher
 from concord_registry.cohorts.sources import label
 
@@ -42,6 +42,7 @@ def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
             "To use others, make a version for this source with `concord bridge`.",
         )
     cohort = read_values([description.expression], *needs)
+    tell(cohort.notes)
     if description.clinical is None:
         return cohort
     clinical = Clinical(description.clinical)

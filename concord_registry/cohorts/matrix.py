@@ -14,7 +14,7 @@ from concord_contracts.readers import Grid
 from concord_registry.cohorts.id_forms import is_tally
 from concord_registry.cohorts.ids import Gathered, Match
 from concord_registry.cohorts.layout import Layout, stacked
-from concord_registry.cohorts.refusals import MOST_CELLS, past_limit
+from concord_registry.cohorts.refusals import MOST_CELLS, check_sample_ids, past_limit
 
 NARROW = 6
 
@@ -29,6 +29,7 @@ class Matrix:
         self.ids = tuple(dict.fromkeys(layout.features)) if long else layout.features
         if not (self.samples and self.ids and layout.columns):
             raise InputError(f"{name} holds no values.", "Give at least one sample and feature.")
+        check_sample_ids(name, self.samples)
         if "" in self.samples:
             where = self._place(layout.samples.index(""))
             raise InputError(f"In {name}, {where} has no sample id.", "Give it one, or remove it.")
@@ -43,26 +44,55 @@ class Matrix:
                 "Remove it, or rename it.",
             )
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user should know of how the table was understood."""
+        layout, notes = self.layout, []
+        if layout.passed_over:
+            notes.append(f"took these columns for annotation: {some(layout.passed_over)}")
+        if layout.dropped_rows:
+            notes.append(f"left out {layout.dropped_rows:,} row(s) that are not default entries")
+        return [*self._grid.notes, *(f"{self.name}: {note}." for note in notes)]
+
     def gather(self, match_of: Callable[[tuple[str, ...]], Match]) -> Gathered:
         """Give samples x the wanted ids, which `match_of` finds among the file's."""
-        columns, match = self.layout.columns, match_of(self.ids)
-        if self.layout.shape == "long":
+        layout, match = self.layout, match_of(self.ids)
+        if layout.shape == "long":
             ids, values = self._pivoted({self.ids[position] for position in match.positions})
-            return match_of(ids).gather(values)
-        if self.layout.shape == "features as rows":
-            values = self._numbers(match.positions, columns)
+            return match_of(ids).gather(values, layout.combine)
+        if layout.shape == "features as rows":
+            values = self._numbers(match.positions, layout.columns)
             self._check_not_stacked([self.ids[position] for position in match.positions], values)
-            return match.gather(values.T)
-        chosen = [columns[position] for position in match.positions]
-        return match.gather(self._numbers(range(len(self.samples)), chosen))
+            values = values.T
+        else:
+            chosen = [layout.columns[position] for position in match.positions]
+            values = self._numbers(layout.rows or range(len(self.samples)), chosen)
+        self._check_not_pasted(match.positions)
+        return match.gather(values, layout.combine)
+
+    def _check_not_pasted(self, positions: list[int]) -> None:
+        """Refuse a table in which most features come again, and no other id tells them apart."""
+        if len({self.ids[at] for at in positions}) == len(positions):
+            return
+        columns = [self.ids, *self.layout.other_ids]
+        counts = Counter(tuple(ids[at] for ids in columns) for at in positions)
+        repeated = [ids[0] for ids, count in counts.items() if count > 1]
+        if len(repeated) > 1 and 2 * len(repeated) > len(counts):
+            raise InputError(
+                f"{self.name} repeats most of its features ({some(repeated)}), so it seems to hold "
+                "several runs or replicates.",
+                "Give each run as a file of its own. If the rows are different probes or "
+                "transcripts, add a column of their ids.",
+            )
 
     def _numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
         values = self._grid.numbers(rows, columns)
         if (infinite := np.isinf(values)).any():
             layout = self.layout
-            names = layout.samples if layout.shape == "samples as rows" else layout.features
+            by_sample = layout.shape == "samples as rows"
+            names = layout.samples if by_sample else [layout.features[row] for row in rows]
             places = [
-                f"{self._grid.place(rows[i])} ({quoted(names[rows[i]])}), column "
+                f"{self._grid.place(rows[i])} ({quoted(names[i])}), column "
                 + quoted(self._grid.header[columns[j]])
                 for i, j in np.argwhere(infinite)[:3]
             ]
@@ -110,14 +140,16 @@ class Matrix:
         if doubled := [name for name, n in twice.items() if n > 1 and n >= 0.75 * once[name]]:
             row = rows[int(np.argmax((samples == doubled[0]) & (repeat == 1)))]
             raise InputError(
-                f"{self.name} repeats samples: {some(doubled)} (from {self._grid.place(row)}).",
-                "Give each its own id, or remove the repeats.",
+                f"{self.name} has several values of {quoted(self.layout.features[row])} for the "
+                f"sample {some(doubled[:1])} (again in {self._grid.place(row)}), as of most of its "
+                "features. They seem to be replicate wells, or several runs.",
+                "Give one value for each sample and feature, such as the mean of its valid wells.",
             )
 
     def _place(self, sample: int) -> str:
         if self.layout.shape == "features as rows":
             return f"column {self.layout.columns[sample] + 1}"
-        return self._grid.place(sample)
+        return self._grid.place(self.layout.rows[sample] if self.layout.rows else sample)
 
     def _repeated(self) -> InputError:
         samples = self.layout.samples

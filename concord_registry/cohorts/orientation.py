@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.column_names import VALUES
 from concord_registry.cohorts.columns import Columns
-from concord_registry.cohorts.id_forms import look_like_features
+from concord_registry.cohorts.id_forms import look_like_features, look_like_samples
 from concord_registry.cohorts.ids import Matcher
 
 CLEAR_LEAD = 4
@@ -50,6 +50,7 @@ def _verdicts(
     # Samples that are merely numbered can pass for Entrez ids, so names count first.
     yield _leader(*(len(found) - sum(map(str.isdecimal, found)) for found in (down, across)))
     yield _leader(any(map(look_like_features, rows)), look_like_features(table.header))
+    yield _leader(look_like_samples(table.header[1:]), any(map(look_like_samples, rows)))
     lead = _leader(len(down), len(across))
     by_chance = lead is not None and _counts_up(rows[0] if lead else table.header[1:])
     yield lead if max(len(down), len(across)) >= max(expected / 2, MANY) and not by_chance else None

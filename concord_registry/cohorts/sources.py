@@ -18,10 +18,12 @@ import pyarrow as pa
 from concord_contracts.errors import InputError, PluginError, quoted
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
+from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.readers import BINARY, BUILT_IN
 from concord_registry.cohorts.readers.delimited import read_delimited
 from concord_registry.cohorts.readers.frames import FrameGrid
 from concord_registry.cohorts.readers.unpacking import head, is_packed
+from concord_registry.cohorts.readers.unsupported import check_supported
 from concord_registry.cohorts.refusals import damaged, not_text, parsed_by_library
 from concord_registry.plugins import Plugins
 
@@ -62,11 +64,16 @@ def readers_of(plugins: Plugins) -> Iterator[None]:
 
 
 @contextmanager
-def reading(source: Source, clinical: bool = False) -> Iterator[tuple[Grid, str]]:
-    """Give a source's table and the name of its format. Reading goes on within the block."""
+def reading(
+    source: Source, clinical: bool = False, wanted: Matcher | None = None
+) -> Iterator[tuple[Grid, str]]:
+    """Give a source's table and the name of its format. Reading goes on within the block.
+
+    Of a workbook's sheets, the one that has the `wanted` features is read.
+    """
     name = label(source)
     try:
-        yield _grid(source, name, clinical)
+        yield _grid(source, name, clinical, wanted)
     except UnicodeError:
         raise not_text(name) from None
     except MemoryError:
@@ -79,7 +86,7 @@ def reading(source: Source, clinical: bool = False) -> Iterator[tuple[Grid, str]
         raise damaged(name, error) from None
 
 
-def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
+def _grid(source: Source, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
     if isinstance(source, pd.Series):
         source = source.to_frame("sample 1" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
@@ -92,16 +99,20 @@ def _grid(source: Source, name: str, clinical: bool) -> tuple[Grid, str]:
         raise InputError(
             f"Cannot read a {type(source).__name__}.", "Give a path, a DataFrame or an AnnData."
         )
-    return _file_grid(Path(source), name, clinical)
+    return _file_grid(Path(source), name, clinical, wanted)
 
 
-def _file_grid(path: Path, name: str, clinical: bool) -> tuple[Grid, str]:
+def _file_grid(path: Path, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
     reader = _reader(path)
     if reader.name in BINARY and is_packed(path):
         raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
     own = reader in (*BUILT_IN, TEXT)
+    if own and reader.name == "workbook" and wanted is not None:
+        from concord_registry.cohorts.readers.workbook import read_features
+
+        return read_features(path, wanted), reader.name
     with nullcontext() if own else parsed_by_library(f"{name} ({reader.name})"):
         table = ((clinical and reader.read_clinical) or reader.read)(path)
     if not isinstance(table, Grid | pd.DataFrame):
@@ -120,6 +131,8 @@ def _reader(path: Path) -> Reader:
     if len(others) > 1:
         names = " and ".join(f"'{reader.name}'" for reader in others)
         raise PluginError(f"The readers {names} both claim {path.name}.", "Uninstall one of them.")
+    if not others:
+        check_supported(path.name, start)
     return (others or claims or [TEXT])[0]
 
 

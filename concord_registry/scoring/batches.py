@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -87,7 +87,7 @@ class Batch:
     def record(
         self, transaction: Transaction, kind: str = "score", trial: str = "", **more: Any
     ) -> Entry:
-        """Append the results with the values needed to replay them."""
+        """Append the results, the values needed to replay them, and how each file was read."""
         # `append` never records a request twice, so a retry needs no lock.
         if not transaction.answered():
             transaction.standing.require_locked(self.version)
@@ -99,6 +99,8 @@ class Batch:
             "no_calls": int(np.isnan(self.scored.score).sum()),
             **more,
         }
+        if readings := self.cohort.readings:
+            data["files"] = [{k: v for k, v in asdict(each).items() if v} for each in readings]
         # The entry's objects are the results, then the inputs.
         return transaction.append(kind, data, [results, *inputs], trial)
 

@@ -8,8 +8,7 @@ from typing import TypeAlias
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, withholding
-from concord_contracts.progress import quietly
-from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.cohorts.expression import read_records, read_values, tell
 from concord_registry.cohorts.sources import Source
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
@@ -35,19 +34,26 @@ class Request:
     def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
         if not self.remote:
             return read_given(self.values, scorer, self.most), []
-        with quietly() as notes, withholding(scorer.reads):
-            cohort = read_given(self.values, scorer, self.most)
+        with withholding(scorer.reads):
+            cohort = _read(self.values, scorer, self.most)
         if not isinstance(self.values, Mapping) and UNNAMED in cohort.samples:
             raise InputError(
                 "A file holds one sample, and neither its content nor its name says which.",
                 "Name the file after its sample.",
             )
-        return cohort, notes
+        return cohort, list(cohort.notes)
 
 
 def read_given(
     values: Records | Sequence[Source], scorer: Scorer, most: int | None = None
 ) -> Cohort:
+    """Read a caller's values for a signature, and show the reader's notes."""
+    cohort = _read(values, scorer, most)
+    tell(cohort.notes)
+    return cohort
+
+
+def _read(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> Cohort:
     if isinstance(values, Mapping):
         return read_records(values, scorer, most=most)
     return read_values(values, scorer, most=most)

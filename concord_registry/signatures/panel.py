@@ -12,7 +12,7 @@ from pydantic import Field
 
 from concord_contracts.cohort import Flags, Floats, Positions
 from concord_contracts.data import Data
-from concord_contracts.readers import unit_for
+from concord_contracts.readers import Combine, unit_for
 from concord_stats.sums import ordered_sum
 
 Transform: TypeAlias = Literal["log2", "log-cpm"]
@@ -21,7 +21,11 @@ Transform: TypeAlias = Literal["log2", "log-cpm"]
 class Panel(Data):
     features: list[str] = Field(description="The method's columns, in order")
     sentinels: list[str] = Field(default=[], description="Read for QC alone")
-    sources: dict[str, list[str]] = Field(default={}, description="The map: ids to average")
+    sources: dict[str, list[str]] = Field(default={}, description="The map: each feature's ids")
+    # The default is left out of the JSON, so that format 1 documents keep their bytes.
+    combine: Combine = Field(
+        default="mean", description="How a feature's ids combine", exclude_if=lambda c: c == "mean"
+    )
     transform: Transform | None = None
     library: list[str] = Field(default=[], description="The genes that log-cpm sums over")
     library_shares: list[float] = Field(default=[], description="Each one's usual share of counts")
@@ -60,6 +64,7 @@ class Gauge:
         self._shares = np.array(panel.library_shares)
         self._counts = np.array([len(group) for group in sources], dtype=np.intp)
         self._sources: Positions = self.reads.get_indexer(pd.Index(flat, dtype=object))
+        self._divisors = self._counts if panel.combine == "mean" else np.ones_like(self._counts)
         # Such an id can mean only the feature itself, as when a file has a gene's newer symbol.
         self._plain = ~(targets.isin(flat) | targets.str.isdecimal())
 
@@ -96,7 +101,7 @@ class Gauge:
         # Decided sample by sample, so that the rest of the batch has no say.
         bypass = np.isnan(direct).sum(axis=1) < np.isnan(total).sum(axis=1)
         own = bypass[:, None] | (np.isnan(total) & self._plain)
-        return np.where(own, direct, total / self._counts)
+        return np.where(own, direct, total / self._divisors)
 
     def unmeasure(self, x: Floats) -> Floats:
         """Give values for `reads` that measure as about `x`, by way of the map and transform."""
@@ -108,5 +113,6 @@ class Gauge:
         if not self._panel.sources:
             return targets
         values = np.full((len(x), len(self.reads)), np.nan)
-        values[:, self._sources] = np.repeat(targets, self._counts, axis=1)
+        each = targets if self._panel.combine == "mean" else targets / self._counts
+        values[:, self._sources] = np.repeat(each, self._counts, axis=1)
         return values

@@ -10,10 +10,13 @@ import numpy as np
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
+from concord_contracts.readers import unit_for
 from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.id_forms import kind_of
 from concord_registry.cohorts.ids import matcher
 from concord_registry.cohorts.loading import load_cohort, respelt
 from concord_registry.cohorts.maps import read_map
+from concord_registry.cohorts.repeats import how_to_combine
 from concord_registry.cohorts.sources import label
 from concord_registry.signatures.panel import Gauge, Panel
 
@@ -90,7 +93,7 @@ def measure(
         )
     panel = Panel(features=list(cohort.features), transform=description.transform)
     if description.map:
-        panel = _mapped(panel, sources, name)
+        panel = _combining(_mapped(panel, sources, name), description.map.source, name)
     if description.transform:
         _check_loggable(cohort, name)
     if description.transform == "log-cpm":
@@ -116,6 +119,31 @@ def _mapped(panel: Panel, sources: Mapping[str, Sequence[str]], name: str) -> Pa
             "Check the `from` and `to` columns, or remove the map.",
         )
     return panel.model_copy(update={"features": list(present), "sources": present})
+
+
+def _combining(panel: Panel, source_column: str, name: str) -> Panel:
+    """Settle how the map's sources combine, by the same rule as a file's repeated rows."""
+    ids = [source for group in panel.sources.values() for source in group]
+    # GEO's platform tables call their column of probes "ID".
+    probes = source_column.upper() == "ID" and not kind_of(ids).startswith(("Ensembl", "RefSeq"))
+    column = "probe" if probes else source_column
+    if combine := how_to_combine({unit_for(panel.transform)}, [(column, ids)]):
+        return panel.model_copy(update={"combine": combine})
+    single = {feature: group for feature, group in panel.sources.items() if len(group) == 1}
+    several = [feature for feature in panel.sources if feature not in single]
+    cause = (
+        f"The map gives several ids of {name} to {len(several):,} feature(s) ({some(several)}), "
+        "and they are not known to be counts, TPM or probes."
+    )
+    if len(several) > len(single):
+        raise InputError(
+            cause,
+            "Give counts or TPM with a `transform`, and they are summed. If they are probes, name "
+            "the map's `from` column 'probe', and they are averaged.",
+        )
+    if several:
+        log.warning(f"{cause} Those features are left out.")
+    return panel.model_copy(update={"features": list(single), "sources": single})
 
 
 def _check_loggable(cohort: Cohort, name: str) -> None:

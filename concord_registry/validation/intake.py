@@ -14,7 +14,7 @@ from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
-from concord_registry.cohorts.expression import read_expression, read_values
+from concord_registry.cohorts.expression import read_expression, read_values, tell
 from concord_registry.cohorts.loading import join_clinical
 from concord_registry.cohorts.sources import label
 from concord_registry.signatures.path import Scored
@@ -133,6 +133,7 @@ def _values(
         if leakage.leaked and request.leaked == "refuse":
             raise leakage.refusal(lead, f"{error.cause} Validate on other patients.") from None
         raise
+    tell(values.notes)
     x = values.x[values.samples.get_indexer(whole.samples)]
     return replace(whole, features=values.features, x=x)
 

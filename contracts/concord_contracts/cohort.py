@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from concord_contracts.method import Meaning
+    from concord_contracts.readers import Reading
 
 Floats: TypeAlias = NDArray[np.float64]
 Flags: TypeAlias = NDArray[np.bool_]
@@ -46,13 +47,18 @@ class Outcome:
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
-    """A samples x features matrix `x`, optionally with an outcome and covariates."""
+    """A samples x features matrix `x`, optionally with an outcome and covariates.
+
+    A cohort that was read for scoring has `readings`, one for each file, and the reader's `notes`.
+    """
 
     samples: pd.Index[str]
     features: pd.Index[str]
     x: Floats
     outcome: Outcome | None = None
     covariates: pd.DataFrame | None = None
+    readings: tuple[Reading, ...] = ()
+    notes: tuple[str, ...] = ()
 
     @property
     def y(self) -> Outcome:
@@ -69,6 +75,8 @@ class Cohort:
             self.x[rows],
             None if self.outcome is None else self.outcome.take(rows),
             None if self.covariates is None else self.covariates.iloc[rows],
+            self.readings,
+            self.notes,
         )
 
     def select(self, features: Sequence[str] | pd.Index[str]) -> Cohort:

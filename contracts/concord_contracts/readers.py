@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
     from concord_contracts.cohort import Floats
 
-Unit: TypeAlias = Literal["counts", "abundance"]
+Unit: TypeAlias = Literal["counts", "abundance", "logged"]
+"""What a signature takes: read counts, unlogged values such as TPM, or values as they are."""
+Combine: TypeAlias = Literal["mean", "sum"]
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,35 @@ class Reader:
     read_clinical: Callable[[Path], pd.DataFrame | Grid] | None = None
 
 
+@dataclass(frozen=True)
+class Reading:
+    """How one file or frame was read. It holds no name, id or value, so it is safe to record.
+
+    Sheets and columns count from 1. A field that does not apply is empty or 0.
+    """
+
+    sha256: str
+    format: str
+    sheet: int
+    separator: str
+    orientation: str
+    id_column: int
+    # What the chosen column holds, where the file has several units.
+    unit: str
+    samples: int
+    # How many features had several rows.
+    summed: int
+    averaged: int
+    # How many features were ambiguous, columns were annotation, and rows were not default entries.
+    dropped_features: int
+    dropped_columns: int
+    dropped_rows: int
+
+
 def unit_for(transform: str | None) -> Unit:
-    """Say which column to take from a quantifier's file that has both counts and TPM."""
+    """Say what kind of value a signature with this transform takes."""
+    if transform is None:
+        return "logged"
     return "counts" if transform == "log-cpm" else "abundance"
 
 
@@ -47,6 +76,10 @@ class Grid(ABC):
     described_by: int = 0
     # The separator of a text file, which bears on what "1,234" means.
     separator: str = ""
+    # The sheet of a workbook, counting from 1.
+    sheet: int = 0
+    # What the user should be told about how the file was parsed.
+    notes: Sequence[str] = ()
 
     @abstractmethod
     def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:

@@ -120,12 +120,12 @@ def test_a_frozen_map_averages_only_the_references_probes(registry, discovery, n
 
     genes = discovery.expression.columns
     table = pd.DataFrame(
-        [(g + s, g) for g in genes for s in ("_a", "_b", "_c")], columns=["p", "g"]
+        [(g + s, g) for g in genes for s in ("_a", "_b", "_c")], columns=["probe", "g"]
     )
     keys = study(name="mapped")
     keys["cohorts"]["tuning"] |= {
         "expression": probes(discovery.expression),
-        "map": {"file": table, "from": "p", "to": "g"},
+        "map": {"file": table, "from": "probe", "to": "g"},
     }
     registry.lock(registry.train(keys).ref, "test")
     new = new_patients.expression

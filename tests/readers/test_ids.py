@@ -1,4 +1,4 @@
-"""Matching ids, averaging repeats, and maps."""
+"""Matching ids, combining repeats, and maps."""
 
 from itertools import permutations
 
@@ -18,8 +18,8 @@ from tests.readers.support import needs, values, write
 NAN = np.nan
 
 
-def patient(ids, numbers):
-    return pd.DataFrame({"P1": numbers}, pd.Index(list(ids), name="gene"), dtype=float)
+def patient(ids, numbers, kind="gene"):
+    return pd.DataFrame({"P1": numbers}, pd.Index(list(ids), name=kind), dtype=float)
 
 
 @pytest.mark.parametrize(
@@ -53,11 +53,11 @@ def test_spellings_that_do_not(written, wanted):
     assert np.isnan(values(patient([written, "X"], [1, 2]), [wanted, "X"]).iloc[0, 0])
 
 
-def test_the_closest_spelling_wins_and_a_tie_is_missing(caplog):
+def test_the_closest_spelling_wins_and_a_tie_is_missing():
     frame = patient(["tp53", "TP53", "A///B", "A", "Esr1", "esr1", "c1orf1"], range(7))
-    found = values(frame, ["TP53", "A", "B", "ESR1", "C1orf1", "C1ORF1"])
-    np.testing.assert_array_equal(found.iloc[0], [1, 3, 2, NAN, NAN, NAN])
-    assert "ambiguous ids count as missing: ESR1 (Esr1 or esr1)" in caplog.text
+    found = read_values([frame], needs(["TP53", "A", "B", "ESR1", "C1orf1", "C1ORF1"]))
+    np.testing.assert_array_equal(found.x[0], [1, 3, 2, NAN, NAN, NAN])
+    assert "ambiguous ids count as missing: ESR1 (Esr1 or esr1)" in found.notes[0]
 
 
 def test_another_patients_spelling_has_no_say():
@@ -69,22 +69,43 @@ def test_another_patients_spelling_has_no_say():
     assert values(long, ["TP53"]).to_numpy().tolist() == [[1], [2], [3]]
 
 
-def test_repeats_are_averaged_alike_in_any_order(caplog):
-    numbers = [0.1, 1e8 + 0.2, 0.7, NAN]
-    means = {values(patient("AAAA", order), "A").iloc[0, 0] for order in permutations(numbers)}
+def test_repeated_probes_are_averaged_alike_in_any_order():
+    orders = permutations([0.1, 1e8 + 0.2, 0.7, NAN])
+    read = [read_values([patient("AAAA", order, "probe")], needs("A")) for order in orders]
+    means = {cohort.x[0, 0] for cohort in read}
     assert len(means) == 1 and means.pop() == pytest.approx((1e8 + 1) / 3, rel=1e-15)
-    assert "averaged 1 repeated feature(s): A" in caplog.text
-    assert values(patient("A" * 7, [0.1] * 7), "A").iloc[0, 0] == 0.1
+    assert read[0].notes == ("The frame: averaged 1 repeated feature(s): A.",)
+    assert values(patient("A" * 7, [0.1] * 7, "probe"), "A").iloc[0, 0] == 0.1
+
+
+@pytest.mark.parametrize("transform", ["log2", "log-cpm"])
+def test_repeated_counts_and_tpm_are_summed_alike_in_any_order(transform):
+    orders = permutations([0.1, 1e8 + 0.2, 0.7])
+    sums = {values(patient("AAA", order), "A", transform).iloc[0, 0] for order in orders}
+    assert len(sums) == 1 and sums.pop() == pytest.approx(1e8 + 1, rel=1e-15)
+    assert np.isnan(values(patient("AA", [1, NAN]), "A", transform).iloc[0, 0])
+
+
+def test_repeats_of_an_unknown_kind_are_refused_or_left_out(caplog):
+    frame = patient("AABCC", [1, 2, 3, 4, 4])
+    with pytest.raises(InputError, match=r"several rows for A, .* probes, to be averaged"):
+        values(frame, "AB")
+    assert values(frame, "BC").iloc[0].tolist() == [3, 4]
+    sentinel = read_values([frame], Gauge(Panel(features=["B"], sentinels=["A"])))
+    np.testing.assert_array_equal(sentinel.x, [[3, NAN]])
+    np.testing.assert_array_equal(read_expression(frame.iloc[:3]).x, [[NAN, 3]])
+    assert "not known to be counts, TPM or probes: A" in caplog.text
 
 
 @pytest.mark.parametrize("date", ["2-Sep", "Sep-02", "2020-09-02 00:00:00", "9/2/2020", "44076"])
-def test_a_gene_turned_into_a_date_matters_only_if_it_is_read(date, caplog):
+def test_a_gene_turned_into_a_date_matters_only_if_it_is_read(date):
     frame = patient(["TP53", "ESR1", date], [1, 2, 3])
-    assert values(frame, ["TP53", "MARCH1"]).iloc[0, 0] == 1 and not caplog.text
+    unharmed = read_values([frame], needs(["TP53", "MARCH1"]))
+    assert unharmed.x[0, 0] == 1 and not unharmed.notes
     with pytest.raises(InputError, match=rf"into dates.* SEPT2 \(now {date}\)"):
         values(frame, ["TP53", "SEPT2"])
     sentinel = read_values([frame], Gauge(Panel(features=["TP53"], sentinels=["SEPT2"])))
-    assert np.isnan(sentinel.x[0, 1]) and "SEPT2" in caplog.text
+    assert np.isnan(sentinel.x[0, 1]) and "SEPT2" in sentinel.notes[0]
 
 
 def mapping(tmp_path, content, source, target):
@@ -140,6 +161,40 @@ def test_a_later_cohort_takes_the_spelling_of_the_earlier_with_or_without_a_map(
         return cohort.frame().loc["P1"].to_dict()
 
     assert measured(["tp53", "ESR1 (2099)", "new"]) == {"TP53": 1, "ESR1": 2, "new": 4}
-    table = pd.DataFrame({"from": ["ENSG01", "ENSG02", "ENSG03"], "to": ["Tp53", "esr1", "esr1"]})
-    keys = {"file": table, "from": "from", "to": "to"}
+    table = pd.DataFrame({"probe": ["ENSG01", "ENSG02", "ENSG03"], "to": ["Tp53", "esr1", "esr1"]})
+    keys = {"file": table, "from": "probe", "to": "to"}
     assert measured(["ENSG01.4", "ENSG02.1", "ensg03"], map=keys) == {"TP53": 1, "ESR1": 3}
+
+
+def through_a_map(ids, genes, transform):
+    keys = {"file": pd.DataFrame({"from": ids, "to": list(genes)}), "from": "from", "to": "to"}
+    described = {"expression": patient(ids, [1, 6, 3]), "map": keys, "transform": transform}
+    return read_measured(parse(CohortDescription, described, "it"))
+
+
+TRANSCRIPTS = [f"ENST0000000000{n}" for n in range(3)]
+
+
+@pytest.mark.parametrize("transform", ["log2", "log-cpm"])
+def test_a_map_sums_transcripts_so_that_a_file_of_genes_gives_the_same(transform):
+    measured = through_a_map(TRANSCRIPTS, "AAB", transform)
+    gauge = Gauge(measured.freeze(["A", "B"], []))
+    expected = np.log2(np.array([[7, 3]]) * (1 if transform == "log2" else 1e5) + 1)
+    np.testing.assert_allclose(measured.cohort.x, expected)
+    for frame in (patient(TRANSCRIPTS, [1, 6, 3]), patient("AB", [7, 3])):
+        np.testing.assert_allclose(gauge.measure(read_values([frame], gauge).x).x, expected)
+    np.testing.assert_allclose(gauge.measure(gauge.unmeasure(expected)).x, expected)
+
+
+@pytest.mark.parametrize(("transform", "value"), [(None, 3.5), ("log2", np.log2(4.5))])
+def test_a_map_averages_probes_and_writes_the_panel_as_format_1_did(transform, value):
+    measured = through_a_map(["1_at", "2_at", "3_at"], "AAB", transform)
+    assert measured.cohort.x[0, 0] == value
+    assert "combine" not in measured.panel.model_dump()
+
+
+def test_a_map_combines_no_logged_transcripts(caplog):
+    with pytest.raises(InputError, match="not known to be counts, TPM or probes"):
+        through_a_map(TRANSCRIPTS, "AAA", None)
+    assert list(through_a_map(TRANSCRIPTS, "AAB", None).cohort.features) == ["B"]
+    assert "Those features are left out" in caplog.text

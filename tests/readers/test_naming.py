@@ -52,7 +52,7 @@ REFUSED = {
     "a unit beside other columns": ("ID_REF,VALUE,Detection\nTP53,1,0.01\n", "VALUE.*Detection"),
     "two columns of ids": (",site,TP53\n1001,Leeds,1\n1007,York,2\n", "first column or 'site'"),
     "a mean": ("gene,P1,P2,Mean\nTP53,1,3,2\n", "called 'Mean'"),
-    "two visits, one gene short": (VISITS.removesuffix("P1,post,MKI67,1.5\n"), "repeats samples"),
+    "two visits, one gene short": (VISITS.removesuffix("P1,post,MKI67,1.5\n"), "several runs"),
     "a page break alone": ("\f\n", "is empty"),
     "packed Parquet": (gzip.compress(CLEAN.to_parquet()), "compressed Parquet.*Unpack"),
     "packed workbook": (zipped(workbook(CLEAN)), "compressed workbook.*Unpack"),

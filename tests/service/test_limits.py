@@ -174,7 +174,8 @@ def test_an_unforeseen_error_is_logged_without_its_message(client, monkeypatch, 
 
 def test_a_readers_warning_goes_to_its_caller(client, caplog):
     frame = samples(0, 1)
-    answer = client.post(SCORE, files=upload(frame[[*frame.columns, *frame.columns]])).json()
+    probes = frame[[*frame.columns, *frame.columns[::4]]].rename_axis(columns="probe")
+    answer = client.post(SCORE, files=upload(probes)).json()
     (warning,) = answer["warnings"]
     assert "averaged" in warning
     assert "averaged" not in caplog.text

@@ -191,7 +191,8 @@ def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients
 def test_what_reading_did_is_said_once(validate, registry, new_patients):
     expression = new_patients.expression
     repeated = expression[registry.show("sim")["features"][:1]]
-    ran = validate(*RESPONSE, expression=pd.concat([expression, repeated], axis=1))
+    probes = pd.concat([expression, repeated], axis=1).T.rename_axis("probe")
+    ran = validate(*RESPONSE, expression=probes)
     assert (ran.code, ran.err.count("averaged 1 repeated")) == (0, 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Callable
 from importlib import import_module
@@ -13,7 +14,13 @@ from concord_contracts.readers import Reader
 
 
 def _starts(pattern: bytes) -> Callable[[Path, bytes], bool]:
-    return lambda path, start: re.match(rb"(?:\xef\xbb\xbf)?(?:%b)" % pattern, start) is not None
+    def recognises(path: Path, start: bytes) -> bool:
+        # In UTF-16, each ASCII character has a zero byte beside it.
+        wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        start = start[2:].replace(b"\0", b"") if wide else start.removeprefix(codecs.BOM_UTF8)
+        return re.match(pattern, start) is not None
+
+    return recognises
 
 
 def _later(module: str, function: str) -> Callable[[Path], Any]:

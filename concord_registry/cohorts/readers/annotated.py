@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.cells import text_of
 from concord_registry.cohorts.readers.frames import FrameGrid
+from concord_registry.cohorts.readers.unsupported import unsupported
 from concord_registry.cohorts.refusals import check_expansion, damaged, parsed_by_library
 
 BLOCK_CELLS = 1 << 22
@@ -67,6 +69,8 @@ def _open(path: Path) -> Any:
             f"{path.name} has links in place of data: {some(outside)}.",
             "Load it with AnnData, and save it whole with `write_h5ad`.",
         )
+    if "obs" not in found or "var" not in found:
+        raise unsupported(path.name, "an HDF5 file other than h5ad", "Save it as h5ad.")
     # These are read whole, and an array may claim any size.
     described = (a for name, a in arrays.items() if name.partition("/")[0] in ("obs", "var"))
     check_expansion(path.name, path.stat().st_size, sum(array.nbytes for array in described))
@@ -100,6 +104,9 @@ def read(path: Path) -> AnnotatedGrid:
     with parsed_by_library(path.name):
         file = _open(path)
         x = file.get("X")
+        if x is not None:
+            shape = x.attrs["shape"] if isinstance(x, h5py.Group) else x.shape
+            check_expansion(path.name, path.stat().st_size, 8 * math.prod(map(int, shape)))
         parts = SimpleNamespace(
             X=_sparse(x, path.name) if isinstance(x, h5py.Group) else x,
             var=pd.DataFrame(read_elem(file["var"])),

@@ -9,6 +9,11 @@ from concord_contracts.readers import Grid
 from concord_registry.cohorts.cell_lines import CELLMINER_TISSUE
 
 
+def has_cell_lines(header: list[str]) -> bool:
+    """Whether it names lines of several tissues as only CellMiner does, such as `BR:MCF7`."""
+    return len({found[0] for name in header[:100] if (found := CELLMINER_TISSUE.match(name))}) > 2
+
+
 def mark_cellminer(grid: Grid) -> None:
     """Tell its annotation from its cell lines, and take the footnote letters off the former."""
     lines = [at for at, name in enumerate(grid.header[:100]) if CELLMINER_TISSUE.match(name)]

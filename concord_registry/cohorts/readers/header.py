@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS, head_of
-from concord_registry.cohorts.readers.cellminer import mark_cellminer
+from concord_registry.cohorts.id_forms import is_plainly_feature, kind_of
+from concord_registry.cohorts.readers.cellminer import has_cell_lines, mark_cellminer
 from concord_registry.cohorts.readers.rows import Row, RowGrid, Rows, trimmed
 from concord_registry.cohorts.refusals import MOST_COLUMNS, MOST_ROWS, past_limit
 
 OPENING_ROWS, OPENING_CELLS = 100, 30_000
+# What programs and people call a column of ids, besides the names that `head_of` knows.
+_ID_TITLE = re.compile(
+    r"x1?|v1|(?:column|col|var|field)[ _.]?1?|.+[ _.]ref"
+    r"|(?:marker|assay|analyte)[ _.]?(?:id|name|s)?",
+    re.IGNORECASE,
+)
 
 
 def opening(name: str, rows: Iterable[Row]) -> list[Row]:
@@ -47,6 +55,7 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
         return grid
     _check_corner(name, top.lead, body)
     if _lacks_corner(header, body):
+        _check_short_header(name, header)
         header = ["", *header]
     elif head_of(header[0].lstrip("#")) in IDS:
         header[0] = header[0].lstrip("# ")
@@ -54,7 +63,7 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
         top, body = first[at + 1], body[1:]
     grid = RowGrid(name, rows, header, top.number, separator)
     grid.first_row = body[0] if body else ()
-    if any("CellMiner" in row.lead[0] for row in first[:at]):
+    if any("CellMiner" in row.lead[0] for row in first[:at]) or has_cell_lines(header):
         mark_cellminer(grid)
     return grid
 
@@ -70,6 +79,9 @@ def _supplied_header(first: list[str]) -> list[str] | None:
         return ["gene", "unstranded", "stranded_first", "stranded_second"]
     if len(first) == 2 and head_of(first[0]) is None and not is_word(first[1]):
         return ["gene", "value"]
+    named = len(first) == 3 and kind_of(first[:1]) == "Ensembl genes" and not is_number(first[1])
+    if named and first[2].isdecimal():
+        return ["gene_id", "gene_name", "value"]
     return None
 
 
@@ -124,6 +136,31 @@ def _check_corner(name: str, top: list[str], body: list[list[str]]) -> None:
             f"'{some(top[:1])}' could name the first column or the second.",
             "Begin the header with 'feature' or 'sample', over the ids.",
         )
+
+
+def _check_short_header(name: str, header: list[str]) -> None:
+    """Refuse a header that may have lost its last name, which would shift every other name.
+
+    In R's short header, the first name is of the same kind as the rest.
+    """
+    first, others = header[0], header[1:]
+    if head_of(first) in IDS or others[:1] in (["V2"], ["X2"]):
+        return
+    forms = Counter(map(_form, others))
+    alike = max(forms.values(), default=0) > 0.9 * len(others)
+    odd_form = alike and _form(first) not in forms and not is_plainly_feature(first)
+    odd_case = first != first.upper() and sum(map(str.isupper, others)) > 0.9 * len(others)
+    if _ID_TITLE.fullmatch(first) or odd_form or odd_case:
+        raise InputError(
+            f"The header of {name} has one name fewer than its rows have cells, and "
+            f"'{some([first])}' could name the column of ids or the first column of values.",
+            "Add the name that is missing. If it is that of the ids, use 'feature' or 'sample'.",
+        )
+
+
+def _form(name: str) -> str:
+    """Reduce each run of letters, and of digits, to one: `GSM12` and `P3` are both `a9`."""
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\d]+", "a", name))
 
 
 def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
+import math
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -25,6 +27,8 @@ from concord_registry.cohorts.refusals import (
 
 HEAD = 4096
 CHUNK = 1 << 18
+# In order of preference, since nearly any bytes are valid Windows-1252.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
@@ -87,15 +91,35 @@ def is_packed(path: Path) -> bool:
         return stream is not file
 
 
+def _decoded(stream: IO[bytes], name: str) -> Iterator[str]:
+    """Yield the text in pieces. The encoding matters from the first piece that is not ASCII."""
+    while (chunk := stream.read(CHUNK)) and chunk.isascii():
+        yield chunk.decode("ascii")
+    if not chunk:
+        return
+    from charset_normalizer import from_bytes
+
+    # Read on to the end of a character, which the piece may have cut.
+    while chunk[-1] > 0x7F and len(chunk) < CHUNK + HEAD and (more := stream.read(2)):
+        chunk += more
+    # A table of numbers is not prose, so no encoding is rejected for looking untidy.
+    matches = from_bytes(chunk, cp_isolation=ENCODINGS, threshold=math.inf)
+    if not matches:
+        raise not_text(name)
+    encoding = min((match.encoding for match in matches), key=ENCODINGS.index)
+    decoder = codecs.getincrementaldecoder(encoding)()
+    yield decoder.decode(chunk).removeprefix("\ufeff")
+    while chunk := stream.read(CHUNK):
+        yield decoder.decode(chunk)
+    yield decoder.decode(b"", final=True)
+
+
 def lines(path: Path) -> Iterator[str]:
     """Yield each line without its ending, whichever that is."""
-    with (
-        path.open("rb") as file,
-        _unpacked(file, path) as stream,
-        io.TextIOWrapper(stream, encoding="utf-8-sig") as text,
-    ):
+    with path.open("rb") as file, _unpacked(file, path) as stream:
         size, pending = 0, ""
-        while chunk := text.read(CHUNK):
+        newlines = io.IncrementalNewlineDecoder(None, translate=True)
+        for chunk in map(newlines.decode, _decoded(stream, path.name)):
             size += len(chunk)
             check_expansion(path.name, file.tell(), size)
             if "\0" in chunk:

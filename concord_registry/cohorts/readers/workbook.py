@@ -14,6 +14,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.cells import is_number, text_of
+from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.readers.header import find_table, opening
 from concord_registry.cohorts.readers.rows import Row, RowGrid
 from concord_registry.cohorts.refusals import check_expansion, parsed_by_library, past_limit
@@ -24,28 +25,77 @@ MOST_UNPACKED = 1_000_000_000
 
 def read(path: Path) -> RowGrid:
     """Read the first visible sheet that holds a table, and of those the first with numbers."""
+    sheets = _sheets(path)
+    numeric = [number for number, sheet in sheets.items() if _has_numbers(path.name, sheet)]
+    candidates = numeric or list(sheets)
+    grid = _grid(path.name, sheets, candidates[0], candidates)
+    for note in grid.notes:
+        log.warning(note)
+    return grid
+
+
+def read_features(path: Path, wanted: Matcher) -> RowGrid:
+    """Read the sheet that has values of the wanted features, or else the only sheet of numbers.
+
+    Raises InputError if several sheets could be meant.
+    """
+    sheets = _sheets(path)
+    numeric = [number for number, sheet in sheets.items() if _has_numbers(path.name, sheet)]
+    candidates = numeric or list(sheets)[:1]
+    if len(sheets) > 1 and wanted.wanted:
+        found = {number: _count_features(sheet, wanted) for number, sheet in sheets.items()}
+        if most := max(found.values()):
+            candidates = [number for number, count in found.items() if 2 * count >= most]
+    if len(candidates) > 1:
+        raise InputError(
+            f"{path.name} has several sheets that could hold the expression values: "
+            f"{some(sheets[number].name for number in candidates)}.",
+            "Save each sheet that is to be read as a file of its own.",
+        )
+    return _grid(path.name, sheets, candidates[0], numeric)
+
+
+def _grid(name: str, sheets: dict[int, CalamineSheet], chosen: int, tables: list[int]) -> RowGrid:
+    """Give the `chosen` sheet's table, with a note that names the other `tables`."""
+    grid = find_table(name, partial(_rows, sheets[chosen]))
+    grid.sheet = chosen
+    if others := [sheets[number].name for number in tables if number != chosen]:
+        read = quoted(sheets[chosen].name)
+        grid.notes = [f"{name}: read the sheet '{read}', and not {some(others)}."]
+    return grid
+
+
+def _count_features(sheet: CalamineSheet, wanted: Matcher) -> int:
+    """Count the wanted ids in a sheet, up to its count of numbers: a list of genes has none."""
+    labels: set[str] = set()
+    numbers = 0
+    for row in _rows(sheet):
+        numeric = [is_number(cell) for cell in row.lead]
+        numbers += sum(numeric)
+        labels.update(cell for cell, number in zip(row.lead, numeric, strict=True) if not number)
+        # Entrez ids are numbers too, and stand in the first row or column.
+        labels.update(row.lead if row.number == 1 else row.lead[:1])
+    return min(len(wanted.match(tuple(labels)).columns), numbers)
+
+
+def _sheets(path: Path) -> dict[int, CalamineSheet]:
+    """Give the visible sheets that hold a table, by their position from 1."""
     _check_size(path)
     # An open file is recognised by its content, and a path by its suffix.
     with path.open("rb") as file, parsed_by_library(path.name), warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)
         book = CalamineWorkbook.from_filelike(file)
-        names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        sheets = [
-            sheet
-            for sheet in map(book.get_sheet_by_name, names)
-            if min(sheet.height, sheet.width) > 1
-        ]
+        visible = {
+            number: book.get_sheet_by_name(sheet.name)
+            for number, sheet in enumerate(book.sheets_metadata, 1)
+            if sheet.visible == SheetVisibleEnum.Visible
+        }
+        sheets = {n: sheet for n, sheet in visible.items() if min(sheet.height, sheet.width) > 1}
     if not sheets:
         raise InputError(
             f"No sheet of {path.name} holds a table.", "Check that it is the right file."
         )
-    sheets = [sheet for sheet in sheets if _has_numbers(path.name, sheet)] or sheets
-    if len(sheets) > 1:
-        log.warning(
-            f"{path.name}: read the sheet '{quoted(sheets[0].name)}', and not "
-            f"{some(sheet.name for sheet in sheets[1:])}."
-        )
-    return find_table(path.name, partial(_rows, sheets[0]))
+    return sheets
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[Row]:
