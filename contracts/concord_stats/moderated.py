@@ -27,7 +27,8 @@ def sam(upper: Floats, lower: Floats) -> Floats:
     difference: Floats = upper.mean(axis=0) - lower.mean(axis=0)
     if not varies.any():
         return difference
-    return difference / (s + _fudge_factor(difference[varies], s[varies]))
+    d: Floats = difference / (s + _fudge_factor(difference[varies], s[varies]))
+    return d
 
 
 def _fudge_factor(difference: Floats, s: Floats) -> float:

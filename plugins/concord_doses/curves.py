@@ -29,6 +29,7 @@ FEWEST_DOSES = 4
 GRID = 257
 # The number of curves that are fitted at once.
 BATCH = 2000
+# The smoothing penalties among which a spline chooses.
 PENALTIES = np.logspace(6, -3, 55)
 
 

@@ -43,7 +43,7 @@ COLUMNS = ["kind", "feature", "n_group", "n_rest", "group", "rest", "cohens_d", 
 def read_mutations(host: Host, source: Path, samples: pd.Index[str]) -> pd.DataFrame:
     """Read mutations from a MAF file or a matrix of counts.
 
-    A MAF file does not say who was sequenced, so only the samples that it names are returned.
+    The samples of a MAF file are those in its rows and in its `#sequenced_samples:` line.
     """
     table = host.table(source).rename(columns=str.casefold)
     if SAMPLE not in table.columns:

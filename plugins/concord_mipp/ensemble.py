@@ -12,8 +12,7 @@ import numpy as np
 from concord_contracts.cohort import Flags, Floats, Outcome, Positions
 from concord_contracts.method import State
 from concord_mipp.classifiers import CLASSIFIERS
-from concord_mipp.method import mean_posterior
-from concord_mipp.model import MippParams
+from concord_mipp.model import MippParams, mean_posterior
 from concord_mipp.search import Model, find_models
 from concord_stats.markers import welch
 from concord_stats.moderated import lpe, sam

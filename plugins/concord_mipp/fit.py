@@ -16,8 +16,7 @@ from concord_mipp.ensemble import (
     build_ensemble,
     nested_estimate,
 )
-from concord_mipp.method import scale_of
-from concord_mipp.model import MippParams
+from concord_mipp.model import MippParams, scale_of
 from concord_mipp.search import fewest_in_training, held_out_count
 from concord_stats.markers import classes
 from concord_stats.roc import auc
