@@ -18,8 +18,9 @@ _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synony
 
 def read_map(columns: MapColumns) -> dict[str, list[str]]:
     """Give each feature's source ids, sorted."""
-    table, name = read_table(columns.file), label(columns.file)
-    sources, targets = (column(table, head, name) for head in (columns.source, columns.target))
+    heads, name = (columns.source, columns.target), label(columns.file)
+    table = read_table(columns.file, only=heads)
+    sources, targets = (column(table, head, name) for head in heads)
     rows = [
         (source or "", _parts(target, "///"))
         for source, target in zip(sources, targets, strict=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Collection
 from itertools import takewhile
 from pathlib import Path
 
@@ -20,11 +21,12 @@ from concord_registry.cohorts.refusals import MOST_ROWS
 from concord_registry.cohorts.sources import TEXT, Source, label, reading
 
 
-def read_table(source: Source) -> pd.DataFrame:
+def read_table(source: Source, only: Collection[str] = ()) -> pd.DataFrame:
     """Give text cells, None where missing. The first column holds ids, which stay as written.
 
     A column of numbers with decimal commas gets decimal points. The `#` lines at the top of a
-    text file are in `attrs["comments"]`.
+    text file are in `attrs["comments"]`. If `only` names the columns that will be used, the others
+    may share a name, and the first of those is kept.
     """
     name = label(source)
     with reading(source, clinical=True) as (grid, form):
@@ -41,6 +43,9 @@ def read_table(source: Source) -> pd.DataFrame:
         raise InputError(f"{name} has no rows below its header.", "Check that it is complete.")
     if len(columns) > 1 and _only_counts_rows(*columns[0], *columns[1]):
         del columns[0]
+    if only:
+        used, first = set(map(_loosely, only)), dict(reversed(columns))
+        columns = [(h, text) for h, text in columns if _loosely(h) in used or first[h] is text]
     heads = pd.Index([head for head, _ in columns], dtype=object)
     if heads.has_duplicates:
         repeats = [f"'{head}'" for head in heads[heads.duplicated()].unique()]

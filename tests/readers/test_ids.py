@@ -134,6 +134,13 @@ def test_a_geo_platform_table(tmp_path, soft):
     assert mapping(tmp_path, table, "ID", "Gene Symbol") == {"DDR1": ["p2"], "MIR4640": ["p1"]}
 
 
+def test_a_map_may_repeat_the_columns_that_it_does_not_use(tmp_path):
+    table = "ID\tGene symbol\tGO:Function\tGO:Function\n1_at\tESR1\tbinding\tGO:01\n"
+    assert mapping(tmp_path, table, "ID", "Gene symbol") == {"ESR1": ["1_at"]}
+    with pytest.raises(InputError, match="repeats the columns 'GO:Function'"):
+        mapping(tmp_path, table, "ID", "GO:Function")
+
+
 def test_na_is_no_gene(tmp_path):
     assert mapping(tmp_path, "symbol,probe\nNA,p1\nA,p2\n", "probe", "symbol") == {"A": ["p2"]}
     assert list(read_expression(patient(["NA", "A", "", "Total"], range(4))).features) == ["A"]
