@@ -251,9 +251,8 @@ def check_coverage(
             "deleted instead, the genes count as missing.",
         )
     if required.isdisjoint(found):
-        raise _no_match(
-            name, needed, f"{some(ids, 3) or 'no ids'} for the samples {some(samples, 3)}"
-        )
+        given = some(filter(None, ids), 3) or "no ids"
+        raise _no_match(name, needed, f"{given} for the samples {some(samples, 3)}")
     return [f"{cause} They count as missing."] if dated else []
 
 

@@ -228,8 +228,16 @@ def test_a_small_parquet_file_of_vast_text_is_refused(tmp_path, length):
         values(tmp_path / "a")
 
 
+def test_parquet_text_that_shares_its_prefixes_is_read_within_the_same_limit(tmp_path):
+    options = {"use_dictionary": False, "column_encoding": {"sample": "DELTA_BYTE_ARRAY"}}
+    assert_same(values(write(tmp_path, CLEAN.to_parquet(**options))))
+    vast = pd.DataFrame({"sample": ["x" * 10**4] * 3000, "TP53": 1.0})
+    with pytest.raises(InputError, match="past Concord's limits"):
+        values(write(tmp_path, vast.to_parquet(**options)))
+
+
 def test_a_small_h5ad_file_of_a_vast_matrix_is_refused(tmp_path):
-    AnnData(sparse.csr_matrix((20_000, 20_000))).write_h5ad(tmp_path / "a.h5ad", compression="gzip")
+    AnnData(sparse.csr_matrix((50_000, 400))).write_h5ad(tmp_path / "a.h5ad", compression="gzip")
     with pytest.raises(InputError, match="past Concord's limits"):
         values(tmp_path / "a.h5ad")
 

@@ -77,6 +77,14 @@ def _open(path: Path) -> Any:
     return file
 
 
+def _check_size(x: Any, name: str) -> None:
+    """Refuse an X whose shape is far larger than what the file stores of it."""
+    sparse = not hasattr(x, "shape")
+    shape, arrays = (x.attrs["shape"], x.values()) if sparse else (x.shape, [x])
+    stored = sum(array.id.get_storage_size() for array in arrays)
+    check_expansion(name, stored, 8 * math.prod(map(int, shape)))
+
+
 def _sparse(group: Any, name: str) -> Any:
     """SciPy trusts a sparse matrix's indices, and one out of range ends the process."""
     from anndata.io import sparse_dataset
@@ -105,8 +113,7 @@ def read(path: Path) -> AnnotatedGrid:
         file = _open(path)
         x = file.get("X")
         if x is not None:
-            shape = x.attrs["shape"] if isinstance(x, h5py.Group) else x.shape
-            check_expansion(path.name, path.stat().st_size, 8 * math.prod(map(int, shape)))
+            _check_size(x, path.name)
         parts = SimpleNamespace(
             X=_sparse(x, path.name) if isinstance(x, h5py.Group) else x,
             var=pd.DataFrame(read_elem(file["var"])),

@@ -22,6 +22,8 @@ from concord_registry.cohorts.refusals import (
     past_limit,
 )
 
+STEP_BYTES = 1 << 28
+
 
 def _holds_numbers(kind: pa.DataType) -> bool:
     return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))
@@ -46,7 +48,7 @@ class ParquetGrid(ColumnGrid):
         if self.height * len(schema) > MOST_CELLS:
             raise past_limit(path.name, f"over {MOST_CELLS:,} values")
         self._size = path.stat().st_size
-        self._keep_dictionaries(path)
+        self._check_text(path)
         self._range = next((i for i in index if isinstance(i, dict)), None)
         self._order = sorted(range(len(names)), key=lambda at: names[at] not in index)
         self.header = [names[at].strip().replace("__index_level_0__", "") for at in self._order]
@@ -56,9 +58,9 @@ class ParquetGrid(ColumnGrid):
             self.header.insert(0, str(self._range["name"] or ""))
         self.untyped = [slot for slot, at in enumerate(self._order) if at < 0 or not typed[at]]
 
-    def _keep_dictionaries(self, path: Path) -> None:
-        """Check the sizes that the metadata state, and have repeated text read only once."""
-        metadata, text = self._file.metadata, []
+    def _check_text(self, path: Path) -> None:
+        """Refuse text that would expand too far, and have repeated text read only once."""
+        metadata, dictionaries, prefixed = self._file.metadata, [], []
         groups = [metadata.row_group(at) for at in range(metadata.num_row_groups)]
         unpacked = sum(group.total_byte_size for group in groups)
         for at in range(metadata.num_columns):
@@ -66,11 +68,19 @@ class ParquetGrid(ColumnGrid):
             if column.max_repetition_level or "BYTE_ARRAY" in column.physical_type:
                 chunks = [group.column(at) for group in groups]
                 unpacked += sum(chunk.num_values for chunk in chunks) * max(column.length, 8)
-                # Arrow cannot read the delta encodings as a dictionary.
-                if not any("DELTA" in name for chunk in chunks for name in chunk.encodings):
-                    text.append(column.path)
+                encodings = {name for chunk in chunks for name in chunk.encodings}
+                if "DELTA_BYTE_ARRAY" in encodings:
+                    prefixed.append(column.path)
+                elif "DELTA_LENGTH_BYTE_ARRAY" not in encodings:
+                    dictionaries.append(column.path)
         check_expansion(self.name, self._size, unpacked)
-        self._file = pq.ParquetFile(path, metadata=metadata, read_dictionary=text)
+        if prefixed:
+            # Each cell may repeat the one before, which no metadata show. So count in small steps.
+            step, size = max(STEP_BYTES // unpacked, 1), 0
+            for batch in self._file.iter_batches(step, columns=prefixed):
+                size += batch.nbytes
+                check_expansion(self.name, self._size, size)
+        self._file = pq.ParquetFile(path, metadata=metadata, read_dictionary=dictionaries)
 
     def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
         check_expansion(self.name, self._size, 8 * len(rows) * len(columns))
