@@ -74,5 +74,5 @@ def sql(database, statement, *values):
 def on_server(url, statement, *values):
     """Run SQL on PostgreSQL, with ? for each value."""
     with closing(Postgres(url)._connect()) as connection:
-        cursor = connection.cursor().execute(statement.replace("?", "%s"), values)
+        cursor = connection.execute(statement.replace("?", "%s"), values or None)
         return [tuple(row) for row in cursor.fetchall()] if cursor.description else []

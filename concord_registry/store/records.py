@@ -98,8 +98,13 @@ class Records:
                 f"CONCORD_DATABASE_URL is set, and {self._folder} has a {FILE} of its own.",
                 "Unset the variable to use that, or give another folder to use the server.",
             )
-        from concord_registry.store.databases.postgres import Postgres
-
+        try:
+            from concord_registry.store.databases.postgres import Postgres
+        except ImportError:
+            raise StoreError(
+                "CONCORD_DATABASE_URL is set, and the PostgreSQL driver is not installed.",
+                "In Concord's source folder, run `pip install '.[postgres]'`.",
+            ) from None
         return Postgres(self._url)
 
     @property

@@ -1,6 +1,5 @@
 """Settings that are wrong, and what is said about them."""
 
-import ssl
 import sys
 import traceback
 
@@ -8,43 +7,21 @@ import pytest
 
 from concord_contracts.errors import RefusedError
 from concord_registry import Registry
-from concord_registry.store.databases.address import Address
+from concord_registry.store.databases.address import connection_settings
 from tests.servers import SECRETS, free_port
 
 
 @pytest.mark.parametrize(
     ("url", "expected"),
     [
-        ("postgresql://me:a%2Fb@db.test:6432/x", Address("x", "me", "a/b", "db.test", 6432)),
-        ("postgres://me:a@b:c@db.test/x\n", Address("x", "me", "a@b:c", "db.test")),
-        ("postgresql://me@[::1]/x?password=a+b", Address("x", "me", "a+b", "::1")),
-        ("postgresql:///x?host=/run/pg&user=me", Address("x", "me", "outside", "/run/pg")),
+        ("postgresql://me:a%2Fb@db.test:6432/x", {"password": "a/b", "port": "6432"}),
+        ("postgres://me:a@b:c 5%@db.test/x\n", {"password": "a@b:c 5%"}),
+        ("postgresql+pg8000://me@[::1]/x?password=a+b", {"password": "a+b", "host": "::1"}),
+        ("postgresql:///x?host=/run/pg&user=me", {"host": "/run/pg"}),
     ],
 )
-def test_urls_are_read_as_libpq_reads_them(url, expected, monkeypatch):
-    monkeypatch.setenv("PGPASSWORD", "outside")
-    assert Address.parse(url) == expected
-    assert expected.password not in f"{expected} {expected!r}"
-
-
-@pytest.mark.parametrize(
-    ("mode", "verify", "name"),
-    [
-        ("require", ssl.CERT_NONE, False),
-        ("verify-ca", ssl.CERT_REQUIRED, True),
-        ("verify-full", ssl.CERT_REQUIRED, True),
-    ],
-)
-def test_a_certificate_from_a_public_authority_must_name_the_host(mode, verify, name):
-    context = Address.parse(f"postgresql://me@db.test/x?sslmode={mode}").tls()
-    assert (context.verify_mode, context.check_hostname) == (verify, name)
-
-
-def test_libpqs_variables_fill_in_what_the_url_leaves_out(monkeypatch):
-    monkeypatch.setenv("PGSSLMODE", "verify-full")
-    monkeypatch.setenv("PGPORT", "6432")
-    address = Address.parse("postgresql://me@db.test:7000/x")
-    assert (address.port, address.tls().verify_mode) == (7000, ssl.CERT_REQUIRED)
+def test_the_urls_of_the_first_release_are_still_read(url, expected):
+    assert connection_settings(url) == {"user": "me", "host": "db.test", "dbname": "x"} | expected
 
 
 def refusal(call):
@@ -62,17 +39,18 @@ def refusal(call):
         ("postgresql://me:hunter2/s3cret@{closed}/x", "not a PostgreSQL URL"),
         ("postgresql://me:12/s3cret@{closed}/x", "not a PostgreSQL URL"),
         ("postgresql://me:12?s3cret=@{closed}/x", "not a PostgreSQL URL"),
-        ("postgresql://me:hunter2#s3cret@{closed}/x", "not a PostgreSQL URL"),
-        ("postgresql://me:[hunter2]@{closed}/x", "not a PostgreSQL URL"),
+        ("postgresql://me:hunter2#s3cret@{closed}/x", "Connection refused"),
+        ("postgresql://me:[hunter2]@{closed}/x", "Connection refused"),
         ("postgresql://me:hunter2/x", "not a PostgreSQL URL"),
         ("mysql://me:hunter2@{closed}/x", "not a PostgreSQL URL"),
         ("dbname=x password=hunter2", "not a PostgreSQL URL"),
-        ("postgresql://me@{closed}/x?password=hunter2&s3cret=1", "unknown option"),
-        ("postgresql://me:hunter2@{closed}/x?sslmode=s3cret", "unknown sslmode"),
-        ("postgresql://me:hunter2@{closed}/x?sslmode=", "unknown sslmode"),
-        ("postgresql://me:hunter2@{closed}/x?port=s3cret", "no valid port"),
-        ("postgresql://me:hunter2@{closed}/x?sslrootcert=none", "Cannot read a certificate"),
-        ("postgresql://me:hunter2@{closed}", "both a user and a database"),
+        ("postgresql://me@{closed}/x?password=hunter2&s3cret=1", "option that psql does not know"),
+        ("postgresql://me:hunter2@{closed}/x?sslmode=maybe", "invalid sslmode"),
+        ("postgresql://me:hunter2@{closed}/x?sslmode=", "invalid sslmode"),
+        ("postgresql://me:hunter2@{closed}/x?port=s3cret", "not a PostgreSQL URL"),
+        ("postgresql://{closed}/x?password=hunter2@s3cret", "not a PostgreSQL URL"),
+        ("postgresql://me:hunter2%zz%ff@{closed}/x", "not a PostgreSQL URL"),
+        ("postgresql://me:hunter2@{closed},{closed}", "Connection refused"),
     ],
 )
 def test_no_refusal_of_a_url_shows_its_password(url, cause, monkeypatch):
@@ -105,8 +83,9 @@ def test_a_missing_extra_is_named(monkeypatch):
 
     monkeypatch.setenv("CONCORD_DATABASE_URL", f"postgresql://me@127.0.0.1:{free_port()}/x")
     monkeypatch.setenv("CONCORD_DASK_SCHEDULER", f"tcp://127.0.0.1:{free_port()}")
-    monkeypatch.delitem(sys.modules, "concord_stats.cluster", raising=False)
-    for module in ("pg8000", "distributed"):
+    for module in ("concord_stats.cluster", "concord_registry.store.databases.postgres"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
+    for module in ("psycopg", "distributed"):
         monkeypatch.setitem(sys.modules, module, None)
     assert ".[postgres]" in refusal(Registry().list)
     assert ".[dask]" in refusal(all_cores().__enter__)

@@ -13,7 +13,7 @@ from concord_registry.store import records
 from concord_registry.store.ledger import read_entries
 from concord_registry.store.records import Records
 from tests.deploy.test_addresses import refusal
-from tests.servers import PASSWORD, SECRETS, postgres_server
+from tests.servers import PASSWORD, SECRETS, free_port, postgres_server
 from tests.service.test_server import certificate
 from tests.support import on_server
 
@@ -116,7 +116,8 @@ def test_a_query_left_half_read_does_not_disturb_the_next_transaction(remote):
         next(abandoned := read_entries(transaction.connection))
     with remote._store.writing() as transaction:
         abandoned.close()
-        transaction.append("refusal", {"action": "score", "cause": "A test."})
+        entry = transaction.append("refusal", {"action": "score", "cause": "A test."})
+    assert remote.audit_verify().entries == entry.seq
 
 
 def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, caplog, monkeypatch):
@@ -131,7 +132,7 @@ def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, c
         postgres.url(name, PASSWORD + "x"): "password authentication failed",
         postgres.url(name, ""): "password",
         postgres.url("absent"): "does not exist",
-        f"{url}?sslmode=require": "refuses SSL",
+        f"{url}?sslmode=require": "does not support SSL",
     }.items():
         monkeypatch.setenv("CONCORD_DATABASE_URL", wrong)
         said.append(refusal(Registry().list))
@@ -142,7 +143,8 @@ def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, c
     assert not any(secret.encode() in everything for secret in SECRETS)
 
 
-def test_tls_is_used_and_checked_as_sslmode_says(tmp_path):
+def test_tls_is_used_and_checked_as_sslmode_says(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
     with postgres_server() as server:
         own, other = certificate(server.folder / "own.pem"), certificate(tmp_path / "other.pem")
         own.chmod(0o600)
@@ -152,11 +154,14 @@ def test_tls_is_used_and_checked_as_sslmode_says(tmp_path):
 
         def encrypted(options):
             query = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
-            return on_server(f"{server.url()}?{options}", query)[0][0]
+            opened = Records(tmp_path, f"{server.url()}?{options}")
+            with closing(opened), opened.database.transaction(writing=False) as connection:
+                return connection.exec_driver_sql(query).scalar()
 
         for options in (
             "",
             "sslmode=require",
+            "channel_binding=require",
             f"sslmode=verify-ca&sslrootcert={own}",
             f"sslmode=verify-full&sslrootcert={own}&host=localhost",
         ):
@@ -168,5 +173,38 @@ def test_tls_is_used_and_checked_as_sslmode_says(tmp_path):
             f"sslmode=verify-ca&sslrootcert={other}",
             f"sslmode=require&sslrootcert={other}",
         ):
+            with pytest.raises(StoreError, match="certificate"):
+                encrypted(options)
+
+        # The system's authorities vouch only for the name in a certificate.
+        monkeypatch.setenv("SSL_CERT_FILE", str(own))
+        for options in ("sslmode=verify-full", "sslmode=verify-ca", "sslrootcert=system"):
+            assert encrypted(f"{options}&host=localhost")
+            with pytest.raises(StoreError, match="does not match host name"):
+                encrypted(options)
+
+        (tmp_path / ".postgresql").mkdir()
+        other.rename(tmp_path / ".postgresql" / "root.crt")
+        for options in ("sslmode=require", "sslmode=verify-full&host=localhost"):
             with pytest.raises(StoreError, match="certificate verify failed"):
                 encrypted(options)
+
+
+def test_a_url_may_have_several_hosts_and_libpqs_options(url, postgres, monkeypatch):
+    both = url.replace("@127.0.0.1:", f"@127.0.0.1:{free_port()},127.0.0.1:")
+    monkeypatch.setenv("CONCORD_DATABASE_URL", f"{both}?connect_timeout=9&channel_binding=disable")
+    assert "There is no store at" in refusal(Registry().list)
+    monkeypatch.setenv("PGCHANNELBINDING", "require")
+    monkeypatch.setenv("CONCORD_DATABASE_URL", url)
+    assert "channel binding" in refusal(Registry().list)
+
+
+@pytest.mark.parametrize("writing", [False, True])
+def test_settings_last_one_transaction_so_that_a_pooler_can_share_backends(url, tmp_path, writing):
+    with closing(Records(tmp_path, url)) as opened:
+        with opened.database.transaction(writing) as connection:
+            assert connection.exec_driver_sql("SHOW lock_timeout").scalar() == "2min"
+            backend = connection.connection.driver_connection
+        changed = "SELECT name FROM pg_settings WHERE source = 'session'"
+        assert backend.execute(changed).fetchall() == []
+        assert backend.execute("SELECT name FROM pg_prepared_statements").fetchall() == []

@@ -1,108 +1,71 @@
-"""Reads a PostgreSQL URL. No error repeats any of it, as a mistyped password may be anywhere."""
-
-from __future__ import annotations
+"""Hands a PostgreSQL URL to libpq, without ever repeating a part that may be a password."""
 
 import os
+import re
 import ssl
-from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, unquote, urlsplit
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from concord_contracts.errors import InputError
 
 VARIABLE = "CONCORD_DATABASE_URL"
-SCHEMES = ("postgresql", "postgres", "postgresql+pg8000")
-OPTIONS = ("host", "port", "user", "password", "sslmode", "sslrootcert", "sslcert", "sslkey")
-SSL_MODES = ("disable", "allow", "prefer", "require", "verify-ca", "verify-full")
-FORM = (
-    "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? # % & [ ] in the "
-    "password percent-encoded, or give the password in PGPASSWORD."
-)
+# An @ past the host means that a / or ? in the password ended the host early. libpq would then
+# take a piece of the password for the host or the database, and quote it in its errors.
+URL = re.compile(r"postgres(?:ql|ql\+pg8000)?://(?:(?P<login>[^/?]*)@)?(?P<rest>[^@]*)")
 
 
-@dataclass(frozen=True)
-class Address:
-    """The options mean what they mean to libpq. A `host` that starts with / holds a socket."""
+def connection_settings(url: str) -> dict[str, Any]:
+    """Give libpq's settings for a URL. Its PG* variables and files supply the rest, as for psql.
 
-    database: str
-    user: str
-    password: str = field(repr=False)
-    host: str = "localhost"
-    port: int = 5432
-    sslmode: str = "prefer"
-    sslrootcert: str = ""
-    sslcert: str = ""
-    sslkey: str = ""
-
-    @classmethod
-    def parse(cls, url: str) -> Address:
-        given = _options(url.strip())
-        if given is None:
-            raise InputError(f"{VARIABLE} is not a PostgreSQL URL.", FORM)
-        # Otherwise PGSSLMODE=verify-full would silently check nothing.
-        preset = {name: os.environ.get(f"PG{name.upper()}") for name in OPTIONS}
-        given = {name: value for name, value in preset.items() if value} | given
-        if not given.keys() <= {*OPTIONS, "database"}:
-            raise InputError(
-                f"{VARIABLE} has an unknown option.", f"Choose from: {', '.join(OPTIONS)}."
-            )
-        if not given.keys() >= {"user", "database"}:
-            raise InputError(f"{VARIABLE} does not name both a user and a database.", FORM)
-        if given.get("sslmode", "prefer") not in SSL_MODES:
-            raise InputError(
-                f"{VARIABLE} or PGSSLMODE has an unknown sslmode.",
-                f"Choose from: {', '.join(SSL_MODES)}.",
-            )
-        port = given.pop("port", "5432")
-        if not (port.isdecimal() and 0 < int(port) < 1 << 16):
-            raise InputError(f"{VARIABLE} has no valid port.", FORM)
-        return cls(port=int(port), **{"password": ""} | given)
-
-    def __str__(self) -> str:
-        host = f"[{self.host}]" if ":" in self.host else self.host
-        return f"postgresql://{self.user}@{host}:{self.port}/{self.database}"
-
-    def tls(self) -> ssl.SSLContext | bool | None:
-        """Give pg8000's `ssl_context`: False for none, and None for TLS if the server has it."""
-        if self.sslmode == "disable" or self.host.startswith("/"):
-            return False
-        if self.sslmode in ("allow", "prefer") and not (self.sslcert or self.sslrootcert):
-            return None
-        own_root = self.sslrootcert not in ("", "system")
-        try:
-            context = ssl.create_default_context(cafile=self.sslrootcert if own_root else None)
-            if self.sslcert:
-                context.load_cert_chain(self.sslcert, self.sslkey or None)
-        except OSError as error:
-            raise InputError(
-                f"Cannot read a certificate that {VARIABLE} names: {error.strerror}.",
-                "Check sslrootcert, sslcert and sslkey.",
-            ) from None
-        verifying = self.sslmode.startswith("verify") or bool(self.sslrootcert)
-        # Anyone can have a certificate from a public authority, so there the name must match.
-        context.check_hostname = self.sslmode == "verify-full" or (verifying and not own_root)
-        if not verifying:
-            context.verify_mode = ssl.CERT_NONE
-        return context
-
-
-def _options(url: str) -> dict[str, str] | None:
-    # Returning keeps the parser's own error, which quotes the URL, out of any traceback.
-    try:
-        parts = urlsplit(url)
-        given = {
-            "user": parts.username,
-            "password": parts.password,
-            "host": parts.hostname,
-            "port": None if parts.port is None else str(parts.port),
-            "database": parts.path[1:],
-        }
-        query = parse_qsl(
-            parts.query.replace("+", "%2B"), keep_blank_values=True, strict_parsing=True
+    Raises:
+        InputError: the URL is malformed, or has an option that libpq does not know.
+    """
+    settings = _parse(url.strip())
+    # In `user:password` with no host, the password stands where a port would.
+    if settings is None or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
+        raise InputError(
+            f"{VARIABLE} is not a PostgreSQL URL, or has an option that psql does not know.",
+            "Write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with any of @ / ? % & in "
+            "the password percent-encoded, or give the password in PGPASSWORD.",
         )
-        url.encode()
-    except ValueError:
+    return settings | _public_authorities(settings)
+
+
+def describe(settings: dict[str, Any]) -> str:
+    """Name the database for a message, with no password."""
+    user, host, port, name = (settings.get(key, "") for key in ("user", "host", "port", "dbname"))
+    host = f"[{host}]" if ":" in host else host
+    return f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{name}"
+
+
+def _parse(url: str) -> dict[str, Any] | None:
+    if not (parts := URL.fullmatch(url)):
         return None
-    # An @ past the host means that a / ? or # in the password ended the host early.
-    if parts.scheme not in SCHEMES or "#" in url or "@" in parts.path + parts.query:
+    # libpq ends the password at its first @, and refuses a space or a stray %.
+    login = re.sub(r"[@ ]|%(?![0-9a-fA-F]{2})", lambda found: quote(found[0]), parts["login"] or "")
+    # Returning keeps libpq's own error, which quotes the URL, out of any traceback.
+    try:
+        return conninfo_to_dict(f"postgresql://{login}@{parts['rest']}")
+    except (psycopg.Error, UnicodeError):
         return None
-    return {name: unquote(value) for name, value in given.items() if value} | dict(query)
+
+
+def _public_authorities(settings: dict[str, Any]) -> dict[str, str]:
+    """Trust the system's authorities where a certificate must be checked and none is named.
+
+    psycopg's own build of libpq cannot find them, even with `sslrootcert=system`. Anyone can have
+    a certificate from a public authority, so its name must then match the host.
+    """
+    mode, root, service = (
+        settings.get(name, os.environ.get(f"PG{name.upper()}", ""))
+        for name in ("sslmode", "sslrootcert", "service")
+    )
+    named = root or service or Path("~/.postgresql/root.crt").expanduser().exists()
+    if root == "system" or (mode in ("verify-ca", "verify-full") and not named):
+        system = ssl.get_default_verify_paths().cafile or "system"
+        return {"sslmode": "verify-full", "sslrootcert": system}
+    return {}
