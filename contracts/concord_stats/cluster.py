@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from threading import Event, Lock, Thread
 from typing import Any
@@ -26,20 +25,25 @@ REMEDY = "Check the cluster, or unset CONCORD_DASK_SCHEDULER to run on this mach
 _limiting = Lock()
 
 
-class Parcel:
-    """Hides a value from Dask and joblib, which would search it and scatter its arrays."""
+class Opaque:
+    """Wraps a value so that joblib does not scatter it: scattered data dies with its workers."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    def __call__(self, shared: "Parcel") -> Any:
-        # For good, as a task that lifted the limit would do so under the worker's other tasks.
+    def __call__(self, shared: "Opaque") -> Any:
+        # The limit is never lifted, as the worker's other tasks may still be running.
         with _limiting:
             threadpool_limits(1, "blas")
         return self.value(shared.value)
 
 
 class Backend(DaskDistributedBackend):  # type: ignore[misc]
+    """joblib's backend, except that work which cannot finish raises an error.
+
+    On its own it waits for ever when a task kills its workers, or when no worker is left.
+    """
+
     def __init__(self, client: Client) -> None:
         super().__init__(client=client, wait_for_workers_timeout=0)
         self._submitted: list[Future[Any]] = []
@@ -50,12 +54,11 @@ class Backend(DaskDistributedBackend):  # type: ignore[misc]
                 future.set_exception(error)
 
     def effective_n_jobs(self, n_jobs: int) -> int:
-        # With one, joblib would run the tasks here.
+        # Told of only one worker thread, joblib would run the tasks on this machine.
         return max(int(super().effective_n_jobs(n_jobs)), 2)
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> Any:
         def report(done: Future[Any]) -> None:
-            # joblib's own backend would wait for ever for a task that Dask has given up on.
             if error := done.exception():
                 callback(error)
 
@@ -70,40 +73,20 @@ class Cluster:
         self._client, self._address = client, address
 
     def run(self, calls: Sequence[Callable[[Any], Any]], shared: Any) -> Iterator[Any]:
-        """Yield `call(shared)` for each call, in order. Each worker receives `shared` once."""
+        """Yield `call(shared)` for each call, in order. `shared` is uploaded once."""
         with _errors(self._address):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                # Scattered data dies with its workers; a task's result can be made again.
+                # As a task's result, it can be made again. With joblib's `scatter`, restarting the
+                # workers cancels the whole command.
                 sent = self._client.submit(
-                    pickle.loads, cloudpickle.dumps(Parcel(shared)), pure=False
+                    pickle.loads, cloudpickle.dumps(Opaque(shared)), pure=False
                 )
             backend = Backend(self._client)
             # Work that is all known at once can move to new workers.
             parallel = joblib.Parallel(-1, backend, return_as="generator", pre_dispatch="all")
-            with self._everywhere(sent), self._watched(backend):
-                yield from parallel(joblib.delayed(Parcel(call))(sent) for call in calls)
-
-    @contextmanager
-    def _everywhere(self, sent: Any) -> Iterator[None]:
-        """Give each worker a copy, so that all take work, and have each keep it.
-
-        Dask drops the copies that outnumber a value's waiting tasks, so one task for each worker
-        waits for a worker that never comes.
-        """
-        submit = partial(self._client.submit, id, sent, pure=False)
-        workers = self._client.nthreads()  # type: ignore[no-untyped-call]
-        tasks = [submit(workers=[worker], allow_other_workers=True) for worker in workers]
-        holders = [submit(workers=["concord-holds-this"]) for _ in workers]
-        try:
-            # Short tasks would all go to the first worker that has the value, and stay there.
-            with suppress(TimeoutError):
-                for task in tasks:
-                    task.exception(timeout=WORKER_SECONDS)  # type: ignore[no-untyped-call]
-            yield
-        finally:
-            for task in (*tasks, *holders):
-                task.release()  # type: ignore[no-untyped-call]
+            with self._watched(backend):
+                yield from parallel(joblib.delayed(Opaque(call))(sent) for call in calls)
 
     @contextmanager
     def _watched(self, backend: Backend) -> Iterator[None]:
