@@ -1,6 +1,7 @@
 """The loader of a version's MLflow model. It scores through Registry, locked and recorded."""
 
 import json
+from collections.abc import Callable
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,8 @@ from concord_registry.export import to_records
 from concord_registry.store.databases.sqlite import FILE
 
 CSV_TEXT = "concord_csv"
-_parse_csv, _write_json = scoring_server.parse_csv_input, scoring_server.predictions_to_json
+_parse_csv: Callable[..., pd.DataFrame] = scoring_server.parse_csv_input
+_write_json: Callable[..., None] = scoring_server.predictions_to_json
 
 
 class RegisteredModel:
@@ -40,7 +42,7 @@ class RegisteredModel:
 def _parse_csv_and_keep_text(csv_input: str | TextIO, schema: Any = None) -> pd.DataFrame:
     """MLflow's parser turns the id 001 into 1 and misrounds values, so the text goes along."""
     text = Path(csv_input).read_text("utf-8") if isinstance(csv_input, str) else csv_input.read()
-    frame: pd.DataFrame = _parse_csv(StringIO(text), schema)
+    frame = _parse_csv(StringIO(text), schema)
     frame.attrs[CSV_TEXT] = text
     return frame
 

@@ -45,7 +45,7 @@ class Clinical:
 
     def __init__(self, source: Source | Sequence[Source]) -> None:
         self.name = label(source)
-        self._rows, self._links = read_joined(source if isinstance(source, list) else [source])
+        self._rows, self._links = read_joined(source)
         heads = list(self._rows.columns)
         ids = [name for name in heads if head_of(name) == "sample" and self._distinct(name)]
         first = head_of(heads[0])

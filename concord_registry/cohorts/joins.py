@@ -15,13 +15,14 @@ from concord_registry.cohorts.tables import read_table
 ID_KINDS = ("sample", "patient", "id")
 
 
-def read_joined(sources: Sequence[Source]) -> tuple[pd.DataFrame, list[str]]:
+def read_joined(source: Source | Sequence[Source]) -> tuple[pd.DataFrame, list[str]]:
     """Give the tables as one, with every row of each, and the columns that joined them.
 
     Raises `InputError` if a table shares no id column with the others, or contradicts their ids.
     """
+    sources = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
     joined, keys = read_table(sources[0]), list[str]()
-    waiting = {number: read_table(source) for number, source in enumerate(sources[1:], 2)}
+    waiting = {number: read_table(other) for number, other in enumerate(sources[1:], 2)}
     while waiting:
         # A table may be linked to the first only through a later one.
         links = ((number, _key(joined, table)) for number, table in waiting.items())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Collection
 from itertools import takewhile
 from pathlib import Path
@@ -100,4 +101,4 @@ def column(table: pd.DataFrame, name: str, source: str) -> pd.Series[str]:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_.]+", "", name.casefold())
+    return re.sub(r"[\s_.]+", "", unicodedata.normalize("NFKC", name).casefold())

@@ -217,3 +217,20 @@ def test_a_file_of_several_tables_or_of_none_is_refused(tmp_path):
         loaded(write(tmp_path, path.read_bytes() + path.read_bytes()[240:]))
     with pytest.raises(InputError, match="compressed SAS transport file"):
         loaded(write(tmp_path, gzip.compress(path.read_bytes())))
+
+
+def test_a_small_file_that_stands_for_too_many_rows_is_refused(tmp_path):
+    rdata.write_rds(path := tmp_path / "file", pd.RangeIndex(1, 2_000_001))
+    assert path.stat().st_size < 200
+    with pytest.raises(InputError, match="past Concord's limits"):
+        loaded(path)
+    pyreadstat.write_sav(TABLE, path)
+    content = path.read_bytes()
+    # Bytes 80 to 83 of an SPSS file hold its number of rows.
+    with pytest.raises(InputError, match="past Concord's limits"):
+        loaded(write(tmp_path, content[:80] + (10**9).to_bytes(4, "little") + content[84:]))
+
+
+def test_a_column_is_found_however_its_accents_are_stored():
+    table = TABLE.rename(columns={"died": "de\u0301ce\u0300s"})
+    assert_right(loaded(table, {"time": "months", "event": "d\u00e9c\u00e8s"}))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.readers.unpacking import unpacked_bytes
 from concord_registry.cohorts.refusals import MOST_ROWS, damaged, parsed_by_library, past_limit
 
+MOST_VALUES = 25_000_000
 TRANSPORT_RECORD = 80
 SAVE_ONE_FRAME = "In R, save one data frame with saveRDS(); for an ExpressionSet, its pData()."
 
@@ -43,30 +45,45 @@ def stata(path: Path) -> pd.DataFrame:
 def _read_stat(path: Path, function: str, **options: Any) -> pd.DataFrame:
     import pyreadstat
 
+    read = getattr(pyreadstat, function)
     with parsed_by_library(path.name):
         try:
-            frame, _ = getattr(pyreadstat, function)(path, row_limit=MOST_ROWS + 1, **options)
+            _, described = read(path, metadataonly=True)
+            most = min(MOST_ROWS, MOST_VALUES // described.number_columns)
+            _check_rows(path, described.number_rows or 0, most)
+            # Not every format states its number of rows.
+            frame, _ = read(path, row_limit=most + 1, **options)
         except UnicodeDecodeError:
             raise InputError(
                 f"{path.name} holds text that is not UTF-8, and does not say what it is.",
                 "Export it as CSV, or from a session whose encoding is UTF-8.",
             ) from None
-    if len(frame) > MOST_ROWS:
-        raise past_limit(path.name, f"over {MOST_ROWS:,} rows")
+    _check_rows(path, len(frame), most)
     return pd.DataFrame(frame)
+
+
+def _check_rows(path: Path, rows: float, most: int = MOST_ROWS) -> None:
+    if rows > most:
+        raise past_limit(path.name, f"over {MOST_ROWS:,} rows or {MOST_VALUES:,} values")
 
 
 def r_data(path: Path) -> pd.DataFrame:
     """Give the one data frame of a file from `saveRDS` or `save`. No R code in it is run."""
     import rdata
 
-    content = unpacked_bytes(path)
+    def expand(constructor: Any, state: Any) -> Any:
+        """R stores a sequence such as 1:1e9 as three numbers, of which the first is its length."""
+        _check_rows(path, state.value[0])
+        return constructor(state)
+
+    content, constructors = unpacked_bytes(path), dict(rdata.parser.DEFAULT_ALTREP_MAP)
+    for kind in (b"compact_intseq", b"compact_realseq"):
+        constructors[kind] = partial(expand, constructors[kind])
     # The library warns of each class that it reads as its plain content, such as a tibble.
     with parsed_by_library(path.name), warnings.catch_warnings(action="ignore"):
         try:
-            found = rdata.conversion.convert(
-                rdata.parser.parse_data(content), default_encoding="utf-8"
-            )
+            parsed = rdata.parser.parse_data(content, altrep_constructor_dict=constructors)
+            found = rdata.conversion.convert(parsed, default_encoding="utf-8")
         except NotImplementedError:
             raise InputError(
                 f"{path.name} holds R objects other than data frames.", SAVE_ONE_FRAME
