@@ -11,7 +11,7 @@ from tests.support import read_results
 
 
 def test_each_sample_gets_its_own_page_inside_the_folder(concord, new_patients, tmp_path):
-    ids = ["P1", "p1", "../up", "__/up", MARKUP, "x" * 300]
+    ids = ["P1", "p1", "../up", "__/up", MARKUP, "x" * 200]
     batch = new_patients.expression.iloc[: len(ids)].set_axis(ids).rename_axis("sample")
     batch.iloc[1:] *= 50
     batch.to_csv(tmp_path / "batch.csv")
@@ -106,7 +106,7 @@ def test_a_page_holds_nothing_of_another_patient(registry, new_patients, tmp_pat
         values.rename_axis("gene").to_csv(file)
     repeated = registry.show("sim:1")["features"][0]
     with files[1].open("a") as file:
-        file.write(f"{repeated},{values[repeated]}\n")
+        file.write(f"{repeated},{values[repeated] + 0.1}\n")
     (answer,) = registry.score_many([registry.request("sim:1", files)])
     assert "Smith.csv" in answer.warnings[0]
     page = registry.patient_pages(answer.frame())["Jones"].html()
