@@ -103,10 +103,8 @@ def test_a_page_holds_nothing_of_another_patient(registry, new_patients, tmp_pat
     files = [tmp_path / "Jones.csv", tmp_path / "Smith.csv"]
     for row, file in enumerate(files):
         values = new_patients.expression.iloc[row].rename(file.stem)
-        values.rename_axis("gene").to_csv(file)
-    repeated = registry.show("sim:1")["features"][0]
-    with files[1].open("a") as file:
-        file.write(f"{repeated},{values[repeated] + 0.1}\n")
+        extra = {"remark": "checked"} if file.stem == "Smith" else {}
+        values.rename_axis("gene").to_frame().assign(**extra).to_csv(file)
     (answer,) = registry.score_many([registry.request("sim:1", files)])
     assert "Smith.csv" in answer.warnings[0]
     page = registry.patient_pages(answer.frame())["Jones"].html()
