@@ -21,6 +21,7 @@ MEANINGS = {
     "open": "I open this trial under this protocol.",
     "amend": "I put this protocol in force for this trial's further assignments.",
     "correct": "I supersede this subject's assignment.",
+    "release": "I have reviewed why this run was held, and release it for assignment.",
     "close": "I close this trial.",
 }
 UNVALIDATED = "This store has no independent validation of this version."

@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from concord_contracts.errors import IntegrityError, RefusedError
+from concord_registry.identity import folded
 from concord_registry.store.databases import RESTORE
 from concord_registry.store.ledger import GENESIS, MALFORMED, Entry
-from concord_registry.store.lookups import ASSIGNING_KINDS, folded
+from concord_registry.store.lookups import ASSIGNING_KINDS
 from concord_registry.store.rules import RULES, SCORING_ROLES, replay
 from concord_registry.store.rules.trials import running
 from concord_registry.store.rules.versions import named_version
@@ -31,7 +32,9 @@ class Chain:
         self.seq, self.hash, self._time = 0, GENESIS, ""
         self._allowed: set[tuple[str, ...]] = set()
         self._subjects: dict[str, dict[str, Latest]] = {}
-        self._runs: dict[str, Entry] = {}
+        # By trial: the run that may assign now, any release that allows it, and the held runs.
+        self._runs: dict[str, tuple[Entry, Entry | None]] = {}
+        self._held: dict[str, dict[int, Entry]] = {}
 
     def follow(self, entry: Entry) -> None:
         """Take the next entry, or raise `IntegrityError`."""
@@ -88,12 +91,22 @@ class Chain:
         key = content["key"]
         if entry.kind != "assign" and not (data["samples"] >= 0 and content["objects"][0]):
             raise entry.fault("is malformed")
-        case = (entry.kind, entry.trial, key, content["person"], data["version"], data["digest"])
+        # `_check_run` holds an assignment that names a release to that release.
+        roles = ("approver",) if entry.kind == "assign" and "release" in data else ROLES[entry.kind]
+        case = (
+            entry.kind,
+            *roles,
+            entry.trial,
+            key,
+            content["person"],
+            data["version"],
+            data["digest"],
+        )
         if person := standing.people.get(key):
             person.require_current(entry.time)
         if case in self._allowed:
             return
-        if standing.require(key, "record this", *ROLES[entry.kind]).name != content["person"]:
+        if standing.require(key, "record this", *roles).name != content["person"]:
             raise entry.fault("names someone other than the holder of its key")
         standing.require_locked(named_version(standing, entry))
         if entry.kind != "score":
@@ -104,9 +117,14 @@ class Chain:
 
     def _follow_trial(self, entry: Entry) -> None:
         if entry.kind == "run":
-            self._runs[entry.trial] = entry
+            self._runs[entry.trial] = entry, None
+            if entry.data.get("holds"):
+                self._held.setdefault(entry.trial, {})[entry.seq] = entry
+        elif entry.kind == "release":
+            self._follow_release(entry)
         elif entry.kind == "close":
             self._subjects.pop(entry.trial, None)
+            self._held.pop(entry.trial, None)
         elif entry.kind in ASSIGNING_KINDS:
             subjects = self._subjects.setdefault(entry.trial, {})
             subject = folded(entry.data["subject"])
@@ -115,9 +133,24 @@ class Chain:
             if entry.kind == "assign":
                 self._check_run(entry, subject)
 
+    def _follow_release(self, entry: Entry) -> None:
+        if (run := self._held.get(entry.trial, {}).pop(entry.data["run"], None)) is None:
+            raise entry.fault("releases a run that was not held")
+        if any(entry.data[name] != run.data[name] for name in ("holds", "digest")):
+            raise entry.fault("misstates the run that it releases")
+        if self.standing.trials[entry.trial].is_amended_since(run.seq):
+            raise entry.fault("releases a run from before an amendment")
+        self._runs[entry.trial] = run, entry
+
     def _check_run(self, entry: Entry, subject: str) -> None:
-        run = self._runs.get(entry.trial)
+        run, release = self._runs.get(entry.trial, (None, None))
         if run is None or run.seq != entry.data["run"] or not run.data["passed"]:
             raise entry.fault("does not follow a run that passed its controls")
+        if run.data.get("holds") and release is None:
+            raise entry.fault("follows a run that was held, and not released")
+        if entry.data.get("release") != (release and release.seq):
+            raise entry.fault("does not name the release of its run")
+        if release and entry.content["key"] != release.content["key"]:
+            raise entry.fault("was not made by whoever released its run")
         if folded(run.data["subjects"][entry.data["row"]]) != subject:
             raise entry.fault("takes the result of another subject")

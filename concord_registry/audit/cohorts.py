@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 
 from concord_contracts.errors import InputError, NotFoundError
+from concord_registry.identity import folded
 from concord_registry.scoring.batches import SHORTEST_DIGEST
 from concord_registry.store.ledger import Entry, from_canonical, read_checked
-from concord_registry.store.lookups import folded
 from concord_registry.store.packing import sample_ids
 from concord_registry.store.store import Transaction
 

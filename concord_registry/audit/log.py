@@ -14,8 +14,9 @@ from concord_contracts.errors import InputError
 from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
 from concord_registry.audit.stretches import stretches
+from concord_registry.identity import folded
 from concord_registry.store.ledger import Entry, from_canonical
-from concord_registry.store.lookups import RESULT_KINDS, folded
+from concord_registry.store.lookups import RESULT_KINDS
 from concord_registry.store.standing import Person
 from concord_registry.store.store import Store, Transaction
 
@@ -91,9 +92,10 @@ def _results(entry: Entry, results: Mapping[str, list[Any]], ids: Set[str] | Non
     columns = entry.data.get("subjects", []), results["sample"], results["call"], results["score"]
     for subject, sample, call, score in zip_longest(*columns, fillvalue=""):
         if ids is None or folded(sample) in ids or (subject and folded(subject) in ids):
-            # A failed run released nothing, and a look-up must not release it either.
-            passed = entry.data.get("passed", True)
-            text = _call(call, score) if passed else "the run failed its controls"
+            # A failed or held run gave out no result, and a look-up must not give it either.
+            text = "the run was held" if entry.data.get("holds") else _call(call, score)
+            if not entry.data.get("passed", True):
+                text = "the run failed its controls"
             found.append((sample, "", text) if entry.kind == "rescore" else (subject, sample, text))
     return found
 
@@ -103,9 +105,8 @@ def detail(entry: Entry) -> str:
     data = entry.data
     text = DETAILS[entry.kind](data) if entry.kind in DETAILS else ""
     accepted = [f"accepted: {caution}" for caution in data.get("accepted_cautions", ())]
-    return "; ".join(
-        filter(None, [text, *_files(data.get("files", [])), data.get("reason"), *accepted])
-    )
+    read = [*_files(data.get("files", [])), *data.get("warnings", ())]
+    return "; ".join(filter(None, [text, *read, data.get("reason"), *accepted]))
 
 
 def _files(files: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -130,7 +131,8 @@ def _counts(data: Mapping[str, Any]) -> str:
 def _run(data: Mapping[str, Any]) -> str:
     faults = [f"{c['control']} {c['fault']}" for c in data["controls"] if c["fault"]]
     passed = "; controls passed" if data["controls"] else ""
-    return _counts(data) + (f"; FAILED: {'; '.join(faults)}" if faults else passed)
+    held = f"; HELD: {', '.join(data['holds'])}" if data.get("holds") else ""
+    return _counts(data) + (f"; FAILED: {'; '.join(faults)}" if faults else passed) + held
 
 
 def _assignment(data: Mapping[str, Any]) -> str:
@@ -182,6 +184,7 @@ DETAILS: dict[str, Callable[[Mapping[str, Any]], str]] = {
     "run": _run,
     "assign": _assignment,
     "correct": _assignment,
+    "release": lambda data: f"the run of entry {data['run']}, held for {', '.join(data['holds'])}",
     "rescore": lambda data: f"compared for an amendment: {_counts(data)}",
     "bundle": lambda data: f"exported for audit, through entry {data['through']}",
     "refusal": lambda data: f"{data['action']}: {data['cause']}",

@@ -16,6 +16,7 @@ from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import TOLERANCE, Scorer
+from concord_registry.store.attachments import inputs as input_digests
 from concord_registry.store.ledger import MALFORMED, Entry, from_canonical
 from concord_registry.store.lookups import ASSIGNING_KINDS, RESULT_KINDS
 from concord_registry.store.packing import unpack_values
@@ -26,6 +27,7 @@ from concord_registry.trials.runs import Pinned, Run
 
 CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
 SCORED_KINDS = RESULT_KINDS | {"validate"}
+REPLAYED_KINDS = SCORED_KINDS | {*ASSIGNING_KINDS, "release"}
 Columns = dict[str, list[Any]]
 Fetch = Callable[[Iterable[str]], dict[str, bytes]]
 """Gives objects by digest, each checked against it."""
@@ -48,6 +50,7 @@ def replay(entries: Iterable[Entry], standing: Standing, fetch: Fetch, plugins: 
     """Raise `IntegrityError` at an entry whose calls, arms or scores do not come out again."""
     scorer_of = cache(lambda digest: Scorer(fetch([digest])[digest], digest, plugins))
     found, run, run_seq = Replay(), None, 0
+    held: dict[int, Entry] = {}
     for group in _groups(entries, scorer_of):
         entry = group[0]
         try:
@@ -55,6 +58,14 @@ def replay(entries: Iterable[Entry], standing: Standing, fetch: Fetch, plugins: 
                 batch = _rescored(group, standing, scorer_of(entry.data["digest"]), fetch, found)
             if entry.kind == "run":
                 run, run_seq = _run(entry, standing, batch), entry.seq
+                if entry.data.get("holds"):
+                    held[entry.seq] = entry
+            elif entry.kind == "release":
+                if source := held.pop(entry.data["run"], None):
+                    # Its results were counted when it was held.
+                    scorer = scorer_of(source.data["digest"])
+                    batch = _rescored([source], standing, scorer, fetch, Replay())
+                    run, run_seq = _run(source, standing, batch), source.seq
             elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
                 _compare(entry, run.outcome(entry.data["row"]), entry.data)
                 found.assignments += 1
@@ -73,7 +84,7 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
     group: list[Entry] = []
     cells = 0
     for entry in entries:
-        if entry.kind not in SCORED_KINDS and entry.kind not in ASSIGNING_KINDS:
+        if entry.kind not in REPLAYED_KINDS:
             continue
         size, alike = 0, False
         if entry.kind == "score":
@@ -97,7 +108,7 @@ def _rescored(
     # A validation's first object has its statistics. The rest are laid out as a scoring's are.
     named = [entry.content["objects"][1 if first.kind == "validate" else 0 :] for entry in group]
     recorded = _recorded(group, [digests[0] for digests in named], fetch)
-    inputs = [digest for digests in named for digest in digests[1:]]
+    inputs = [d for e, own in zip(group, named, strict=True) for d in input_digests(e.data, own)]
     # One large scoring is taken an object at a time, as it may not fit in memory twice.
     whole, done = len(group) > 1 or first.kind == "run" or not inputs, 0
     for digests in [inputs] if whole else batched(inputs, 1):

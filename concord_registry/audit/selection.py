@@ -12,8 +12,9 @@ import sqlalchemy as sa
 from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
 from concord_registry.audit.cohorts import touched_since, using
+from concord_registry.identity import folded
 from concord_registry.store.ledger import Entry, read_numbered, stream, timestamp
-from concord_registry.store.lookups import ASSIGNING_KINDS, folded, mentioning
+from concord_registry.store.lookups import ASSIGNING_KINDS, mentioning
 from concord_registry.store.records import batched, entries
 from concord_registry.store.rules import RULES
 from concord_registry.store.standing import Standing

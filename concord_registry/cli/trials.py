@@ -14,6 +14,8 @@ from concord_registry.cli.output import destination, emit, emit_json, emit_row
 from concord_registry.cli.publishing import ReportFile, publishing
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from concord_registry.store.standing import Trial
     from concord_registry.trials.status import TrialStatus
 
@@ -28,6 +30,8 @@ class StatusTable(StrEnum):
     accrual = "accrual"
     arms = "arms"
     controls = "controls"
+    holds = "holds"
+    run_warnings = "run_warnings"
     assignments = "assignments"
     history = "history"
 
@@ -66,6 +70,26 @@ def assign(
     with destination(output, [*files, *([subjects] if subjects else [])]) as file:
         results = registry(context).trial_assign(name, files, subjects)
         emit(context, results, file)
+    _count_arms(name, results)
+
+
+@trial.command()
+def release(
+    context: typer.Context,
+    name: Name,
+    entry: Annotated[int, typer.Argument(help="The held run's ledger entry.")],
+    reason: Reason,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Assign a held run, signed and with a reason. A released drift becomes the baseline."""
+    with destination(output, []) as file:
+        results = registry(context).trial_release(name, entry, reason)
+        emit(context, results, file)
+    _count_arms(name, results)
+
+
+def _count_arms(name: str, results: pd.DataFrame) -> None:
     new = results.attrs["new"]
     arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
     say(f"{name}: {new} assigned now, {len(results) - new} before. Arms: {arms or 'none'}.")
@@ -167,7 +191,8 @@ def _summarise(found: TrialStatus) -> None:
         say("That version, or one that it embeds, is retired. Amend the trial to go on.")
     say(
         f"{summary['subjects']} subject(s): {arms}. {summary['no_calls']} no-call(s), "
-        f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s)."
+        f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s), "
+        f"{summary['held_runs']} held."
     )
     for warning in summary["warnings"]:
         say(warning)

@@ -22,15 +22,17 @@ from concord_registry.audit.spans import check_records
 from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.cohorts.sources import Source
+from concord_registry.identity import folded
 from concord_registry.registry.base import Base
 from concord_registry.scoring.requests import Records, Request
 from concord_registry.store.ledger import read_numbered
-from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Person
 from concord_registry.store.store import Actor, AnsweredError
 from concord_registry.trials import assigning
 from concord_registry.trials.assignments import COLUMNS, look_up, table
-from concord_registry.trials.runs import subject_pairs
+from concord_registry.trials.holds import held_error
+from concord_registry.trials.run_history import recorded_holds
+from concord_registry.trials.subjects import subject_pairs
 
 LONGEST_KEY = 255
 
@@ -96,16 +98,19 @@ class Serving(Base):
                     subject_pairs(subjects)
         try:
             with quietly():
-                results = assigning.assign(store, self._scorers, trial, values, subjects)
+                results = assigning.assign(store, self._scorers, trial, values, subjects, notes)
         except AnsweredError as repeat:
             if not repeat.entry.data["passed"]:
                 raise StateError(
                     "The run failed its controls, and assigned nobody.",
                     f"It is recorded as ledger entry {repeat.entry.seq}. Repeat the run.",
                 ) from None
+            if repeat.entry.data.get("holds"):
+                with store.reading() as transaction:
+                    holds = recorded_holds(transaction, repeat.entry)
+                raise held_error(trial, repeat.entry, holds) from None
             results = pd.DataFrame(columns=COLUMNS)
-            results.attrs = {"new": 0, "warnings": []}
-        results.attrs["warnings"][:0] = notes
+            results.attrs = {"new": 0, "warnings": notes}
         return results
 
     def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:

@@ -10,7 +10,6 @@ from concord_registry.registry.base import Base
 from concord_registry.scoring.batches import several
 from concord_registry.store.standing import Trial
 from concord_registry.trials import assigning, correcting, governing, status
-from concord_registry.trials.assignments import read_all
 from concord_registry.trials.protocol import ProtocolSource, read_protocol
 from concord_registry.trials.status import TrialStatus
 
@@ -38,8 +37,21 @@ class Trials(Base):
 
         `subjects` maps samples to subjects, as a mapping or a table with the columns `sample` and
         `subject`. The result's `attrs` hold how many assignments are `new`, and any `warnings`.
+
+        A run that fails its controls or is held assigns nobody. It is recorded, and `StateError`
+        gives the causes and its ledger entry.
         """
         return assigning.assign(self._store, self._scorers, trial, several(expression), subjects)
+
+    def trial_release(self, trial: str, entry: int, reason: str) -> pd.DataFrame:
+        """Sign the release of the held run in a ledger `entry`, and assign its subjects.
+
+        It takes an approver, and returns what `trial_assign` does. A drift that is released
+        becomes the trial's baseline. `NotFoundError` means that the entry is no held run of this
+        trial, and `StateError` that later records rule the release out.
+        """
+        with self._store.recording_refusal("release", trial=trial) as about:
+            return assigning.release(self._store, self._scorers, trial, entry, reason, about)
 
     def trial_correct(
         self,
@@ -96,8 +108,7 @@ class Trials(Base):
         """Give accrual, arm counts, no-calls, positivity and control scores over time."""
         with self._store.reading() as transaction:
             transaction.require("see a trial's status", *status.READERS)
-            found = transaction.standing.trial(trial)
-            return status.status(transaction.standing, found, *read_all(transaction, found))
+            return status.status(transaction, transaction.standing.trial(trial))
 
     def trial_list(self) -> pd.DataFrame:
         """Give every trial, its state and the version that it pins."""

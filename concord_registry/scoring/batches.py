@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -19,8 +19,9 @@ from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.store.attachments import inputs as input_digests
 from concord_registry.store.ledger import Entry, from_canonical
-from concord_registry.store.packing import pack_values
+from concord_registry.store.packing import pack_values, unpack_values
 from concord_registry.store.store import Store, Transaction
 from concord_registry.store.versions import Version
 
@@ -65,6 +66,15 @@ class Batch:
     def score(cls, version: Version, scorer: Scorer, cohort: Cohort) -> Batch:
         return cls(version, scorer, cohort, scorer.score(cohort.x))
 
+    @classmethod
+    def recorded(cls, transaction: Transaction, entry: Entry, scorer: Scorer) -> Batch:
+        """Give the batch that an entry recorded. `scorer` is that of the entry's version."""
+        objects = entry.content["objects"]
+        samples, scored = unpack_results(transaction.get(objects[0], "A result"))
+        parts = [transaction.get(d, "An input") for d in input_digests(entry.data, objects)]
+        cohort = Cohort(samples, scorer.reads, unpack_values(parts, len(scorer.reads)))
+        return cls(transaction.standing.versions[entry.data["version"]], scorer, cohort, scored)
+
     def take(self, rows: Positions) -> Batch:
         return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
 
@@ -85,7 +95,12 @@ class Batch:
         return frame
 
     def record(
-        self, transaction: Transaction, kind: str = "score", trial: str = "", **more: Any
+        self,
+        transaction: Transaction,
+        kind: str = "score",
+        trial: str = "",
+        attachments: Mapping[str, bytes] | None = None,
+        **more: Any,
     ) -> Entry:
         """Append the results, the values needed to replay them, and how each file was read."""
         # `append` never records a request twice, so a retry needs no lock.
@@ -101,8 +116,11 @@ class Batch:
         }
         if readings := self.cohort.readings:
             data["files"] = [{k: v for k, v in asdict(each).items() if v} for each in readings]
-        # The entry's objects are the results, then the inputs.
-        return transaction.append(kind, data, [results, *inputs], trial)
+        objects = [results, *inputs]
+        if attachments:
+            data["attachments"] = list(attachments)
+            objects += attachments.values()
+        return transaction.append(kind, data, objects, trial)
 
 
 def result_columns(version: Version, samples: pd.Index[str], scored: Scored) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, withholding
-from concord_registry.cohorts.expression import read_records, read_values, tell
+from concord_registry.cohorts.expression import read_records, read_values
 from concord_registry.cohorts.sources import Source
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
@@ -22,7 +22,7 @@ UNNAMED = "unnamed upload"
 
 @dataclass(frozen=True)
 class Request:
-    """`most` limits its samples. A `remote` one is told the readers' notes, and never a value."""
+    """`most` limits its samples. A `remote` one is never told a value, in an error or a note."""
 
     actor: Actor
     ref: str
@@ -33,9 +33,10 @@ class Request:
 
     def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
         if not self.remote:
-            return read_given(self.values, scorer, self.most), []
+            cohort = read_given(self.values, scorer, self.most)
+            return cohort, list(cohort.notes)
         with withholding(scorer.reads):
-            cohort = _read(self.values, scorer, self.most)
+            cohort = read_given(self.values, scorer, self.most)
         if not isinstance(self.values, Mapping) and UNNAMED in cohort.samples:
             raise InputError(
                 "A file holds one sample, and neither its content nor its name says which.",
@@ -47,13 +48,7 @@ class Request:
 def read_given(
     values: Records | Sequence[Source], scorer: Scorer, most: int | None = None
 ) -> Cohort:
-    """Read a caller's values for a signature, and show the reader's notes."""
-    cohort = _read(values, scorer, most)
-    tell(cohort.notes)
-    return cohort
-
-
-def _read(values: Records | Sequence[Source], scorer: Scorer, most: int | None) -> Cohort:
+    """Read a caller's values for a signature. The caller records and shows the cohort's `notes`."""
     if isinstance(values, Mapping):
         return read_records(values, scorer, most=most)
     return read_values(values, scorer, most=most)

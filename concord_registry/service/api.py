@@ -123,7 +123,8 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     """Score one run with its controls, and give each subject an arm. Takes the operator role.
 
     `subjects` maps samples to subjects; by default they share an id. Sending the same values again
-    gives the assignments that stand.
+    gives the assignments that stand. A run that is held assigns nobody, and gets a 409 that names
+    its ledger entry; an approver can release it from the command line.
     """
     check_query(request)
     key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples

@@ -4,35 +4,20 @@ Their rows follow from the ledger by `mentioned` and `enrolled`, and `audit veri
 again. They only point at entries; what an entry says is read from the entry.
 """
 
-import re
-import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import sqlalchemy as sa
 
+from concord_registry.identity import folded
 from concord_registry.store.ledger import Entry, from_canonical, read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
-LONGEST_ID = 200
-DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
-WHOLE_NUMBER = re.compile(r"([0-9]+)(\.0+)?")
-# The first object of these kinds is a batch of results, and the rest are its inputs.
+# The first object of these kinds is a batch of results, and the next are its inputs.
 RESULT_KINDS = frozenset({"score", "run", "rescore"})
 ASSIGNING_KINDS = ("assign", "correct")
 # No folded id starts with a capital, so none can be taken for a request.
 REQUEST = "Request "
 _NAMING = sa.select(mentions.c.seq).where(mentions.c.id.in_(sa.bindparam("ids", expanding=True)))
-
-
-def folded(identifier: str) -> str:
-    """Give the form in which ids are compared, so that no respelling makes a second subject."""
-    text = unicodedata.normalize("NFKC", identifier)
-    text = " ".join((text if text.isascii() else text.translate(DASHES)).split()).casefold()
-    # Spreadsheets drop a number's leading zeros, and data frames add a decimal point.
-    if text[:1].isdigit() and (number := WHOLE_NUMBER.fullmatch(text)):
-        text = number[1].lstrip("0") or "0"
-    # Databases refuse some characters, such as NUL.
-    return (text if text.isprintable() else ascii(text))[:LONGEST_ID]
 
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
@@ -88,6 +73,13 @@ def answering(connection: sa.Connection, requests: Collection[str]) -> dict[str,
         for seq in connection.scalars(_NAMING, {"ids": batch})
     ]
     return {entry.content.get("request", ""): entry for entry in read_numbered(connection, numbers)}
+
+
+def latest_enrolment(connection: sa.Connection, trial: str) -> Entry | None:
+    """Give the first assignment of the subject who joined the trial last."""
+    query = sa.select(sa.func.max(assignments.c.seq)).where(assignments.c.trial == trial)
+    seq = connection.scalar(query)
+    return None if seq is None else next(read_numbered(connection, [seq]))
 
 
 def first_assignments(

@@ -75,6 +75,9 @@ class Trial:
         """Give the terms that were in force at a ledger entry."""
         return [e.data for e in self.history if e.seq <= seq and e.kind != "close"][-1]
 
+    def is_amended_since(self, seq: int) -> bool:
+        return any(entry.kind == "amend" and entry.seq > seq for entry in self.history)
+
     def require_open(self) -> None:
         if self.state != "open":
             raise StateError(f"The trial {self.name} is closed.", "Its records can only be read.")

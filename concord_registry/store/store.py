@@ -25,6 +25,7 @@ from concord_contracts.errors import (
 from concord_contracts.progress import log
 from concord_registry.canonical import digest_of
 from concord_registry.store import ledger, lookups, records, rules
+from concord_registry.store.attachments import inputs
 from concord_registry.store.keys import Key, has_key, load_key
 from concord_registry.store.ledger import Entry
 from concord_registry.store.records import Records, get_objects, put_objects
@@ -163,8 +164,9 @@ class Transaction:
         if (first := self.answered()) is None:
             return
         # Inputs are compared, and not results: another machine's may differ in the last bit.
-        asked = kind, trial, data["digest"], data.get("subjects"), digests[1:]
-        known = first.data["digest"], first.data.get("subjects"), first.content["objects"][1:]
+        asked = kind, trial, data["digest"], data.get("subjects"), inputs(data, digests)
+        stored = inputs(first.data, first.content["objects"])
+        known = first.data["digest"], first.data.get("subjects"), stored
         same = asked == (first.kind, first.trial, *known)
         raise AnsweredError(first) if same else ReusedKeyError(first)
 

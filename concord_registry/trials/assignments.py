@@ -12,10 +12,11 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import IntegrityError, some
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
+from concord_registry.identity import folded
 from concord_registry.store import lookups
 from concord_registry.store.databases import RESTORE
 from concord_registry.store.ledger import Entry, read_checked, read_numbered
-from concord_registry.store.lookups import ASSIGNING_KINDS, folded
+from concord_registry.store.lookups import ASSIGNING_KINDS
 from concord_registry.store.standing import Trial
 from concord_registry.store.store import Transaction
 
@@ -92,11 +93,11 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
 
 
 def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[Entry]]:
-    """Give every subject's history, and the trial's runs."""
+    """Give every subject's history, and the trial's runs and releases."""
     entries = read_checked(transaction.connection, trial=trial.id)
     histories = gather((entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial)
     _check_enrolled(histories, lookups.first_assignments(transaction.connection, trial.id), trial)
-    return histories, [entry for entry in entries if entry.kind == "run"]
+    return histories, [entry for entry in entries if entry.kind in ("run", "release")]
 
 
 def _check_enrolled(histories: Histories, listed: Mapping[str, int], trial: Trial) -> None:
@@ -134,8 +135,8 @@ def holders(histories: Histories) -> dict[str, set[str]]:
 def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> list[str]:
     """Name standing assignments that rest on identical values: all, or those of some subjects.
 
-    They are not refused, as the mending of a swap passes through this state, and as coarse values
-    of a few genes can be equal by chance.
+    The mending of a swap passes through this state, and a panel of very few genes cannot hold a
+    run for it, as coarse values can be equal by chance.
     """
     alike: dict[str, list[str]] = {}
     for *_, entry in histories.values():

@@ -6,11 +6,12 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
+from concord_contracts.progress import log
 from concord_registry.cohorts.sources import Source
+from concord_registry.identity import folded
 from concord_registry.scoring.batches import Scorers
 from concord_registry.signing import check_reason, stating
 from concord_registry.store.ledger import Entry
-from concord_registry.store.lookups import folded
 from concord_registry.store.standing import Trial
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
@@ -62,6 +63,8 @@ def correct_values(
     with store.recording_refusal("correct", trial=name, subjects=[subject]):
         check_reason(reason)
         run = read_run(store, scorers, name, sources, ACTION, "approver")
+        for warning in run.warnings:
+            log.warning(warning)
         with store.writing() as transaction:
             transaction.require(ACTION, "approver")
             trial = run.pinned.confirm(transaction)

@@ -18,6 +18,7 @@ from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge
 from concord_registry.signatures.verification import Scorer
 from concord_registry.signing import append_reviewed, review, stating
+from concord_registry.store.attachments import inputs
 from concord_registry.store.ledger import Entry, read_numbered
 from concord_registry.store.packing import unpack_values
 from concord_registry.store.standing import Trial
@@ -165,7 +166,8 @@ def _stored_values(
     )
     for run in read_numbered(transaction.connection, places):
         old, here = reads(run.data["digest"]), places[run.seq]
-        parts = [transaction.get(d, "A run's input") for d in run.content["objects"][1:]]
+        digests = inputs(run.data, run.content["objects"])
+        parts = [transaction.get(digest, "A run's input") for digest in digests]
         stored = unpack_values(parts, len(old))[[standing[place].data["row"] for place in here]]
         columns = old.get_indexer(scorer.reads)
         values[here] = np.where(columns < 0, np.nan, stored[:, columns])

@@ -46,9 +46,16 @@ def status_report(status: TrialStatus) -> Report:
                 f"{summary['no_calls']} of {summary['subjects']}",
             ),
             Headline("Failed runs", summary["failed_runs"], f"of {summary['runs']}"),
+            Headline("Held runs", summary["held_runs"], "awaiting a decision"),
         ],
         cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
-        sections=[_protocol(status), _accrual(status), _controls(status), *_subjects(status)],
+        sections=[
+            _protocol(status),
+            _accrual(status),
+            _controls(status),
+            _runs(status),
+            *_subjects(status),
+        ],
     )
 
 
@@ -161,6 +168,12 @@ def _controls(status: TrialStatus) -> Section:
         return Section("Controls", [])
     plots = [_control_plot(str(name), runs) for name, runs in status.controls.groupby("control")]
     return Section("Controls", [*plots, titled("Each run", status.controls)], FOLD)
+
+
+def _runs(status: TrialStatus) -> Section:
+    note = f"An approver can run: concord trial release {status.trial.name} ENTRY --reason TEXT"
+    tables = [("Held runs", status.holds, note), ("Warnings", status.run_warnings, "")]
+    return Section("Holds and warnings", [titled(*t) for t in tables if len(t[1])], FOLD)
 
 
 def _control_plot(name: str, runs: pd.DataFrame) -> Plot:

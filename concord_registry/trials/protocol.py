@@ -12,7 +12,7 @@ from concord_contracts.data import Data
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.method import NO_CALL, Thresholds
 from concord_registry.cohorts.documents import parse, read_yaml
-from concord_registry.store.lookups import LONGEST_ID, folded
+from concord_registry.identity import LONGEST_ID, folded
 from concord_registry.store.store import PathLike
 from concord_registry.store.versions import check_name
 

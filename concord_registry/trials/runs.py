@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, some
-from concord_registry.cohorts.cells import MISSING
-from concord_registry.cohorts.sources import Source, label
-from concord_registry.cohorts.tables import column, read_table
+from concord_registry.canonical import canonical
+from concord_registry.cohorts.sources import Source
+from concord_registry.identity import folded
 from concord_registry.scoring.batches import Batch, Scorers, numbers
 from concord_registry.scoring.requests import Records, read_given
+from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.store.ledger import Entry
-from concord_registry.store.lookups import LONGEST_ID, folded
 from concord_registry.store.standing import Trial
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import values_digest
 from concord_registry.trials.protocol import Terms
-
-# An error such as #REF!, or a long number that lost its last digits.
-SPREADSHEET_DAMAGE = re.compile(r"#[A-Z/0]+[!?]|\d([.,]\d+)?[Ee]\+\d+")
+from concord_registry.trials.subjects import check_id
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,11 @@ class Pinned:
 
 @dataclass(frozen=True)
 class Run:
+    """A scored run. `notes` are the warnings that reading its files gave."""
+
     pinned: Pinned
     batch: Batch
+    notes: Sequence[str] = ()
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -81,7 +80,12 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         former = list(self.batch.cohort.samples[self.former_controls])
-        return [f"Left out, as controls of an earlier protocol: {some(former)}."] if former else []
+        left_out = f"Left out, as controls of an earlier protocol: {some(former)}."
+        return [*self.notes, *([left_out] if former else [])]
+
+    @cached_property
+    def profiles(self) -> Profiles:
+        return profiles(self.batch.scorer, self.batch.cohort.x, self.batch.scored)
 
     @property
     def patient_rows(self) -> list[int]:
@@ -116,8 +120,8 @@ class Run:
             f"It is recorded as ledger entry {entry.seq}. Repeat the run with every control.",
         )
 
-    def record(self, transaction: Transaction, subjects: Mapping[int, str]) -> Entry:
-        """Append the results of these subjects' rows, in this order, and then of the controls."""
+    def confirm(self, transaction: Transaction) -> None:
+        """Raise `StateError` unless the trial can still assign subjects from this run."""
         trial = self.pinned.confirm(transaction)
         trial.require_open()
         try:
@@ -125,7 +129,16 @@ class Run:
         except StateError as error:
             remedy = f"An approver can move {trial.name} to another with `concord trial amend`."
             raise StateError(error.cause, remedy) from None
+
+    def record(
+        self, transaction: Transaction, subjects: Mapping[int, str], holds: Sequence[Hold] = ()
+    ) -> Entry:
+        """Append the results of these subjects' rows, in this order, and then of the controls."""
+        self.confirm(transaction)
         rows = [*subjects, *(row for row in self.control_rows.values() if row is not None)]
+        attached = {"profiles": self.profiles[list(subjects)].astype("<f2").tobytes()}
+        if holds:
+            attached["holds"] = canonical([hold._asdict() for hold in holds])
         return self.batch.take(np.array(rows, dtype=np.intp)).record(
             transaction,
             "run",
@@ -133,6 +146,9 @@ class Run:
             subjects=list(subjects.values()),
             controls=self.controls,
             passed=self.passed,
+            holds=list(dict.fromkeys(hold.cause for hold in holds)),
+            warnings=self.warnings,
+            attachments=attached,
         )
 
     def outcome(self, row: int) -> dict[str, Any]:
@@ -170,60 +186,4 @@ def read_run(
     cohort = read_given(sources, scorer)
     for sample in cohort.samples:
         check_id(sample)
-    return Run(pinned, Batch.score(version, scorer, cohort))
-
-
-def check_id(identifier: str) -> str:
-    if not identifier.strip() or len(identifier) > LONGEST_ID or not identifier.isprintable():
-        raise InputError(
-            f"{identifier[:60]!r} cannot identify a subject or sample in a trial.",
-            f"Use 1 to {LONGEST_ID} printable characters.",
-        )
-    if identifier.strip().lower() in MISSING or SPREADSHEET_DAMAGE.fullmatch(identifier.strip()):
-        raise InputError(
-            f"'{identifier}' is no id: it stands for a missing one, or a spreadsheet spoilt it.",
-            "Give the real id, and keep its column as text.",
-        )
-    return identifier
-
-
-def subjects_of(run: Run, source: Source | Mapping[str, str] | None) -> dict[int, str]:
-    """Give the subject of each row that is no control: by default, its sample id."""
-    samples = {row: run.batch.cohort.samples[row] for row in run.patient_rows}
-    if source is None:
-        return samples
-    known = _read_subjects(source, {folded(sample) for sample in samples.values()})
-    if lacking := [sample for sample in samples.values() if folded(sample) not in known]:
-        raise InputError(
-            f"No subject is given for the samples {some(lacking)}.",
-            "List every sample that is not one of the protocol's controls.",
-        )
-    subjects = {row: check_id(known[folded(sample)]) for row, sample in samples.items()}
-    last = {folded(subject): row for row, subject in subjects.items()}
-    if twice := [subject for row, subject in subjects.items() if last[folded(subject)] != row]:
-        raise InputError(
-            f"The run has several samples of the subjects {some(twice)}.",
-            "Give one sample for each subject.",
-        )
-    return subjects
-
-
-def subject_pairs(source: Source | Mapping[str, str]) -> list[tuple[Any, Any]]:
-    """Give each sample with its subject, as they are written."""
-    if isinstance(source, Mapping):
-        return list(source.items())
-    cells = read_table(source)
-    # The columns are never guessed by position: swapped, they would enrol the wrong ids.
-    samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
-    return list(zip(samples, subjects, strict=True))
-
-
-def _read_subjects(source: Source | Mapping[str, str], wanted: set[str]) -> dict[str, str]:
-    known: dict[str, str] = {}
-    for sample, subject in subject_pairs(source):
-        key, name = folded(str(sample)), str(subject).strip()
-        if pd.isna(sample) or pd.isna(subject) or key not in wanted:
-            continue
-        if folded(known.setdefault(key, name)) != folded(name):
-            raise InputError(f"The sample {sample} is given two subjects.", "Keep the right one.")
-    return known
+    return Run(pinned, Batch.score(version, scorer, cohort), cohort.notes)

@@ -10,22 +10,27 @@ import pandas as pd
 
 from concord_contracts.method import NO_CALL
 from concord_registry.export import to_records
+from concord_registry.scoring.batches import unpack_results
 from concord_registry.store.ledger import Entry
+from concord_registry.store.lookups import mentioning
 from concord_registry.store.standing import Standing, Trial
+from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import (
-    Histories,
     duplicate_warnings,
     history_table,
     is_void,
+    read_all,
     table,
 )
 from concord_registry.trials.protocol import Terms
+from concord_registry.trials.run_history import recorded_holds
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
 
 READERS = ("operator", "approver", "auditor")
-TABLES = ("accrual", "arms", "controls", "assignments", "history")
+TABLES = ("accrual", "arms", "controls", "holds", "run_warnings", "assignments", "history")
+WARNINGS_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -33,12 +38,15 @@ class TrialStatus:
     """Counts are of standing assignments that are not void.
 
     `assignments` has each subject's standing one, and `history` the superseded ones too.
+    `holds` has a row for each cause of each held run, and `run_warnings` one for each warning.
     """
 
     summary: dict[str, Any]
     accrual: pd.DataFrame
     arms: pd.DataFrame
     controls: pd.DataFrame
+    holds: pd.DataFrame
+    run_warnings: pd.DataFrame
     assignments: pd.DataFrame
     history: pd.DataFrame
     trial: Trial
@@ -52,9 +60,11 @@ class TrialStatus:
         return status_report(self)
 
 
-def status(
-    standing: Standing, trial: Trial, histories: Histories, runs: Sequence[Entry]
-) -> TrialStatus:
+def status(transaction: Transaction, trial: Trial) -> TrialStatus:
+    histories, entries = read_all(transaction, trial)
+    runs = [entry for entry in entries if entry.kind == "run"]
+    holds, warnings = _holds(transaction, trial, entries), _warnings(runs)
+    waiting = holds[holds["state"] == "held"].drop_duplicates("entry")[["entry", "detail"]]
     terms = [Terms.model_validate(data) for data in trial.terms]
     arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.arms.values()))
     kept = [history for history in histories.values() if not is_void(history[-1])]
@@ -64,7 +74,7 @@ def status(
     counted["enrolled"] = [history[0].time for history in kept]
     every = [entry for history in histories.values() for entry in history]
     summary = {
-        **describe(standing, trial),
+        **describe(transaction.standing, trial),
         **_rates(counted),
         "positive_call": terms[-1].positive,
         "borderline": int(counted["borderline"].sum()),
@@ -73,7 +83,12 @@ def status(
         "void": len(histories) - len(kept),
         "runs": len(runs),
         "failed_runs": sum(not run.data["passed"] for run in runs),
-        "warnings": duplicate_warnings(histories),
+        "held_runs": len(waiting),
+        "warnings": [
+            *(f"The run of entry {seq} is held. {text}" for seq, text in waiting.to_numpy()),
+            *duplicate_warnings(histories),
+            *_latest(warnings),
+        ],
     }
     sizes = counted["arm"].value_counts().reindex(arms, fill_value=0)
     latest = [history[-1] for history in histories.values()]
@@ -82,6 +97,8 @@ def status(
         _accrual(counted, arms),
         pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / len(kept)).array}),
         _controls(runs),
+        holds,
+        warnings,
         table(latest, trial),
         history_table(histories, trial),
         trial,
@@ -136,6 +153,41 @@ def _accrual(counted: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
     columns = ["from", "to", "subjects", "accrued", *(f"arm_{arm}" for arm in arms)]
     columns += ["no_calls", "no_call_rate", "positives", "positivity"]
     return pd.DataFrame(rows, columns=columns).astype({"no_call_rate": float, "positivity": float})
+
+
+def _holds(transaction: Transaction, trial: Trial, entries: Sequence[Entry]) -> pd.DataFrame:
+    releases = {entry.data["run"]: entry for entry in entries if entry.kind == "release"}
+    rows = []
+    for run in (entry for entry in entries if entry.kind == "run" and entry.data.get("holds")):
+        about = (run.seq, run.time, len(run.data["subjects"]))
+        decision = ("held", "", "")
+        if release := releases.get(run.seq):
+            decision = ("released", release.content["person"], release.data["reason"])
+        elif trial.is_amended_since(run.seq) or _is_replaced(transaction, run):
+            decision = ("superseded", "", "")
+        rows += [(*about, h.cause, h.text, *decision) for h in recorded_holds(transaction, run)]
+    columns = ["entry", "time", "subjects", "cause", "detail", "state", "released_by", "reason"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _is_replaced(transaction: Transaction, run: Entry) -> bool:
+    """Whether any of a held run's subjects or samples has been assigned since."""
+    samples, _ = unpack_results(transaction.get(run.content["objects"][0], "A result"))
+    subjects = run.data["subjects"]
+    ids = [*subjects, *samples[: len(subjects)]]
+    return max(mentioning(transaction.connection, ids, run.trial), default=0) > run.seq
+
+
+def _warnings(runs: Sequence[Entry]) -> pd.DataFrame:
+    rows = [(run.seq, run.time, text) for run in runs for text in run.data.get("warnings", ())]
+    return pd.DataFrame(rows, columns=["entry", "time", "warning"])
+
+
+def _latest(warnings: pd.DataFrame) -> list[str]:
+    distinct = warnings.drop_duplicates("warning", keep="last").to_numpy()
+    shown = [f"Run of entry {seq}: {text}" for seq, _, text in distinct[-WARNINGS_SHOWN:]]
+    more = len(distinct) - len(shown)
+    return shown + ([f"The table run_warnings has {more} earlier one(s)."] if more else [])
 
 
 def _controls(runs: Sequence[Entry]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ components are projected out, and what is left, which is the sample's own, is co
 """
 
 import numpy as np
-from scipy.linalg import eigh
+from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Positions
 
@@ -17,6 +17,8 @@ COMPONENTS = 20
 FEWEST_TO_SCALE = 5
 TWINS, CERTAIN = 0.9, 0.98
 BLOCK = 256
+# For `repeats`: the fewest features that tell anyone apart, and the samples that give components.
+FEWEST_TO_TELL, BASIS = 5, 300
 
 
 def bar(r: float, features: int) -> float:
@@ -62,6 +64,57 @@ def within(x: Floats) -> Floats:
     return found
 
 
+def repeats(new: NDArray[np.floating], stored: NDArray[np.floating]) -> list[tuple[int, int]]:
+    """Find new samples that repeat a stored or an earlier new one, rounded or measured again.
+
+    Both are z-scores on one reference's scale, so there may be any number of either. Each pair is
+    a row of `new`, and a row of `stored` and `new` stacked. A blank sample matches none.
+    """
+    z, start = np.concatenate([stored, new], dtype=np.float32), len(stored)
+    blank = np.isnan(z)
+    z[blank], usable, width = 0, ~blank.all(axis=1), z.shape[1]
+    rows = start + np.flatnonzero(usable[start:])
+    if width < FEWEST_TO_TELL or not len(rows):
+        return []
+    views = _views(z, rows, usable) if width >= FEWEST_FEATURES else []
+    squares, found = np.einsum("ij,ij->i", z, z), []
+    for first in range(0, len(rows), BLOCK):
+        block = slice(first, first + BLOCK)
+        # Few features correlate by chance, so there only a very short distance counts.
+        near = width * min(0.15, 1e-7 ** (2 / width)) ** 2
+        own, end = rows[block], rows[block][-1]
+        same = squares[own, None] + squares[:end] - 2 * z[own] @ z[:end].T <= near
+        for unit, offset, least in views:
+            same |= unit[block] @ z[:end].T - (unit[block] @ offset)[:, None] >= least[:end]
+        same &= usable[:end] & (np.arange(end) < own[:, None])
+        found += [(int(own[i]) - start, int(j)) for i, j in np.argwhere(same)]
+    return found
+
+
+def _views(z: Floats, rows: Positions, usable: Flags) -> list[tuple[Floats, Floats, Floats]]:
+    """Give ways to compare `rows` with all samples, without forming every sample's residuals.
+
+    Each has the rows' unit residuals, the centre to take from the other sample, and for each
+    other sample the least product that makes a match.
+    """
+    basis, width = z[np.flatnonzero(usable)[-BASIS:]], z.shape[1]
+    several = len(basis) >= FEWEST_TO_SCALE
+    centre = basis.mean(axis=0) * several
+    level = np.full((width, 1), width**-0.5, dtype=z.dtype)
+    count = min(COMPONENTS, len(basis) // 10, width // 5)
+    rest = basis - centre - (basis - centre) @ level @ level.T
+    main = np.linalg.svd(rest, full_matrices=False)[2][:count].T
+    # The fewer components are out, the more strangers still share.
+    limit = float(np.interp(count, [0, 8], [TWINS, ALIKE]))
+    plans = [(level, TWINS if several else SAME), (np.hstack([level, main]), limit)]
+    views, squares = [], np.einsum("ij,ij->i", z, z) - 2 * z @ centre + centre @ centre
+    for axes, r in plans[: 2 if count else 1]:
+        along = z @ axes - centre @ axes
+        lengths = np.sqrt(np.maximum(squares - np.einsum("ij,ij->i", along, along), 1e-3))
+        views.append((_residuals(z[rows] - centre, axes), centre, bar(r, width) * lengths))
+    return views
+
+
 def _later_twins(unit: Floats, blocks: list[slice]) -> Flags:
     """Flag the later of two samples that are each other's nearest, and very near."""
     own, nearest = np.arange(len(unit)), np.empty(len(unit), np.intp)
@@ -89,6 +142,9 @@ def _axes(z: Floats) -> Floats:
     count, width = min(COMPONENTS, min(z.shape) // 5), z.shape[1]
     if not count:
         return np.empty((width, 0))
+    # Assigning an arm imports this module, and must not import SciPy.
+    from scipy.linalg import eigh
+
     axes: Floats = eigh(z.T @ z, subset_by_index=(width - count, width - 1))[1]
     return axes
 

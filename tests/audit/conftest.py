@@ -8,6 +8,7 @@ from concord_registry import Registry
 from tests.trials.support import (  # noqa: F401
     CONTROL,
     acting,
+    held,
     keys,
     protocol,
     samples,
@@ -42,6 +43,9 @@ def eventful(once, staffed, keys):  # noqa: F811
         operator.trial_assign("C", with_control(samples(3, 4)), subjects)
         with pytest.raises(StateError):
             operator.trial_assign("C", with_control(samples(0, 1) + 0.01), subjects)
+        with held("named like a control"):
+            operator.trial_assign("T", samples(70, 71).set_axis(["Blank"]))
+        approver.trial_release("T", approver.trial_status("T").holds["entry"][0], "a surname")
         right = with_control(samples(7, 8))
         approver.trial_correct("C", "S2", "wrong tube", expression=right)
         approver.trial_correct("C", "S3", "allergy", arm="observe")

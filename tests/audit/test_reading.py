@@ -116,7 +116,7 @@ def test_everything_replays_bit_for_bit_after_its_version_is_retired(registry, s
     found = registry.audit_replay()
     assert found.results == found.identical == sum(e.data["samples"] for e in scorings)
     assert found.assignments == sum(entry.kind == "assign" for entry in entries) + 1
-    assert registry.audit_replay(trial="T").results == 3
+    assert registry.audit_replay(trial="T").results == 4
     assert registry.audit_replay(subject="S5").assignments == 1
 
 

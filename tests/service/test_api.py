@@ -142,6 +142,17 @@ def test_subjects_are_assigned_and_looked_up(client, registry, store):
     assert client.post("/v1/trials/T/assign", json=changed).status_code == 409
 
 
+def test_a_held_run_is_refused_once_and_answered_after_its_release(client, registry, store):
+    sent, key = {"samples": unlogged(samples(3, 8)).to_dict("index")}, {"Idempotency-Key": "k"}
+    first, again = (client.post("/v1/trials/T/assign", json=sent, headers=key) for _ in range(2))
+    assert (first.status_code, first.json()) == (409, again.json())
+    (hold,) = client.get("/v1/trials/T").json()["holds"]
+    assert f"trial release T {hold['entry']}" in first.json()["remedy"]
+    registry.trial_release("T", hold["entry"], "degraded samples")
+    answer = client.post("/v1/trials/T/assign", json=sent, headers=key).json()
+    assert (answer["new"], len(answer["assignments"])) == (0, 5)
+
+
 def test_json_is_read_for_a_trial_as_it_is_for_a_score(client):
     sent = body(20, 22)
     sent["samples"]["Total"] = sent["samples"].pop("NEW-022")

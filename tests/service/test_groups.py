@@ -47,15 +47,17 @@ def test_each_request_gets_what_it_would_alone(registry, ask, store):
     registry.audit_replay()
 
 
-@pytest.mark.parametrize("step", ["score", "drift"])
-def test_a_sample_that_breaks_the_method_fails_only_its_request(registry, ask, monkeypatch, step):
-    sound = getattr(Scorer, step)
+@pytest.mark.parametrize(("owner", "step"), [(Scorer, "score"), (batches, "drift")])
+def test_a_sample_that_breaks_the_method_fails_only_its_request(
+    registry, ask, monkeypatch, owner, step
+):
+    sound = getattr(owner, step)
 
     def fragile(self, values, *more):
         assert not (values == 12345).any()
         return sound(self, values, *more)
 
-    monkeypatch.setattr(Scorer, step, fragile)
+    monkeypatch.setattr(owner, step, fragile)
     good, bad = registry.score_many([ask(samples(0, 1)), ask(samples(1, 2) * 0 + 12345)])
     assert np.isfinite(good.scored.score).all()
     assert isinstance(bad, AssertionError)

@@ -5,6 +5,7 @@ import shutil
 import pandas as pd
 import pytest
 
+from concord_contracts.errors import StateError
 from concord_contracts.simulation import patients
 from concord_registry import Registry
 from concord_registry.store.keys import create_key
@@ -30,6 +31,11 @@ def with_control(frame, row=119):
 def unlogged(frame):
     """Values that fail QC."""
     return 2**frame
+
+
+def held(cause):
+    """Expect a run to be held, for a cause that matches this pattern."""
+    return pytest.raises(StateError, match=f"is held as ledger entry .*{cause}")
 
 
 def count(store, kind):

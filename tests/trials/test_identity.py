@@ -1,10 +1,13 @@
 """Ways in which one patient could get a second arm, or another's."""
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from concord_contracts.errors import InputError, StateError
-from tests.trials.support import ARMS, CONTROL, protocol, samples, with_control
+from concord_registry.identity import is_control_name, near_misses
+from concord_stats.likeness import repeats
+from tests.trials.support import ARMS, CONTROL, held, protocol, samples, unlogged, with_control
 
 
 def test_no_respelling_makes_a_second_subject(registry):
@@ -56,8 +59,88 @@ def test_no_correction_takes_another_subjects_sample_unasked(registry):
     assert whole.attrs["warnings"] == registry.trial_status("T").summary["warnings"] == []
 
 
-def test_one_samples_values_under_two_subjects_are_named(registry):
-    assert registry.trial_assign("T", samples(0, 2)).attrs["warnings"] == []
-    again = registry.trial_assign("T", pd.concat([samples(0, 1).set_axis(["X"]), samples(2, 3)]))
-    assert "NEW-001 = X" in again.attrs["warnings"][0]
-    assert registry.trial_status("T").summary["warnings"] == again.attrs["warnings"]
+def measured_again(frame):
+    return frame + np.random.default_rng(0).normal(0, 0.25, frame.shape)
+
+
+@pytest.mark.parametrize("change", [lambda x: x, lambda x: x.round(1), measured_again])
+def test_a_specimen_on_record_enrols_no_second_subject(registry, change):
+    copy = change(samples(0, 1)).set_axis(["X"])
+    with held("NEW-001 and X seem to be one specimen"):
+        registry.trial_assign("T", pd.concat([samples(0, 100), copy]))
+    registry.trial_assign("T", samples(0, 100))
+    registry.trial_amend("T", "sim:2", reason="wider", accept_cautions=True)
+    with held("NEW-001 and X seem to be one specimen"):
+        registry.trial_assign("T", pd.concat([samples(100, 101), copy]))
+
+
+def test_a_specimen_is_not_anothers_retest(registry):
+    registry.trial_open(protocol(trial="R", retests=1), accept_cautions=True)
+    registry.trial_assign("R", pd.concat([samples(0, 1), unlogged(samples(1, 2))]))
+    with held("NEW-001 and NEW-002"):
+        registry.trial_assign("R", samples(0, 1).set_axis(["NEW-002"]))
+
+
+def test_a_false_match_is_released_for_those_who_still_wait(registry):
+    registry.trial_assign("T", samples(0, 1))
+    twin = measured_again(samples(0, 1)).set_axis(["TWIN"]) * 0.2 + samples(0, 1).to_numpy() * 0.8
+    with held("NEW-001 and TWIN"):
+        registry.trial_assign("T", pd.concat([samples(1, 3), twin]))
+    registry.trial_assign("T", samples(1, 3))
+    released = registry.trial_release("T", registry.trial_status("T").holds["entry"][0], "checked")
+    assert (len(released), released.attrs["new"]) == (3, 1)
+    registry.trial_assign("T", samples(3, 4))
+    registry.audit_verify()
+    assert registry.audit_replay().assignments == 5
+
+
+def test_a_release_does_not_cover_a_match_that_arose_later(registry):
+    with held("named like a control"):
+        registry.trial_assign("T", samples(0, 1).set_axis(["blank"]))
+    registry.trial_assign("T", samples(0, 1))
+    with pytest.raises(StateError, match=r"further cause.*NEW-001 and blank"):
+        registry.trial_release("T", registry.trial_status("T").holds["entry"][0], "a surname")
+
+
+@pytest.mark.parametrize("genes", [8, 16, 50, 300])
+def test_few_genes_find_a_rounded_copy_and_no_stranger(genes):
+    rng = np.random.default_rng(genes)
+    z = 0.6 * rng.normal(size=(3000, 1)) + 0.8 * rng.normal(size=(3000, genes))
+    assert repeats(z[2000:], z[:2000]) == []
+    assert repeats(z[7:8].round(2), z) == [(0, 7)]
+
+
+def test_a_near_miss_of_an_id_is_held(registry):
+    registry.trial_assign("T", samples(0, 1), {"NEW-001": "S-007"})
+    for slip in ("S-07", "S007", "S 007", "S_007", "s-OO7"):
+        with held("likely a misspelling"):
+            registry.trial_assign("T", samples(1, 2), {"NEW-002": slip})
+    registry.trial_correct("T", "S-007", "mistyped", void=True)
+    registry.trial_assign("T", samples(0, 1), {"NEW-001": "S-07"})
+
+
+def test_ids_of_a_series_are_no_near_misses():
+    ids = [f"{site}-{n}" for site in ("1", "11", "A", "B", "O") for n in range(120)]
+    assert near_misses(ids, ids) == []
+    assert near_misses(["01007", "S1", "S-1"], ["01-007"]) == [("01007", "01-007"), ("S-1", "S1")]
+
+
+def test_controls_are_known_by_their_names():
+    assert all(map(is_control_name, ["NTC", "blank 2", "NegCtrl", "H2O", "Plate1_NTC_A01"]))
+    assert not any(map(is_control_name, ["PC-001", "NC-12", "Blankenship", "007", "POST-1"]))
+
+
+def test_a_forgotten_table_of_subjects_enrols_nobody(registry):
+    registry.trial_assign("T", samples(0, 1), {"NEW-001": "S-001"})
+    with held("--subjects"):
+        registry.trial_assign("T", samples(1, 2))
+    registry.trial_assign("T", samples(1, 2), {"NEW-002": "S-002"})
+    registry.trial_assign("T", samples(2, 3).set_axis(["S-003"]))
+
+
+def test_a_no_break_space_is_a_space_and_other_hidden_characters_are_named(registry):
+    pasted = registry.trial_assign("T", samples(0, 1), {"NEW-001": "Site\xa0A\xa0101"})
+    assert pasted["subject"][0] == "Site A 101"
+    assert registry.trial_assign("T", samples(0, 1), {"NEW-001": "Site A 101"}).attrs["new"] == 0
+    with pytest.raises(InputError, match="zero width space"):
+        registry.trial_assign("T", samples(1, 2), {"NEW-002": "S\u200b2"})

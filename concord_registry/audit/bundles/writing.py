@@ -23,7 +23,6 @@ from concord_registry.store.ledger import HEADER, Entry, read_entries, read_numb
 from concord_registry.store.records import batched
 from concord_registry.store.statements import write_statement
 from concord_registry.store.store import Store, Transaction
-from concord_registry.trials.assignments import read_all
 from concord_registry.trials.status import status
 
 ACTION = "export records"
@@ -74,8 +73,7 @@ def _fill(
 
     texts = {layout.LOG: to_csv(table(by_result=True))}
     if version is None:
-        found = standing.trials[within]
-        state = status(standing, found, *read_all(transaction, found))
+        state = status(transaction, standing.trials[within])
         texts[layout.ASSIGNMENTS] = to_csv(state.history)
         report = trial_index(standing, head, state, table(by_result=False))
     else:

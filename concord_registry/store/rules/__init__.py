@@ -22,9 +22,10 @@ RULES: dict[str, Callable[[Standing, Entry], Standing]] = {
     "open": trials.open_trial,
     "amend": trials.amend,
     "correct": trials.correct,
+    "release": trials.release,
     "close": trials.close,
 }
-TRIAL_KINDS = frozenset({"open", "amend", "correct", "close"})
+TRIAL_KINDS = frozenset({"open", "amend", "correct", "release", "close"})
 
 
 def follow(standing: Standing, entry: Entry) -> Standing:

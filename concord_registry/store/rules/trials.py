@@ -1,4 +1,4 @@
-"""Rules for opening, amending, correcting and closing a trial."""
+"""Rules for opening, amending, correcting and closing a trial, and for releasing a run."""
 
 from dataclasses import replace
 
@@ -45,6 +45,13 @@ def amend(standing: Standing, entry: Entry) -> Standing:
 def correct(standing: Standing, entry: Entry) -> Standing:
     standing.require(entry.content["key"], "correct an assignment", "approver")
     running(standing, entry)
+    return standing
+
+
+def release(standing: Standing, entry: Entry) -> Standing:
+    standing.require(entry.content["key"], "release a held run", "approver")
+    running(standing, entry)
+    standing.require_locked(named_version(standing, entry))
     return standing
 
 

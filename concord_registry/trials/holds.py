@@ -1,0 +1,132 @@
+"""The reasons to hold a run until an approver releases it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from concord_contracts.errors import StateError, quoted
+from concord_registry import identity
+from concord_registry.identity import folded
+from concord_registry.scoring.batches import Batch
+from concord_registry.signatures import drift
+from concord_registry.signatures.drift import Hold
+from concord_registry.store.ledger import Entry
+from concord_registry.store.lookups import latest_enrolment
+from concord_registry.trials.assignments import is_void, look_up
+from concord_registry.trials.run_history import Runs
+from concord_registry.trials.runs import Run
+from concord_stats.likeness import repeats
+
+Readings = Callable[[str], Batch | None]
+"""Given a version, the run as that version reads and scores it, if it can."""
+
+CAUSES_SHOWN = 8
+REMEDIES = {
+    "no-calls": "Find why they failed, and send the right file.",
+    "standardised": "Send each sample's values as they were before that step.",
+    "drift": "Ask the laboratory what changed, and send the right file.",
+    "specimen": "Check the tubes and the table of subjects, and send the run without the repeat.",
+    "near-miss": "Correct the id.",
+    "control": "Leave the control out, or have it added to the protocol's `controls`.",
+    "unmapped": "Give the table of subjects with --subjects.",
+}
+
+
+def held_error(trial: str, run: Entry, holds: Sequence[Hold]) -> StateError:
+    """Say why a run is held, and what the laboratory or an approver can do."""
+    first = {hold.cause: hold for hold in reversed(holds)}
+    # However many there are of one cause, every cause is shown.
+    shown = [h for n, h in enumerate(holds) if n < CAUSES_SHOWN or first[h.cause] is h]
+    lines = [f"The run is held as ledger entry {run.seq}, and assigned nobody."]
+    lines += [hold.text for hold in shown]
+    if more := len(holds) - len(shown):
+        lines.append(f"`concord trial status {trial} --table holds` lists {more} more.")
+    remedies = " ".join(dict.fromkeys(REMEDIES[hold.cause] for hold in holds))
+    return StateError(
+        " ".join(lines),
+        f"{remedies} If the run is right as it is, an approver can assign it with "
+        f"`concord trial release {trial} {run.seq} --reason TEXT`.",
+    )
+
+
+def assay_faults(runs: Runs, run: Run, rows: list[int]) -> list[Hold]:
+    """Judge these rows as a whole: by no-calls, standardisation and drift."""
+    if not rows:
+        return []
+    batch, known = run.batch, runs.specimens(run.batch, run.profiles.shape[1])
+    found = [
+        # The controls may or may not have been standardised with the patients.
+        drift.self_standardised(batch.cohort.x)
+        or drift.self_standardised(batch.cohort.x[run.patient_rows]),
+        drift.many_no_calls(batch.scored.take(np.array(rows))),
+        drift.drifted(
+            batch.scorer, run.profiles[rows], known.profiles[known.start :], known.released
+        ),
+    ]
+    return [hold for hold in found if hold]
+
+
+def repeated_specimens(runs: Runs, subjects: Mapping[int, str], readings: Readings) -> list[Hold]:
+    """Find samples that match another subject's, in this run or in a standing assignment."""
+    names, rows = list(subjects.values()), np.array(list(subjects), dtype=np.intp)
+    pairs: set[tuple[str, ...]] = set()
+    versions = {each.run.data["version"] for each in runs.accepted} | {runs.trial.ref}
+    for ref in versions if subjects else ():
+        if (batch := readings(ref)) is None:
+            continue
+        new = drift.profiles(batch.scorer, batch.cohort.x[rows], batch.scored.take(rows))
+        known = runs.specimens(batch, new.shape[1])
+        matches, stored = repeats(new[:, 1:], known.profiles[:, 1:]), len(known.subjects)
+        others = {known.subjects[other] for _, other in matches if other < stored}
+        histories = look_up(runs.transaction, runs.trial, others)
+        for row, other in matches:
+            if other >= stored:
+                pairs.add(tuple(sorted([names[row], names[other - stored]])))
+                continue
+            subject = known.subjects[other]
+            # A correction frees the specimen that it replaces or makes void.
+            latest = histories.get(folded(subject), [])[-1:]
+            freed = any(is_void(e) or e.data["run"] != known.runs[other] for e in latest)
+            if not freed and folded(subject) != folded(names[row]):
+                pairs.add(tuple(sorted([names[row], subject])))
+    return [
+        Hold("specimen", f"The samples of {quoted(a)} and {quoted(b)} seem to be one specimen.")
+        for a, b in sorted(pairs)
+    ]
+
+
+def misspelt_subjects(runs: Runs, new: Sequence[str]) -> list[Hold]:
+    """Find new subjects whose id is nearly that of another, unless the other was made void."""
+    pairs = identity.near_misses(new, (s for each in runs.accepted for s in each.subjects))
+    histories = look_up(runs.transaction, runs.trial, [other for _, other in pairs])
+    void = {subject for subject, history in histories.items() if is_void(history[-1])}
+    return [
+        Hold("near-miss", f"One of '{quoted(a)}' and '{quoted(b)}' is likely a misspelling.")
+        for a, b in (sorted(pair) for pair in pairs if folded(pair[1]) not in void)
+    ]
+
+
+def doubtful_subjects(runs: Runs, new: Sequence[str], mapped: bool) -> list[Hold]:
+    """Find new subjects whose id seems to be a control's, or a sample's for want of a table."""
+    found = [
+        Hold("control", f"'{quoted(subject)}' is named like a control, and not like a subject.")
+        for subject in new
+        if identity.is_control_name(subject)
+    ]
+    last = latest_enrolment(runs.transaction.connection, runs.trial.id)
+    if mapped or not new or last is None:
+        return found
+    subject, sample = last.data["subject"], last.data["sample"]
+    # Samples that are plainly named after their subjects need no table.
+    named_so = set(map(identity.pattern, new)) <= {identity.pattern(subject)} - {
+        identity.pattern(sample)
+    }
+    if folded(subject) != folded(sample) and not named_so:
+        text = (
+            f"No table of subjects was given, so samples such as {quoted(new[0])} would be "
+            "enrolled as subjects. The run before had one."
+        )
+        found.append(Hold("unmapped", text))
+    return found
