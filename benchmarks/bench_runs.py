@@ -233,7 +233,7 @@ def large_trial(scratch: Path) -> Iterator[Row]:
 
 def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch, quietly():
+        yield from specimens()
         for name in COHORTS:
             yield from held_runs(Path(scratch), name)
-        yield from specimens()
         yield from large_trial(Path(scratch))

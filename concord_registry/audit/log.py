@@ -15,6 +15,7 @@ from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
 from concord_registry.audit.stretches import stretches
 from concord_registry.identity import folded
+from concord_registry.scoring.batches import recorded_warnings
 from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.lookups import RESULT_KINDS
 from concord_registry.store.standing import Person
@@ -76,7 +77,8 @@ def rows(
             elif ids is not None and entry.kind in COHORT_KINDS:
                 parts = [("", *found) for found in memberships(transaction, entry, ids)]
             else:
-                parts = [(data.get("subject", ""), data.get("sample", ""), detail(entry))]
+                noted = recorded_warnings(transaction, entry) if entry.kind in RESULT_KINDS else []
+                parts = [(data.get("subject", ""), data.get("sample", ""), detail(entry, noted))]
             for part in parts:
                 yield *start, trial, *part, entry.hash
 
@@ -100,13 +102,13 @@ def _results(entry: Entry, results: Mapping[str, list[Any]], ids: Set[str] | Non
     return found
 
 
-def detail(entry: Entry) -> str:
+def detail(entry: Entry, warnings: Sequence[str] = ()) -> str:
     """Say in a line what an entry records."""
     data = entry.data
     text = DETAILS[entry.kind](data) if entry.kind in DETAILS else ""
     accepted = [f"accepted: {caution}" for caution in data.get("accepted_cautions", ())]
-    read = [*_files(data.get("files", [])), *data.get("warnings", ())]
-    return "; ".join(filter(None, [text, *read, data.get("reason"), *accepted]))
+    files = _files(data.get("files", []))
+    return "; ".join(filter(None, [text, *warnings, *files, data.get("reason"), *accepted]))
 
 
 def _files(files: Sequence[Mapping[str, Any]]) -> list[str]:

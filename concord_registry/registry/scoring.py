@@ -77,4 +77,6 @@ class Scoring(Base):
         if unknown := [sample for sample in results["sample"] if sample not in rows]:
             raise InputError(f"Ledger entry {entry.seq} did not score {some(unknown)}.", UNCHANGED)
         chosen = {sample: rows[sample] for sample in results["sample"]}
-        return PatientPages(answer.signature, entry, answer.scored, chosen, answer.warnings)
+        return PatientPages(
+            answer.signature, entry, answer.scored, chosen, answer.warnings, answer.since
+        )

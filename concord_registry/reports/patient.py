@@ -43,6 +43,8 @@ class PatientPages(Mapping[str, Report]):
     recorded: Scored
     rows: Mapping[str, int]
     warnings: Sequence[str] = ()
+    # Those of the warnings that arose later, and name no other patient.
+    since: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -100,13 +102,12 @@ class PatientPages(Mapping[str, Report]):
     @cached_property
     def _cautions(self) -> list[str]:
         """A run's own warnings may name other patients' files or ids, so a page only cites them."""
-        of_run = self.entry.data.get("warnings", ())
+        of_run = len(self.warnings) - len(self.since)
         cited = (
-            f"The run that included this sample has {len(of_run)} warning(s). Read them in ledger "
+            f"The run that included this sample has {of_run} warning(s). Read them in ledger "
             f"entry {self.entry.seq} before acting on this result."
         )
-        since = [warning for warning in self.warnings if warning not in of_run]
-        return [cited, *since] if of_run else since
+        return [cited, *self.since] if of_run else list(self.since)
 
     @cached_property
     def _footer(self) -> str:

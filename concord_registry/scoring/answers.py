@@ -9,7 +9,13 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import NotFoundError, StateError
-from concord_registry.scoring.batches import about, numbers, result_columns, unpack_results
+from concord_registry.scoring.batches import (
+    about,
+    numbers,
+    recorded_warnings,
+    result_columns,
+    unpack_results,
+)
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 from concord_registry.store.ledger import Entry, read_numbered
@@ -29,6 +35,8 @@ class Answer:
     scored: Scored
     warnings: Sequence[str]
     replayed: bool = False
+    # Those of the warnings that arose after the results were recorded.
+    since: Sequence[str] = ()
 
     def about(self) -> dict[Any, Any]:
         return about(self.signature, self.warnings) | {"entry": self.entry.seq}
@@ -47,16 +55,16 @@ class Answer:
 
 def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> Answer:
     version = transaction.standing.versions[entry.data["version"]]
-    warnings = list(entry.data.get("warnings", ()))
+    warnings, since = recorded_warnings(transaction, entry), []
     try:
         transaction.standing.require_locked(version)
     except StateError as error:
-        warnings.append(f"Since this result was recorded: {error.cause}")
+        since.append(f"Since this result was recorded: {error.cause}")
     samples, scored = unpack_results(transaction.get(entry.content["objects"][0], "A result"))
     # Stored components are in the order of their names.
     for component in signature.components:
         scored.components[component.name] = scored.components.pop(component.name)
-    return Answer(entry, version, signature, samples, scored, warnings, replayed=True)
+    return Answer(entry, version, signature, samples, scored, warnings + since, True, since)
 
 
 def scoring_entry(transaction: Transaction, seq: int) -> Entry:

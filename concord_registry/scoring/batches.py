@@ -19,6 +19,7 @@ from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.store.attachments import attachment
 from concord_registry.store.attachments import inputs as input_digests
 from concord_registry.store.ledger import Entry, from_canonical
 from concord_registry.store.packing import pack_values, unpack_values
@@ -99,10 +100,11 @@ class Batch:
         transaction: Transaction,
         kind: str = "score",
         trial: str = "",
+        warnings: Sequence[str] = (),
         attachments: Mapping[str, bytes] | None = None,
         **more: Any,
     ) -> Entry:
-        """Append the results, the values needed to replay them, and how each file was read."""
+        """Append the results, the values that replay them, how files were read, and warnings."""
         # `append` never records a request twice, so a retry needs no lock.
         if not transaction.answered():
             transaction.standing.require_locked(self.version)
@@ -116,11 +118,19 @@ class Batch:
         }
         if readings := self.cohort.readings:
             data["files"] = [{k: v for k, v in asdict(each).items() if v} for each in readings]
-        objects = [results, *inputs]
-        if attachments:
-            data["attachments"] = list(attachments)
-            objects += attachments.values()
-        return transaction.append(kind, data, objects, trial)
+        attached = dict(attachments or {}) | (
+            {"warnings": canonical(list(warnings))} if warnings else {}
+        )
+        if attached:
+            data["attachments"] = list(attached)
+        return transaction.append(kind, data, [results, *inputs, *attached.values()], trial)
+
+
+def recorded_warnings(transaction: Transaction, entry: Entry) -> list[str]:
+    """Give the warnings of a scoring or run. Concord 0.1.0 kept them in the entry's body."""
+    if digest := attachment(entry, "warnings"):
+        return list(from_canonical(transaction.get(digest, "A result's warnings")))
+    return list(entry.data.get("warnings", ()))
 
 
 def result_columns(version: Version, samples: pd.Index[str], scored: Scored) -> dict[str, Any]:

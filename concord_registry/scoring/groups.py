@@ -155,9 +155,8 @@ def _record(transaction: Transaction, job: _Job) -> None:
     transaction.actor = job.request.actor
     transaction.require("score", *SCORING_ROLES)
     signature, samples = job.scorer.signature, job.cohort.samples
-    noted: dict[str, Any] = {"warnings": job.notes} if job.notes else {}
     try:
-        entry = job.batch.record(transaction, **noted)
+        entry = job.batch.record(transaction, warnings=job.notes)
     except AnsweredError as repeat:
         answer = recorded(transaction, repeat.entry, signature)
         if not answer.samples.equals(samples):

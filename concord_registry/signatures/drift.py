@@ -185,7 +185,9 @@ def _shift(mean: Floats, chance: float, noise: _Noise, usual: float) -> str | No
     # A mean of z-scores has a variance of 1 at most. An estimate of it needs Student's t.
     variance = STANDARD_ERRORS**2
     if noise.freedom:
-        t_squared = noise.freedom * math.expm1(STANDARD_ERRORS**2 / (noise.freedom - 0.5))
+        # Only a trial's first few runs have a rough estimate, so they can afford a lower bar.
+        errors = min(STANDARD_ERRORS, 3 + noise.freedom / 40)
+        t_squared = noise.freedom * math.expm1(errors**2 / (noise.freedom - 0.5))
         variance = min(variance, t_squared * noise.level)
     if abs(level) > max(LEAST_LEVEL, math.sqrt(variance * chance)):
         return f"its genes are {abs(level):.2f} SD {'higher' if level > 0 else 'lower'} on average"

@@ -1,7 +1,7 @@
 """The objects of an entry that holds results: the results, the inputs, then any attachments.
 
 The entry's data name its `attachments` in order. They hold what was derived from patients'
-values, which never goes in the body.
+values, and text that may name a patient. Neither goes in the body.
 """
 
 from collections.abc import Mapping, Sequence

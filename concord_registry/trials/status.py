@@ -10,7 +10,7 @@ import pandas as pd
 
 from concord_contracts.method import NO_CALL
 from concord_registry.export import to_records
-from concord_registry.scoring.batches import unpack_results
+from concord_registry.scoring.batches import recorded_warnings, unpack_results
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import mentioning
 from concord_registry.store.standing import Standing, Trial
@@ -63,7 +63,7 @@ class TrialStatus:
 def status(transaction: Transaction, trial: Trial) -> TrialStatus:
     histories, entries = read_all(transaction, trial)
     runs = [entry for entry in entries if entry.kind == "run"]
-    holds, warnings = _holds(transaction, trial, entries), _warnings(runs)
+    holds, warnings = _holds(transaction, trial, entries), _warnings(transaction, runs)
     waiting = holds[holds["state"] == "held"].drop_duplicates("entry")[["entry", "detail"]]
     terms = [Terms.model_validate(data) for data in trial.terms]
     arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.arms.values()))
@@ -178,8 +178,10 @@ def _is_replaced(transaction: Transaction, run: Entry) -> bool:
     return max(mentioning(transaction.connection, ids, run.trial), default=0) > run.seq
 
 
-def _warnings(runs: Sequence[Entry]) -> pd.DataFrame:
-    rows = [(run.seq, run.time, text) for run in runs for text in run.data.get("warnings", ())]
+def _warnings(transaction: Transaction, runs: Sequence[Entry]) -> pd.DataFrame:
+    rows = [
+        (run.seq, run.time, text) for run in runs for text in recorded_warnings(transaction, run)
+    ]
     return pd.DataFrame(rows, columns=["entry", "time", "warning"])
 
 

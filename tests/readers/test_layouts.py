@@ -262,4 +262,6 @@ def test_a_scoring_records_how_its_file_was_read_and_not_its_name(registry, new_
         f"file {digest[:12]} (delimited text, separator ';', "
         "features as rows, ids in column 1, 1 feature(s) averaged, 1 column(s) dropped)"
     )
-    assert "Jane" not in detail
+    # A warning names its file, so it is kept in an object, which can be erased.
+    assert "Jane.csv: averaged" in detail
+    assert b"Jane" not in registry.results(int(registry.audit_log()["seq"].max())).entry.body

@@ -158,11 +158,11 @@ def test_no_assignment_verifies_without_the_release_that_it_needs(
 
 
 def test_a_readers_warning_is_recorded_and_shown(concord, registry, tmp_path):
-    frame = samples(0, 2).T
-    pd.concat([frame, frame.assign(**dict.fromkeys(frame, 7.0))]).to_csv(
+    frame = samples(0, 2).T.rename_axis("probe")
+    pd.concat([frame, frame.loc[registry.show("sim:1")["features"][:1]]]).to_csv(
         file := tmp_path / "run.csv"
     )
-    warning = "without an id"
+    warning = "averaged 1 repeated"
     for command in (("score", "sim:1"), ("trial", "assign", "T")):
         assert concord(*command, file).err.count(warning) == 1
     log = registry.audit_log().set_index("kind")["detail"]
