@@ -101,7 +101,7 @@ def import_version(
     if not known.issuperset(signing["hash"] for signing in parcel.signings) or (
         version.imports and not version.cohorts.issuperset(parcel.cohorts)
     ):
-        carried = {
+        carried: dict[str, Any] = {
             "source": source,
             "signer": key,
             "signings": parcel.signings,

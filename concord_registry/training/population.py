@@ -95,11 +95,17 @@ def check_population(
             f"A bridge rests on its author's statement that its {count} samples are like the "
             f"intended population.{effect}"
         ]
+    cause = f"The bridge would change {changes} that its parent gives the samples of {source.name}."
+    if changes.changed and own_reference:
+        raise FitError(
+            f"{cause} They are the parent's own reference, so it is their measurement or "
+            "normalisation that differs.",
+            "If they are like the intended population, accept the changes with --representative.",
+        )
     if changes.changed:
         raise FitError(
-            f"The bridge would change {changes} that its parent gives the samples of "
-            f"{source.name}. If these patients differ from the intended population, as one "
-            "subtype does, the new calls are wrong.",
+            f"{cause} If these patients differ from the intended population, as one subtype does, "
+            "the new calls are wrong.",
             "If the assay is the same, keep the present version. If the assay has changed and "
             "these patients are like the intended population, state so with --representative.",
         )

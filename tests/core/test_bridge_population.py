@@ -83,6 +83,14 @@ def test_the_own_reference_and_a_panel_of_it_need_no_statement(registry, discove
     assert (registry.score(ref, panel)["call"] != "no-call").mean() > 0.95
 
 
+def test_the_own_reference_measured_again_is_not_blamed_on_its_patients(registry, discovery):
+    heaviest = max(weights := registry.show("sim")["weights"], key=lambda gene: abs(weights[gene]))
+    again = discovery.expression.copy()
+    again[heaviest] += np.sign(weights[heaviest]) * again[heaviest].std()
+    with pytest.raises(FitError, match="the parent's own reference"):
+        registry.bridge("sim", again)
+
+
 def test_samples_that_the_parent_cannot_score_leave_a_caution(registry, sensitive):
     rng, genes = np.random.default_rng(0), sensitive.shape[1]
     elsewhere = sensitive * rng.uniform(0.5, 2, genes) + rng.normal(0, 3, genes)

@@ -45,7 +45,8 @@ DAMAGE = ("23", "XX001", "XX002", "42P01", "42703")
 class Postgres:
     def __init__(self, url: str) -> None:
         timeout = {"connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", CONNECT_SECONDS)}
-        self._settings = DEFAULTS | timeout | connection_settings(url) | {"client_encoding": "UTF8"}
+        self._settings: dict[str, Any] = DEFAULTS | timeout | connection_settings(url)
+        self._settings["client_encoding"] = "UTF8"
         self.place = describe(self._settings)
         self._found = False
         # The engine never learns the password, so nothing that it logs or raises can hold it.
