@@ -65,12 +65,11 @@ def fill(registry: Registry, results: int, per_entry: int) -> None:
 
 def hot_paths(store: Path, key: Path) -> dict[str, float]:
     """Time one patient through a newly opened store, which has nothing cached."""
-    patient, numbers = patients(1).expression.iloc[:, :GENES], count()
+    people = patients(20).expression.iloc[:, :GENES]
+    patient, numbers = people[:1], count()
     calls = {
         "score": lambda: Registry(store, key).score("bench", patient),
-        "assign": lambda: Registry(store, key).trial_assign(
-            "T", (patient + (n := next(numbers)) * 1e-6).set_axis([f"S{n}"])
-        ),
+        "assign": lambda: Registry(store, key).trial_assign("T", people.iloc[[next(numbers)]]),
     }
     return {name: timed(call, repeats=20)[0] for name, call in calls.items()}
 

@@ -198,7 +198,8 @@ def replicates() -> Iterator[tuple[str, Any, Any]]:
     )
     yield "SEQC's RNAs A and B, from further libraries", stored, new
     scanb = expression("scanb_400")
-    yield "SCAN-B, rounded to whole numbers", z_scores(scanb, scanb), z_scores(scanb.round(), scanb)
+    rounded = z_scores((scanb * 2).round() / 2, scanb)
+    yield "SCAN-B, rounded to the nearest half", z_scores(scanb, scanb), rounded
 
 
 def specimens() -> Iterator[Row]:
