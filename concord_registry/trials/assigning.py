@@ -159,7 +159,7 @@ def _take(
     run.confirm(transaction)
     runs, new = Runs(transaction, run.pinned.trial), _newcomers(fresh, histories)
     holds = [
-        *assay_faults(runs, run, list(fresh)),
+        *assay_faults(runs, run, fresh),
         *repeated_specimens(runs, fresh, readings),
         *misspelt_subjects(runs, new),
         *doubtful_subjects(runs, new, mapped),

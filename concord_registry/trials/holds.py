@@ -14,7 +14,7 @@ from concord_registry.signatures import drift
 from concord_registry.signatures.drift import Hold
 from concord_registry.store.ledger import Entry
 from concord_registry.store.lookups import latest_enrolment
-from concord_registry.trials.assignments import is_void, look_up
+from concord_registry.trials.assignments import is_void, look_up, values_digest
 from concord_registry.trials.run_history import Runs
 from concord_registry.trials.runs import Run
 from concord_stats.likeness import repeats
@@ -27,6 +27,7 @@ REMEDIES = {
     "no-calls": "Find why they failed, and send the right file.",
     "standardised": "Send each sample's values as they were before that step.",
     "drift": "Ask the laboratory what changed, and send the right file.",
+    "resent": "Leaving samples out does not mend a run. Measure or process them again.",
     "specimen": "Check the tubes and the table of subjects, and send the run without the repeat.",
     "near-miss": "Correct the id.",
     "control": "Leave the control out, or have it added to the protocol's `controls`.",
@@ -51,9 +52,9 @@ def held_error(trial: str, run: Entry, holds: Sequence[Hold]) -> StateError:
     )
 
 
-def assay_faults(runs: Runs, run: Run, rows: list[int]) -> list[Hold]:
-    """Judge these rows as a whole: by no-calls, standardisation and drift."""
-    if not rows:
+def assay_faults(runs: Runs, run: Run, subjects: Mapping[int, str]) -> list[Hold]:
+    """Judge these subjects' rows as a whole: by no-calls, standardisation and drift."""
+    if not (rows := list(subjects)):
         return []
     batch, known = run.batch, runs.specimens(run.batch, run.profiles.shape[1])
     found = [
@@ -65,7 +66,17 @@ def assay_faults(runs: Runs, run: Run, rows: list[int]) -> list[Hold]:
             batch.scorer, run.profiles[rows], known.profiles[known.start :], known.released
         ),
     ]
-    return [hold for hold in found if hold]
+    return [hold for hold in found if hold] or _part_of_held(runs, run, subjects)
+
+
+def _part_of_held(runs: Runs, run: Run, subjects: Mapping[int, str]) -> list[Hold]:
+    """A fault of a whole run may not show in a part of it, which is no less suspect."""
+    new = set(map(values_digest, run.batch.cohort.x[list(subjects)]))
+    for entry in runs.holding(subjects.values(), {"no-calls", "standardised", "drift"}):
+        held = Batch.recorded(runs.transaction, entry, run.batch.scorer).cohort.x
+        if new <= set(map(values_digest, held)):
+            return [Hold("resent", f"These are the values of the run held as entry {entry.seq}.")]
+    return []
 
 
 def repeated_specimens(runs: Runs, subjects: Mapping[int, str], readings: Readings) -> list[Hold]:

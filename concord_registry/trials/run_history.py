@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from concord_contracts.errors import NotFoundError, StateError
+from concord_registry.identity import folded
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.signatures.verification import Scorer
@@ -104,6 +105,22 @@ class Runs:
                 ):
                     return entry
         return None
+
+    def holding(self, subjects: Iterable[str], causes: Set[str]) -> list[Entry]:
+        """Give the runs with any of these subjects that are held for any of these causes.
+
+        A drift no longer counts once a later release has moved the baseline.
+        """
+        wanted = set(map(folded, subjects))
+        releases = [each.release for each in self.accepted if each.release]
+        moved = max((e.seq for e in releases if "drift" in e.data["holds"]), default=0)
+        return [
+            entry
+            for entry in self._held.values()
+            if (causes - {"drift"} if entry.seq < moved else causes) & set(entry.data["holds"])
+            and not self.trial.is_amended_since(entry.seq)
+            and not wanted.isdisjoint(map(folded, entry.data["subjects"]))
+        ]
 
     def specimens(self, batch: Batch, width: int) -> Specimens:
         """Give the samples that the batch's version assigned, whose profiles have this width."""

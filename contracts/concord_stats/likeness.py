@@ -5,6 +5,8 @@ copies fall to 0.66. So each cohort is standardised by gene, each sample is cent
 components are projected out, and what is left, which is the sample's own, is correlated.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -70,9 +72,10 @@ def repeats(new: NDArray[np.floating], stored: NDArray[np.floating]) -> list[tup
     Both are z-scores on one reference's scale, so there may be any number of either. Each pair is
     a row of `new`, and a row of `stored` and `new` stacked. A blank sample matches none.
     """
-    z, start = np.concatenate([stored, new], dtype=np.float32), len(stored)
-    blank = np.isnan(z)
-    z[blank], usable, width = 0, ~blank.all(axis=1), z.shape[1]
+    z: NDArray[Any] = np.concatenate([stored, new], dtype=np.float32)
+    blank, start, width = np.isnan(z), len(stored), z.shape[1]
+    z[blank] = 0
+    usable: Flags = np.logical_not(blank.all(axis=1))
     rows = start + np.flatnonzero(usable[start:])
     if width < FEWEST_TO_TELL or not len(rows):
         return []

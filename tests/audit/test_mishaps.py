@@ -17,6 +17,7 @@ import pytest
 import sqlalchemy as sa
 
 from concord_contracts.errors import StateError, StoreError
+from concord_contracts.simulation import patients
 from concord_registry import Registry
 from tests.trials.support import count, samples
 
@@ -80,7 +81,7 @@ def attempt(store, job, number, send):
     with registry._store.writing() as transaction:
         versions = transaction.standing.versions.values()
     if job == "assign":
-        batch = samples(0, 20, prefix=f"K{number}")
+        batch = patients(20, 100 + number, f"K{number}").expression
         send("ready")
         return registry.trial_assign("T", batch)
     draft = next((version for version in versions if version.state == "draft"), None)
@@ -142,7 +143,7 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(
 
 CALLS = {
     "score": lambda registry: registry.score("sim:1", samples(0, 100)),
-    "assign": lambda registry: registry.trial_assign("T", samples(0, 100)),
+    "assign": lambda registry: registry.trial_assign("T", patients(100, seed=4).expression),
 }
 
 

@@ -11,14 +11,14 @@ from itertools import count
 import httpx
 import pytest
 
+from concord_contracts.simulation import patients
 from concord_registry import Registry
 from tests.servers import SECRETS, free_port, kill, postgres_server, running, wait_until
 from tests.service.support import SCORE, bearer, served  # noqa: F401
-from tests.trials.support import keys, samples, staffed  # noqa: F401
+from tests.trials.support import keys, staffed  # noqa: F401
 
 pytestmark = pytest.mark.slow
 ASSIGN, CALLERS = "/v1/trials/T/assign", 8
-RECORDS = samples(0, 100).to_dict("records")
 
 
 class Callers:
@@ -67,7 +67,9 @@ class Callers:
                 # Two requests ask for each subject at once, from different replicas.
                 group, place = divmod(number, 5)
                 path, name = (ASSIGN, f"S{group}") if place < 2 else (SCORE, f"P{number}")
-                answer = self._ask(client, number, path, {name: RECORDS[group % 100]})
+                # Each subject needs a specimen of their own.
+                (values,) = patients(1, seed=100 + group).expression.to_dict("records")
+                answer = self._ask(client, number, path, {name: values})
                 if path == SCORE:
                     self.scored[name] = answer
                 else:

@@ -33,6 +33,8 @@ def test_a_run_with_many_no_calls_is_held_and_the_right_file_accepted(registry, 
         registry.trial_assign("T", pd.concat([unlogged(right[:6]), right[6:]]))
     assert (count(store, "run"), count(store, "assign")) == (1, 0)
     assert list(registry.audit_log(subject="NEW-010")["detail"]) == ["the run was held"]
+    with held("values of the run held as entry"):
+        registry.trial_assign("T", right[6:])
     assert registry.trial_assign("T", right).attrs["new"] == 10
     status = registry.trial_status("T")
     assert (set(status.holds["state"]), status.summary["held_runs"]) == ({"superseded"}, 0)
@@ -93,6 +95,8 @@ def test_a_released_drift_is_assigned_and_becomes_the_baseline(
     assert (first.code, first.out, again.err, count(store, "run")) == (2, "", first.err, 1)
     entry = int(re.search(r"trial release T (\d+)", first.err)[1])
     assert f"entry {entry} is held" in concord("trial", "status", "T").err
+    with held("values of the run held"):
+        registry.trial_assign("T", responders[:1])
     with pytest.raises(NotAllowedError):
         acting("operator").trial_release("T", entry, "impatient")
     with pytest.raises(NotFoundError, match="no held run"):
@@ -114,7 +118,7 @@ def test_a_released_drift_is_assigned_and_becomes_the_baseline(
         registry.trial_assign("U", responders[:20])
 
     status = registry.trial_status("T")
-    assert list(status.holds["state"]) == ["released", "held"]
+    assert list(status.holds["state"]) == ["released", "superseded", "held"]
     assert "enriched" in status.report().html()
     registry.audit_verify()
     assert registry.audit_replay(trial="T").assignments == 160
