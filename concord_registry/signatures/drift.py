@@ -186,7 +186,7 @@ def _shift(mean: Floats, chance: float, noise: _Noise, usual: float) -> str | No
     variance = STANDARD_ERRORS**2
     if noise.freedom:
         # Only a trial's first few runs have a rough estimate, so they can afford a lower bar.
-        errors = min(STANDARD_ERRORS, 3 + noise.freedom / 40)
+        errors = min(STANDARD_ERRORS, 2.5 + noise.freedom / 40)
         t_squared = noise.freedom * math.expm1(errors**2 / (noise.freedom - 0.5))
         variance = min(variance, t_squared * noise.level)
     if abs(level) > max(LEAST_LEVEL, math.sqrt(variance * chance)):
