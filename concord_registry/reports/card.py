@@ -10,7 +10,7 @@ from concord_registry.reports import style
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
 from concord_registry.signatures.card import brief, heaviest, outline, population, statistic, when
-from concord_registry.signatures.document import Limits, Signature
+from concord_registry.signatures.document import Signature
 
 Card: TypeAlias = Mapping[str, Any]
 """What `Registry.show` gives."""
@@ -216,21 +216,14 @@ def _bars(names: Sequence[str], weights: Mapping[str, float]) -> Figure:
 
 
 def _quality(signature: Signature) -> list[Part]:
-    def limits(found: Limits | None) -> str:
-        if found is None:
-            return "not checked"
-        return f"{found.low:.3g} to {found.high:.3g}; typically {found.typical:.3g}"
-
     quality = signature.reference.quality
     if quality is None:
         return ["Each component checks the sample. A no-call from any of them is a no-call."]
     facts = {
+        "Rule": str(quality.rule),
         "Missing features": f"at most {signature.max_missing:.0%}; they take the reference mean",
-        "Feature distance": limits(quality.features),
-        "Sentinel distance": limits(quality.sentinels),
-        "Slope on the means": limits(quality.slope),
+        **quality.describe(),
         "Identical values": f"at most {quality.identical:.0%}",
-        "Co-variation of genes": "checked" if quality.structure else "not checked",
     }
     rule = "A sample outside any limit gets no call. A distance is its root mean square z-score."
     return [rule, Facts(facts)]

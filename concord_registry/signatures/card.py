@@ -9,15 +9,27 @@ import numpy as np
 from concord_contracts.errors import some
 from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Signature
-from concord_registry.signatures.limits import blind_spots
 
 STATISTICS = {"auc": "AUC", "c_index": "C-index", "spearman": "Spearman"}
+STANDARDISED = (
+    "The reference arrived standardised or as log ratios, so QC cannot tell it from other such "
+    "data. New samples must be scaled exactly as it was."
+)
+OLD_RULE = (
+    "It has QC rule 1, which lets some spoilt samples through. To get rule 2, train it again, or "
+    "bridge it to its own reference."
+)
+# These hold a number or more for each gene, which is too much for a summary.
+BULKY_LIMITS = {"structure", "baseline", "network", "least", "greatest"}
 
 
 def cautions(signature: Signature) -> list[str]:
-    """The method's cautions and QC's blind spots, with those of any component."""
-    quality = signature.reference.quality
-    found = [*signature.cautions, *(blind_spots(quality) if quality else [])]
+    """Give the cautions about the method and about QC, with those of any component."""
+    quality, found = signature.reference.quality, list(signature.cautions)
+    if quality and quality.standardised:
+        found.append(STANDARDISED)
+    if quality and quality.rule == 1:
+        found.append(OLD_RULE)
     for part in signature.components:
         found += [f"{part.name}: {c}" for c in cautions(Signature.model_validate(part.document))]
     return found
@@ -44,7 +56,7 @@ def describe(signature: Signature) -> dict[str, Any]:
         "reference": {
             "samples": reference.samples,
             "score_quartiles": quartiles,
-            "quality": None if quality is None else quality.model_dump(exclude={"structure"}),
+            "quality": None if quality is None else quality.model_dump(exclude=BULKY_LIMITS),
         },
         "components": [{"name": c.name, "digest": c.digest} for c in signature.components],
         "metrics": [metric.model_dump() for metric in signature.metrics],
@@ -64,6 +76,7 @@ def score_cuts(signature: Signature) -> list[float]:
 
 
 def heaviest(weights: Mapping[str, float]) -> list[str]:
+    """List the weighted features, heaviest first."""
     return sorted(weights, key=lambda feature: -abs(weights[feature]))
 
 

@@ -75,10 +75,9 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
     yield "reference", "samples", reference["samples"], f"{reference['samples']:,}"
     spread = f"median {median:.4g}, {low:.4g} to {high:.4g}"
     yield "reference", "scores", reference["scores"], spread
-    limits = reference["quality"] and reference["quality"]["features"]
+    quality = signature.reference.quality
     checks = [reference["quality"], reference["mean"][count:], reference["sd"][count:]]
-    worded = f"distance {limits['low']:.3g} to {limits['high']:.3g}" if limits else "by components"
-    yield "reference", "QC", checks, worded
+    yield "reference", "QC", checks, f"rule {quality.rule}" if quality else "by components"
     yield "reference", "may be missing", signature.max_missing, f"{signature.max_missing:.0%}"
     yield "thresholds", "calls", document["thresholds"], str(signature.thresholds)
     method = document["method"]

@@ -1,4 +1,8 @@
-"""The signature: one JSON document, named by its SHA-256, that holds all that decides a call."""
+"""The signature: one JSON document, named by its SHA-256, that holds all that decides a call.
+
+Format 2 adds fields to format 1, and their defaults say what format 1 did: QC rule 1, and known
+answers for the score alone. So one model reads both.
+"""
 
 import json
 from typing import Any, Literal
@@ -10,33 +14,10 @@ from concord_contracts.errors import StateError
 from concord_contracts.method import InputKind, Meaning, Metric, State, Thresholds
 from concord_registry.canonical import canonical
 from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.qc.rule1 import Rule1Limits
+from concord_registry.signatures.qc.rule2 import Rule2Limits
 
 FORMATS = (1, 2)
-
-
-class Limits(Data):
-    low: float
-    typical: float
-    high: float
-
-
-class Structure(Data):
-    """The reference's top principal axes, and the least `quality.structure` of a sample."""
-
-    axes: list[list[float]]
-    least: float
-
-
-class Quality(Data):
-    """The frozen limits of sample QC."""
-
-    features: Limits
-    sentinels: Limits | None
-    identical: float = Field(description="The largest share of values that may be identical")
-    structure: Structure | None
-    slope: Limits | None = Field(description="Of a sample's values on the reference's means")
-    standardised: bool = Field(description="Whether the reference arrived standardised")
-    shifts_caught: float = Field(description="Share of the reference clearly refused once shifted")
 
 
 class Reference(Data):
@@ -46,7 +27,9 @@ class Reference(Data):
     mean: list[float]
     sd: list[float]
     scores: list[float] = Field(description="Ascending")
-    quality: Quality | None = Field(description="None for a combination: its components check")
+    quality: Rule1Limits | Rule2Limits | None = Field(
+        description="None for a combination, whose components check each sample"
+    )
 
 
 class MethodSource(Data):
@@ -92,6 +75,9 @@ class Signature(Data):
     cautions: list[str] = []
     provenance: Provenance
     known_answers: list[float | None] = Field(default=[], description="None where not finite")
+    known_results: dict[str, list[float | str | None]] = Field(
+        default={}, description="The known answers of QC, percentiles and calls; not in format 1"
+    )
 
     def to_bytes(self) -> bytes:
         return canonical(self.model_dump())

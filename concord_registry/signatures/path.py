@@ -1,26 +1,29 @@
-"""The scoring path: map, transform, fill, standardise, score, check, rank and call."""
+"""The scoring path: map, transform, check, correct, fill, standardise, score, rank and call."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from concord_contracts.cohort import Floats, Positions, union
-from concord_contracts.errors import some
+from concord_contracts.cohort import Flags, Floats, Positions, union
 from concord_contracts.invariance import run_method
 from concord_contracts.method import NO_CALL, Method
 from concord_contracts.readers import Unit
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Gauge, Measurements
-from concord_registry.signatures.quality import Inspector
+from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
+from concord_registry.signatures.qc.rule1 import Rule1
+from concord_registry.signatures.qc.rule2 import Rule2
 
 BLOCK_CELLS = 1 << 18
+# Up to this many cells are scored for one sample to find which way each missing feature pushes.
+TRIAL_CELLS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,16 @@ class Scored:
         )
 
 
+@dataclass(frozen=True)
+class _Block:
+    """Some samples' scores, with the least and greatest that their missing features allow."""
+
+    inspection: Inspection
+    score: Floats
+    least: Floats
+    greatest: Floats
+
+
 class ScoringPath:
     """A signature's computation. Every `values` argument has the columns in `reads`.
 
@@ -50,22 +63,30 @@ class ScoringPath:
         self, signature: Signature, method: Method, components: Sequence[ScoringPath] = ()
     ) -> None:
         self.signature, self.method, self.components = signature, method, components
-        reference, features = signature.reference, signature.panel.features
+        reference = signature.reference
         self.gauge = Gauge(signature.panel)
         self.mean, self.sd = np.array(reference.mean), np.array(reference.sd)
         self.ranking = Ranking(np.array(reference.scores))
-        self._features = pd.Index(features, dtype=object)
-        self._weighted = self._features.isin(list(signature.weights))
-        self._inspector = (
-            None
-            if reference.quality is None
-            else Inspector(reference.quality, self.mean, self.sd, len(features))
-        )
+        self._features = pd.Index(signature.panel.features, dtype=object)
+        self._weights = np.array([signature.weights.get(f, 0.0) for f in signature.panel.features])
+        self.rule = self._rule()
         self.reads: pd.Index[str] = union([p.reads for p in components] or [self.gauge.reads])
         self.units: frozenset[Unit] = frozenset().union(
             *([p.units for p in components] or [self.gauge.units])
         )
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
+
+    def _rule(self) -> Rule | None:
+        signature, limits = self.signature, self.signature.reference.quality
+        if limits is None:
+            return None
+        weighted = self._features.isin(list(signature.weights))
+        genes = Genes(
+            self._features, weighted, self._weights, self.mean, self.sd, signature.max_missing
+        )
+        if limits.rule == 1:
+            return Rule1(limits, genes)
+        return Rule2(limits, genes, pd.Index(signature.panel.measured, dtype=object))
 
     @cached_property
     def feature_reads(self) -> pd.Index[str]:
@@ -73,15 +94,15 @@ class ScoringPath:
         return union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
 
     def corrected(self, values: Floats) -> Floats:
-        """Give the features and then the sentinels as scoring uses them, NaN where missing."""
-        return self.gauge.measure(values).x
+        """Give the features and then the sentinels as scoring uses them, NaN where absent."""
+        x = self.gauge.measure(values).x
+        return self.rule.correct(x) if self.rule else x
 
     def measure(self, values: Floats) -> Floats:
-        """Give the features' values, NaN where missing. A combination's are scores."""
+        """Give the features' values, NaN where absent. A combination's are scores."""
         if not self.components:
             return self.corrected(values)[:, : len(self._features)]
-        parts = zip(self.components, self.columns, strict=True)
-        return np.column_stack([p.unchecked(p.measure(values.take(c, axis=1))) for p, c in parts])
+        return np.column_stack([p.unchecked(p.measure(v)) for p, v in self._parts(values)])
 
     def inputs(self, x: Floats) -> Floats:
         """Give the features' values as the method takes them; blanks take the reference mean."""
@@ -93,6 +114,12 @@ class ScoringPath:
         """Score the features' values whatever QC says."""
         return run_method(self.method, self.signature.state, self.inputs(x))
 
+    def call(self, scores: Floats) -> NDArray[np.object_]:
+        """Give each score's call, or a no-call for NaN."""
+        labels = calls(self.signature.thresholds, scores, self.ranking.percentile(scores))
+        labels[np.isnan(scores)] = NO_CALL
+        return labels
+
     def score(self, values: Floats) -> Scored:
         """Give each sample its result, or a no-call and the reason."""
         n = len(values)
@@ -103,48 +130,80 @@ class ScoringPath:
             rows = slice(start, start + step)
             # An absurd value may overflow, and then fails QC like any other.
             with np.errstate(over="ignore", invalid="ignore"):
-                x, scores[rows], reasons[rows] = self._score_block(values[rows])
-            parts[rows] = x[:, : len(self.components)]
-        percentiles = self.ranking.percentile(scores)
-        labels = calls(self.signature.thresholds, scores, percentiles)
-        labels[np.isnan(scores)] = NO_CALL
+                block = self._score_block(values[rows])
+            scores[rows], parts[rows] = block.score, block.inspection.x[:, : len(self.components)]
+            for row, reason in (block.inspection.notes | block.inspection.faults).items():
+                reasons[start + row] = reason
         named = {
             c.name: column for c, column in zip(self.signature.components, parts.T, strict=True)
         }
-        return Scored(scores, percentiles, labels, reasons, named)
+        return Scored(scores, self.ranking.percentile(scores), self.call(scores), reasons, named)
 
-    def _score_block(self, values: Floats) -> tuple[Floats, Floats, list[str]]:
-        x, faults, notes = self._combine(values) if self.components else self._inspect(values)
-        scores = np.full(len(x), np.nan)
-        passed = np.ones(len(x), dtype=bool)
+    def skips_checks(self, values: Floats) -> Flags:
+        """Mark the samples for which QC rule 1 would skip a check, for want of sentinels."""
+        skipped = np.zeros(len(values), dtype=bool)
+        for part, own in self._parts(values):
+            skipped |= part.skips_checks(own)
+        if isinstance(self.rule, Rule1):
+            skipped |= self.rule.skips_checks(self.gauge.measure(values).x)
+        return skipped
+
+    def _parts(self, values: Floats) -> list[tuple[ScoringPath, Floats]]:
+        pairs = zip(self.components, self.columns, strict=True)
+        return [(part, values.take(columns, axis=1)) for part, columns in pairs]
+
+    def _score_block(self, values: Floats) -> _Block:
+        found = self._inspect(values, self.rule) if self.rule else self._combine(values)
+        scores, faults = np.full(len(values), np.nan), dict(found.faults)
+        passed = np.ones(len(values), dtype=bool)
         passed[list(faults)] = False
         if passed.any():
-            scores[passed] = self.unchecked(x[passed])
+            scores[passed] = self.unchecked(found.x[passed])
         low, high = self.signature.meaning.bounds
-        for row in np.flatnonzero(
-            passed & ~(np.isfinite(scores) & (scores >= low) & (scores <= high))
-        ):
-            faults[int(row)], scores[row] = "the method gave no score within its range", np.nan
-        return x, scores, [faults.get(row) or notes.get(row, "") for row in range(len(x))]
-
-    def _inspect(self, values: Floats) -> tuple[Floats, dict[int, str], dict[int, str]]:
-        measured = self.gauge.measure(values)
-        x = measured.x[:, : len(self._features)]
-        faults = self._inspector.faults(measured.x) if self._inspector else {}
-        notes, allowed = {}, self.signature.max_missing
-        missing = np.isnan(x)
-        for row in np.flatnonzero(missing.any(axis=1)).tolist():
-            lost, weighted = missing[row], missing[row] & self._weighted
-            names = self._features[weighted].append(self._features[lost & ~weighted])
-            if lost.mean() > allowed or weighted.sum() / self._weighted.sum() > allowed:
+        valid = np.isfinite(scores) & (scores >= low) & (scores <= high)
+        for row in np.flatnonzero(passed & ~valid).tolist():
+            faults[row] = "the method gave no score within its range"
+        least, greatest = scores.copy(), scores.copy()
+        if ranges := found.ranges:
+            rows = [row for row in ranges.names if valid[row]]
+            least[rows], greatest[rows] = self.score_ranges(found.x, ranges, rows)
+            undecided = (self.call(least) != self.call(greatest)) | np.isnan(least)
+            for row in np.flatnonzero(valid & undecided).tolist():
                 faults[row] = (
-                    f"{lost.sum()} of {len(lost)} features are missing ({weighted.sum()} of the "
-                    f"{self._weighted.sum()} that carry weight; {allowed:.0%} may be): "
-                    + some(names, 10)
+                    "the call depends on features that are missing, out of range or at odds with "
+                    f"the sample's other genes: {ranges.names[row]}"
                 )
-            else:
-                notes[row] = f"missing, and given the reference mean: {some(names, 50)}"
-        return x, faults | self._transform_faults(measured), notes
+        scores[list(faults)] = np.nan
+        return _Block(replace(found, faults=faults), scores, least, greatest)
+
+    def score_ranges(self, x: Floats, ranges: Ranges, rows: Sequence[int]) -> tuple[Floats, Floats]:
+        """Give the least and greatest score of these rows, with features anywhere in range."""
+        tried = [self._extremes(x[row], ranges.low[row], ranges.high[row]) for row in rows]
+        return np.array([s.min() for s in tried]), np.array([s.max() for s in tried])
+
+    def _extremes(self, x: Floats, low: Floats, high: Floats) -> Floats:
+        """Score one sample as it is, and with its uncertain features at their extremes.
+
+        Each is first tried alone at both ends, since a method's weights need not say which way it
+        pushes. Where that would take too long, the weights' signs are used.
+        """
+        columns = np.flatnonzero(low < high)
+        count, alone = len(columns), np.empty(0)
+        if 0 < count * len(x) <= TRIAL_CELLS:
+            trials = np.tile(x, (2, count, 1))
+            trials[:, np.arange(count), columns] = low[columns], high[columns]
+            alone = self.unchecked(trials.reshape(2 * count, -1))
+            rising = alone[count:] >= alone[:count]
+        else:
+            rising = self._weights[columns] > 0
+        together = np.tile(x, (3, 1))
+        together[1:, columns] = np.where([rising, ~rising], low[columns], high[columns])
+        return np.concatenate([alone, self.unchecked(together)])
+
+    def _inspect(self, values: Floats, rule: Rule) -> Inspection:
+        measured = self.gauge.measure(values)
+        found = rule.inspect(measured.x)
+        return replace(found, faults=found.faults | self._transform_faults(measured))
 
     def _transform_faults(self, measured: Measurements) -> dict[int, str]:
         faults = {
@@ -158,16 +217,22 @@ class ScoringPath:
         )
         return faults | dict.fromkeys(np.flatnonzero(measured.negative).tolist(), negative)
 
-    def _combine(self, values: Floats) -> tuple[Floats, dict[int, str], dict[int, str]]:
-        parts = [
-            p.score(values.take(c, axis=1))
-            for p, c in zip(self.components, self.columns, strict=True)
-        ]
-        x = np.column_stack([part.score for part in parts])
-        faults: dict[int, str] = {}
-        notes: dict[int, str] = {}
-        for name, part in zip(self._features, parts, strict=True):
-            for row in np.flatnonzero(part.reason != "").tolist():
-                kept = faults if part.call[row] == NO_CALL else notes
-                kept[row] = "; ".join(filter(None, [kept.get(row), f"{name}: {part.reason[row]}"]))
-        return x, faults, notes
+    def _combine(self, values: Floats) -> Inspection:
+        """Score the components. Their faults, notes and ranges become the combination's."""
+        blocks = [part._score_block(own) for part, own in self._parts(values)]
+        found = [block.inspection for block in blocks]
+        faults = self._joined([part.faults for part in found])
+        notes = self._joined([part.notes for part in found])
+        unknown = self._joined([part.ranges.names if part.ranges else {} for part in found])
+        least = np.column_stack([block.least for block in blocks])
+        greatest = np.column_stack([block.greatest for block in blocks])
+        scores = np.column_stack([block.score for block in blocks])
+        return Inspection(scores, faults, notes, Ranges(least, greatest, unknown))
+
+    def _joined(self, texts: Sequence[Mapping[int, str]]) -> dict[int, str]:
+        """Join each row's texts from all the components, each under its component's name."""
+        joined: dict[int, list[str]] = {}
+        for name, by_row in zip(self._features, texts, strict=True):
+            for row, text in by_row.items():
+                joined.setdefault(row, []).append(f"{name}: {text}")
+        return {row: "; ".join(parts) for row, parts in joined.items()}

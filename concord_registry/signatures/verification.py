@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from concord_contracts.cohort import Floats
-from concord_contracts.errors import IntegrityError, NotFoundError, PluginError
+from concord_contracts.cohort import Cohort
+from concord_contracts.errors import InputError, IntegrityError, NotFoundError, PluginError, some
 from concord_contracts.invariance import check_range
 from concord_contracts.method import Method
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.plugins import Plugins
-from concord_registry.signatures.document import Signature
+from concord_registry.signatures.document import FORMATS, Signature
+from concord_registry.signatures.known_answers import ORDINARY, known_results, known_scores
 from concord_registry.signatures.path import ScoringPath
-from concord_registry.signatures.probes import ORDINARY, probes
 
 TOLERANCE = 1e-9
 
@@ -30,34 +32,77 @@ class Scorer(ScoringPath):
         parts = [Scorer(canonical(c.document), c.digest, plugins) for c in signature.components]
         super().__init__(signature, _method(signature, plugins), parts)
         self.content, self.digest = content, digest
-        known = np.array(signature.known_answers, dtype=float)
+        self._verify_scores()
+        self._verify_results()
+
+    def require_sentinels(self, cohort: Cohort) -> None:
+        """Refuse new samples that QC rule 1 would call unchecked. Rule 2 gives those no-calls.
+
+        Raises:
+            InputError: A sample lacks too many of the genes that QC reads.
+        """
+        if (lacking := cohort.samples[self.skips_checks(cohort.x)]).size:
+            raise InputError(
+                f"{len(lacking)} sample(s) lack too many of the sentinel genes for QC to check "
+                f"them: {some(lacking)}.",
+                "Give every gene that was measured. For a targeted panel, make a version of its "
+                "own with `concord bridge`.",
+            )
+
+    def _verify_scores(self) -> None:
         try:
-            same = np.allclose(_answers(self), known, TOLERANCE, TOLERANCE, equal_nan=True)
+            same = _agree(known_scores(self), self.signature.known_answers)
         except PluginError:
             same = False
         if not same:
-            source = signature.method
+            source = self.signature.method
             raise IntegrityError(
                 f"The installed '{source.name}' method no longer gives the known answers of "
-                f"signature {digest[:12]}, so it would move patients' scores.",
+                f"signature {self.digest[:12]}, so it would move patients' scores.",
                 f"Install {source.distribution} {source.version} and the library versions that "
                 "`concord show` lists.",
             )
 
+    def _verify_results(self) -> None:
+        if self.signature.format == 1:
+            return
+        now, then = known_results(self), self.signature.known_results
+        steps = [step for step in now | then if not _agree(now.get(step, []), then.get(step, []))]
+        if steps:
+            raise IntegrityError(
+                f"This installation no longer gives the known answers of signature "
+                f"{self.digest[:12]} for {some(steps)}, so it would change patients' results.",
+                "Install the versions of Concord and its libraries that `concord show` lists.",
+            )
+
 
 def seal(signature: Signature, plugins: Plugins) -> Scorer:
-    """Add the known answers to a new signature, and verify it as any later reader will."""
+    """Add the known answers to a new signature, and verify it as any later reader will.
+
+    Raises:
+        PluginError: The method gives no score for ordinary inputs, or one outside its range.
+    """
     path = _unverified(signature, plugins)
-    answers = _answers(path)
-    if np.isnan(answers[:ORDINARY]).any():
+    scores = known_scores(path)
+    if None in scores[:ORDINARY]:
         raise PluginError(
             f"The method '{signature.method.name}' gave NaN or infinity for ordinary inputs.",
             "Its `score` must be finite for values within two SDs of the reference's mean.",
         )
     check_range(path.method, signature.meaning, np.array(signature.reference.scores))
-    known = [None if np.isnan(answer) else answer for answer in answers.tolist()]
-    content = signature.model_copy(update={"known_answers": known}).to_bytes()
+    answers = {"format": FORMATS[-1], "known_answers": scores, "known_results": known_results(path)}
+    content = signature.model_copy(update=answers).to_bytes()
     return Scorer(content, digest_of(content), plugins)
+
+
+def _agree(now: Sequence[float | str | None], then: Sequence[float | str | None]) -> bool:
+    """Numbers may differ as they do between machines. All else must be equal."""
+    return len(now) == len(then) and all(
+        abs(a - b) <= TOLERANCE * (1 + abs(b))
+        if isinstance(a, float) and isinstance(b, float)
+        else a == b
+        for a, b in zip(now, then, strict=True)
+    )
 
 
 def _method(signature: Signature, plugins: Plugins) -> Method:
@@ -78,9 +123,3 @@ def _method(signature: Signature, plugins: Plugins) -> Method:
 def _unverified(signature: Signature, plugins: Plugins) -> ScoringPath:
     parts = [_unverified(Signature(**c.document), plugins) for c in signature.components]
     return ScoringPath(signature, _method(signature, plugins), parts)
-
-
-def _answers(path: ScoringPath) -> Floats:
-    with np.errstate(all="ignore"):
-        answers = path.unchecked(path.measure(probes(path)))
-    return np.where(np.isfinite(answers), answers, np.nan)

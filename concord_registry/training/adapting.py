@@ -16,6 +16,7 @@ from concord_contracts.method import Adaptable, Method, State
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath
+from concord_registry.training.correction import corrected, corrects
 from concord_registry.training.measuring import Measured
 from concord_registry.training.roles import scaled
 
@@ -60,8 +61,16 @@ def bridged_scores(path: ScoringPath, source: Measured, min_coverage: float = 0)
 def adapted(parent: ScoringPath, source: Measured, min_coverage: float) -> tuple[State, Cohort]:
     """Give the method's state for the source, and the scaled columns that it then reads."""
     old = parent.signature
+    if corrects(parent.method.spec, source.cohort, anchors(old)):
+        source = source.with_cohort(corrected(source.cohort, anchors(old)))
     cohort = scaled(_covered(old, source, min_coverage), old.method.input)
     return moved(parent.method, old.state, old.panel.features, old.weights, cohort, source.name)
+
+
+def anchors(parent: Signature) -> list[str]:
+    """Give the genes that a bridge takes as its anchors where it can."""
+    limits = parent.reference.quality
+    return limits.baseline.genes if limits and limits.rule == 2 else parent.panel.sentinels
 
 
 def _covered(old: Signature, source: Measured, min_coverage: float) -> Measured:

@@ -15,11 +15,12 @@ from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.document import FORMATS, Component, Signature
+from concord_registry.signatures.document import Component, Signature
 from concord_registry.signatures.path import Scored, ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.training.adapting import (
     adapted,
+    anchors,
     as_scores,
     bridged_scores,
     leaves,
@@ -67,7 +68,7 @@ def bridge_signature(
     Raises:
         FitError: too many features are lost, or calls change and `representative` is false.
     """
-    scorer, _ = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
+    scorer = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
     scored = score_measured(scorer, source.cohort)
     own = same_patients(old_reference, source.cohort)
     changes = call_changes(parent, raw, source, scored, own)
@@ -109,19 +110,19 @@ def _bridged(
     plugins: Plugins,
     min_coverage: float,
     intended_use: str | None,
-) -> tuple[Scorer, Measured]:
-    """Give the new signature, and the source as that reads it."""
+) -> Scorer:
+    """Give the new signature. A combination's components are bridged first."""
     old, components, scores = parent.signature, [], []
     for part, path in zip(old.components, parent.components, strict=True):
         with naming(part.name):
-            child, read = _bridged(path, part.digest, source, plugins, min_coverage, None)
+            child = _bridged(path, part.digest, source, plugins, min_coverage, None)
         components.append(embed(part.name, child))
-        scores.append(child.unchecked(read.cohort.select(child.signature.panel.features).x))
+        scores.append(bridged_scores(path, source))
     if components:
         source = as_scores(source, old.panel.features, scores)
     changes = {"intended_use": intended_use or old.intended_use, "components": components}
     signature = _refrozen(parent, digest, source, min_coverage).model_copy(update=changes)
-    return seal(signature, plugins), source
+    return seal(signature, plugins)
 
 
 def embed(name: str, scorer: Scorer) -> Component:
@@ -131,7 +132,8 @@ def embed(name: str, scorer: Scorer) -> Component:
 def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
     state, inputs = adapted(parent, source, min_coverage)
     old, features = parent.signature, list(inputs.features)
-    panel, reference = freeze(source, features, parent.method, state, inherited=old.panel.sentinels)
+    weights = {f: old.weights[f] for f in features if f in old.weights}
+    panel, reference = freeze(source, features, weights, parent.method, state, anchors(old))
     provenance = {
         "origin": "bridge",
         "parent": digest,
@@ -140,9 +142,8 @@ def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: 
         "libraries": library_versions(),
     }
     changes = {
-        "format": FORMATS[-1],
         "panel": panel,
-        "weights": {f: old.weights[f] for f in features if f in old.weights},
+        "weights": weights,
         "reference": reference,
         "state": state,
         # The parent's figures were not measured on this source.

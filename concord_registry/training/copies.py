@@ -7,7 +7,7 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Flags, Positions
 from concord_contracts.progress import log
-from concord_registry.signatures.quality import watched
+from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.training.study import Role
 from concord_stats import likeness
 
@@ -42,7 +42,7 @@ def _alike(ours: Cohort, theirs: Cohort, itself: bool) -> Flags:
     shared = ours.features[ours.features.isin(theirs.features)]
     if len(shared) < likeness.FEWEST_FEATURES:
         return np.zeros((len(ours.samples), len(theirs.samples)), dtype=bool)
-    shared = shared[watched(len(shared))]
+    shared = shared[evenly_spaced(len(shared))]
     x = ours.select(shared).x
     if itself:
         r = likeness.within(x)

@@ -55,7 +55,9 @@ def fit_signature(
     prepared = prepare(cohorts, spec, meanings(components))
     model = fit_model(study, prepared)
     fit = model.fit
-    panel, reference = freeze(cohorts.reference, fit.features, study.method, model.state)
+    panel, reference = freeze(
+        cohorts.reference, fit.features, fit.weights, study.method, model.state
+    )
     thresholds, metrics = choose_thresholds(study, prepared, model, np.array(reference.scores))
     signature = Signature(
         intended_use=study.file.intended_use,

@@ -20,9 +20,11 @@ from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
 from concord_contracts.shortcuts import Abridged, Rotatable
 from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.qc.baseline import Baseline
 from concord_registry.training.adapting import moved
 from concord_registry.training.components import Inputs
 from concord_registry.training.copies import Place, find_copies
+from concord_registry.training.correction import corrects, on_baseline
 from concord_registry.training.fitting import choose_thresholds, fit_model, meanings
 from concord_registry.training.measuring import Measured
 from concord_registry.training.roles import ReferenceRole, assemble, scaled
@@ -132,7 +134,9 @@ class Plan:
             for role, group in cohorts.by_role.items()
             for number, measured in enumerate(group)
         }
-        self._scaled = {p: scaled(m, study.method.spec.input) for p, m in self.measured.items()}
+        spec = study.method.spec
+        self._correct = corrects(spec, cohorts.reference.cohort)
+        self._scaled = {p: scaled(m, spec.input, self._correct) for p, m in self.measured.items()}
         values = {
             (role, number): inputs.genes[role][number] if role in inputs.genes else measured.cohort
             for (role, number), measured in self.measured.items()
@@ -155,16 +159,24 @@ class Plan:
             count = len(measured.cohort.samples)
             rows[place] = np.setdiff1d(np.arange(count), self._copies_of(gone, place))
             if len(rows[place]) < count:
-                cohorts[place] = scaled(
-                    measured.with_cohort(measured.cohort.take(rows[place])), kind
-                )
+                rest = measured.with_cohort(measured.cohort.take(rows[place]))
+                cohorts[place] = scaled(rest, kind, self._correct)
         new = self.cohort.take(held)
-        if kind == "standardised" and len(held):
-            mean, sd = moments(self.cohort.x[rows[self.folded]])
-            new = replace(new, x=(new.x - mean) / np.where(sd > 0, sd, np.inf))
+        if len(held):
+            new = self._as_new_patients(new, self.cohort.take(rows[self.folded]))
         return Fold(
             self.study, self.components, self.reference_role, self.folded, cohorts, rows, new
         )
+
+    def _as_new_patients(self, new: Cohort, rest: Cohort) -> Cohort:
+        """Correct and standardise held-out samples with constants from the rest."""
+        if self._correct:
+            baseline = Baseline.of(rest)
+            new, rest = on_baseline(new, baseline), on_baseline(rest, baseline)
+        if self.study.method.spec.input != "standardised":
+            return new
+        mean, sd = moments(rest.x)
+        return replace(new, x=(new.x - mean) / np.where(sd > 0, sd, np.inf))
 
     def _copies_of(self, rows: Positions, place: Place) -> Positions:
         ours, theirs = self._copies[place]

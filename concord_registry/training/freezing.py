@@ -1,7 +1,6 @@
 """Freezes a reference cohort into the constants with which each patient is scored alone."""
 
-import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from importlib.metadata import version
 
 import numpy as np
@@ -11,59 +10,59 @@ from concord_contracts.errors import FitError
 from concord_contracts.invariance import check_invariance, run_method
 from concord_contracts.method import Method, State
 from concord_registry.signatures.document import Reference
-from concord_registry.signatures.limits import freeze_quality
 from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.qc.baseline import Baseline
+from concord_registry.signatures.qc.calibration import Model, calibrate
+from concord_registry.training.correction import corrected, corrects
 from concord_registry.training.measuring import Measured
 from concord_stats.scaling import moments
 
 BATCH = 64
-SENTINELS = 300
-FEWEST_SENTINELS = 20
 LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "scikit-learn", "scipy")
 
 
 def freeze(
     measured: Measured,
     features: Sequence[str],
+    weights: Mapping[str, float],
     method: Method,
     state: State,
-    inherited: Collection[str] = (),
+    anchors: Collection[str] = (),
 ) -> tuple[Panel, Reference]:
-    """A parent's `inherited` sentinels come first, so that leakage checks reach its samples."""
-    combination = method.spec.input == "components"
-    panel = measured.freeze(
-        features, [] if combination else _sentinels(measured, features, set(inherited))
-    )
-    x = measured.cohort.select(panel.measured).x
+    """Give what the signature reads, and its reference. A bridge passes its parent's `anchors`."""
+    raw, spec = measured.cohort, method.spec
+    correct = corrects(spec, raw, anchors)
+    cohort = corrected(raw, anchors) if correct else raw
+    x = cohort.select(features).x
     mean, sd = moments(x)
 
     def inputs(rows: Floats) -> Floats:
-        scale = method.spec.input == "standardised"
-        return ((rows - mean) / sd if scale else rows)[:, : len(features)]
+        return (rows - mean) / sd if spec.input == "standardised" else rows
+
+    def score(rows: Floats) -> Floats:
+        batches = (inputs(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
+        return np.concatenate([run_method(method, state, batch) for batch in batches])
 
     check_invariance(method, state, inputs(x[:BATCH]))
-    batches = (inputs(x[start : start + BATCH]) for start in range(0, len(x), BATCH))
-    scores = np.concatenate([run_method(method, state, batch) for batch in batches])
+    scores = score(x)
     if not np.isfinite(scores).all() or np.ptp(scores) == 0:
         raise FitError(
             f"The model's scores on {measured.name} are all the same, or not all finite.",
             "Check that this cohort has the scale and the features that the model expects.",
         )
-    return panel, Reference(
+    quality, sentinels = None, []
+    if spec.input != "components":
+        model = Model(features, weights, score, scores)
+        quality = calibrate(raw, cohort, model, Baseline.of(raw, anchors), correct)
+        sentinels = sorted(quality.genes().difference(features))
+    sentinel_mean, sentinel_sd = moments(cohort.select(sentinels).x)
+    return measured.freeze(features, sentinels), Reference(
         samples=len(x),
-        mean=mean.tolist(),
-        sd=sd.tolist(),
+        mean=[*mean.tolist(), *sentinel_mean.tolist()],
+        sd=[*sd.tolist(), *sentinel_sd.tolist()],
         scores=np.sort(scores).tolist(),
-        quality=None if combination else freeze_quality(x, len(features)),
+        quality=quality,
     )
-
-
-def _sentinels(measured: Measured, features: Sequence[str], first: set[str]) -> list[str]:
-    """Choose by a hash of the id: blind to the data, and alike from one cohort to the next."""
-    cohort = measured.cohort
-    others = cohort.features[(np.ptp(cohort.x, axis=0) > 0) & ~cohort.features.isin(features)]
-    chosen = sorted(others, key=lambda f: (f not in first, hashlib.sha256(f.encode()).digest()))
-    return sorted(chosen[:SENTINELS]) if len(chosen) >= FEWEST_SENTINELS else []
 
 
 def library_versions() -> dict[str, str]:

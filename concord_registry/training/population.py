@@ -16,7 +16,6 @@ from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError
 from concord_contracts.method import NO_CALL
 from concord_registry.cohorts.loading import aligned
-from concord_registry.signatures.calls import calls
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import Scored, ScoringPath
 from concord_registry.training.adapting import leaves, measured_genes
@@ -141,5 +140,4 @@ def _on_scale(path: ScoringPath, cohort: Cohort) -> bool:
 
 
 def _calls_without_qc(path: ScoringPath, cohort: Cohort) -> NDArray[np.object_]:
-    scores = path.unchecked(_features(path, cohort))
-    return calls(path.signature.thresholds, scores, path.ranking.percentile(scores))
+    return path.call(path.unchecked(_features(path, cohort)))

@@ -13,6 +13,7 @@ from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
 from concord_registry.cohorts.sources import label
+from concord_registry.training.correction import corrected, corrects
 from concord_registry.training.measuring import Measured, read_measured
 from concord_registry.training.study import Role, Roles
 from concord_stats.scaling import standardise
@@ -56,8 +57,8 @@ def read_cohorts(roles: Roles) -> StudyCohorts:
     return StudyCohorts(by_role)
 
 
-def scaled(measured: Measured, kind: InputKind) -> Cohort:
-    """Drop constant features, and standardise by the cohort's own statistics if asked."""
+def scaled(measured: Measured, kind: InputKind, correct: bool = False) -> Cohort:
+    """Drop constant features; then correct and standardise by the cohort's own statistics."""
     cohort = measured.cohort
     if len(cohort.samples) < FEWEST_SAMPLES:
         raise FitError(
@@ -67,16 +68,19 @@ def scaled(measured: Measured, kind: InputKind) -> Cohort:
     if (constant := np.ptp(cohort.x, axis=0) == 0).any():
         log.info(f"{measured.name}: left out {constant.sum():,} constant feature(s).")
         cohort = cohort.select(cohort.features[~constant])
+    if correct:
+        cohort = corrected(cohort)
     return replace(cohort, x=standardise(cohort.x)) if kind == "standardised" else cohort
-
-
-def scale_all(cohorts: StudyCohorts, kind: InputKind) -> dict[Role, list[Cohort]]:
-    return {role: [scaled(m, kind) for m in group] for role, group in cohorts.by_role.items()}
 
 
 def prepare(cohorts: StudyCohorts, spec: Spec, components: Sequence[Meaning] = ()) -> Cohorts:
     """Give the cohorts as `fit` takes them. Samples without an outcome still count in the scale."""
-    return assemble(scale_all(cohorts, spec.input), cohorts.reference_role, spec, components)
+    correct = corrects(spec, cohorts.reference.cohort)
+    ready = {
+        role: [scaled(measured, spec.input, correct) for measured in group]
+        for role, group in cohorts.by_role.items()
+    }
+    return assemble(ready, cohorts.reference_role, spec, components)
 
 
 def assemble(

@@ -79,6 +79,7 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
     whole = selection.whole
     lead = f"{selection.source} is not an independent cohort for {ref} (leakage)."
     cohort = _values(request, lead, scorer, whole, seen)
+    scorer.require_sentinels(cohort)
     scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort)
     genes = transformed(whole, parts[0].path.signature.panel)
     known, called = whole.y.known, ~np.isnan(scored.score)
@@ -97,7 +98,7 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
     )
     _require_patients(flow, selection.source, scored.reason[~called].tolist())
     patients = _patients(request, scorer, selection, scored, analysed)
-    parts = [Leaf(leaf.path, leaf.x[analysed]) for leaf in parts]
+    parts = [Leaf(leaf.path, leaf.measured[analysed]) for leaf in parts]
     pool = genes.to_numpy()[analysed]
     return Intake(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError, some
-from concord_registry.signatures.quality import watched
+from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.validation.ancestry import FITTED, Seen
 from concord_stats import likeness
 from concord_stats.likeness import ALIKE, ENOUGH_FEATURES, FEWEST_FEATURES, SAME, SUSPECT, bar
@@ -152,7 +152,7 @@ def _comparable(profiles: pd.DataFrame, rows: Flags | slice) -> pd.Index[str]:
 
 
 def _spread(profiles: pd.DataFrame, features: pd.Index[str]) -> pd.DataFrame:
-    return profiles[features[watched(len(features))]]
+    return profiles[features[evenly_spaced(len(features))]]
 
 
 def _compare(

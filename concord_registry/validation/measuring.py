@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -16,10 +17,15 @@ from concord_registry.training.adapting import leaves
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A signature that reads genes, with its measurements: features, then sentinels."""
+    """A signature that reads genes, with its features and then its sentinels as `measured`."""
 
     path: ScoringPath
-    x: Floats
+    measured: Floats
+
+    @cached_property
+    def x(self) -> Floats:
+        """The same after any correction, as scoring uses them."""
+        return self.path.rule.correct(self.measured) if self.path.rule else self.measured
 
     @property
     def features(self) -> list[str]:
@@ -50,7 +56,7 @@ def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
 def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:
     """Give the leaves' features and sentinels, and then the rest of the file."""
     frames = [
-        pd.DataFrame(leaf.x, others.index, leaf.path.signature.panel.measured).dropna(
+        pd.DataFrame(leaf.measured, others.index, leaf.path.signature.panel.measured).dropna(
             axis=1, how="all"
         )
         for leaf in parts

@@ -1,0 +1,102 @@
+"""A sample's offset and slope against a cohort's mean profile, and their removal.
+
+Another amount of RNA, scanner gain or normalisation moves all of a sample's log values together.
+That changes scores long before a limit could notice it, so QC rule 2 measures it and undoes it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.data import Data
+from concord_registry.signatures.qc.statistics import median
+from concord_stats.scaling import moments
+from concord_stats.sums import ordered_sum
+
+ANCHORS = 200
+# A slope takes this many genes, whose levels must differ more than samples do.
+FEWEST_FOR_SLOPE = 100
+# Residuals are clipped at this many SDs, so that a failed gene cannot tilt the line.
+CLIP = 4
+PASSES = 2
+# A sample with a slope beyond these fails QC; the bounds only keep its values finite.
+SLOPES = (0.5, 2.0)
+
+
+class Baseline(Data):
+    """The mean profile of a cohort's anchor genes, before any correction."""
+
+    genes: list[str]
+    mean: list[float]
+    sd: list[float] = Field(description="Floored at their median")
+    sloped: bool = Field(description="Whether the genes differ enough in level to give a slope")
+
+    @staticmethod
+    def of(cohort: Cohort, preferred: Collection[str] = ()) -> Baseline:
+        """Choose anchors by a hash of their ids, which is blind to the data and to outcomes.
+
+        The `preferred` genes come first. A bridge passes its parent's anchors, so that leakage
+        checks can compare the samples of both.
+        """
+        varying, first = cohort.features[np.ptp(cohort.x, axis=0) > 0], set(preferred)
+        genes = sorted(sorted(varying, key=lambda g: (g not in first, _hash(g)))[:ANCHORS])
+        mean, sd = moments(cohort.select(genes).x)
+        return Baseline(
+            genes=genes,
+            mean=mean.tolist(),
+            sd=np.maximum(sd, np.median(sd)).tolist(),
+            sloped=len(genes) >= FEWEST_FOR_SLOPE and bool(mean.std() > np.median(sd)),
+        )
+
+
+def _hash(gene: str) -> bytes:
+    return hashlib.sha256(gene.encode()).digest()
+
+
+@dataclass(frozen=True)
+class Lines:
+    """Each sample's values are about `centre + offset + slope * (baseline - centre)`."""
+
+    centre: float
+    offset: Floats
+    slope: Floats
+
+    def undo(self, x: Floats) -> Floats:
+        """Put each row of `x` on the baseline's level and scale."""
+        corrected: Floats = x - (self.centre + self.offset)[:, None]
+        corrected /= np.clip(self.slope, *SLOPES)[:, None]
+        corrected += self.centre
+        return corrected
+
+
+class LineFitter:
+    """Regresses samples on a baseline. Their columns are the `genes` that it is given."""
+
+    def __init__(self, baseline: Baseline, genes: pd.Index[str]) -> None:
+        self.columns = genes.get_indexer(pd.Index(baseline.genes, dtype=object))
+        self._mean, self._sd = np.array(baseline.mean), np.array(baseline.sd)
+        self._weights, self._sloped = self._sd**-2, baseline.sloped
+        self._centre = float(ordered_sum(self._weights * self._mean) / ordered_sum(self._weights))
+
+    def fit(self, x: Floats) -> Lines:
+        """Fit each row by weighted least squares on clipped residuals, starting from the median."""
+        deviations = x.take(self.columns, axis=1) - self._mean
+        offset, tilt = np.nan_to_num(median(deviations)), np.zeros(len(x))
+        weights = np.where(np.isnan(deviations), 0, self._weights)
+        total, levels = np.maximum(ordered_sum(weights), 1e-300), self._mean - self._centre
+        middle = ordered_sum(weights * levels) / total
+        centred = levels - middle[:, None]
+        spread = np.maximum(ordered_sum(weights * centred * centred), 1e-300)
+        for _ in range(PASSES):
+            residuals = np.nan_to_num(deviations - offset[:, None] - tilt[:, None] * levels)
+            weighted = weights * np.clip(residuals, -CLIP * self._sd, CLIP * self._sd)
+            step = ordered_sum(weighted * centred) / spread if self._sloped else 0
+            offset, tilt = offset + ordered_sum(weighted) / total - step * middle, tilt + step
+        return Lines(self._centre, offset, 1 + tilt)

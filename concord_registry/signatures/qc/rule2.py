@@ -1,0 +1,201 @@
+"""QC rule 2, which every new signature has. docs/scoring.md gives its reasons.
+
+1. A sample's offset and slope against the reference are measured, and undone where that is safe.
+2. A weighted feature far outside the reference's range counts as missing.
+3. The sample must pass every check. One that lacks the genes for a check fails.
+4. Its call must be the same wherever its missing features lay in their usual range.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from concord_contracts.cohort import Flags, Floats
+from concord_contracts.data import Data
+from concord_registry.signatures.qc.baseline import Baseline, LineFitter
+from concord_registry.signatures.qc.network import Network, Regressions
+from concord_registry.signatures.qc.rule import Genes, Inspection, Limits, Ranges, Rule, Statistics
+from concord_registry.signatures.qc.statistics import distance, floored, identical_share
+
+MOST_SENTINELS_MISSING = 0.1
+# A feature is far out once it lies this many SDs beyond the reference's least or greatest value.
+FAR_SDS = 3
+# A light feature may go further, until its weight times its SDs is this share of all weight.
+HARMLESS_SHARE = 0.002
+# Its usual range is this many SDs around the mean, within those values.
+USUAL_SDS = 2.5
+# Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
+DISTANCE_CLIP = 5
+
+
+class Rule2Limits(Data):
+    """What rule 2 froze from a reference."""
+
+    rule: Literal[2] = 2
+    standardised: bool = Field(description="Whether the reference arrived standardised")
+    baseline: Baseline
+    corrected: bool = Field(description="Whether each sample's offset and slope are undone")
+    identical: float = Field(description="The largest share of values that may be identical")
+    offset: Limits
+    slope: Limits | None
+    distance: Limits
+    network: Network | None
+    least: list[float] = Field(description="Each feature's least value in the reference")
+    greatest: list[float]
+
+    def genes(self) -> set[str]:
+        """Give the genes that the checks read. Those that are not features are the sentinels."""
+        return {*self.baseline.genes, *(self.network.genes if self.network else [])}
+
+    def describe(self) -> dict[str, str]:
+        """Word each check's limits for the card."""
+        undone = "; undone before scoring" if self.corrected else ""
+        network = "not checked: the reference's genes are too few, or do not move together"
+        if self.network and self.network.least is not None:
+            network = f"at least {self.network.least:.3g}, over {len(self.network.genes)} genes"
+        return {
+            "Offset": f"{self.offset}{undone}",
+            "Slope": f"{self.slope}{undone}" if self.slope else "not checked",
+            "Distance": str(self.distance),
+            "Co-expression": network,
+        }
+
+
+@dataclass(frozen=True)
+class _Findings:
+    """The statistics of some samples, and their corrected features.
+
+    A `far` value is outside the reference's range, and counts as missing. A `doubted` one is within
+    it, and far from `expected`: it is scored as it is, but must not decide the call.
+    """
+
+    statistics: Statistics
+    features: Floats
+    far: Flags
+    doubted: Flags
+    expected: Floats
+
+
+class Rule2(Rule):
+    """Checks offset, slope, distance and co-expression, and bounds what is missing or in doubt."""
+
+    def __init__(self, frozen: Rule2Limits, genes: Genes, measured: pd.Index[str]) -> None:
+        super().__init__(genes, frozen.standardised)
+        self._corrected, self._lines = frozen.corrected, LineFitter(frozen.baseline, measured)
+        self._anchor_sd = floored(genes.sd[self._lines.columns])
+        self._network = network = frozen.network
+        if network:
+            self._nodes = measured.get_indexer(pd.Index(network.genes, dtype=object))
+            self._regressions = Regressions(np.array(network.partners), np.array(network.weights))
+            self._errors = np.array(network.errors)
+
+        count = len(genes.features)
+        mean, sd = genes.mean[:count], genes.sd[:count]
+        least, greatest = np.array(frozen.least), np.array(frozen.greatest)
+        with np.errstate(divide="ignore"):
+            harmless = HARMLESS_SHARE * np.abs(genes.weights).sum() / np.abs(genes.weights)
+        margin = np.maximum(FAR_SDS, harmless) * floored(sd)
+        self._plausible = least - margin, greatest + margin
+        self._usual = (
+            np.where(genes.weighted, np.maximum(mean - USUAL_SDS * sd, least), mean),
+            np.where(genes.weighted, np.minimum(mean + USUAL_SDS * sd, greatest), mean),
+        )
+
+        self.limits = {
+            "missing": (0, genes.max_missing),
+            "sentinels": (0, max(MOST_SENTINELS_MISSING, genes.max_missing)),
+            "identical": (0, frozen.identical),
+            "offset": (frozen.offset.low, frozen.offset.high),
+        }
+        if frozen.slope:
+            self.limits["slope"] = frozen.slope.low, frozen.slope.high
+        self.limits["distance"] = frozen.distance.low, frozen.distance.high
+        if network and network.least is not None:
+            self.limits["co-expression"] = network.least, np.inf
+        self.limits["outliers"] = 0, genes.max_missing
+
+    def correct(self, x: Floats) -> Floats:
+        return self._lines.fit(x).undo(x) if self._corrected else x
+
+    def statistics(self, x: Floats) -> Statistics:
+        return self._examine(x).statistics
+
+    def inspect(self, x: Floats) -> Inspection:
+        found = self._examine(x)
+        faults = {
+            row: self._reason(check, found.statistics[check][row], x[row], found.far[row])
+            for row, check in self.failures(found.statistics).items()
+        }
+        features, blank = found.features, np.isnan(found.features)
+        missing = blank | found.far
+        uncertain = np.flatnonzero((missing | found.doubted).any(axis=1)).tolist()
+        if not uncertain:
+            return Inspection(features, faults)
+        passed = [row for row in uncertain if row not in faults]
+        notes = {
+            row: self._note(blank[row], found.far[row]) for row in passed if missing[row].any()
+        }
+        unknown = {row: self.names(missing[row] | found.doubted[row], 10) for row in passed}
+        other = np.where(found.doubted, found.expected, features)
+        low = np.where(missing, self._usual[0], np.minimum(features, other))
+        high = np.where(missing, self._usual[1], np.maximum(features, other))
+        return Inspection(
+            np.where(missing, np.nan, features), faults, notes, Ranges(low, high, unknown)
+        )
+
+    def _examine(self, x: Floats) -> _Findings:
+        lines, mean, sd = self._lines.fit(x), self.genes.mean, self.genes.sd
+        corrected = lines.undo(x) if self._corrected else x
+        features, anchors = corrected[:, : len(self.genes.features)], self._lines.columns
+        blank = np.isnan(features)
+        far = (features < self._plausible[0]) | (features > self._plausible[1])
+        z = (corrected.take(anchors, axis=1) - mean[anchors]) / self._anchor_sd
+        statistics = {
+            "missing": self.missing_share(blank),
+            "sentinels": np.isnan(z).mean(axis=1),
+            "identical": identical_share(x.take(anchors, axis=1)),
+            "offset": lines.offset,
+            "slope": lines.slope,
+            "distance": distance(np.clip(z, -DISTANCE_CLIP, DISTANCE_CLIP)),
+            "outliers": self.missing_share(blank | far),
+        }
+        doubted, expected = np.zeros_like(far), np.empty_like(features)
+        if self._network:
+            nodes, errors = self._nodes, self._errors
+            z = (corrected.take(nodes, axis=1) - mean[nodes]) / sd[nodes]
+            statistics["sentinels"] = np.maximum(statistics["sentinels"], np.isnan(z).mean(axis=1))
+            compared, heavy = self._regressions.compare(z), nodes[: len(errors)]
+            statistics["co-expression"] = compared.agreement
+            surprise = compared.surprise(errors, self._network.noise)
+            doubted[:, heavy] = surprise > self._network.tolerance
+            expected[:, heavy] = features[:, heavy] + sd[heavy] * compared.changes(errors)
+        checked = {check: statistics[check] for check in self.limits}
+        return _Findings(checked, features, far, doubted & ~far, expected)
+
+    def _reason(self, check: str, value: float, x: Floats, far: Flags) -> str:
+        allowed = self.limits[check][1]
+        if check == "sentinels":
+            return (
+                f"{value:.0%} of the genes that QC reads are missing ({allowed:.0%} may be), so "
+                "the sample cannot be checked: give every gene, or bridge the version to this panel"
+            )
+        if check == "outliers":
+            return (
+                f"{value:.0%} of the features are far outside the reference's range or missing "
+                f"({allowed:.0%} may be), so they may have failed: {self.names(far, 10)}"
+            )
+        return self.reason(check, value, x)
+
+    def _note(self, blank: Flags, far: Flags) -> str:
+        kinds = {
+            "missing, and given the reference mean": blank,
+            "far outside the reference's range, and given its mean": far,
+        }
+        return "; ".join(
+            f"{kind}: {self.names(chosen, 50)}" for kind, chosen in kinds.items() if chosen.any()
+        )

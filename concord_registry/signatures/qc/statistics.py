@@ -1,0 +1,49 @@
+"""The statistics that several QC rules share. Each row's value depends on that row alone."""
+
+import numpy as np
+
+from concord_contracts.cohort import Floats, Positions
+from concord_stats.sums import ordered_sum
+
+FEW_VALUES = 10
+
+
+def evenly_spaced(count: int, most: int = 1000) -> Positions:
+    """Choose at most `most` of `count` positions, to bound the cost of a check."""
+    return np.arange(min(count, most)) * count // min(count, most)
+
+
+def floored(sd: Floats) -> Floats:
+    """Raise SDs to half their median, so that a nearly constant gene cannot dominate."""
+    return np.maximum(sd, np.median(sd) / 2) if len(sd) else sd
+
+
+def median(x: Floats) -> Floats:
+    """Give the median of each row's present values, or NaN if it has none."""
+    ordered, rows = np.sort(x, axis=1), np.arange(len(x))
+    present = np.maximum((~np.isnan(x)).sum(axis=1), 1)
+    middle: Floats = (ordered[rows, (present - 1) // 2] + ordered[rows, present // 2]) / 2
+    return middle
+
+
+def distance(z: Floats) -> Floats:
+    """Give the root mean square of each row's present z-scores."""
+    absent = np.isnan(z)
+    present = np.maximum(z.shape[1] - absent.sum(axis=1), 1)
+    rms: Floats = np.sqrt(ordered_sum(np.where(absent, 0, z * z)) / present)
+    return rms
+
+
+def identical_share(x: Floats) -> Floats:
+    """Give the share of each row's present values that equal its commonest one."""
+    # Single precision, so that averages of one constant still count as equal.
+    values = np.sort(x.astype(np.float32), axis=1)
+    position = np.arange(1, x.shape[1])
+    run_start = np.maximum.accumulate(
+        np.where(values[:, 1:] != values[:, :-1], position, 0), axis=1
+    )
+    longest = (position - run_start).max(axis=1, initial=0) + 1
+    present = (~np.isnan(values)).sum(axis=1)
+    # Among a handful of values a tie or two is ordinary; only total sameness counts.
+    counts = (longest > 1) & ((present >= FEW_VALUES) | (longest == present))
+    return np.where(counts, longest / np.maximum(present, 1), 0.0)
