@@ -33,7 +33,7 @@ def check_reason(reason: str) -> str:
     return reason.strip()
 
 
-def stating(kind: str, reason: str) -> dict[str, str]:
+def stating(kind: str, reason: str) -> dict[str, Any]:
     """Give what every signing states, beside who and when."""
     return {"meaning": MEANINGS[kind], "reason": check_reason(reason)}
 
