@@ -12,12 +12,15 @@ known = sorted(
 )
 if unknown := set(sys.argv[1:]) - set(known):
     sys.exit(f"No benchmark {', '.join(sorted(unknown))}. Choose from: {', '.join(known)}.")
-print(
-    "| job | Concord, s | peer | peer, s | ratio | target | answers |", "|---" * 7 + "|", sep="\n"
-)
+header = "| job | Concord, s | peer | peer, s | ratio | target | answers |\n" + "|---" * 7 + "|\n"
 for name in sys.argv[1:] or known:
     for row in import_module(f"benchmarks.bench_{name}").run():
+        if isinstance(row, str):
+            # This benchmark has a table of its own.
+            print(row, flush=True)
+            continue
         peer = row.peer_seconds
         times = ["", ""] if peer is None else [f"{peer:.3g}", f"{peer / row.seconds:,.1f}x"]
         cells = [row.job, f"{row.seconds:.3g}", row.peer, *times, row.target, row.agreement]
-        print(f"| {' | '.join(cells)} |", flush=True)
+        print(f"{header}| {' | '.join(cells)} |", flush=True)
+        header = ""

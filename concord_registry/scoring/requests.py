@@ -50,5 +50,8 @@ def read_given(
 ) -> Cohort:
     """Read a caller's values for a signature. The caller records and shows the cohort's `notes`."""
     if isinstance(values, Mapping):
-        return read_records(values, scorer, most=most)
-    return read_values(values, scorer, most=most)
+        cohort = read_records(values, scorer, most=most)
+    else:
+        cohort = read_values(values, scorer, most=most)
+    scorer.require_sentinels(cohort)
+    return cohort

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from concord_contracts.cohort import Floats, Positions
+from concord_contracts.cohort import Floats
 from concord_registry.signatures.path import Scored, ScoringPath
+from concord_registry.signatures.qc.statistics import evenly_spaced, floored
 
 Profiles = NDArray[np.float16]
 
@@ -24,6 +25,8 @@ LARGEST_Z = 4.0
 STANDARD_ERRORS = 4.0
 # A smaller shift is never drift, however many samples show it. Level and genes are in SDs.
 LEAST_PERCENTILE, LEAST_LEVEL, LEAST_GENES = 0.1, 0.25, 0.4
+# Nor is a smaller change of spread, as a factor on the SD.
+LEAST_SPREAD = 1.12
 POOLS = (20, 40, 80, 160, 320)
 BASELINE_SAMPLES = 100
 USUAL_NO_CALLS, LEAST_NO_CALLS, BY_CHANCE = 0.04, 0.2, 1e-3
@@ -56,7 +59,7 @@ def drift(path: ScoringPath, values: Floats, scored: Scored) -> str | None:
     """Give a warning about a batch that is scored outside a trial, if it needs one."""
     hold = self_standardised(values)
     if hold is None and len(values) >= FEWEST_TO_WARN:
-        rows = _evenly(len(values), POOLS[-1])
+        rows = evenly_spaced(len(values), POOLS[-1])
         run = profiles(path, values[rows], scored.take(rows))
         hold = drifted(path, run, run[:0])
     return hold and (
@@ -69,10 +72,8 @@ def profiles(path: ScoringPath, values: Floats, scored: Scored) -> Profiles:
     """Give each sample's profile. A combination's genes are those of its first component."""
     while path.components:
         path, values = path.components[0], values.take(path.columns[0], axis=1)
-    genes, called = _evenly(len(path.mean), WATCHED), ~np.isnan(scored.score)
-    # A nearly constant gene must not rule the statistics.
-    sd = np.maximum(path.sd[genes], np.median(path.sd[genes]) / 2)
-    z = (path.corrected(values[called])[:, genes] - path.mean[genes]) / sd
+    genes, called = evenly_spaced(len(path.mean), WATCHED), ~np.isnan(scored.score)
+    z = (path.corrected(values[called])[:, genes] - path.mean[genes]) / floored(path.sd[genes])
     found = np.full((len(values), 1 + len(genes)), np.nan, dtype=np.float16)
     found[called] = np.column_stack([scored.percentile[called], z.clip(-LARGEST_Z, LARGEST_Z)])
     return found
@@ -98,7 +99,7 @@ def self_standardised(values: Floats) -> Hold | None:
     """Find a run in which each gene's mean or median is nearer zero than chance allows."""
     if (n := len(values)) < 2:
         return None
-    x = values[:, _evenly(values.shape[1], WATCHED)]
+    x = values[:, evenly_spaced(values.shape[1], WATCHED)]
     x = x[~np.isnan(x).all(axis=1)]
     x = x[:, ~np.isnan(x).any(axis=0)]
     if not x.size:
@@ -143,12 +144,16 @@ def drifted(path: ScoringPath, run: Profiles, earlier: Profiles, released: int =
     else:
         centre, known = np.r_[0.5, np.zeros(run.shape[1] - 1)], path.signature.reference.samples
         name = "the reference"
+    spreads = _variances(np.concatenate([recent, new]), centre)
+    usual = _usual_variance(path, baseline, centre)
     new, recent, baseline = (np.nan_to_num(part - centre) for part in (new, recent, baseline))
     noise = _Noise.of([new, recent, baseline])
     for pooled in sorted({0, *(min(max(pool - len(new), 0), len(recent)) for pool in POOLS)}):
         pool = np.concatenate([recent[len(recent) - pooled :], new])
         # The baseline's means are estimates too.
-        if how := _shift(pool.mean(axis=0), 1 / len(pool) + 1 / known, noise, centre[0]):
+        chance = 1 / len(pool) + 1 / known
+        how = _shift(pool.mean(axis=0), chance, noise, centre[0])
+        if how := how or _rescaling(spreads / usual, len(pool), chance):
             who = f"With the {pooled} samples before it, this run" if pooled else "This run"
             return Hold("drift", f"{who} sits away from {name}: {how}.", pooled)
     return None
@@ -201,9 +206,31 @@ def _shift(mean: Floats, chance: float, noise: _Noise, usual: float) -> str | No
     return None
 
 
+def _variances(found: Floats, centre: Floats) -> Floats:
+    """Give each profile's mean squared deviation from the centre, over the genes that it has."""
+    variances: Floats = np.nanmean((found - centre)[:, 1:] ** 2, axis=1)
+    return np.maximum(variances, 1e-12)
+
+
+def _usual_variance(path: ScoringPath, baseline: Floats, centre: Floats) -> float:
+    """Give what `_variances` should average for new samples, about an estimated centre."""
+    if (n := len(baseline)) > 1:
+        return float(_variances(baseline, centre).mean()) * (n + 1) / (n - 1)
+    while path.components:
+        path = path.components[0]
+    sd = path.sd[evenly_spaced(len(path.sd), WATCHED)]
+    return float(np.mean((sd / floored(sd)) ** 2)) * (1 + n)
+
+
+def _rescaling(ratios: Floats, count: int, chance: float) -> str | None:
+    """Describe a change of spread in the last `count` samples, if large and beyond chance."""
+    change = math.log(ratios[-count:].mean())
+    # A few samples may by chance vary alike, so their logs are taken to have an SD of 0.3 at least.
+    error = max(float(np.log(ratios).std()), 0.3) * math.sqrt(chance)
+    if count < 5 or abs(change) <= max(2 * math.log(LEAST_SPREAD), STANDARD_ERRORS * error):
+        return None
+    return f"its genes vary {math.exp(change / 2):.2f} times as widely"
+
+
 def _called(found: Profiles) -> Floats:
     return found[~np.isnan(found[:, 0])].astype(np.float64)
-
-
-def _evenly(count: int, most: int) -> Positions:
-    return np.arange(min(count, most)) * count // max(min(count, most), 1)

@@ -53,6 +53,7 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
         x = path.gauge.measure(values).x
         for check, statistic in path.rule.statistics(x).items():
             yield f"QC statistics ({check})", statistic
+        yield "QC limits", np.ravel(list(path.rule.limits.values())).astype(float)
         yield "QC verdicts", _verdicts(path.rule)
         found = path.rule.inspect(x)
         if found.ranges:

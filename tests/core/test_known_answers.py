@@ -6,8 +6,12 @@ import pytest
 from concord_contracts.errors import IntegrityError
 from concord_coxen.methods import CoxenPcr
 from concord_registry.plugins import Plugins
+from concord_registry.signatures.calls import Ranking
+from concord_registry.signatures.qc import baseline, network, rule2
+from concord_registry.signatures.qc.rule import Rule
 from concord_registry.signatures.verification import Scorer, seal
 
+SEARCH = np.searchsorted
 SCORE = CoxenPcr().score
 
 
@@ -37,3 +41,31 @@ def test_a_method_may_have_no_score_for_an_extreme_input(scorer, monkeypatch):
     assert None in sealed.signature.known_answers
     with pytest.raises(IntegrityError, match="known answers"):
         Scorer(sealed.content, sealed.digest, Plugins())
+
+
+def scaled(owner, name, factor):
+    """A change that multiplies what a function returns."""
+    original = getattr(owner, name)
+    return owner, name, lambda *arguments: original(*arguments) * factor
+
+
+@pytest.mark.parametrize(
+    ("change", "step"),
+    [
+        (scaled(rule2, "distance", 1.001), "distance"),
+        (scaled(Ranking, "percentile", 1.001), "percentiles"),
+        ((rule2, "identical_share", lambda x: np.zeros(len(x))), "identical"),
+        ((network, "CLIP", 4), "co-expression"),
+        ((rule2, "FAR_SDS", 4), "outliers"),
+        ((rule2, "USUAL_SDS", 2), "uncertain values"),
+        ((network, "BEYOND", 2), "uncertain values"),
+        ((rule2, "MOST_SENTINELS_MISSING", 0.2), "limits"),
+        ((Rule, "failures", lambda self, statistics: {}), "verdicts"),
+        ((np, "searchsorted", lambda a, v, side: SEARCH(a, v)), "calls"),
+        ((baseline, "CLIP", 3), "known answers"),
+    ],
+)
+def test_a_change_anywhere_in_the_path_is_seen(scorer, monkeypatch, change, step):
+    monkeypatch.setattr(*change)
+    with pytest.raises(IntegrityError, match=step):
+        Scorer(scorer.content, scorer.digest, Plugins())

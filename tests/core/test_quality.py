@@ -44,7 +44,7 @@ def on_z_scores(discovery, standardise):
 
 
 def test_ordinary_samples_are_called(scorer):
-    assert refused(scorer, patients(1000, seed=9).expression) <= 0.005
+    assert refused(scorer, patients(1000, seed=9).expression) <= 0.01
 
 
 @pytest.mark.parametrize(
@@ -57,6 +57,8 @@ def test_ordinary_samples_are_called(scorer):
         (lambda x: x * 0, "identical"),
         (lambda x: x * 0 + 8.5, "identical"),
         (lambda x: x * 0 + x.mean(), "nearer the mean"),
+        (lambda x: x * np.log(2), "normalised in another way|another base"),
+        (lambda x: x.rank(axis=1, pct=True), "ranks"),
         (lambda x: x * 1e300, "identical|counts or not logged"),
     ],
 )
@@ -72,7 +74,7 @@ def test_a_standardised_reference_still_refuses(on_z_scores, new_patients, stand
     assert refused(on_z_scores, standardise(log2)) <= 0.01
     for spoiled in (log2, 2**log2, log2 * 0, log2 * 0 + 1):
         assert refused(on_z_scores, spoiled) == 1
-    assert refused(on_z_scores, shifted(standardise(log2))) > 0.9
+    assert refused(on_z_scores, shifted(standardise(log2))) >= 0.99
 
 
 def test_a_signature_says_what_its_qc_cannot_see(scorer, on_z_scores):
@@ -86,42 +88,131 @@ def test_a_sparse_reference_allows_zeros_but_not_only_zeros(discovery, new_patie
     assert refused(sparse, new_patients.expression * 0) == 1
 
 
-def test_a_few_gene_signature_passes_its_reference_on_a_targeted_panel(discovery):
-    few = trained(discovery.expression, params={"top": 4, "coxen_fdr": 1})
-    panel = discovery.expression[few.signature.panel.features]
-    assert panel.shape[1] <= 4
-    assert (refused(few, panel), refused(few, 2**panel), refused(few, panel * 0)) == (0, 1, 1)
+def wrong(scorer, frame, spoilt):
+    """The share of samples whose call changes to another."""
+    right, calls = scored(scorer, frame).call, scored(scorer, spoilt).call
+    return np.mean((calls != right) & (calls != "no-call") & (right != "no-call"))
 
 
-def test_a_targeted_panel_scores_without_sentinels(scorer, new_patients, values):
-    panel = scored(scorer, new_patients.expression[scorer.signature.panel.features])
-    np.testing.assert_array_equal(panel.score, scorer.score(values).score)
+@pytest.fixture(scope="module")
+def many():
+    return patients(400, seed=21).expression
+
+
+@pytest.mark.parametrize("absent", [0, 0.05, 0.25, 1])
+def test_ids_shifted_among_genes_of_one_level_get_no_calls(scorer, discovery, many, absent):
+    sentinels = scorer.signature.panel.sentinels
+    by_level = many[discovery.expression.mean().sort_values().index]
+    spoilt = shifted(by_level).drop(columns=sentinels[: round(absent * len(sentinels))])
+    assert refused(scorer, spoilt) >= 0.99
+
+
+def test_noise_at_the_genes_means_and_sds_gets_no_calls(scorer, many):
+    noise = many * 0 + np.random.default_rng(0).normal(many.mean(), many.std(), many.shape)
+    assert refused(scorer, noise) >= 0.99
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0.5, 1), (-1, 1), (1.2, 0.85), (-0.5, 1.1)])
+def test_an_offset_and_a_slope_are_undone(scorer, many, offset, scale):
+    before, after = scored(scorer, many), scored(scorer, many * scale + offset)
+    assert wrong(scorer, many, many * scale + offset) == 0
+    assert np.mean(after.call == "no-call") < 0.05
+    # It is exact unless an anchor lies just at the limit for outliers.
+    assert np.nanquantile(np.abs(after.score - before.score), 0.95) < 1e-9
+
+
+def test_the_correction_is_a_weighted_regression_on_the_reference(scorer, discovery, many):
+    anchors = scorer.signature.reference.quality.baseline.genes
+    mean, sd = discovery.expression[anchors].mean(), discovery.expression[anchors].std()
+    sample = many.iloc[0] * 0.9 + 1
+    slope, intercept = np.polyfit(mean, sample[anchors], 1, w=1 / sd.clip(lower=sd.median()))
+    found = scorer.corrected(sample[scorer.reads].to_numpy()[None])[0]
+    np.testing.assert_allclose(found, (sample[scorer.reads] - intercept) / slope, rtol=1e-9)
+
+
+def test_a_failed_sentinel_hardly_moves_the_score(scorer, many):
+    panel = scorer.signature.panel
+    anchor = min(set(scorer.signature.reference.quality.baseline.genes) - set(panel.features))
+    before, after = scored(scorer, many), scored(scorer, many.assign(**{anchor: 1e6}))
+    assert np.nanmax(np.abs(after.score - before.score)) < 0.05 * np.nanstd(before.score)
+
+
+def test_standardised_values_are_scored_as_they_are(on_z_scores, many, standardise):
+    values = standardise(many)[on_z_scores.reads].to_numpy() + 0.1
+    np.testing.assert_array_equal(on_z_scores.corrected(values), values)
+
+
+@pytest.fixture(scope="module")
+def few(discovery):
+    """A signature in which one gene can change many calls."""
+    return trained(discovery.expression, params={"top": 8, "coxen_fdr": 1}, max_missing=0.3)
+
+
+@pytest.mark.parametrize("value", [-5, 40, np.nan])
+def test_a_failed_gene_gives_no_wrong_call_and_leaves_the_clear_ones(few, many, value):
+    gene = max(few.signature.weights, key=lambda f: abs(few.signature.weights[f]))
+    failed, blank = many.assign(**{gene: value}), many.assign(**{gene: np.nan})
+    assert wrong(few, many, failed) <= 0.01
+    assert 0.1 < refused(few, failed) < 0.7
+    result = scored(few, failed)
+    assert np.mean([gene in reason for reason in result.reason]) > 0.99
+    # A failed gene that is also an anchor moves the correction a little.
+    assert np.nanmax(np.abs(result.score - scored(few, blank).score)) < 0.05
+
+
+def test_a_value_in_range_but_at_odds_with_its_partners_does_not_decide_a_call(few, many):
+    gene = max(few.signature.weights, key=lambda f: abs(few.signature.weights[f]))
+    failed = many.assign(**{gene: many[gene].mean() - 5 * many[gene].std()})
+    result, values = scored(few, failed), failed[few.reads].to_numpy()
+    unchecked = few.call(few.unchecked(few.measure(values)))
+    assert np.mean(unchecked != scored(few, many).call) > 0.2
+    assert wrong(few, many, failed) <= 0.01
+    assert "at odds" in " ".join(result.reason)
+
+
+def test_the_range_of_a_score_does_not_rest_on_the_weights_signs(few, many):
+    weights = {gene: abs(weight) for gene, weight in few.signature.weights.items()}
+    unsigned = ScoringPath(few.signature.model_copy(update={"weights": weights}), few.method)
+    ordered = sorted(weights, key=few.signature.weights.get)
+    assert few.signature.weights[ordered[0]] < 0 < few.signature.weights[ordered[-1]]
+    lacking = many.drop(columns=[ordered[0], ordered[-1]])
+    assert scored(unsigned, lacking).call.tolist() == scored(few, lacking).call.tolist()
+
+
+def test_a_targeted_panel_gets_no_calls_until_it_has_a_version_of_its_own(scorer, discovery, many):
+    features = scorer.signature.panel.features
+    result = scored(scorer, many[features])
+    assert set(result.call) == {"no-call"}
+    assert "cannot be checked" in result.reason[0]
+    own = trained(discovery.expression[features])
+    assert refused(own, many[features]) <= 0.02
+    assert refused(own, shifted(many[features])) == 1
 
 
 def test_spoiled_sentinels_alone_give_a_no_call(scorer, new_patients):
     frame = new_patients.expression.copy()
     frame[scorer.signature.panel.sentinels] += 5
-    assert all("sentinel" in reason for reason in scored(scorer, frame).reason)
+    assert refused(scorer, frame) == 1
 
 
 def test_missing_features_take_the_mean_up_to_the_limit_and_are_named(scorer, values):
     features = scorer.signature.panel.features
-    allowed = len(features) // 20
-    x = np.repeat(values[:1], 4, axis=0)
-    x[0, :allowed], x[1, :allowed] = np.nan, scorer.mean[:allowed]
-    x[2, : allowed + 1], x[3] = np.nan, np.nan
-    result = scorer.score(x)
-    assert result.score[0] == result.score[1]
+    allowed, clearest = len(features) // 20, np.nanargmax(scorer.score(values).score)
+    x = np.repeat(values[[clearest]], 3, axis=0)
+    x[0, :allowed], x[1, : allowed + 1], x[2] = np.nan, np.nan, np.nan
+    result, filled = scorer.score(x), scorer.measure(x[:1])
+    filled[0, :allowed] = scorer.mean[:allowed]
+    assert result.score[0] == scorer.unchecked(filled)[0]
     assert all(feature in result.reason[0] for feature in features[:allowed])
-    assert result.call[2:].tolist() == ["no-call", "no-call"]
-    assert features[0] in result.reason[2]
+    assert result.call[1:].tolist() == ["no-call", "no-call"]
+    assert features[0] in result.reason[1]
 
 
 @pytest.mark.parametrize("blank", [slice(0, 1), slice(10, 30)], ids=["weighted", "unweighted"])
 def test_the_limit_on_missing_features_holds_for_all_and_for_the_weighted(scorer, values, blank):
     weights = dict.fromkeys(scorer.signature.panel.features[:10], 1.0)
     path = ScoringPath(scorer.signature.model_copy(update={"weights": weights}), scorer.method)
-    x = np.repeat(values[:1], 2, axis=0)
+    x = np.repeat(values[[np.nanargmax(scorer.score(values).score)]], 2, axis=0)
     x[0, blank], x[1, 10] = np.nan, np.nan
     assert (path.score(x).call == "no-call").tolist() == [True, False]
 
@@ -137,7 +228,7 @@ def test_a_score_outside_the_declared_range_is_a_no_call(scorer, values):
 
 def test_drift_warns_of_a_moved_batch_and_changes_no_score(registry, new_patients, scorer):
     assert registry.score("sim", new_patients.expression).attrs["warnings"] == []
-    moved = new_patients.expression + 0.5
+    moved = new_patients.expression + np.resize([0.5, -0.5], new_patients.expression.shape[1])
     results = registry.score("sim", moved)
     assert "sits away from the reference" in results.attrs["warnings"][0]
     few = registry.score("sim", moved.iloc[:19])

@@ -23,9 +23,8 @@ from concord_stats.sums import ordered_sum
 ANCHORS = 200
 # A slope takes this many genes, whose levels must differ more than samples do.
 FEWEST_FOR_SLOPE = 100
-# Residuals are clipped at this many SDs, so that a failed gene cannot tilt the line.
+# A residual beyond this many SDs is an outlier, and must not tilt the line.
 CLIP = 4
-PASSES = 2
 # A sample with a slope beyond these fails QC; the bounds only keep its values finite.
 SLOPES = (0.5, 2.0)
 
@@ -86,7 +85,10 @@ class LineFitter:
         self._centre = float(ordered_sum(self._weights * self._mean) / ordered_sum(self._weights))
 
     def fit(self, x: Floats) -> Lines:
-        """Fit each row by weighted least squares on clipped residuals, starting from the median."""
+        """Fit each row by weighted least squares, starting from its median deviation.
+
+        The first step clips outliers, and the second ignores them.
+        """
         deviations = x.take(self.columns, axis=1) - self._mean
         offset, tilt = np.nan_to_num(median(deviations)), np.zeros(len(x))
         weights = np.where(np.isnan(deviations), 0, self._weights)
@@ -94,9 +96,12 @@ class LineFitter:
         middle = ordered_sum(weights * levels) / total
         centred = levels - middle[:, None]
         spread = np.maximum(ordered_sum(weights * centred * centred), 1e-300)
-        for _ in range(PASSES):
+        limit = CLIP * self._sd
+        for outlier in (limit, 0):
             residuals = np.nan_to_num(deviations - offset[:, None] - tilt[:, None] * levels)
-            weighted = weights * np.clip(residuals, -CLIP * self._sd, CLIP * self._sd)
+            weighted = weights * np.where(
+                abs(residuals) > limit, np.sign(residuals) * outlier, residuals
+            )
             step = ordered_sum(weighted * centred) / spread if self._sloped else 0
             offset, tilt = offset + ordered_sum(weighted) / total - step * middle, tilt + step
         return Lines(self._centre, offset, 1 + tilt)

@@ -69,13 +69,13 @@ class Rule1(Rule):
             "structure": self._spread,
             "slope": self._spread,
         }
-        optional = {
-            "feature distance": (frozen.features.low, frozen.features.high),
-            "sentinel distance": frozen.sentinels and (frozen.sentinels.low, frozen.sentinels.high),
-            "structure": frozen.structure and (frozen.structure.least, np.inf),
-            "slope": frozen.slope and (frozen.slope.low, frozen.slope.high),
-        }
-        self._optional = {check: limits for check, limits in optional.items() if limits}
+        self._optional = {"feature distance": (frozen.features.low, frozen.features.high)}
+        if frozen.sentinels:
+            self._optional["sentinel distance"] = frozen.sentinels.low, frozen.sentinels.high
+        if frozen.structure:
+            self._optional["structure"] = frozen.structure.least, np.inf
+        if frozen.slope:
+            self._optional["slope"] = frozen.slope.low, frozen.slope.high
         self.limits = {
             "missing": (0, genes.max_missing),
             "identical": (0, frozen.identical),

@@ -10,7 +10,7 @@ FEW_VALUES = 10
 
 def evenly_spaced(count: int, most: int = 1000) -> Positions:
     """Choose at most `most` of `count` positions, to bound the cost of a check."""
-    return np.arange(min(count, most)) * count // min(count, most)
+    return np.arange(min(count, most)) * count // max(min(count, most), 1)
 
 
 def floored(sd: Floats) -> Floats:
