@@ -82,8 +82,8 @@ class CommandHost:
     def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
         _, scorer = self._load(ref)
         cohort = read_for(_described(description), scorer)
-        features = pd.Index(scorer.signature.panel.features, dtype=object)
-        return replace(cohort, features=features, x=scorer.measure(cohort.x))
+        x = scorer.measure(cohort.x) if scorer.components else scorer.gauge.measure(cohort.x).x
+        return replace(cohort, features=_measured(scorer), x=x)
 
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
@@ -92,8 +92,8 @@ class CommandHost:
             state, inputs = adapted(scorer, source, min_coverage=0)
             scores = run_method(scorer.method, state, inputs.x)
         else:
-            features = pd.Index(scorer.signature.panel.features, dtype=object)
-            scores = scorer.unchecked(aligned(cohort, features).x)
+            x = scorer.correct(aligned(cohort, _measured(scorer)).x)
+            scores = scorer.unchecked(x[:, : len(scorer.signature.panel.features)])
         percentiles = (Ranking(scores) if bridged else scorer.ranking).percentile(scores)
         called = calls(scorer.signature.thresholds, scores, percentiles)
         return pd.DataFrame(
@@ -121,6 +121,10 @@ class CommandHost:
 
 def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortDescription:
     return parse(CohortDescription, description, "the cohort", folder)
+
+
+def _measured(scorer: Scorer) -> pd.Index[str]:
+    return pd.Index(scorer.signature.panel.measured, dtype=object)
 
 
 def _filled(cohort: Cohort) -> Cohort:

@@ -15,7 +15,8 @@ from concord_registry.registry.base import Base
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.store.versions import Version
 
-FAR_SDS = 3
+# The QC checks that fail for want of genes. The others fail on the values.
+COVERAGE_CHECKS = ("missing", "sentinels")
 
 
 class Inspecting(Base):
@@ -40,15 +41,21 @@ def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
 
     present: dict[str, bool] = {}
     weighted: set[str] = set()
-    short, offsets = np.zeros(len(values), dtype=bool), []
+    short: set[int] = set()
+    unlike: set[int] = set()
+    offsets = []
     for leaf in leaves(scorer):
         part = values.take(scorer.reads.get_indexer(leaf.reads), axis=1)
-        signature, x = leaf.signature, leaf.measure(part)
-        features, blank = signature.panel.features, np.isnan(x)
+        signature, measured = leaf.signature, leaf.gauge.measure(part).x
+        features = signature.panel.features
+        x = measured[:, : len(features)]
+        blank = np.isnan(x)
         present |= {name: not blank[:, at].all() for at, name in enumerate(features)}
         weighted.update(signature.weights)
-        for columns in (blank, blank[:, np.isin(features, list(signature.weights))]):
-            short |= columns.mean(axis=1) > signature.max_missing
+        with np.errstate(over="ignore", invalid="ignore"):
+            failures = leaf.rule.failures(leaf.rule.statistics(measured)) if leaf.rule else {}
+        for row, check in failures.items():
+            (short if check in COVERAGE_CHECKS else unlike).add(row)
         offsets.append(np.abs((x - leaf.mean[: len(features)]) / leaf.sd[: len(features)])[~blank])
     distances = np.concatenate(offsets)
     return {
@@ -57,7 +64,8 @@ def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
         "weighted": len(weighted),
         "weighted_found": sum(present[feature] for feature in weighted),
         "missing": [feature for feature, there in present.items() if not there],
-        "samples_short": int(short.sum()),
+        "samples_short": len(short),
+        "samples_unlike": len(unlike - short),
         "median_sds_from_reference": float(np.median(distances)) if distances.size else None,
     }
 
@@ -90,10 +98,10 @@ def _for_scoring(found: Survey, coverage: dict[str, Any], version: Version) -> I
         )
     elif coverage["samples_short"]:
         yield (
-            f"{coverage['samples_short']:,} sample(s) lack too many features to get a call. Add "
-            f"them, or if this platform has no more, run {bridge}."
+            f"{coverage['samples_short']:,} sample(s) lack too many features or sentinels to get "
+            f"a call. Add them, or if this platform has no more, run {bridge}."
         )
-    elif coverage["median_sds_from_reference"] > FAR_SDS:
+    elif 2 * coverage["samples_unlike"] > len(found.x):
         yield (
             "The values are far from the reference's, so expect no-calls. Put them on its scale, "
             f"or if the assay is another, run {bridge}, with --transform if they are not logged."

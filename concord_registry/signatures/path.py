@@ -93,10 +93,16 @@ class ScoringPath:
         """The ids in `reads` that supply features rather than sentinels."""
         return union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
 
+    def correct(self, x: Floats) -> Floats:
+        """Undo each row's offset and slope, if the signature does.
+
+        `x` has the features and the sentinels as measured. Any further columns move with them.
+        """
+        return self.rule.correct(x) if self.rule else x
+
     def corrected(self, values: Floats) -> Floats:
         """Give the features and then the sentinels as scoring uses them, NaN where absent."""
-        x = self.gauge.measure(values).x
-        return self.rule.correct(x) if self.rule else x
+        return self.correct(self.gauge.measure(values).x)
 
     def measure(self, values: Floats) -> Floats:
         """Give the features' values, NaN where absent. A combination's are scores."""

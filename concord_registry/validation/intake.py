@@ -99,7 +99,7 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
     _require_patients(flow, selection.source, scored.reason[~called].tolist())
     patients = _patients(request, scorer, selection, scored, analysed)
     parts = [Leaf(leaf.path, leaf.measured[analysed]) for leaf in parts]
-    pool = genes.to_numpy()[analysed]
+    pool = parts[0].correct(genes.to_numpy()[analysed])
     return Intake(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 
 

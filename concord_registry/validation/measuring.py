@@ -25,7 +25,12 @@ class Leaf:
     @cached_property
     def x(self) -> Floats:
         """The same after any correction, as scoring uses them."""
-        return self.path.rule.correct(self.measured) if self.path.rule else self.measured
+        return self.path.correct(self.measured)
+
+    def correct(self, others: Floats) -> Floats:
+        """Correct other genes of the same samples alike. A constant gene stays constant."""
+        moved = self.path.correct(np.hstack([self.measured, others]))[:, self.measured.shape[1] :]
+        return np.where(np.ptp(others, axis=0) == 0, others, moved)
 
     @property
     def features(self) -> list[str]:

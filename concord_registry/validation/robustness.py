@@ -35,8 +35,8 @@ class _Block:
         path, places = leaf.path, genes.get_indexer(pd.Index(leaf.features))
         self.rows, self._columns = rows, np.flatnonzero(places >= 0)
         self.genes = places[self._columns]
+        self._path, self._measured = path, leaf.measured[rows]
         self._x = path.inputs(leaf.x[rows, : len(places)])
-        self.own = self._x[:, self._columns]
         marks = np.array([path.mean, path.mean + path.sd])[:, : len(places)]
         self.mean, above = path.inputs(marks)[:, self._columns]
         self.sd = above - self.mean
@@ -44,6 +44,12 @@ class _Block:
     def holding(self, values: Floats) -> Floats:
         self._x[:, self._columns] = values
         return self._x
+
+    def without(self, lost: Positions) -> Floats:
+        """Give the inputs with these genes blank, which also takes them out of the correction."""
+        x = self._measured.copy()
+        x[:, self._columns[np.isin(self.genes, lost)]] = np.nan
+        return self._path.inputs(self._path.correct(x)[:, : self._x.shape[1]])
 
 
 class Perturbations:
@@ -90,7 +96,7 @@ class Perturbations:
         about = ("dropout", f"{headline.label} without a third of the genes", "", patients.n)
         rng, lost = np.random.default_rng(0), round(size / 3)
         draws = [rng.permutation(size)[:lost] for _ in range(DROPOUTS)]
-        scores = self._score(_blanked, draws, "Dropping genes")
+        scores = self._score(_Block.without, draws, "Dropping genes")
         if not lost or not scores.size:
             yield Statistic(*about, note=UNSCORED if lost else "the signature has a single gene")
             return
@@ -124,10 +130,6 @@ class Perturbations:
 
     def _performance(self, scores: Floats) -> Floats:
         return performance(self._patients.direction * scores, self._patients.outcome)
-
-
-def _blanked(block: _Block, lost: Positions) -> Floats:
-    return block.holding(np.where(np.isin(block.genes, lost), block.mean, block.own))
 
 
 def _rescore(path: ScoringPath, inputs: Iterator[Floats]) -> Floats:

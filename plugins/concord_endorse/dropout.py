@@ -5,7 +5,7 @@ As in the ENDORSE paper, each draw is standardised anew: the signature is bridge
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -69,22 +69,23 @@ def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) 
     signature, cohort = host.signature(ref), _usable(cohort)
     calls = host.score(ref, cohort, bridged=True)["call"]
     evaluate = _Evaluator(host, ref, calls, 1 if signature.meaning.favourable == "high" else -1)
+    features = np.flatnonzero(cohort.features.isin(signature.features))
     rng, baseline = np.random.default_rng(seed), evaluate(cohort)
     rows = [{"dropping": kind, "dropped": 0.0} | baseline for kind in KINDS]
     for _ in track(range(draws), draws, "Dropping genes and samples"):
         for kind in KINDS:
-            order = rng.permutation(len(cohort.features if kind == "genes" else cohort.samples))
+            order = rng.permutation(features if kind == "genes" else len(cohort.samples))
             for tenth in TENTHS:
-                kept = np.sort(order[len(order) * tenth // 10 :])
+                lost = order[: len(order) * tenth // 10]
                 reduced = (
-                    replace(cohort, features=cohort.features[kept], x=cohort.x.take(kept, axis=1))
+                    cohort.select(cohort.features.delete(lost))
                     if kind == "genes"
-                    else cohort.take(kept)
+                    else cohort.take(np.delete(np.arange(len(order)), lost))
                 )
                 rows.append({"dropping": kind, "dropped": tenth / 10} | evaluate(reduced))
     frame = pd.DataFrame(rows)
     note = (
-        f"{signature.ref} on {len(cohort.samples):,} patients and {len(cohort.features):,} "
+        f"{signature.ref} on {len(cohort.samples):,} patients and {len(features):,} "
         f"features, without QC. Medians of {draws} draws, each bridged to what it keeps; `refused` "
         "draws kept too little for that. On a cohort that trained the signature, the p-values and "
         "C-indices are apparent."
