@@ -8,7 +8,9 @@ def test_the_demo_scores_verifies_and_leaves_labelled_files(concord, tmp_path, m
     ran = concord("demo", folder)
     assert ran.code == 0, ran.err
     assert "The store verifies." in ran.err
-    assert set(pd.read_csv(folder / "scores.csv")["call"]) == {"sensitive", "resistant"}
+    calls = pd.read_csv(folder / "scores.csv")["call"]
+    assert set(calls) - {"no-call"} == {"sensitive", "resistant"}
+    assert (calls == "no-call").mean() < 0.02
     assert all("SIMULATED" in study.read_text() for study in folder.glob("*.yaml"))
 
 

@@ -84,7 +84,8 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
     yield "model", "method", method, "{name}, {distribution} {version}".format(**method)
     yield "model", "score", document["meaning"], str(signature.meaning)
     yield "model", "state", signature.state, _mark(signature.state)
-    yield "model", "known answers", signature.known_answers, _mark(signature.known_answers)
+    answers = [signature.known_answers, signature.known_results]
+    yield "model", "known answers", answers, _mark(answers)
     for component in signature.components:
         yield "model", component.name + " (component)", component.digest, component.digest[:12]
     yield "description", "intended use", signature.intended_use, signature.intended_use

@@ -205,14 +205,15 @@ def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
         for path in (parent, child)
     )
 
-    def called(features: set[str]) -> object:
-        cohort = old.select(old.features[old.features.isin(features)])
+    def called(lost: set[str]) -> object:
+        # The sentinels stay, as each sample's offset and slope are measured on them.
+        cohort = old.select(old.features[~old.features.isin(lost)])
         scores = bridged_scores(
             parent, Measured("The old reference", cohort, parent.signature.panel)
         )
         return calls(parent.signature.thresholds, scores, Ranking(scores).percentile(scores))
 
-    return 0 if had == has else int(np.sum(called(had) != called(has)))
+    return 0 if had == has else int(np.sum(called(set()) != called(had - has)))
 
 
 def _coexpression(

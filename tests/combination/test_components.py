@@ -181,7 +181,9 @@ def test_genes_rather_than_scores_are_kept_for_leakage_checks(registry, store):
     np.testing.assert_allclose(kept.x, expected, rtol=1e-6)
 
 
-def test_a_bridge_moves_every_component_as_its_own_bridge_would(registry, store, new_patients):
+def test_a_bridge_moves_every_component_as_its_own_bridge_would(
+    registry, store, discovery, new_patients
+):
     nested = locked(registry, independence(**NESTED))
     lost = registry.show("simulatin")["features"][:14]
     x = 0.3 * new_patients.expression.drop(columns=lost) - 2
@@ -199,8 +201,17 @@ def test_a_bridge_moves_every_component_as_its_own_bridge_would(registry, store,
     assert len(results) > 115 and results.score.isin(signature.reference.scores).all()
     report = table(registry.diagnostics(moved.ref), "Bridge").set_index("check").value
     assert report["pair: simulatin: weighted features lost"] == 14
-    assert 0 < report["old reference calls changed by the lost features"] < 40
     assert report["fictinib: median COXEN coefficient"] > 0.5
+
+    old = discovery.expression[registry._load("nested")[1].reads]
+    fewer = registry.bridge("nested", old.drop(columns=lost), name="fewer", representative=True)
+    registry.lock(fewer.ref, "for the tests")
+    before, after = (registry.score(name, old).call for name in ("nested", "fewer"))
+    uncalled = (before == "no-call") | (after == "no-call")
+    changed = (before != after)[~uncalled].sum()
+    assert changed > 0 and uncalled.sum() < 10
+    reported = report["old reference calls changed by the lost features"]
+    assert changed <= reported <= changed + uncalled.sum()
 
 
 def test_a_bridge_names_the_component_that_it_cannot_cover(registry, new_patients):
@@ -218,8 +229,19 @@ def test_components_with_maps_of_their_own_read_one_file(registry, discovery, ne
         description["map"] = ids
     locked(registry, study)
     locked(registry, independence(name="mixed", components=["simulatin", "mapped"]))
+
+    # Anchors are chosen by id, so the twin without a map is given the mapped ids.
+    study = gem("mockimab", name="renamed")
+    for description in study["cohorts"].values():
+        description["expression"] = description["expression"].add_prefix("id-")
+    locked(registry, study)
     x = new_patients.expression
-    np.testing.assert_allclose(registry.score("mixed", x).score, registry.score("pair", x).score)
+    old, new = (frame.join(frame.add_prefix("id-")) for frame in (discovery.expression, x))
+    twin = {"components": ["simulatin", "renamed"], "cohorts": {"reference": {"expression": old}}}
+    locked(registry, independence(name="twin", **twin))
+    scores = registry.score("mixed", x).score
+    assert scores.count() > 115
+    np.testing.assert_allclose(scores, registry.score("twin", new).score)
 
 
 def test_renamed_patients_who_tuned_a_combination_cannot_validate_it(registry):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from concord_contracts.errors import FitError, InputError, StateError
+from tests.correction import undone
 
 
 @pytest.fixture
@@ -25,7 +26,8 @@ def test_a_bridge_scores_as_the_papers_do_with_the_same_weights(registry, elsewh
     parent, child = registry.show("sim:1"), registry.show(version.ref)
     assert (child["parent"], child["provenance"]["parent"]) == ("sim:1", parent["digest"])
     assert (child["weights"], child["thresholds"]) == (parent["weights"], parent["thresholds"])
-    z = ((elsewhere - elsewhere.mean()) / elsewhere.std())[list(child["weights"])]
+    x = undone(elsewhere)
+    z = ((x - x.mean()) / x.std())[list(child["weights"])]
     offset = registry.score(version.ref, elsewhere)["score"] - z.to_numpy() @ list(
         child["weights"].values()
     )
@@ -55,11 +57,14 @@ def test_a_bridge_counts_the_calls_that_lost_features_change(registry, discovery
 
 
 def test_a_bridge_that_loses_co_expression_carries_a_caution(registry, elsewhere, caplog):
-    rng = np.random.default_rng(0)
-    noise = elsewhere.apply(lambda column: rng.permutation(column.to_numpy()))
-    version = registry.bridge("sim", noise)
+    rng, cautioned = np.random.default_rng(0), 0
+    for _ in range(5):
+        noise = elsewhere.apply(lambda column: rng.permutation(column.to_numpy()))
+        cautions = registry.show(registry.bridge("sim:1", noise).ref)["cautions"]
+        cautioned += "no better than chance" in " ".join(cautions)
+    # The limit is chance's 95th percentile, so one such cohort in twenty passes it.
+    assert cautioned >= 4
     assert "no better than chance" in caplog.text
-    assert "no better than chance" in " ".join(registry.show(version.ref)["cautions"])
 
 
 def test_a_bridge_needs_samples_and_matching_ids(registry, elsewhere):
@@ -89,7 +94,11 @@ def test_a_new_threshold_moves_calls_but_no_score(concord, registry, new_patient
     assert registry.score("sim", new_patients.expression).equals(before)
     registry.lock("sim:2", "test")
     after = registry.score("sim:2", new_patients.expression)
-    assert after["score"].equals(before["score"])
+    # A gene in doubt costs a call only where it could cross the cut, which has moved.
+    both = after["score"].notna() & before["score"].notna()
+    assert after["score"][both].equals(before["score"][both]) and both.sum() >= 118
+    for results in (before, after):
+        assert results["reason"][results["score"].isna()].str.startswith("the call depends").all()
     assert (after["call"] == "sensitive").equals(after["percentile"] >= 0.9)
     card = registry.show("sim:2")
     assert card["history"][0]["reason"] == "fewer treated"

@@ -39,7 +39,9 @@ def scorer():
 
 def test_it_predicts_new_patients_without_saturating(scorer, new_patients):
     found = scores(scorer, new_patients.expression)
-    assert roc_auc_score(new_patients.clinical.response, found) > 0.7
+    # On 120 patients, the standard error of an AUC is 0.05.
+    many = patients(2000, seed=3)
+    assert roc_auc_score(many.clinical.response, scores(scorer, many.expression)) > 0.74
     assert 0.01 < found.min() < found.max() < 0.99
     assert len(scorer.signature.weights) <= 95
 
@@ -56,7 +58,8 @@ def test_the_log_odds_have_sd_one_on_the_reference_unless_told_otherwise(scorer)
 def test_a_bridge_keeps_the_weights_and_rescales_what_is_left(scorer, new_patients):
     lost = scorer.signature.panel.features[:12]
     source = measured(2 * new_patients.expression.drop(columns=lost) + 3)
-    child = bridge_signature(scorer, source, plugins(), None, 0, None).scorer.signature
+    draft = bridge_signature(scorer, source.cohort, source, plugins(), None, 0, None, False)
+    child = draft.scorer.signature
     assert child.state["weights"] == scorer.signature.state["weights"][12:]
     assert logit(child.reference.scores).std(ddof=1) == pytest.approx(1)
 

@@ -6,6 +6,7 @@ import pytest
 from concord_contracts.errors import FitError
 from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_stats.coexpression import coefficients, null_coefficients, profiles
+from tests.correction import undone
 from tests.coxen.support import draft_of, gem, scrambled, table
 from tests.support import cohort, oracle
 
@@ -78,7 +79,8 @@ def test_a_marker_must_pass_in_each_of_the_three_pairs(lines, discovery, new_pat
     params = {"coxen_percentile": 0.999}
     found = markers_of(study("coxen-pcr", params, concordance=[{"expression": third}]))
     a, b, c = (
-        profiles(x[found.index].to_numpy()) for x in (lines.expression, discovery.expression, third)
+        profiles(undone(x)[found.index].to_numpy())
+        for x in (lines.expression, discovery.expression, third)
     )
     pairs = np.array([coefficients(a, b), coefficients(a, c), coefficients(b, c)])
     assert set(pairs.argmin(axis=0)) == {0, 1, 2}

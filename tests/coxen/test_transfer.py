@@ -13,6 +13,7 @@ from concord_coxen.model import MarkerParams
 from concord_coxen.transfer import suitability_table
 from concord_coxen.transfer_inputs import TransferInputs
 from concord_stats.coexpression import profiles
+from tests.correction import undone
 from tests.coxen.support import scrambled, table
 
 
@@ -109,7 +110,7 @@ def test_heat_maps_share_the_order_of_the_panel_s_clusters(registry, files, line
     ]
     assert all(plot.rows == plot.columns == maps[0].rows for plot in maps[:4])
     values = np.array(maps[0].values)
-    np.testing.assert_allclose(values, lines.expression[maps[0].rows].corr(), atol=1e-3)
+    np.testing.assert_allclose(values, undone(lines.expression)[maps[0].rows].corr(), atol=1e-3)
     # The genes that rise and those that fall with the main module form two blocks.
     assert (np.diag(values, 1) < 0).sum() <= 3 < (values < 0).sum(axis=1).min()
 

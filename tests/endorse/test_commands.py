@@ -45,11 +45,13 @@ def test_the_hosts_scores_are_those_of_scoring_and_of_a_real_bridge(
     x = new_patients.expression
     cohort = host.measure(f"{name}:1", {"expression": x})
     locked = registry.score(name, x)
-    assert host.score(f"{name}:1", cohort)["score"].tolist() == locked["score"].tolist()
+    called = locked["score"].notna().to_numpy()
+    assert called.sum() >= 118
+    assert host.score(f"{name}:1", cohort)["score"][called].tolist() == [*locked["score"][called]]
     assert host.results(f"{name}:1", {"expression": x}).equals(locked)
     lost = np.arange(len(cohort.features)) % 7 == 0
     quick = host.score(f"{name}:1", replace(cohort, x=np.where(lost, np.nan, cohort.x)), True)
-    fewer = x.drop(columns=cohort.features[lost])
+    fewer = x[cohort.features[~lost]]
     registry.lock(
         registry.bridge(name, fewer, min_coverage=0.5, representative=True).ref, "for the tests"
     )

@@ -61,6 +61,7 @@ def test_inspect_describes_a_file_without_a_store(concord, tmp_path):
         (lambda f: np.exp2(f).round(), "counts", "far from the reference"),
         (lambda f: np.exp2(f), "not logged", "--transform"),
         (lambda f: f - f.mean(), "centred", "far from the reference"),
+        (lambda f: f + 1, "log2", "concord score sim:1"),
         (lambda f: f.iloc[:, :400], "log2", "5 sample(s) lack too many"),
         (lambda f: f.add_prefix("X"), "log2", "No id matches"),
     ],
@@ -80,6 +81,13 @@ def test_inspect_counts_what_is_missing(registry, new_patients):
     assert (facts["missing_values"], facts["blank_samples"]) == (500, [frame.index[0]])
     assert facts["coverage"]["missing"] == features[:2]
     assert facts["coverage"]["found"] == len(features) - 2
+
+
+def test_inspect_says_that_a_panel_without_the_sentinels_gets_no_calls(registry, new_patients):
+    panel = new_patients.expression[registry.show("sim")["features"]]
+    assert set(registry.score("sim", panel)["call"]) == {"no-call"}
+    (step,) = registry.inspect(panel, against="sim")["next"]
+    assert step.startswith("120 sample(s) lack too many features or sentinels")
 
 
 def read_json(path):

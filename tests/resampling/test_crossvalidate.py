@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -20,6 +21,9 @@ from concord_registry import Registry
 from concord_registry.plugins import Plugins
 from concord_stats.linear import Linear, linear_state
 from concord_stats.markers import correlation
+from tests.correction import undone
+from tests.coxen.support import draft_of
+from tests.coxen.support import scores as scores_of
 from tests.resampling.support import ACTIVITY, LINES, PATIENTS, RESPONSE, noise, ridge, written
 from tests.support import cohort
 
@@ -70,11 +74,34 @@ def by_fold(scores, truth, measure):
     return np.array([measure(truth[fold["sample"]], fold["score"]) for _, fold in groups])
 
 
+def test_a_fold_is_training_on_the_rest_and_scoring_the_held_out(storeless):
+    offsets = np.random.default_rng(0).normal(0, 0.5, len(LINES.expression))
+    x = LINES.expression.add(offsets, axis=0)
+
+    def trained_on(expression):
+        return ridge(cohort(Simulated(expression, LINES.clinical), outcome=ACTIVITY))
+
+    held = storeless.crossvalidate(trained_on(x), repeats=1).scores
+    held = held[held["fold"] == held["fold"].min()].set_index("sample")["score"]
+    scorer = draft_of(trained_on(x.drop(index=held.index))).scorer
+    assert scorer.signature.reference.quality.corrected
+    np.testing.assert_allclose(held, scores_of(scorer, x.loc[held.index]), atol=1e-9)
+
+
+class Correction(TransformerMixin, BaseEstimator):
+    def fit(self, x, y=None):
+        self.reference_ = x
+        return self
+
+    def transform(self, x):
+        return undone(x, self.reference_)
+
+
 def test_held_out_scores_are_those_of_a_scikit_learn_pipeline(storeless):
     result = storeless.crossvalidate(ridge() | {"params": {"penalty": 50}}, repeats=1)
     scores, y = result.scores.set_index("sample").sort_index(), LINES.clinical["simulatin"]
     # The scaler's divisor is n, and Concord's is n - 1.
-    peer = make_pipeline(StandardScaler(), Ridge(50 * 48 / 47))
+    peer = make_pipeline(Correction(), StandardScaler(), Ridge(50 * 48 / 47))
     expected = cross_val_predict(peer, LINES.expression, y, cv=PredefinedSplit(scores["fold"]))
     np.testing.assert_allclose(scores["score"], expected, atol=1e-9)
     figures = by_fold(result.scores, y, lambda *pair: stats.spearmanr(*pair).statistic)

@@ -77,7 +77,7 @@ def test_leaked_samples_are_named_and_can_be_left_out_or_kept_as_apparent(
 
     page = tmp_path / "report.html"
     kept = validate(*options, "--json", "--leaked", "apparent", "-o", page, **mixed).json
-    assert (kept["basis"], kept["n"]) == ("apparent", 122)
+    assert (kept["basis"], kept["n"]) == ("apparent", clean["n"] + 2)
     assert "These figures are apparent" in words(page.read_text())
     assert "independent" not in words(page.read_text())
 

@@ -20,6 +20,8 @@ from concord_registry.validation.plots import scores_by_outcome
 from tests.validation.support import words
 
 RESPONSE = "--response", "response"
+# The call of this simulated patient depends on a gene that is at odds with the others.
+DOUBTED = "NEW-095"
 MARKUP = "<img src=x onerror=alert(1)>$\\bad{$"
 
 
@@ -34,10 +36,10 @@ def recorded(registry, kind):
 def test_the_figures_are_those_of_the_scores_and_calls_that_scoring_gives(
     validate, registry, new_patients
 ):
-    scored = registry.score("sim", new_patients.expression)
-    responded = new_patients.clinical["response"].to_numpy()
+    scored = registry.score("sim", new_patients.expression).dropna(subset="score")
+    responded = new_patients.clinical["response"][scored["sample"]].to_numpy()
     found = validate(*RESPONSE, "--json").json
-    assert (found["n"], found["basis"], found["warnings"]) == (120, "independent", [])
+    assert (found["n"], found["basis"], found["warnings"]) == (119, "independent", [])
     assert found["auc"]["estimate"] == pytest.approx(roc_auc_score(responded, scored["score"]))
     assert found["auc"]["low"] < found["auc"]["estimate"] < found["auc"]["high"]
     table = pd.read_csv(io.StringIO(validate(*RESPONSE).out)).groupby("statistic").first()
@@ -96,10 +98,10 @@ def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patie
         "excluded": 10,
         "no_outcome": 3,
         "leaked": 0,
-        "no_call": 1,
-        "analysed": 106,
+        "no_call": 2,
+        "analysed": 105,
     }
-    assert list(found["no_calls"]) == [MARKUP]
+    assert list(found["no_calls"]) == [MARKUP, DOUBTED]
     html = page.read_text()
     assert "<img" not in html
     assert words(html).count("&lt;img src=x onerror=alert(1)&gt;") >= 2
@@ -124,7 +126,8 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
 
     version, scorer = registry._load("sim-draft")
     replayed = scorer.score(unpack_values(objects[2:], len(scorer.reads))).score
-    assert replayed.tolist() == [row["score"] for row in json.loads(objects[1])["samples"]]
+    stored = [row["score"] for row in json.loads(objects[1])["samples"]]
+    assert [None if np.isnan(score) else score for score in replayed] == stored
 
     shown = registry._store.catalogue.snapshot(version.name, version.number)
     assert (
@@ -132,7 +135,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     )
     assert f"file validations/{entry.seq}.json" in shown
     (content,) = attach.call_args.args[1].values()
-    assert json.loads(content)["n"] == 120
+    assert json.loads(content)["n"] == result.n == 119
     assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
     assert len(list(store.rglob("validations/*.json"))) == 2
@@ -174,17 +177,27 @@ def test_perturbations_do_not_depend_on_how_the_patients_are_cut_into_blocks(
     assert registry.validate("sim", *tables, response="response").statistics == whole.statistics
 
 
+def test_random_genes_are_corrected_as_the_signatures_own_are(registry, new_patients):
+    x, clinical = new_patients.expression, new_patients.clinical
+    plain, moved = (
+        registry.validate("sim", frame, clinical, response="response").get("random_signatures")
+        for frame in (x, x.add(clinical["response"], axis=0))
+    )
+    assert (moved.low, moved.high) == pytest.approx((plain.low, plain.high))
+
+
 def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients, monkeypatch):
     monkeypatch.setattr(robustness, "DROPOUTS", 3)
-    expression, scorer = new_patients.expression, registry._load("sim")[1]
-    result = registry.validate("sim", expression, new_patients.clinical, response="response")
+    expression, scorer = new_patients.expression.drop(index=DOUBTED), registry._load("sim")[1]
+    clinical = new_patients.clinical.drop(index=DOUBTED)
+    result = registry.validate("sim", expression, clinical, response="response")
     genes = pd.Series(scorer.signature.weights).abs().sort_values(ascending=False, kind="stable")
     rng, areas = np.random.default_rng(0), []
     for _ in range(3):
         lost = genes.index[rng.permutation(len(genes))[: round(len(genes) / 3)]]
         values = expression.assign(**dict.fromkeys(lost, np.nan))[scorer.reads].to_numpy()
         scores = scorer.unchecked(scorer.measure(values))
-        areas.append(roc_auc_score(new_patients.clinical["response"], scores))
+        areas.append(roc_auc_score(clinical["response"], scores))
     assert result.get("dropout").estimate == pytest.approx(np.median(areas), abs=1e-12)
 
 
