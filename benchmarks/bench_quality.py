@@ -15,8 +15,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from concord_contracts.cohort import Cohort
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import quietly
+from concord_registry.cohorts.loading import aligned
 from concord_registry.plugins import Plugins
 from concord_registry.signatures import drift
 from concord_registry.signatures.verification import Scorer
@@ -148,7 +150,10 @@ def spoilt(
         shifted = ordered.set_axis(np.roll(ordered.columns, 1), axis=1)
         for kept, share in (("all", 0), ("95% of", 0.05), ("75% of", 0.25), ("no", 1)):
             absent = sentinels[: round(share * len(sentinels))]
-            yield f"ids shifted, {order}, {kept} sentinels", shifted.drop(columns=absent)
+            yield (
+                f"ids shifted, {order}, {kept} sentinels",
+                shifted.loc[:, ~shifted.columns.isin(absent)],
+            )
     yield "offset of 0.5", values + 0.5
     yield "offset of 1", values + 1
     yield "scale of 0.85", values * 0.85
@@ -164,12 +169,13 @@ def spoilt(
     floor = reference.min(axis=None)
     yield "heaviest gene at the file's lowest value", values.assign(**{heaviest[0]: floor})
     yield "heaviest gene x 10", values.assign(**{heaviest[0]: values[heaviest[0]] * 10})
-    yield "heaviest 5% absent", values.drop(columns=heaviest[: max(len(heaviest) // 20, 1)])
+    lost = heaviest[: max(len(heaviest) // 20, 1)]
+    yield "heaviest 5% absent", values.loc[:, ~values.columns.isin(lost)]
 
 
 def calls(scorer: Scorer, values: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
     """Give each sample's call, and whether a trial would assign it, in runs of ten."""
-    x = values.reindex(columns=scorer.reads).to_numpy()
+    x = aligned(Cohort(values.index, values.columns, values.to_numpy()), scorer.reads).x
     scored, assigned = scorer.score(x), np.zeros(len(x), dtype=bool)
     profiles = drift.profiles(scorer, x, scored)
     for start in range(0, len(x), RUN):
@@ -193,12 +199,6 @@ def column(case: Case) -> dict[str, str]:
     outcomes, refused, sizes = defaultdict(list), [], []
     for reference, held in case.splits():
         scorer = case.train(reference)
-        # The signature spells each id as its training cohort did.
-        spelling = {gene.casefold(): gene for gene in scorer.reads}
-        reference, held = (
-            part.rename(columns=lambda g, s=spelling: s.get(g.casefold(), g))
-            for part in (reference, held)
-        )
         right = calls(scorer, held)[0]
         refused += [*(right == NO_CALL)]
         sizes.append(len(reference))
