@@ -1,7 +1,9 @@
 """The loader of a version's MLflow model. It scores through Registry, locked and recorded."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,12 +13,18 @@ import pandas as pd
 from mlflow.pyfunc import scoring_server
 
 from concord_registry import Registry
-from concord_registry.export import to_records
 from concord_registry.store.databases.sqlite import FILE
 
-CSV_TEXT = "concord_csv"
 _parse_csv: Callable[..., pd.DataFrame] = scoring_server.parse_csv_input
-_write_json: Callable[..., None] = scoring_server.predictions_to_json
+# The path or the text of the CSV that MLflow parsed for the present request.
+_request_csv: ContextVar[str | StringIO | None] = ContextVar("request_csv", default=None)
+
+
+class Predictions(pd.DataFrame):
+    """Results whose `to_dict` has None for a blank. MLflow would write NaN, which is not JSON."""
+
+    def to_dict(self, *args: Any, **kwargs: Any) -> Any:
+        return pd.DataFrame(self).astype(object).mask(self.isna(), None).to_dict(*args, **kwargs)
 
 
 class RegisteredModel:
@@ -30,33 +38,43 @@ class RegisteredModel:
 
     def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         """Give what `Registry.score` gives. A CSV request is read as `concord score` reads it."""
-        text = getattr(model_input, "attrs", {}).get(CSV_TEXT)
-        if text is None:
-            return self._registry.score(self._name, model_input, expect=self._digest)
+        with _as_sent(model_input) as source:
+            results = self._registry.score(self._name, source, expect=self._digest)
+        predictions = Predictions(results)
+        predictions.attrs = results.attrs
+        return predictions
+
+
+@contextmanager
+def _as_sent(frame: pd.DataFrame) -> Iterator[pd.DataFrame | Path]:
+    """Give the CSV file that `frame` was parsed from, or else `frame` itself.
+
+    MLflow's parser turns the id 001 into 1, and misrounds values. A frame that another model has
+    changed since then is taken as it is.
+    """
+    csv = _request_csv.get()
+    _request_csv.set(None)
+    if isinstance(csv, StringIO):
+        csv.seek(0)
+    if csv is None or not _parse_csv(csv).equals(frame):
+        yield frame
+    elif isinstance(csv, str):
+        yield Path(csv)
+    else:
         with TemporaryDirectory(prefix="concord-") as folder:
             file = Path(folder, "request.csv")
-            file.write_text(text, encoding="utf-8", newline="")
-            return self._registry.score(self._name, file, expect=self._digest)
+            file.write_text(csv.getvalue(), encoding="utf-8", newline="")
+            yield file
 
 
-def _parse_csv_and_keep_text(csv_input: str | TextIO, schema: Any = None) -> pd.DataFrame:
-    """MLflow's parser turns the id 001 into 1 and misrounds values, so the text goes along."""
-    text = Path(csv_input).read_text("utf-8") if isinstance(csv_input, str) else csv_input.read()
-    frame = _parse_csv(StringIO(text), schema)
-    frame.attrs[CSV_TEXT] = text
-    return frame
-
-
-def _write_valid_json(raw_predictions: Any, output: TextIO, metadata: Any = None) -> None:
-    """MLflow would write a no-call's score as NaN, which is not JSON."""
-    if isinstance(raw_predictions, pd.DataFrame) and "entry" in raw_predictions.attrs:
-        raw_predictions = to_records(raw_predictions)
-    _write_json(raw_predictions, output, metadata)
+def _note_and_parse_csv(csv_input: str | TextIO, schema: Any = None) -> pd.DataFrame:
+    """Give exactly what MLflow's parser gives, and note its input for `_as_sent`."""
+    csv = csv_input if isinstance(csv_input, str | StringIO) else StringIO(csv_input.read())
+    _request_csv.set(csv)
+    return _parse_csv(csv, schema)
 
 
 def _load_pyfunc(data_path: str) -> RegisteredModel:
-    # MLflow gives a model no say in how requests are parsed or answers written. These wrappers
-    # leave the values that other models get and give as they were.
-    scoring_server.parse_csv_input = _parse_csv_and_keep_text
-    scoring_server.predictions_to_json = _write_valid_json
+    # MLflow has no hook that shows a model the text of a request.
+    scoring_server.parse_csv_input = _note_and_parse_csv
     return RegisteredModel(Path(data_path))

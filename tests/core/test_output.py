@@ -135,3 +135,20 @@ def test_mlflow_serves_csv_exactly_and_answers_in_json(store, registry, new_pati
     assert [row["sample"] for row in rows] == list(patients.index)
     scores = registry.score("sim:1", patients)["score"].tolist()
     assert [row["score"] for row in rows] == [None, *scores[1:]]
+
+
+def test_another_mlflow_model_is_served_as_before(store, registry, new_patients, load_model):
+    from mlflow.pyfunc.scoring_server import invocations
+
+    patients = new_patients.expression.iloc[:3].round(3).rename_axis("sample")
+    inner, seen = load_model(store, "sim/1"), []
+
+    class Wrapper:
+        def predict(self, frame, params=None):
+            seen.append(dict(frame.attrs))
+            return inner.predict(frame.iloc[1:])
+
+    reply = invocations(patients.to_csv(), "text/csv", Wrapper(), None)
+    assert seen == [{}]
+    rows = json.loads(reply.response)["predictions"]
+    assert [row["sample"] for row in rows] == list(patients.index[1:])
