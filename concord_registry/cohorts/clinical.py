@@ -32,7 +32,7 @@ UNKNOWN |= {"not known", "not reported"}
 MOST_CATEGORIES = 10
 # The most by which the share of blank times may differ between events and the censored.
 MOST_UNEVEN_BLANKS = 0.5
-_CENSORING = re.compile(r"cnsr|censor|cens$|alive|living|survived|survivor|free$")
+_CENSORING = re.compile(r"cnsr|censor|^cens|cens$|alive|living|^survival$|survived|survivor|free$")
 # A name may hold its own legend, as in "drfs_1_event_0_censored".
 _ZERO_IS_CENSORED = re.compile(r"0(?:censor|alive|living)[a-z]*(?:1[a-z]|$)")
 _CODED = re.compile(r"([01]):(\D.*)")

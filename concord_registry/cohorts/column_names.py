@@ -21,14 +21,20 @@ _HEADS = re.compile(
     "|eff(?:ective)?length|(?:batch|run|plate|lot|site|cent(?:re|er)|flowcell|lane)id"
     "|codeclass|classname|well(?:position)?|coverage|isopct|samplesabovethreshold"
     "|(?:avg|average|mean|median|min|max|stddev|stdev|sd)(?:of)?counts?"
-    "|.*(?:detectionp(?:val(?:ue)?)?|beadstd(?:err|ev)|avgnbeads|narrays|arraystdev))"
+    "|.*(?:.detection|detectionp|beadstd(?:err|ev)|avgnbeads|narrays|arraystdev)"
+    # The statistics that limma, DESeq2, edgeR and spreadsheets put beside the samples.
+    "|log2?(?:fc|foldchange)|foldchange|lfcse|aveexpr|basemean|padj|fdr|.*[pq]val(?:ue)?"
+    "|stdd?ev|standarddeviation|variance)"
     "|(?P<counts>(?:raw|read|est|expected)?counts?|numreads|reads|unstranded)"
     "|(?P<abundance>tpm|tpmunstranded)"
     "|(?P<value>values?|(?:log2?)?(?:expression|expr|intensity|signal)(?:value|level)?|fpkm|rpkm"
     "|cpm|log2|abundance)"
 )
 _SOME_ID = re.compile(r"(?:[ _.][Ii][Dd]|[a-z]I[Dd]|^pid|^MRN|^mrn)$")
-_UNIT = "(?P<unit>tpm|[fr]pkm|cpm|(?:(?:raw|read|est|expected)[ _.]?)?counts?|(?:num)?reads)"
+_UNIT = (
+    "(?P<unit>tpm|[fr]pkm|cpm|(?:num)?reads"
+    "|(?:(?:raw|read|est|expected|norm|normali[sz]ed)[ _.]?)?counts?)"
+)
 _WITH_UNIT = [
     re.compile(rf"(?P<sample>.+?)[ _.:(-]+{_UNIT}\)?", re.IGNORECASE),
     re.compile(rf"{_UNIT}[ _.:-]+(?P<sample>.+)", re.IGNORECASE),

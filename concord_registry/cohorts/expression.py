@@ -111,7 +111,8 @@ def _resolved(gathered: Gathered, name: str, needed: pd.Index[str]) -> Gathered:
         raise InputError(
             f"{name} has several rows for {some(unresolved)}, and does not show whether they are "
             "probes, to be averaged, or parts of a gene, to be summed before taking logarithms.",
-            "Give one row for each. If they are probes, keep their ids in a column named 'probe'.",
+            "Give one row for each, or keep the rows' own ids in a column named 'probe' or, for "
+            "unlogged values, 'transcript'.",
         )
     return gathered
 

@@ -27,8 +27,8 @@ def check_header(grid: Grid, table: Columns, at: int, columns: list[int], wanted
     samples = [table.header[column] for column in columns]
     if table.heads.get(at) not in IDS and _are_values(samples, corner, ids, wanted):
         raise InputError(
-            f"{name} has no header: its first row is {some(table.header)}.",
-            "Add a first row that names the samples.",
+            f"{name} seems to have no header: its first row is {some(table.header)}.",
+            "Add a first row that names the samples. If this one does, start it with 'feature'.",
         )
     if isinstance(grid, RowGrid) and columns and ids[0] and not wanted.match((ids[0],)).columns:
         if grid.headerless:

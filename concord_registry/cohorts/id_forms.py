@@ -24,7 +24,7 @@ _SAMPLE = re.compile(r"(?:TCGA|TARGET|GTEX)[-.]\w+[-.]\S+|GSM\d+\S*|[SED]R[RSX]\
 
 # Spreadsheets' summaries, and the reads that STAR and HTSeq could not assign.
 _TALLY = re.compile(
-    r"(?i:(?:grand )?totals?|sum|mean|median|average)"
+    r"(?i:(?:grand )?totals?|sum|mean|median|average|min|minimum|maximum)"
     r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
     r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
 )

@@ -114,8 +114,8 @@ def _long(grid: Grid, name: str, heads: dict[int, Head], expected: Expected) -> 
     ids = max(features, key=lambda at: (found[at], found[at] and len(distinct[at])))
     if not groups_rows(text[samples[0]], text[ids]):
         return None
-    named, unit = [(grid.header[at], distinct[at]) for at in features], heads.get(value)
-    combine = how_to_combine(_units(unit, expected), named)
+    named, unit = [(grid.header[at], text[at]) for at in features], heads.get(value)
+    combine = how_to_combine(_units(unit, expected), named, [grid.header[value]])
     return Layout("long", text[samples[0]], tuple(text[ids]), [value], ids, combine, unit=unit)
 
 
@@ -168,7 +168,7 @@ def _features_as_rows(grid: Grid, table: Columns, own_name: str, expected: Expec
         passed += [header[column] for column in sorted({*columns} - {*by_sample.values()})]
         samples, columns, unit = list(by_sample), list(by_sample.values()), _wanted_head(expected)
     named = [(header[column], table.text[column]) for column in table.ids]
-    combine = how_to_combine(_units(unit, expected), named)
+    combine = how_to_combine(_units(unit, expected), named, [header[column] for column in columns])
     features = tuple(table.text[at]) if combine == "sum" else _without_y_copies(table, at)
     others = [table.text[column] for column in table.ids if column != at]
     return Layout(

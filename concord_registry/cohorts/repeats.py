@@ -18,6 +18,10 @@ from concord_registry.cohorts.id_forms import kind_of
 from concord_stats.sums import ordered_sum
 
 _PROBE_COLUMN = re.compile(r".*probe.*|idref|(?:ilmn|reporter|spot)(?:id|name)?")
+_SEQUENCING_COLUMN = re.compile(
+    r"tpm|[fr]pkm|cpm|(?<![a-z])(?:counts?|(?:num)?reads)(?![a-z])|^(?:transcript|isoform|tx)",
+    re.IGNORECASE,
+)
 
 
 def are_probes(column_name: str, ids: Sequence[str]) -> bool:
@@ -25,18 +29,29 @@ def are_probes(column_name: str, ids: Sequence[str]) -> bool:
     return bool(_PROBE_COLUMN.fullmatch(plain(column_name))) or "probe" in kind_of(ids)
 
 
+def _are_distinct_ensembl_ids(ids: Sequence[str]) -> bool:
+    """Whether each row is a gene or transcript of its own, unlike several probes of one gene."""
+    return kind_of(ids).startswith("Ensembl") and len(set(ids)) == len(ids)
+
+
 def how_to_combine(
-    units: Set[Unit], columns: Iterable[tuple[str, Sequence[str]]]
+    units: Set[Unit], columns: Sequence[tuple[str, Sequence[str]]], value_names: Iterable[str] = ()
 ) -> Combine | None:
     """Give "sum" for counts and TPM, "mean" for probes, and None if the values could be either.
 
-    `units` say what the values are taken to be. `columns` are the id columns, with their names.
+    `units` say what the values are taken to be. `columns` are the id columns, with their names,
+    and `value_names` are the names of the columns of values.
     """
     if units == {"counts"}:
         return "sum"
     if any(are_probes(name, ids) for name, ids in columns):
         return "mean"
-    return None if "logged" in units else "sum"
+    if "logged" in units:
+        return None
+    # Unlogged values may be TPM or an array's intensities, so the file has to show which.
+    names = [*value_names, *(name for name, _ in columns)]
+    sequenced = any(map(_SEQUENCING_COLUMN.search, names))
+    return "sum" if sequenced or any(_are_distinct_ensembl_ids(ids) for _, ids in columns) else None
 
 
 def combined(values: Floats, how: Combine | None) -> Floats:

@@ -123,7 +123,7 @@ def _mapped(panel: Panel, sources: Mapping[str, Sequence[str]], name: str) -> Pa
 
 def _combining(panel: Panel, source_column: str, name: str) -> Panel:
     """Settle how the map's sources combine, by the same rule as a file's repeated rows."""
-    ids = [source for group in panel.sources.values() for source in group]
+    ids = sorted({source for group in panel.sources.values() for source in group})
     # GEO's platform tables call their column of probes "ID".
     probes = source_column.upper() == "ID" and not kind_of(ids).startswith(("Ensembl", "RefSeq"))
     column = "probe" if probes else source_column
@@ -138,8 +138,8 @@ def _combining(panel: Panel, source_column: str, name: str) -> Panel:
     if len(several) > len(single):
         raise InputError(
             cause,
-            "Give counts or TPM with a `transform`, and they are summed. If they are probes, name "
-            "the map's `from` column 'probe', and they are averaged.",
+            "If they are probes, name the map's `from` column 'probe', and they are averaged. If "
+            "they are counts or TPM, name it 'transcript' and give a `transform`, to sum them.",
         )
     if several:
         log.warning(f"{cause} Those features are left out.")

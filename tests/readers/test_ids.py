@@ -81,9 +81,10 @@ def test_repeated_probes_are_averaged_alike_in_any_order():
 @pytest.mark.parametrize("transform", ["log2", "log-cpm"])
 def test_repeated_counts_and_tpm_are_summed_alike_in_any_order(transform):
     orders = permutations([0.1, 1e8 + 0.2, 0.7])
-    sums = {values(patient("AAA", order), "A", transform).iloc[0, 0] for order in orders}
+    frames = [patient("AAA", order).add_suffix("_reads") for order in orders]
+    sums = {values(frame, "A", transform).iloc[0, 0] for frame in frames}
     assert len(sums) == 1 and sums.pop() == pytest.approx(1e8 + 1, rel=1e-15)
-    assert np.isnan(values(patient("AA", [1, NAN]), "A", transform).iloc[0, 0])
+    assert np.isnan(values(patient("AA", [1, NAN]).add_suffix("_reads"), "A", transform).iloc[0, 0])
 
 
 def test_repeats_of_an_unknown_kind_are_refused_or_left_out(caplog):

@@ -37,6 +37,13 @@ READ = {
         None,
         BOTH,
     ),
+    "the statistics of limma and DESeq2": (
+        "gene,P1,logFC,AveExpr,adj.P.Val,baseMean,padj,StDev\nTP53,1,9,9,0.1,9,0.1,9\n"
+        "ESR1,3,9,9,0.1,9,0.1,9\n",
+        None,
+        ONE,
+    ),
+    "normalised counts beside TPM": (UNITS.replace("_count", "_normalized_count"), "log2", ONE),
     "several units, for TPM": (UNITS, "log2", ONE),
     "several units, for counts": (UNITS, "log-cpm", {"P1": [10, 30]}),
     "units first": ("gene,TPM.P1,TPM.P2,FPKM.P1,FPKM.P2\nTP53,1,2,9,9\nESR1,3,4,9,9\n", None, BOTH),
@@ -92,6 +99,13 @@ READ = {
         None,
         {"ACH-000001": [1, 3], "ACH-000002": [2, 4]},
     ),
+    "repeats in a column of FPKM": ("gene,FPKM\nTP53,1\nESR1,1\nESR1,2\n", "log2", ONE),
+    "R's short header over genes": ("EGFR,TP53,ESR1\nP1,9,1,3\nP2,9,2,4\n", None, BOTH),
+    "R's short header over two groups": (
+        "N1,N2,T1,T2\nTP53,1,2,3,4\nESR1,5,6,7,8\n",
+        None,
+        {"N1": [1, 5], "N2": [2, 6], "T1": [3, 7], "T2": [4, 8]},
+    ),
     "R's short header": ("P1\tP2\nTP53\t1\t2\nESR1\t3\t4\n", None, BOTH),
 }
 WELLS = [f"P1,{gene},{ct}\n" for gene in TWO for ct in (27.5, 27.6, 27.7)]
@@ -103,6 +117,21 @@ REFUSED = {
         )
         for first in ("Hybridization REF", "X", "V1", "marker", "Assay", "Molecule")
     },
+    **{
+        f"the header {header} that lost its last name": (
+            f"{header}\nTP53,1,2,5,7\nESR1,3,4,6,8\n",
+            "one name fewer",
+        )
+        for header in ("GPL570,GSM1,GSM2,GSM3", "hg19,P1,P2,P3", "Molecule,t47d,mcf-7,bt20")
+    },
+    "repeats that may be TPM or an array's intensities": (
+        "gene,P1\nTP53,100\nESR1,300\nESR1,500\n",
+        "several rows for ESR1",
+    ),
+    "the same beside their gene's Ensembl id": (
+        f"gene_id,gene,P1\n{E1},TP53,100\n{E2},ESR1,300\n{E2},ESR1,500\n",
+        "several rows for ESR1",
+    ),
     "the same with samples as rows": ("tube,TP53,KRT5\nP1,1,2,3\nP2,4,5,6\n", "one name fewer"),
     "two runs, pasted": ("probe,P1\nTP53,1\nESR1,3\nESR1,4\nTP53,2\n", "several runs"),
     "two samples' counts without a header": (
@@ -192,6 +221,12 @@ def test_formats_are_recognised_in_any_encoding(tmp_path):
     latin = write(tmp_path, GEO.replace('"A"', '"5 µg"').encode("latin-1"))
     assert values(latin, ["TP53"])["TP53"].tolist() == [1.5, 2.5]
     assert read_values([write(tmp_path, GCT.encode("utf-16"))], needs()).readings[0].format == "GCT"
+
+
+def test_a_sheet_that_describes_the_genes_is_not_taken_for_values(tmp_path):
+    genes = pd.DataFrame({"Entrez": 7157, "Length": 2512}, CLEAN.columns)
+    clean = CLEAN.round(2)
+    assert_same(values(book(tmp_path, {"Genes": genes, "Data": clean.T})), clean)
 
 
 def book(folder, sheets):

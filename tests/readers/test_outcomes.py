@@ -12,6 +12,7 @@ from concord_contracts.errors import InputError
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.documents import parse
 from concord_registry.cohorts.loading import load_cohort
+from concord_registry.cohorts.tables import read_table
 from tests.readers.support import GENES, write
 
 IDS = ["P1", "P2", "P3", "P4"]
@@ -56,6 +57,8 @@ def test_where_picks_one_of_a_patients_endpoints():
         ("censored", "no", "yes"),
         ("alive", "FALSE", "TRUE"),
         ("os_cens", "0", "1"),
+        ("cens_os", "0", "1"),
+        ("Survival", "0", "1"),
         ("relapse-free", "N", "Y"),
         ("status (dead=0, alive=1)", "0", "1"),
     ],
@@ -234,3 +237,9 @@ def test_a_small_file_that_stands_for_too_many_rows_is_refused(tmp_path):
 def test_a_column_is_found_however_its_accents_are_stored():
     table = TABLE.rename(columns={"died": "de\u0301ce\u0300s"})
     assert_right(loaded(table, {"time": "months", "event": "d\u00e9c\u00e8s"}))
+
+
+def test_an_r_file_has_a_limit_on_its_values(tmp_path):
+    rdata.write_rds(path := tmp_path / "file", [pd.RangeIndex(1, 900_001)] * 30)
+    with pytest.raises(InputError, match="25,000,000 values"):
+        read_table(path)

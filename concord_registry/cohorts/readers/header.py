@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS, head_of
-from concord_registry.cohorts.id_forms import is_plainly_feature, kind_of
+from concord_registry.cohorts.id_forms import is_plainly_feature, kind_of, look_like_features
 from concord_registry.cohorts.readers.cellminer import has_cell_lines, mark_cellminer
 from concord_registry.cohorts.readers.rows import Row, RowGrid, Rows, trimmed
 from concord_registry.cohorts.refusals import MOST_COLUMNS, MOST_ROWS, past_limit
@@ -146,16 +146,39 @@ def _check_short_header(name: str, header: list[str]) -> None:
     first, others = header[0], header[1:]
     if head_of(first) in IDS or others[:1] in (["V2"], ["X2"]):
         return
-    forms = Counter(map(_form, others))
-    alike = max(forms.values(), default=0) > 0.9 * len(others)
-    odd_form = alike and _form(first) not in forms and not is_plainly_feature(first)
-    odd_case = first != first.upper() and sum(map(str.isupper, others)) > 0.9 * len(others)
-    if _ID_TITLE.fullmatch(first) or odd_form or odd_case:
+    if _ID_TITLE.fullmatch(first) or _stands_out(first, others):
         raise InputError(
             f"The header of {name} has one name fewer than its rows have cells, and "
             f"'{some([first])}' could name the column of ids or the first column of values.",
             "Add the name that is missing. If it is that of the ids, use 'feature' or 'sample'.",
         )
+
+
+def _stands_out(first: str, others: list[str]) -> bool:
+    """Whether `first` lacks something that nearly all the other names have in common."""
+
+    def differs(trait: Callable[[str], object]) -> bool:
+        counts = Counter(map(trait, others))
+        return max(counts.values(), default=0) > 0.9 * len(others) and trait(first) not in counts
+
+    # Two names may start alike by chance, as T1 and T2 do after N1.
+    if len(others) > 2 and differs(_stem):
+        return True
+    if first != first.upper() and sum(map(str.isupper, others)) > 0.9 * len(others):
+        return True
+    # Gene symbols differ in form: some have digits and some have none.
+    if is_plainly_feature(first) or (first.isupper() and look_like_features([first, *others])):
+        return False
+    return differs(_form) or (not _has_digit(first) and differs(_has_digit))
+
+
+def _stem(name: str) -> str:
+    """Give what comes before the first digit or mark: `GSM` for `GSM12`."""
+    return re.split(r"[\W\d_]", name, maxsplit=1)[0]
+
+
+def _has_digit(name: str) -> bool:
+    return any(map(str.isdigit, name))
 
 
 def _form(name: str) -> str:

@@ -14,6 +14,7 @@ from concord_registry.cohorts.readers.unpacking import unpacked_bytes
 from concord_registry.cohorts.refusals import MOST_ROWS, damaged, parsed_by_library, past_limit
 
 MOST_VALUES = 25_000_000
+MOST_R_BYTES = 400_000_000
 TRANSPORT_RECORD = 80
 SAVE_ONE_FRAME = "In R, save one data frame with saveRDS(); for an ExpressionSet, its pData()."
 
@@ -49,8 +50,9 @@ def _read_stat(path: Path, function: str, **options: Any) -> pd.DataFrame:
     with parsed_by_library(path.name):
         try:
             _, described = read(path, metadataonly=True)
-            most = min(MOST_ROWS, MOST_VALUES // described.number_columns)
-            _check_rows(path, described.number_rows or 0, most)
+            rows, width = described.number_rows or 0, described.number_columns
+            _check_size(path, rows, rows * width)
+            most = min(MOST_ROWS, MOST_VALUES // width)
             # Not every format states its number of rows.
             frame, _ = read(path, row_limit=most + 1, **options)
         except UnicodeDecodeError:
@@ -58,12 +60,12 @@ def _read_stat(path: Path, function: str, **options: Any) -> pd.DataFrame:
                 f"{path.name} holds text that is not UTF-8, and does not say what it is.",
                 "Export it as CSV, or from a session whose encoding is UTF-8.",
             ) from None
-    _check_rows(path, len(frame), most)
+    _check_size(path, len(frame), frame.size)
     return pd.DataFrame(frame)
 
 
-def _check_rows(path: Path, rows: float, most: int = MOST_ROWS) -> None:
-    if rows > most:
+def _check_size(path: Path, rows: float, values: float) -> None:
+    if rows > MOST_ROWS or values > MOST_VALUES:
         raise past_limit(path.name, f"over {MOST_ROWS:,} rows or {MOST_VALUES:,} values")
 
 
@@ -71,12 +73,19 @@ def r_data(path: Path) -> pd.DataFrame:
     """Give the one data frame of a file from `saveRDS` or `save`. No R code in it is run."""
     import rdata
 
+    expanded = 0
+
     def expand(constructor: Any, state: Any) -> Any:
         """R stores a sequence such as 1:1e9 as three numbers, of which the first is its length."""
-        _check_rows(path, state.value[0])
+        nonlocal expanded
+        expanded += state.value[0]
+        _check_size(path, state.value[0], expanded)
         return constructor(state)
 
-    content, constructors = unpacked_bytes(path), dict(rdata.parser.DEFAULT_ALTREP_MAP)
+    content, constructors = (
+        unpacked_bytes(path, MOST_R_BYTES),
+        dict(rdata.parser.DEFAULT_ALTREP_MAP),
+    )
     for kind in (b"compact_intseq", b"compact_realseq"):
         constructors[kind] = partial(expand, constructors[kind])
     # The library warns of each class that it reads as its plain content, such as a tibble.
@@ -94,5 +103,6 @@ def r_data(path: Path) -> pd.DataFrame:
         held = f"several data frames: {some(frames)}" if frames else "no data frame"
         raise InputError(f"{path.name} is an R file that holds {held}.", SAVE_ONE_FRAME)
     (frame,) = frames.values()
+    _check_size(path, len(frame), frame.size)
     # R numbers the rows that have no names, and such numbers are no ids.
     return frame.reset_index(drop=True) if frame.index.dtype.kind == "i" else frame

@@ -76,13 +76,15 @@ def head(path: Path) -> bytes:
         return start
 
 
-def unpacked_bytes(path: Path) -> bytes:
+def unpacked_bytes(path: Path, most: int) -> bytes:
     """Give the whole content, for a library that would decompress it without any limit."""
     content = io.BytesIO()
     with path.open("rb") as file, _unpacked(file, path) as stream:
         while chunk := stream.read(CHUNK):
             content.write(chunk)
             check_expansion(path.name, file.tell(), content.tell())
+            if content.tell() > most:
+                raise past_limit(path.name, f"over {most // 10**6:,} MB once unpacked")
     return content.getvalue()
 
 

@@ -14,6 +14,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.progress import log
 from concord_registry.cohorts.cells import is_number, text_of
+from concord_registry.cohorts.column_names import head_of
 from concord_registry.cohorts.ids import Matcher
 from concord_registry.cohorts.readers.header import find_table, opening
 from concord_registry.cohorts.readers.rows import Row, RowGrid
@@ -21,6 +22,7 @@ from concord_registry.cohorts.refusals import check_expansion, parsed_by_library
 
 MOST_SHEET_CELLS = 25_000_000
 MOST_UNPACKED = 1_000_000_000
+HEADER_ROWS = 10
 
 
 def read(path: Path) -> RowGrid:
@@ -66,12 +68,16 @@ def _grid(name: str, sheets: dict[int, CalamineSheet], chosen: int, tables: list
 
 
 def _count_features(sheet: CalamineSheet, wanted: Matcher) -> int:
-    """Count the wanted ids in a sheet, up to its count of numbers: a list of genes has none."""
+    """Count the wanted ids in a sheet, up to its count of values: a list of genes has none."""
+    describing: set[int] = set()
     labels: set[str] = set()
     numbers = 0
     for row in _rows(sheet):
         numeric = [is_number(cell) for cell in row.lead]
-        numbers += sum(numeric)
+        if row.number <= HEADER_ROWS:
+            heads = enumerate(map(head_of, row.lead))
+            describing.update(at for at, head in heads if head in ("feature", "annotation"))
+        numbers += sum(number for at, number in enumerate(numeric) if at not in describing)
         labels.update(cell for cell, number in zip(row.lead, numeric, strict=True) if not number)
         # Entrez ids are numbers too, and stand in the first row or column.
         labels.update(row.lead if row.number == 1 else row.lead[:1])
