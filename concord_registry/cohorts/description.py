@@ -101,6 +101,7 @@ class CohortDescription(Data):
     exclude: dict[str, Texts] = {}
     map: MapColumns | None = None
     transform: Literal["log2", "log-cpm"] | None = None
+    repeats: Literal["mean", "sum"] | None = None
 
     @model_validator(mode="after")
     def _clinical_given(self) -> Self:

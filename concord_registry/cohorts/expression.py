@@ -17,7 +17,7 @@ import pyarrow as pa
 from concord_contracts.cohort import Cohort, Floats, union
 from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
-from concord_contracts.readers import Grid, Reading, Unit
+from concord_contracts.readers import Combine, Grid, Reading, Unit
 from concord_contracts.schemas import check_expression
 from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
@@ -50,13 +50,19 @@ def read_expression(
     features: Collection[str] = (),
     samples: Collection[str] = (),
     units: Set[Unit] = LOGGED,
+    repeats: Combine | None = None,
 ) -> Cohort:
-    """Read every feature. Ids that are expected among `features` or `samples` orient the file."""
+    """Read every feature. Ids that are expected among `features` or `samples` orient the file.
+
+    `repeats` says how a feature's rows combine, whatever the file shows.
+    """
     expected = Expected(matcher(sorted(features)), units, samples)
     parts = []
     for part in each_source([source]):
         with reading(part, wanted=expected.features) as (grid, _):
             matrix = open_matrix(grid, part, expected)
+            if repeats:
+                matrix.layout = replace(matrix.layout, combine=repeats)
             tell(matrix.notes)
             ids = own_ids(matrix)
             x = told(matrix.gather(exactly(ids)), matrix.name)

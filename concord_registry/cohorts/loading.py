@@ -27,7 +27,7 @@ def load_cohort(description: CohortDescription, features: Collection[str] = ()) 
     clinical = None if description.clinical is None else Clinical(description.clinical)
     samples = () if clinical is None else clinical.samples
     units = {unit_for(description.transform)}
-    cohort = read_expression(description.expression, features, samples, units)
+    cohort = read_expression(description.expression, features, samples, units, description.repeats)
     if clinical is not None:
         clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
@@ -40,6 +40,11 @@ def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
         raise InputError(
             "A version applies the map and transform that were frozen with it.",
             "To use others, make a version for this source with `concord bridge`.",
+        )
+    if description.repeats:
+        raise InputError(
+            "`repeats` applies only to a cohort that is read whole, as in training.",
+            "Remove it, and give one row for each feature, or a column of the probes' ids.",
         )
     cohort = read_values([description.expression], *needs)
     tell(cohort.notes)

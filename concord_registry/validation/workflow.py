@@ -52,7 +52,7 @@ def _result(request: Request, version: Version, scorer: Scorer, intake: Intake) 
     statistics, scored = _statistics(request, scorer, intake), intake.scored
     apparent = bool(intake.leakage.leaked) and request.leaked == "apparent"
     reasons = pd.Series(scored.reason, intake.cohort.samples)[np.isnan(scored.score)]
-    files = {"expression", "clinical", "map", "transform"}
+    files = {"expression", "clinical", "map", "transform", "repeats"}
     return Validation(
         version=version.ref,
         digest=version.digest,

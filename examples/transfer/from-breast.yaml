@@ -13,6 +13,7 @@ original:
     map: *entrez
   chang:
     expression: ${CONCORD_DATA}/breast_chang_docetaxel/expression.parquet
+    repeats: mean  # Rows that share an Entrez id are probes of one gene.
 others:
   ovarian:
     expression: ${CONCORD_DATA}/ovarian_gse14764/expression.parquet

@@ -87,6 +87,14 @@ def test_repeated_counts_and_tpm_are_summed_alike_in_any_order(transform):
     assert np.isnan(values(patient("AA", [1, NAN]).add_suffix("_reads"), "A", transform).iloc[0, 0])
 
 
+@pytest.mark.parametrize(("repeats", "value"), [("mean", 1.5), ("sum", 3)])
+def test_a_study_can_say_how_repeats_combine(repeats, value):
+    described = {"expression": patient("AAB", [1, 2, 3]), "repeats": repeats}
+    assert read_measured(parse(CohortDescription, described, "it")).cohort.x.tolist() == [
+        [value, 3]
+    ]
+
+
 def test_repeats_of_an_unknown_kind_are_refused_or_left_out(caplog):
     frame = patient("AABCC", [1, 2, 3, 4, 4])
     with pytest.raises(InputError, match=r"several rows for A, .* probes, to be averaged"):
