@@ -18,11 +18,11 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import quietly
-from concord_registry.cohorts.loading import aligned
+from concord_registry.cohorts.load import aligned
 from concord_registry.plugins import Plugins
 from concord_registry.signatures import drift
 from concord_registry.signatures.verification import Scorer
-from concord_registry.training.fitting import fit_signature
+from concord_registry.training.fit import fit_signature
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
 

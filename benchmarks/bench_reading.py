@@ -15,8 +15,8 @@ from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
-from concord_registry.signatures.panel import Gauge, Panel
-from concord_registry.store.keys import create_key
+from concord_registry.ledger.keys import create_key
+from concord_registry.signatures.panel import Panel, Preprocessor
 
 SAMPLES, FEATURES = 1000, 20_000
 
@@ -56,8 +56,8 @@ def _trained(folder: Path) -> Registry:
 
 def _one_frame(frame: pd.DataFrame) -> Row:
     one = frame.iloc[:1, :400].copy()
-    gauge = Gauge(Panel(features=list(one.columns)))
-    seconds, cohorts = timed(lambda: [read_values([one], gauge) for _ in range(200)])
+    preprocessor = Preprocessor(Panel(features=list(one.columns)))
+    seconds, cohorts = timed(lambda: [read_values([one], preprocessor) for _ in range(200)])
     if not np.array_equal(cohorts[-1].x, one.to_numpy()):
         raise AssertionError("The frame was misread.")
     return Row("read one patient's 400 ids from a DataFrame", seconds / 200, target="2 ms")

@@ -22,10 +22,10 @@ from concord_contracts.cohort import Cohort, Floats, Outcome
 from concord_contracts.errors import FitError
 from concord_contracts.invariance import run_method
 from concord_contracts.progress import quietly
+from concord_registry.crossvalidation.folds import Fold, Plan
 from concord_registry.plugins import Plugins
 from concord_registry.training.components import Inputs
-from concord_registry.training.fitting import fit_model
-from concord_registry.training.folding import Fold, Plan
+from concord_registry.training.fit import fit_model
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import Study, read_study
 from concord_stats.performance import performance

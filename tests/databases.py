@@ -42,7 +42,7 @@ def database():
 
 def move_records(folder, url):
     """Move a store's records to a server. Its catalogue stays in the folder."""
-    from concord_registry.store.copying import copy_rows
+    from concord_registry.store.copy import copy_rows
 
     source, target = Records(folder, ""), Records(folder / "none", url)
     with closing(source), closing(target), source.reading() as view:

@@ -54,7 +54,7 @@ def python() -> Measures:
 
 
 def pyfunc() -> Measures:
-    import concord_registry.store.offline  # noqa: F401, I001
+    import concord_registry.mlflow_mirror.settings  # noqa: F401, I001
     import mlflow
 
     from benchmarks.scale.inputs import frames

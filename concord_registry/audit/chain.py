@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from concord_contracts.errors import IntegrityError, RefusedError
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import GENESIS, MALFORMED, Entry
+from concord_registry.ledger.rules import RULES, SCORING_ROLES, replay
+from concord_registry.ledger.rules.trials import running
+from concord_registry.ledger.rules.versions import named_version
+from concord_registry.ledger.state import LedgerState
 from concord_registry.store.databases import RESTORE
-from concord_registry.store.ledger import GENESIS, MALFORMED, Entry
-from concord_registry.store.lookups import ASSIGNING_KINDS
-from concord_registry.store.rules import RULES, SCORING_ROLES, replay
-from concord_registry.store.rules.trials import running
-from concord_registry.store.rules.versions import named_version
-from concord_registry.store.standing import Standing
+from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.trials.assignments import Latest, check_succession
 
 # Who may have written each unsigned kind that releases a result.
@@ -28,7 +28,7 @@ class Chain:
     """The ledger so far. It remembers the standing and open trials' subjects, but no results."""
 
     def __init__(self) -> None:
-        self.standing = Standing()
+        self.state = LedgerState()
         self.seq, self.hash, self._time = 0, GENESIS, ""
         self._allowed: set[tuple[str, ...]] = set()
         self._subjects: dict[str, dict[str, Latest]] = {}
@@ -43,10 +43,10 @@ class Chain:
         self._check_link(entry)
         try:
             if entry.kind in RULES:
-                self.standing = replay(self.standing, entry)
+                self.state = replay(self.state, entry)
                 self._allowed.clear()
             else:
-                self.standing.check_follows(entry)
+                self.state.check_follows(entry)
                 if entry.kind in ROLES:
                     self._check_allowed(entry)
             if entry.trial:
@@ -63,7 +63,7 @@ class Chain:
         entry.check_header()
         self._check_link(entry)
         if entry.kind in RULES:
-            self.standing = replace(self.standing, seq=entry.seq, after=entry.hash)
+            self.state = replace(self.state, seq=entry.seq, after=entry.hash)
         self.seq, self.hash, self._time = entry.seq, entry.hash, entry.time
 
     def skip_to(self, entry: Entry) -> None:
@@ -87,7 +87,7 @@ class Chain:
             raise entry.fault("is dated before the entry that it follows")
 
     def _check_allowed(self, entry: Entry) -> None:
-        content, data, standing = entry.content, entry.data, self.standing
+        content, data, state = entry.content, entry.data, self.state
         key = content["key"]
         if entry.kind != "assign" and not (data["samples"] >= 0 and content["objects"][0]):
             raise entry.fault("is malformed")
@@ -102,15 +102,15 @@ class Chain:
             data["version"],
             data["digest"],
         )
-        if person := standing.people.get(key):
+        if person := state.people.get(key):
             person.require_current(entry.time)
         if case in self._allowed:
             return
-        if standing.require(key, "record this", *roles).name != content["person"]:
+        if state.require(key, "record this", *roles).name != content["person"]:
             raise entry.fault("names someone other than the holder of its key")
-        standing.require_locked(named_version(standing, entry))
+        state.require_locked(named_version(state, entry))
         if entry.kind != "score":
-            pinned = running(standing, entry).ref
+            pinned = running(state, entry).ref
             if entry.kind != "rescore" and pinned != data["version"]:
                 raise entry.fault("uses a version that the trial did not pin")
         self._allowed.add(case)
@@ -128,7 +128,7 @@ class Chain:
         elif entry.kind in ASSIGNING_KINDS:
             subjects = self._subjects.setdefault(entry.trial, {})
             subject = folded(entry.data["subject"])
-            check_succession(subjects.get(subject), entry, self.standing.trials[entry.trial])
+            check_succession(subjects.get(subject), entry, self.state.trials[entry.trial])
             subjects[subject] = Latest.of(entry)
             if entry.kind == "assign":
                 self._check_run(entry, subject)
@@ -138,7 +138,7 @@ class Chain:
             raise entry.fault("releases a run that was not held")
         if any(entry.data[name] != run.data[name] for name in ("holds", "digest")):
             raise entry.fault("misstates the run that it releases")
-        if self.standing.trials[entry.trial].is_amended_since(run.seq):
+        if self.state.trials[entry.trial].is_amended_since(run.seq):
             raise entry.fault("releases a run from before an amendment")
         self._runs[entry.trial] = run, entry
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from concord_contracts.data import Data
 from concord_contracts.errors import IntegrityError, NotAllowedError
 from concord_registry.audit.chain import Chain
-from concord_registry.store.ledger import now
-from concord_registry.store.statements import read_statement
+from concord_registry.ledger.entry import now
+from concord_registry.ledger.statements import read_statement
 from concord_registry.store.store import PathLike
 
 KIND = "checkpoint"
@@ -22,7 +22,7 @@ class Checkpoint(Data):
 
     @classmethod
     def of(cls, chain: Chain, key: str, action: str) -> "Checkpoint":
-        person = chain.standing.require(key, action, "auditor")
+        person = chain.state.require(key, action, "auditor")
         return cls(seq=chain.seq, hash=chain.hash, time=now(), person=person.name)
 
     def check(self, chain: Chain, key: str, name: str) -> None:
@@ -34,7 +34,7 @@ class Checkpoint(Data):
                 REMEDY,
             )
         try:
-            chain.standing.require(key, "sign it", "auditor")
+            chain.state.require(key, "sign it", "auditor")
         except NotAllowedError:
             raise IntegrityError(f"{name} was not signed by an auditor.", "Get another.") from None
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Set
 
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry, from_canonical, read_checked
 from concord_registry.scoring.batches import SHORTEST_DIGEST
-from concord_registry.store.ledger import Entry, from_canonical, read_checked
-from concord_registry.store.packing import sample_ids
+from concord_registry.store.arrays import sample_ids
 from concord_registry.store.store import Transaction
 
 COHORT_KINDS = ("register", "validate")
@@ -53,7 +53,7 @@ def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
             validated.setdefault(entry.data["version"], entry.seq)
     since: dict[str, int] = {}
     # Versions are in the order of registration, so parents and components come first.
-    for ref, version in transaction.standing.versions.items():
+    for ref, version in transaction.state.versions.items():
         starts = [since[source] for source in (version.parent, *version.embeds) if source in since]
         starts += [validated[ref]] if ref in validated else []
         starts += [0] if any(digest.startswith(cohort) for digest in version.cohorts) else []

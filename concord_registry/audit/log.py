@@ -11,14 +11,14 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError
+from concord_registry.audit.chunks import stretches
 from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
-from concord_registry.audit.stretches import stretches
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger.state import Person
 from concord_registry.scoring.batches import recorded_warnings
-from concord_registry.store.ledger import Entry, from_canonical
-from concord_registry.store.lookups import RESULT_KINDS
-from concord_registry.store.standing import Person
+from concord_registry.store.indexes import RESULT_KINDS
 from concord_registry.store.store import Store, Transaction
 
 COLUMNS = ["seq", "time", "kind", "person", "version", "trial", "subject", "sample", "detail"]
@@ -64,8 +64,8 @@ def read_log(store: Store, filters: Filters, last: int | None = None) -> pd.Data
 def rows(
     transaction: Transaction, entries: Iterable[Entry], by_result: bool, ids: Set[str] | None = None
 ) -> Iterator[Row]:
-    trials = {trial.id: trial.name for trial in transaction.standing.trials.values()}
-    people = transaction.standing.people
+    trials = {trial.id: trial.name for trial in transaction.state.trials.values()}
+    people = transaction.state.people
     for stretch in stretches(entries):
         digests = [e.content["objects"][0] for e in stretch if by_result and e.kind in RESULT_KINDS]
         results = transaction.get_many(digests, "A result")

@@ -13,13 +13,13 @@ from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
 from concord_registry.audit.cohorts import touched_since, using
 from concord_registry.identity import folded
-from concord_registry.store.ledger import Entry, read_numbered, stream, timestamp
-from concord_registry.store.lookups import ASSIGNING_KINDS, mentioning
+from concord_registry.ledger.entry import Entry, read_numbered, stream, timestamp
+from concord_registry.ledger.rules import RULES
+from concord_registry.ledger.state import LedgerState
+from concord_registry.ledger.versions import Version
+from concord_registry.store.indexes import ASSIGNING_KINDS, mentioning
 from concord_registry.store.records import batched, entries
-from concord_registry.store.rules import RULES
-from concord_registry.store.standing import Standing
 from concord_registry.store.store import Transaction
-from concord_registry.store.versions import Version
 
 Moment = str | date
 # Python would read the offset of 2026-03-14+01:00 as a time of day.
@@ -66,17 +66,17 @@ def version_of(entry: Entry) -> str:
     return str(data.get("version") or data.get("ref") or "")
 
 
-def versions_named(standing: Standing, ref: str) -> list[Version]:
+def versions_named(state: LedgerState, ref: str) -> list[Version]:
     """To an auditor, a bare name means every version of it."""
-    if ":" not in ref and (named := [v for v in standing.versions.values() if v.name == ref]):
+    if ":" not in ref and (named := [v for v in state.versions.values() if v.name == ref]):
         return named
-    return [standing.resolve(ref)]
+    return [state.resolve(ref)]
 
 
 def ids_of(transaction: Transaction, subject: str, trial: str | None) -> set[str]:
     """Give an id, and those of the samples that were assigned under it as a subject."""
     connection, wanted = transaction.connection, folded(subject)
-    within = None if trial is None else transaction.standing.trial(trial).id
+    within = None if trial is None else transaction.state.trial(trial).id
     return {wanted} | {
         folded(entry.data["sample"])
         for entry in read_numbered(connection, mentioning(connection, [subject], within))
@@ -88,8 +88,8 @@ def select(
     transaction: Transaction, filters: Filters, backwards: bool = False
 ) -> Generator[Entry, None, None]:
     """Yield the entries that pass, in order, each checked against its own hashes."""
-    connection, standing = transaction.connection, transaction.standing
-    trial = None if filters.trial is None else standing.trial(filters.trial).id
+    connection, state = transaction.connection, transaction.state
+    trial = None if filters.trial is None else state.trial(filters.trial).id
     tests = list(_tests(transaction, filters))
     query = sa.select(entries).order_by(entries.c.seq.desc() if backwards else entries.c.seq)
     if trial is not None:
@@ -108,7 +108,7 @@ def select(
         ids = ids_of(transaction, filters.subject, filters.trial)
         numbers = mentioning(connection, ids)
         # Cohorts are for the auditor. An operator looks up what was scored and assigned.
-        if trial is None and "auditor" in standing.people[transaction.actor.key].roles:
+        if trial is None and "auditor" in state.people[transaction.actor.key].roles:
             numbers |= using(transaction, ids)
         batches = batched(sorted(numbers, reverse=backwards))
         queries = [query.where(entries.c.seq.in_(batch)) for batch in batches]
@@ -120,16 +120,16 @@ def select(
 
 
 def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Entry], bool]]:
-    standing = transaction.standing
+    state = transaction.state
     if filters.version is not None:
-        versions = versions_named(standing, filters.version)
+        versions = versions_named(state, filters.version)
         refs = {v.ref for v in versions} | {versions[0].name}
         yield lambda entry: version_of(entry) in refs
     if filters.person is not None:
-        name, names = filters.person.casefold(), {p.name for p in standing.people.values()}
+        name, names = filters.person.casefold(), {p.name for p in state.people.values()}
         if name not in map(str.casefold, names):
             raise NotFoundError(f"Nobody was admitted as '{filters.person}'.", suggest(name, names))
-        keys = {key for key, person in standing.people.items() if person.name.casefold() == name}
+        keys = {key for key, person in state.people.items() if person.name.casefold() == name}
         yield lambda entry: entry.content["key"] in keys
     if filters.cohort is not None:
         yield _touched_by(transaction, filters.cohort.strip().lower())

@@ -12,12 +12,12 @@ import sqlalchemy as sa
 from concord_contracts.errors import IntegrityError
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoints
+from concord_registry.audit.chunks import stretches
 from concord_registry.audit.faults import FAULTS_SHOWN, Fault, raise_faults
-from concord_registry.audit.stretches import stretches
 from concord_registry.audit.tables import Tables, stray_rows
-from concord_registry.store.ledger import MALFORMED, Entry, read_head, stream
+from concord_registry.ledger.entry import MALFORMED, Entry, read_head, stream
+from concord_registry.ledger.rules import RULES
 from concord_registry.store.records import Records, entries
-from concord_registry.store.rules import RULES
 
 # A shorter span is checked before another process has started.
 SHORTEST_SPAN = 100_000

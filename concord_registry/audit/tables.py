@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
+from concord_registry.audit.chunks import objects_at_once
 from concord_registry.audit.faults import Fault
-from concord_registry.audit.stretches import objects_at_once
 from concord_registry.canonical import digest_of
-from concord_registry.store.ledger import MALFORMED, Entry
-from concord_registry.store.lookups import RESULT_KINDS, enrolled, mentioned
+from concord_registry.ledger.entry import MALFORMED, Entry
+from concord_registry.store.indexes import RESULT_KINDS, enrolled, mentioned
 from concord_registry.store.records import (
     Seq,
     assignments,

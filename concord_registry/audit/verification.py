@@ -10,9 +10,9 @@ from concord_registry.audit import checkpoints
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
 from concord_registry.audit.faults import raise_faults
 from concord_registry.audit.spans import check_records
-from concord_registry.export import CHECKPOINT, protected_kind, replacing
-from concord_registry.store.ledger import read_head
-from concord_registry.store.statements import write_statement
+from concord_registry.ledger.entry import read_head
+from concord_registry.ledger.statements import write_statement
+from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
 from concord_registry.store.store import PathLike, Store
 
 
@@ -34,15 +34,15 @@ def verify(store: Store, files: Sequence[PathLike] = ()) -> Verification:
     store.require_exists()
     pinned = Checkpoints(files)
     # Importing this imports MLflow.
-    from concord_registry.audit.catalogue import Listed
+    from concord_registry.audit.mlflow_check import Listed
 
     with store.records.reading() as connection:
         head = read_head(connection)
     listed = Listed(store, head.seq if head else 0)
     chain, objects = check_records(store.records, pinned)
-    standing = chain.standing
-    raise_faults(listed.check(standing))
-    counts = len(standing.versions), len(standing.trials), len(files)
+    state = chain.state
+    raise_faults(listed.check(state))
+    counts = len(state.versions), len(state.trials), len(files)
     return Verification(chain.seq, objects, *counts, chain.hash, listed.notes)
 
 

@@ -5,23 +5,18 @@ from typing import Annotated
 
 import typer
 
-from concord_registry.cli import (
-    auditing,
-    authoring,
-    browsing,
-    demo,
-    extending,
-    inspecting,
-    people,
-    plugin,
-    reporting,
-    resampling,
-    scoring,
-    serving,
-    storing,
-    trials,
-    validating,
-)
+from concord_registry.cli import audit as auditing
+from concord_registry.cli import crossvalidate as resampling
+from concord_registry.cli import demo, people, plugin, trials
+from concord_registry.cli import inspect as inspecting
+from concord_registry.cli import plugin_commands as extending
+from concord_registry.cli import report as reporting
+from concord_registry.cli import score as scoring
+from concord_registry.cli import serve as serving
+from concord_registry.cli import show as browsing
+from concord_registry.cli import store as storing
+from concord_registry.cli import validate as validating
+from concord_registry.cli import versions as authoring
 from concord_registry.cli.options import Json, Session
 from concord_registry.plugins import Plugins
 

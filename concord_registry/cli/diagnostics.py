@@ -10,7 +10,7 @@ import typer
 
 from concord_registry.cli.messages import say
 from concord_registry.cli.output import check_apart, check_not_input, emit, print_table
-from concord_registry.export import replacing, to_csv
+from concord_registry.outputs import replacing, to_csv
 
 if TYPE_CHECKING:
     from concord_contracts.diagnostics import Diagnostic

@@ -17,7 +17,7 @@ from concord_registry.cli.layout import fields, lay_out
 from concord_registry.cli.messages import printable
 from concord_registry.cli.options import wants_json
 from concord_registry.cli.streams import results
-from concord_registry.export import replacing, to_csv, to_records
+from concord_registry.outputs import replacing, to_csv, to_records
 
 if TYPE_CHECKING:
     import pandas as pd

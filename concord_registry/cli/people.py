@@ -20,8 +20,8 @@ from concord_registry.cli.options import (
 from concord_registry.cli.output import emit, emit_json, emit_line, emit_row
 
 if TYPE_CHECKING:
-    from concord_registry.store.standing import Person
-    from concord_registry.store.versions import Version
+    from concord_registry.ledger.state import Person
+    from concord_registry.ledger.versions import Version
 
 app = typer.Typer()
 people = typer.Typer(help="Admit and revoke keys and tokens.", no_args_is_help=True)
@@ -36,7 +36,7 @@ def _roles(given: list[str] | None) -> list[str]:
 
 
 def _emit_person(context: typer.Context, person: Person) -> None:
-    from concord_registry.people import describe
+    from concord_registry.access.people import describe
 
     emit_row(context, describe(person))
 
@@ -73,7 +73,7 @@ def token(
     as_json: Json = False,
 ) -> None:
     """As the owner, issue a token for the service and its console, and print it."""
-    from concord_registry.people import describe
+    from concord_registry.access.people import describe
 
     issued = registry(context).people_token(name, _roles(role), days, reason)
     person = describe(issued.person)

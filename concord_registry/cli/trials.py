@@ -11,12 +11,12 @@ import typer
 from concord_registry.cli.messages import say
 from concord_registry.cli.options import AcceptCautions, Json, Output, Reason, registry, wants_json
 from concord_registry.cli.output import destination, emit, emit_json, emit_row
-from concord_registry.cli.publishing import ReportFile, publishing
+from concord_registry.cli.report_options import ReportFile, publishing
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from concord_registry.store.standing import Trial
+    from concord_registry.ledger.state import Trial
     from concord_registry.trials.status import TrialStatus
 
 app = typer.Typer()

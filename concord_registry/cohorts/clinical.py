@@ -15,12 +15,12 @@ from concord_contracts.errors import InputError, quoted, some, suggest
 from concord_contracts.progress import log
 from concord_contracts.schemas import check_outcome
 from concord_registry.cohorts.cell_lines import respellings
-from concord_registry.cohorts.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.cohorts.column_names import head_of, plain
 from concord_registry.cohorts.description import OutcomeColumns
 from concord_registry.cohorts.joins import ID_KINDS, read_joined
-from concord_registry.cohorts.sources import Source, label
 from concord_registry.cohorts.tables import column
+from concord_registry.readers.cells import NO_NUMBER, Numbers, is_number
+from concord_registry.readers.sources import Source, label
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
     ["0", "no", "n", "false", "f"], 0.0

@@ -8,11 +8,11 @@ from itertools import takewhile
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS, Head, is_row_numbers
 from concord_registry.cohorts.id_forms import is_plainly_feature
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.refusals import MOST_ROWS
+from concord_registry.readers.cells import is_number, is_word
+from concord_registry.readers.limits import MOST_ROWS
 
 
 def groups_rows(cells: Sequence[str], features: Sequence[str]) -> bool:

@@ -19,14 +19,14 @@ from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Combine, Grid, Reading, Unit
 from concord_contracts.schemas import check_expression
-from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
 from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.orientation import UnorientedError
-from concord_registry.cohorts.refusals import check_sample_ids
-from concord_registry.cohorts.sources import Source, label, reading
+from concord_registry.readers.cells import NO_NUMBER
+from concord_registry.readers.limits import check_sample_ids
+from concord_registry.readers.sources import Source, label, reading
 
 
 class Needs(Protocol):

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.cells import is_number, is_word
 from concord_registry.cohorts.column_names import IDS
 from concord_registry.cohorts.columns import Columns
 from concord_registry.cohorts.id_forms import is_plainly_feature, is_tally
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.readers.rows import RowGrid
+from concord_registry.readers.cells import is_number, is_word
+from concord_registry.readers.rows import RowGrid
 
 
 def check_header(grid: Grid, table: Columns, at: int, columns: list[int], wanted: Matcher) -> None:

@@ -8,9 +8,9 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_registry.cohorts.column_names import head_of, is_unnamed, plain
-from concord_registry.cohorts.refusals import MOST_ROWS, past_limit
-from concord_registry.cohorts.sources import Source, label
 from concord_registry.cohorts.tables import read_table
+from concord_registry.readers.limits import MOST_ROWS, past_limit
+from concord_registry.readers.sources import Source, label
 
 ID_KINDS = ("sample", "patient", "id")
 

@@ -6,12 +6,12 @@ import re
 from collections import Counter
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.cells import NO_NUMBER
 from concord_registry.cohorts.column_names import plain
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.cohorts.ids import key
-from concord_registry.cohorts.sources import label
 from concord_registry.cohorts.tables import column, read_table
+from concord_registry.readers.cells import NO_NUMBER
+from concord_registry.readers.sources import label
 
 _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
 

@@ -14,7 +14,7 @@ from concord_contracts.readers import Grid
 from concord_registry.cohorts.id_forms import is_tally
 from concord_registry.cohorts.ids import Gathered, Match
 from concord_registry.cohorts.layout import Layout, stacked
-from concord_registry.cohorts.refusals import MOST_CELLS, check_sample_ids, past_limit
+from concord_registry.readers.limits import MOST_CELLS, check_sample_ids, past_limit
 
 NARROW = 6
 

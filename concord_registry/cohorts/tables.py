@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, some, suggest
-from concord_registry.cohorts.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, is_unnamed
-from concord_registry.cohorts.readers.cellminer import by_cell_line
-from concord_registry.cohorts.readers.rows import RowGrid
-from concord_registry.cohorts.readers.unpacking import lines
-from concord_registry.cohorts.refusals import MOST_ROWS
-from concord_registry.cohorts.sources import TEXT, Source, label, reading
+from concord_registry.readers.cellminer import by_cell_line
+from concord_registry.readers.cells import MISSING, Numbers, is_word, text_of
+from concord_registry.readers.limits import MOST_ROWS
+from concord_registry.readers.rows import RowGrid
+from concord_registry.readers.sources import TEXT, Source, label, reading
+from concord_registry.readers.text import lines
 
 
 def read_table(source: Source, only: Collection[str] = ()) -> pd.DataFrame:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from concord_registry.audit.bundles.checking import BundleCheck, check_bundle
+from concord_registry.audit.as_of import as_of
 from concord_registry.audit.bundles.layout import Manifest
-from concord_registry.audit.bundles.writing import write_bundle
+from concord_registry.audit.bundles.verify import BundleCheck, check_bundle
+from concord_registry.audit.bundles.write import write_bundle
 from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.audit.history import as_of
 from concord_registry.audit.log import read_log
-from concord_registry.audit.replaying import Replay, replay
+from concord_registry.audit.replay import Replay, replay
 from concord_registry.audit.selection import Filters, Moment, select
 from concord_registry.audit.verification import Verification, verify, write_checkpoint
 from concord_registry.registry.base import Base
@@ -72,7 +72,7 @@ class Auditing(Base):
         with self._store.reading() as transaction:
             transaction.require("replay results", "auditor")
             fetch = partial(transaction.get_many, what="A signature, input or result")
-            return replay(select(transaction, filters), transaction.standing, fetch, self._plugins)
+            return replay(select(transaction, filters), transaction.state, fetch, self._plugins)
 
     def audit_export(
         self, output: PathLike, *, trial: str | None = None, version: str | None = None

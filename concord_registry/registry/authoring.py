@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 from concord_contracts.method import Scale
 from concord_contracts.progress import log
-from concord_registry.cohorts.sources import Source
+from concord_registry.access.approval import check_reason, sign
+from concord_registry.ledger.versions import Version
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.signatures.card import cautions
-from concord_registry.signing import check_reason, sign
-from concord_registry.store.versions import Version
 
 if TYPE_CHECKING:
     from concord_registry.training.study import StudySource
@@ -85,8 +85,8 @@ class Authoring(Base):
         scale: Scale | None = None,
     ) -> Version:
         """Register a draft that differs only in its thresholds, by default on the same scale."""
-        from concord_registry.training.registering import register
-        from concord_registry.training.rethresholding import rethreshold_signature
+        from concord_registry.training.register import register
+        from concord_registry.training.rethreshold import rethreshold_signature
 
         with self._store.recording_refusal("rethreshold", ref=ref):
             parent, scorer = self._load(ref)
@@ -105,4 +105,4 @@ class Authoring(Base):
     def retire(self, ref: str, reason: str) -> Version:
         """Stop a version, and any combination that embeds it, from scoring. Its records stay."""
         with self._store.recording_refusal("retire", ref=ref):
-            return sign(self._store, "retire", self._store.standing().resolve(ref), reason)
+            return sign(self._store, "retire", self._store.state().resolve(ref), reason)

@@ -5,12 +5,12 @@ from functools import wraps
 from inspect import isfunction
 from typing import Any
 
-from concord_registry.cohorts.sources import readers_of
+from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
+from concord_registry.readers.sources import readers_of
 from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import PathLike, Store
-from concord_registry.store.versions import Version
 
 
 def _with_own_readers(call: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,5 +51,5 @@ class Base:
         """Refuse before long work. A store that has no owner yet will be the caller's."""
         if self._store.records.exists():
             with self._store.reading() as transaction:
-                if transaction.standing.people:
+                if transaction.state.people:
                     transaction.require(action, *roles)

@@ -10,20 +10,18 @@ import pandas as pd
 
 from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.errors import StateError
+from concord_registry.ledger.versions import Version
 from concord_registry.registry.base import Base
 from concord_registry.signatures.card import describe
 from concord_registry.signatures.document import Signature
-from concord_registry.store.holdings import looks, stored_diagnostics
+from concord_registry.store.lineage import looks, stored_diagnostics
 from concord_registry.store.store import Transaction
-from concord_registry.store.versions import Version
 
 
 class Browsing(Base):
     def list(self) -> pd.DataFrame:
         """Give every version and its state."""
-        versions = sorted(
-            self._store.standing().versions.values(), key=lambda v: (v.name, v.number)
-        )
+        versions = sorted(self._store.state().versions.values(), key=lambda v: (v.name, v.number))
         columns = ["name", "version", "state", "method", "parent", "registered", "digest"]
         rows = [_identity(v) | {"method": v.registration.data["method"]} for v in versions]
         return pd.DataFrame(rows, columns=columns)
@@ -31,12 +29,12 @@ class Browsing(Base):
     def show(self, ref: str) -> dict[str, Any]:
         """Describe a version. This works without its plugin."""
         with self._store.reading() as transaction:
-            return read_card(transaction, transaction.standing.resolve(ref))
+            return read_card(transaction, transaction.state.resolve(ref))
 
     def diagnostics(self, ref: str) -> builtins.list[Diagnostic]:
         """Give the tables and curves from a version's training or bridge."""
         with self._store.reading() as transaction:
-            return stored_diagnostics(transaction, transaction.standing.resolve(ref))
+            return stored_diagnostics(transaction, transaction.state.resolve(ref))
 
 
 def stored_signature(transaction: Transaction, digest: str, ref: str) -> Signature:
@@ -57,7 +55,7 @@ def read_card(transaction: Transaction, version: Version) -> dict[str, Any]:
 def _stopped(transaction: Transaction, version: Version) -> str | None:
     """Say why a locked version cannot score, as when it embeds a retired one."""
     try:
-        transaction.standing.require_components(version)
+        transaction.state.require_components(version)
     except StateError as error:
         return error.cause
     return None

@@ -29,7 +29,7 @@ class Extending(Base):
 
     def plugin_new(self, folder: PathLike) -> list[Path]:
         """Write an installable package with a working method, named after its new folder."""
-        from concord_registry.scaffold import write_plugin
+        from concord_registry.plugin_host.scaffold import write_plugin
 
         return write_plugin(Path(folder), self._plugins)
 
@@ -53,7 +53,7 @@ class Extending(Base):
 
     def run(self, command: str, /, *arguments: Any, **options: Any) -> list[Diagnostic]:
         """Run a plugin's command, such as `doses`, and give its tables and curves."""
-        from concord_registry.hosting import run_command
+        from concord_registry.plugin_host.host import run_command
 
         chosen = self._plugins.command(command).item
         return run_command(self._store, self._plugins, self._scorers, chosen, arguments, options)

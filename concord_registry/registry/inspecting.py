@@ -9,11 +9,11 @@ import numpy as np
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import some
-from concord_registry.cohorts.sources import Source
-from concord_registry.cohorts.survey import COUNTS, UNLOGGED, Survey, survey
+from concord_registry.cohorts.summary import COUNTS, UNLOGGED, Survey, survey
+from concord_registry.ledger.versions import Version
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.signatures.path import ScoringPath
-from concord_registry.store.versions import Version
 
 # The QC checks that fail for want of genes. The others fail on the values.
 COVERAGE_CHECKS = ("missing", "sentinels")
@@ -37,7 +37,7 @@ class Inspecting(Base):
 
 def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     """Count the features as the signature has them, after its map and transform."""
-    from concord_registry.training.adapting import leaves
+    from concord_registry.training.adapt import leaves
 
     present: dict[str, bool] = {}
     weighted: set[str] = set()
@@ -46,7 +46,7 @@ def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     offsets = []
     for leaf in leaves(scorer):
         part = values.take(scorer.reads.get_indexer(leaf.reads), axis=1)
-        signature, measured = leaf.signature, leaf.gauge.measure(part).x
+        signature, measured = leaf.signature, leaf.preprocessor.measure(part).x
         features = signature.panel.features
         x = measured[:, : len(features)]
         blank = np.isnan(x)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from concord_registry import exchange, people
+from concord_registry.access import exchange, people
+from concord_registry.access.approval import sign
+from concord_registry.ledger.state import Person
+from concord_registry.ledger.versions import Version
 from concord_registry.registry.base import Base
-from concord_registry.signing import sign
-from concord_registry.store.standing import Person
 from concord_registry.store.store import PathLike
-from concord_registry.store.versions import Version
 
 
 class People(Base):
@@ -49,7 +49,7 @@ class People(Base):
 
     def people_list(self) -> pd.DataFrame:
         """Give every key and token that was ever admitted, with its roles now."""
-        return people.listing(self._store.standing())
+        return people.listing(self._store.state())
 
     def people_key(self) -> str:
         """Give your own public key, for an owner to admit. This needs no store."""

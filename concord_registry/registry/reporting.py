@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.sources import Source
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import read_card, stored_signature
-from concord_registry.store.holdings import stored_diagnostics
+from concord_registry.store.lineage import stored_diagnostics
 
 if TYPE_CHECKING:
-    from concord_registry.comparison import Comparison
     from concord_registry.reports import Report
+    from concord_registry.reports.diff import Comparison
 
 
 class Reporting(Base):
@@ -22,10 +22,10 @@ class Reporting(Base):
         from concord_registry.reports.card import signature_card
 
         with self._store.reading() as transaction:
-            version = step = transaction.standing.resolve(ref)
+            version = step = transaction.state.resolve(ref)
             ancestors = []
             while step.parent:
-                step = transaction.standing.versions[step.parent]
+                step = transaction.state.versions[step.parent]
                 ancestors.append(read_card(transaction, step))
             card = read_card(transaction, version)
             signature = stored_signature(transaction, version.digest, version.ref)
@@ -48,8 +48,8 @@ class Reporting(Base):
         That count is recorded in the ledger as an analysis.
         """
         from concord_registry.cohorts.description import CohortDescription
-        from concord_registry.cohorts.documents import parse
-        from concord_registry.comparison import compare
+        from concord_registry.documents import parse
+        from concord_registry.reports.diff import compare
 
         if expression is None:
             if clinical is not None or where or exclude:

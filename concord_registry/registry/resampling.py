@@ -10,7 +10,7 @@ import pandas as pd
 from concord_registry.registry.base import Base
 
 if TYPE_CHECKING:
-    from concord_registry.training.crossvalidation import Crossvalidation
+    from concord_registry.crossvalidation.workflow import Crossvalidation
     from concord_registry.training.study import StudySource
 
 
@@ -28,7 +28,7 @@ class Resampling(Base):
         The tuning cohort is folded, or without one the training cohort. Its covariates, if any are
         given, add a baseline. `permutations` of its outcomes give a p-value.
         """
-        from concord_registry.training.crossvalidation import crossvalidate
+        from concord_registry.crossvalidation.workflow import crossvalidate
 
         several = isinstance(studies, Sequence) and not isinstance(studies, str)
         sources: Any = studies if several else [studies]
@@ -39,7 +39,7 @@ class Resampling(Base):
         self, study: StudySource, drugs: str | Sequence[str] = "all", *, folds: int = 5
     ) -> pd.DataFrame:
         """Cross-validate a study for each of its training table's drugs, and rank them."""
-        from concord_registry.training.screening import screen
+        from concord_registry.crossvalidation.screen import screen
 
         names = None if drugs == "all" else [drugs] if isinstance(drugs, str) else drugs
         return screen(self._store, self._plugins, self._scorers, study, names, folds)

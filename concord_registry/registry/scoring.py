@@ -9,7 +9,7 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, some
 from concord_contracts.progress import log
-from concord_registry.cohorts.sources import Source
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import stored_signature
 from concord_registry.scoring.answers import Answer, recorded, scoring_entry

@@ -16,19 +16,19 @@ from concord_contracts.errors import (
     withholding,
 )
 from concord_contracts.progress import quietly
-from concord_registry import people
+from concord_registry.access import people
 from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
 from concord_registry.audit.spans import check_records
 from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.cohorts.sources import Source
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import read_numbered
+from concord_registry.ledger.state import Person
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.scoring.requests import Records, Request
-from concord_registry.store.ledger import read_numbered
-from concord_registry.store.standing import Person
 from concord_registry.store.store import Actor, AnsweredError
-from concord_registry.trials import assigning
+from concord_registry.trials import assign as assigning
 from concord_registry.trials.assignments import COLUMNS, look_up, table
 from concord_registry.trials.holds import held_error
 from concord_registry.trials.run_history import recorded_holds
@@ -46,7 +46,7 @@ class Serving(Base):
 
     def ready(self) -> None:
         """Raise unless the ledger can be read, and its head is sound."""
-        self._store.standing()
+        self._store.state()
 
     def as_token(self, secret: str) -> Self:
         """Give this registry as a token's holder uses it. Each call checks the token afresh."""
@@ -56,8 +56,8 @@ class Serving(Base):
 
     def bearer(self, *, fresh: bool = True) -> Person:
         """Give the token's person. Unless `fresh`, go by what was last read, which takes no I/O."""
-        standing = self._store.standing() if fresh else self._store.known
-        return standing.bearer(self._store.actor.key)
+        state = self._store.state() if fresh else self._store.known
+        return state.bearer(self._store.actor.key)
 
     def request(
         self,
@@ -88,7 +88,7 @@ class Serving(Base):
         with store.recording_refusal("assign", trial=trial):
             with store.reading() as transaction:
                 transaction.require("assign", "operator")
-                version = transaction.standing.versions[transaction.standing.trial(trial).ref]
+                version = transaction.state.versions[transaction.state.trial(trial).ref]
                 scorer = self._scorers.load(transaction, version)
             # Whatever scoring would refuse is refused here, in the same guarded words.
             _, notes = self.request(version.ref, values, most=most).read(scorer)
@@ -120,7 +120,7 @@ class Serving(Base):
         """
         with self._store.reading() as transaction:
             transaction.require("look up a subject", "operator", "auditor")
-            found = transaction.standing.trial(trial)
+            found = transaction.state.trial(trial)
             history = look_up(transaction, found, [subject]).get(folded(subject))
         if not history:
             raise NotFoundError(f"{trial} has no subject '{subject}'.", "Check the id.")

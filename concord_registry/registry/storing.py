@@ -6,10 +6,10 @@ from pathlib import Path
 
 from concord_registry.audit.verification import verify
 from concord_registry.registry.base import Base
-from concord_registry.store import upkeep
+from concord_registry.store import backup as upkeep
+from concord_registry.store.backup import Copy, Upgrade
 from concord_registry.store.databases import OutdatedError
 from concord_registry.store.store import PathLike
-from concord_registry.store.upkeep import Copy, Upgrade
 
 
 class Storing(Base):
@@ -24,7 +24,7 @@ class Storing(Base):
 
     def store_restore(self, backup: PathLike) -> Copy:
         """Verify the embedded store in a folder, and copy it here, where there must be none yet."""
-        from concord_registry.store.copying import embedded_store
+        from concord_registry.store.copy import embedded_store
 
         source = embedded_store(Path(backup))
         with closing(source.records), ExitStack() as stack:

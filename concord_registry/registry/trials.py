@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.sources import Source
+from concord_registry.ledger.state import Trial
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.scoring.batches import several
-from concord_registry.store.standing import Trial
-from concord_registry.trials import assigning, correcting, governing, status
+from concord_registry.trials import assign as assigning
+from concord_registry.trials import correct as correcting
+from concord_registry.trials import lifecycle as governing
+from concord_registry.trials import status
 from concord_registry.trials.protocol import ProtocolSource, read_protocol
 from concord_registry.trials.status import TrialStatus
 
@@ -108,10 +111,10 @@ class Trials(Base):
         """Give accrual, arm counts, no-calls, positivity and control scores over time."""
         with self._store.reading() as transaction:
             transaction.require("see a trial's status", *status.READERS)
-            return status.status(transaction, transaction.standing.trial(trial))
+            return status.status(transaction, transaction.state.trial(trial))
 
     def trial_list(self) -> pd.DataFrame:
         """Give every trial, its state and the version that it pins."""
         with self._store.reading() as transaction:
             transaction.require("list trials", *status.READERS)
-            return status.listing(transaction.standing)
+            return status.listing(transaction.state)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from concord_registry.cohorts.sources import Source
+from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 
 if TYPE_CHECKING:

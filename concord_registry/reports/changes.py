@@ -3,7 +3,7 @@
 import pandas as pd
 
 from concord_registry.reports import style
-from concord_registry.reports.drawing import MOST_VECTOR_POINTS
+from concord_registry.reports.diagnostics import MOST_VECTOR_POINTS
 from concord_registry.reports.report import Plot
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import track
+from concord_registry.ledger.entry import Entry
 from concord_registry.reports.card import CLAIM
 from concord_registry.reports.distribution import Backdrop, call_table
 from concord_registry.reports.folders import filling
@@ -22,7 +23,6 @@ from concord_registry.reports.report import Facts, Headline, Part, Plot, Report,
 from concord_registry.signatures.card import cautions, outline, score_cuts, when
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
-from concord_registry.store.ledger import Entry
 
 PAGE_HEIGHT, FIXED_HEIGHT = 710, 620
 NO_RESULT = (

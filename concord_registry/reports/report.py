@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from concord_contracts.diagnostics import Boxes, Curves, Diagnostic, Heatmap
 from concord_contracts.errors import InputError
-from concord_registry.export import replacing
-from concord_registry.reports.drawing import draw
+from concord_registry.outputs import replacing
+from concord_registry.reports.diagnostics import draw
 from concord_registry.reports.folders import filling
 from concord_registry.reports.formats import file_stems
 from concord_registry.reports.images import ImageFormat, image, inline

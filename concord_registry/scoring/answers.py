@@ -9,6 +9,9 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import NotFoundError, StateError
+from concord_registry.ledger.entry import Entry, read_numbered
+from concord_registry.ledger.rules import SCORING_ROLES
+from concord_registry.ledger.versions import Version
 from concord_registry.scoring.batches import (
     about,
     numbers,
@@ -18,10 +21,7 @@ from concord_registry.scoring.batches import (
 )
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
-from concord_registry.store.ledger import Entry, read_numbered
-from concord_registry.store.rules import SCORING_ROLES
 from concord_registry.store.store import Transaction
-from concord_registry.store.versions import Version
 
 
 @dataclass(frozen=True)
@@ -54,10 +54,10 @@ class Answer:
 
 
 def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> Answer:
-    version = transaction.standing.versions[entry.data["version"]]
+    version = transaction.state.versions[entry.data["version"]]
     warnings, since = recorded_warnings(transaction, entry), []
     try:
-        transaction.standing.require_locked(version)
+        transaction.state.require_locked(version)
     except StateError as error:
         since.append(f"Since this result was recorded: {error.cause}")
     samples, scored = unpack_results(transaction.get(entry.content["objects"][0], "A result"))

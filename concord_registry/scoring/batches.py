@@ -13,18 +13,18 @@ from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
 from concord_contracts.schemas import RESULTS
 from concord_registry.canonical import canonical
-from concord_registry.cohorts.sources import Source
+from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
+from concord_registry.readers.sources import Source
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.store.arrays import pack_values, unpack_values
 from concord_registry.store.attachments import attachment
 from concord_registry.store.attachments import inputs as input_digests
-from concord_registry.store.ledger import Entry, from_canonical
-from concord_registry.store.packing import pack_values, unpack_values
 from concord_registry.store.store import Store, Transaction
-from concord_registry.store.versions import Version
 
 SHORTEST_DIGEST = 12
 
@@ -50,7 +50,7 @@ class Scorers:
     def resolve(self, store: Store, ref: str) -> tuple[Version, Scorer]:
         """Find a version by name, in any state, and load it."""
         with store.reading() as transaction:
-            version = transaction.standing.resolve(ref)
+            version = transaction.state.resolve(ref)
             return version, self.load(transaction, version)
 
 
@@ -74,7 +74,7 @@ class Batch:
         samples, scored = unpack_results(transaction.get(objects[0], "A result"))
         parts = [transaction.get(d, "An input") for d in input_digests(entry.data, objects)]
         cohort = Cohort(samples, scorer.reads, unpack_values(parts, len(scorer.reads)))
-        return cls(transaction.standing.versions[entry.data["version"]], scorer, cohort, scored)
+        return cls(transaction.state.versions[entry.data["version"]], scorer, cohort, scored)
 
     def take(self, rows: Positions) -> Batch:
         return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
@@ -107,7 +107,7 @@ class Batch:
         """Append the results, the values that replay them, how files were read, and warnings."""
         # `append` never records a request twice, so a retry needs no lock.
         if not transaction.answered():
-            transaction.standing.require_locked(self.version)
+            transaction.state.require_locked(self.version)
         inputs, results = pack_values(self.cohort.x), pack_results(self.cohort.samples, self.scored)
         data = {
             "version": self.version.ref,

@@ -16,14 +16,14 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import ConcordError, StoreError
+from concord_registry.ledger.rules import SCORING_ROLES
+from concord_registry.ledger.state import TokenError
+from concord_registry.ledger.versions import Version
 from concord_registry.scoring.answers import Answer, recorded
 from concord_registry.scoring.batches import Batch, Scorers, check_expected
 from concord_registry.scoring.requests import Request
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.rules import SCORING_ROLES
-from concord_registry.store.standing import TokenError
 from concord_registry.store.store import AnsweredError, ReusedKeyError, Store, Transaction
-from concord_registry.store.versions import Version
 
 GROUP_CELLS = 1 << 22
 
@@ -47,7 +47,7 @@ def score_together(
     """Give each request's outcome, once all are durable. A failing store raises for them all."""
     jobs = [_Job(request) for request in requests]
     with store.reading() as transaction:
-        load = cache(lambda ref: scorers.load(transaction, transaction.standing.versions[ref]))
+        load = cache(lambda ref: scorers.load(transaction, transaction.state.versions[ref]))
         transaction.look_up(request.actor for request in requests)
         _each(jobs, lambda job: _admit(transaction, job, load))
     _each(jobs, _read)
@@ -75,19 +75,19 @@ def _each(jobs: Iterable[_Job], step: Callable[[_Job], Any]) -> None:
 
 
 def _admit(transaction: Transaction, job: _Job, load: Callable[[str], Scorer]) -> None:
-    request, standing = job.request, transaction.standing
+    request, state = job.request, transaction.state
     transaction.actor = request.actor
     transaction.require("score", *SCORING_ROLES)
     if first := transaction.answered():
         # A retry gets its first answer, whatever has happened to the version since.
-        job.version = standing.versions[first.data["version"]]
+        job.version = state.versions[first.data["version"]]
         if request.ref not in (job.version.ref, job.version.name):
             raise ReusedKeyError(first)
     else:
-        job.version = standing.resolve(request.ref, request.expect)
+        job.version = state.resolve(request.ref, request.expect)
     check_expected(job.version, request.expect)
     if not first:
-        standing.require_locked(job.version)
+        state.require_locked(job.version)
     job.scorer = load(job.version.ref)
 
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, withholding
 from concord_registry.cohorts.expression import read_records, read_values
-from concord_registry.cohorts.sources import Source
+from concord_registry.readers.sources import Source
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
 

@@ -11,13 +11,13 @@ from starlette.concurrency import run_in_threadpool
 
 from concord_contracts.errors import InputError, IntegrityError, StoreError
 from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.export import to_records
-from concord_registry.service import shapes
+from concord_registry.outputs import to_records
+from concord_registry.service import models as shapes
 from concord_registry.service.bodies import check_query, sent
 from concord_registry.service.context import Caller, Json, caller, service
-from concord_registry.service.problems import reticent
+from concord_registry.service.errors import reticent
+from concord_registry.service.models import parameter, problems, samples
 from concord_registry.service.searches import LARGEST, Search
-from concord_registry.service.shapes import parameter, problems, samples
 
 REF = "NAME or NAME:VERSION"
 Ref = Annotated[str, Path(description=REF)]

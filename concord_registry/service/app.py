@@ -14,10 +14,10 @@ from concord_registry import Registry
 from concord_registry.service import api
 from concord_registry.service.console import entrance, records, results, signatures, views
 from concord_registry.service.context import Json, Service
+from concord_registry.service.errors import explain
 from concord_registry.service.gate import Gate, is_api
-from concord_registry.service.gathering import Gatherer
+from concord_registry.service.group_commit import Gatherer
 from concord_registry.service.metrics import Metrics
-from concord_registry.service.problems import explain
 from concord_registry.service.settings import Settings
 
 # Few enough to bound the memory of uploads, and to leave connections for commits and readiness.

@@ -21,7 +21,7 @@ from starlette.requests import Request
 from concord_contracts.errors import InputError, TooLargeError, some
 from concord_registry.scoring.requests import UNNAMED, Records
 from concord_registry.service.context import service
-from concord_registry.service.problems import Problem
+from concord_registry.service.errors import Problem
 
 SHAPE = 'Send {"samples": {"SAMPLE": {"FEATURE": 7.1}}}, with null for a blank.'
 NUMBERS = frozenset({float, int, type(None)})

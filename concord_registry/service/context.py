@@ -8,7 +8,7 @@ from anyio import CapacityLimiter
 from fastapi import Depends, Request, Response
 
 from concord_registry import Registry
-from concord_registry.service.gathering import Gatherer
+from concord_registry.service.group_commit import Gatherer
 from concord_registry.service.metrics import Metrics
 from concord_registry.service.settings import Settings
 

@@ -10,11 +10,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from concord_registry.ledger.state import TokenError
 from concord_registry.service.bodies import check_size, declared_size
 from concord_registry.service.console import sessions
 from concord_registry.service.context import Service
-from concord_registry.service.problems import Problem, busy, reticent
-from concord_registry.store.standing import TokenError
+from concord_registry.service.errors import Problem, busy, reticent
 
 OPEN = frozenset({"/v1/health", "/v1/health/ready", "/sign-in"})
 STATIC = "/static/"

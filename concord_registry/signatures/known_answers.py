@@ -50,7 +50,7 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
     yield "calls", np.r_[path.call(spread), calls(thresholds, at_cuts, at_cuts)]
     yield "no-calls", path.score(values).call
     if path.rule:
-        x = path.gauge.measure(values).x
+        x = path.preprocessor.measure(values).x
         for check, statistic in path.rule.statistics(x).items():
             yield f"QC statistics ({check})", statistic
         yield "QC limits", np.ravel(list(path.rule.limits.values())).astype(float)
@@ -92,7 +92,7 @@ def known_inputs(path: ScoringPath) -> Floats:
     stream = hashlib.shake_256(canonical(path.signature.panel.features)).digest(SAMPLES * width * 4)
     noise = np.frombuffer(stream, dtype="<u4").reshape(SAMPLES, width) / 2**31 - 1
     x = np.vstack([_ordinary(path, noise[:ORDINARY]), _extreme(path, noise[ORDINARY:])])
-    return path.gauge.unmeasure(x)
+    return path.preprocessor.unmeasure(x)
 
 
 def _ordinary(path: ScoringPath, noise: Floats) -> Floats:

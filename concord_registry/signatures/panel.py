@@ -44,7 +44,7 @@ class Measurements:
     library_missing: Floats
 
 
-class Gauge:
+class Preprocessor:
     """Applies a panel's map and transform to each sample on its own.
 
     `reads` are the ids that it looks for. Recorded inputs are stored in that order, which is

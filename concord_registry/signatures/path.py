@@ -16,7 +16,7 @@ from concord_contracts.method import NO_CALL, Method
 from concord_contracts.readers import Unit
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.document import Signature
-from concord_registry.signatures.panel import Gauge, Measurements
+from concord_registry.signatures.panel import Measurements, Preprocessor
 from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
 from concord_registry.signatures.qc.rule1 import Rule1
 from concord_registry.signatures.qc.rule2 import Rule2
@@ -64,15 +64,17 @@ class ScoringPath:
     ) -> None:
         self.signature, self.method, self.components = signature, method, components
         reference = signature.reference
-        self.gauge = Gauge(signature.panel)
+        self.preprocessor = Preprocessor(signature.panel)
         self.mean, self.sd = np.array(reference.mean), np.array(reference.sd)
         self.ranking = Ranking(np.array(reference.scores))
         self._features = pd.Index(signature.panel.features, dtype=object)
         self._weights = np.array([signature.weights.get(f, 0.0) for f in signature.panel.features])
         self.rule = self._rule()
-        self.reads: pd.Index[str] = union([p.reads for p in components] or [self.gauge.reads])
+        self.reads: pd.Index[str] = union(
+            [p.reads for p in components] or [self.preprocessor.reads]
+        )
         self.units: frozenset[Unit] = frozenset().union(
-            *([p.units for p in components] or [self.gauge.units])
+            *([p.units for p in components] or [self.preprocessor.units])
         )
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
 
@@ -91,7 +93,9 @@ class ScoringPath:
     @cached_property
     def feature_reads(self) -> pd.Index[str]:
         """The ids in `reads` that supply features rather than sentinels."""
-        return union([p.feature_reads for p in self.components] or [self.gauge.feature_reads])
+        return union(
+            [p.feature_reads for p in self.components] or [self.preprocessor.feature_reads]
+        )
 
     def correct(self, x: Floats) -> Floats:
         """Undo each row's offset and slope, if the signature does.
@@ -102,7 +106,7 @@ class ScoringPath:
 
     def corrected(self, values: Floats) -> Floats:
         """Give the features and then the sentinels as scoring uses them, NaN where absent."""
-        return self.correct(self.gauge.measure(values).x)
+        return self.correct(self.preprocessor.measure(values).x)
 
     def measure(self, values: Floats) -> Floats:
         """Give the features' values, NaN where absent. A combination's are scores."""
@@ -151,7 +155,7 @@ class ScoringPath:
         for part, own in self._parts(values):
             skipped |= part.skips_checks(own)
         if isinstance(self.rule, Rule1):
-            skipped |= self.rule.skips_checks(self.gauge.measure(values).x)
+            skipped |= self.rule.skips_checks(self.preprocessor.measure(values).x)
         return skipped
 
     def _parts(self, values: Floats) -> list[tuple[ScoringPath, Floats]]:
@@ -207,7 +211,7 @@ class ScoringPath:
         return np.concatenate([alone, self.unchecked(together)])
 
     def _inspect(self, values: Floats, rule: Rule) -> Inspection:
-        measured = self.gauge.measure(values)
+        measured = self.preprocessor.measure(values)
         found = rule.inspect(measured.x)
         return replace(found, faults=found.faults | self._transform_faults(measured))
 

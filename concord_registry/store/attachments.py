@@ -7,7 +7,7 @@ values, and text that may name a patient. Neither goes in the body.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from concord_registry.store.ledger import Entry
+from concord_registry.ledger.entry import Entry
 
 
 def inputs(data: Mapping[str, Any], objects: Sequence[str]) -> list[str]:

@@ -24,15 +24,18 @@ from concord_contracts.errors import (
 )
 from concord_contracts.progress import log
 from concord_registry.canonical import digest_of
-from concord_registry.store import ledger, lookups, records, rules
+from concord_registry.ledger import entry as ledger
+from concord_registry.ledger import rules
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.keys import Key, has_key, load_key
+from concord_registry.ledger.state import LedgerState, Person, TokenError
+from concord_registry.store import indexes as lookups
+from concord_registry.store import records
 from concord_registry.store.attachments import inputs
-from concord_registry.store.keys import Key, has_key, load_key
-from concord_registry.store.ledger import Entry
 from concord_registry.store.records import Records, get_objects, put_objects
-from concord_registry.store.standing import Person, Standing, TokenError
 
 if TYPE_CHECKING:
-    from concord_registry.store.catalogue import Catalogue
+    from concord_registry.mlflow_mirror.mirror import Catalogue
 
 PathLike = str | os.PathLike[str]
 
@@ -77,9 +80,9 @@ class Transaction:
     """One view of the records. What is appended commits together with its objects."""
 
     def __init__(
-        self, store: Store, connection: sa.Connection, standing: Standing, head: Entry | None
+        self, store: Store, connection: sa.Connection, state: LedgerState, head: Entry | None
     ) -> None:
-        self._store, self._connection, self.standing, self.head = store, connection, standing, head
+        self._store, self._connection, self.state, self.head = store, connection, state, head
         self._entries: list[Entry] = []
         self._objects: dict[str, tuple[int, bytes]] = {}
         self._answers: dict[str, Entry | None] = {}
@@ -96,9 +99,9 @@ class Transaction:
         return self._connection
 
     def require(self, action: str, *roles: str) -> Person:
-        if (person := self.standing.people.get(self.actor.key)) and person.expires:
+        if (person := self.state.people.get(self.actor.key)) and person.expires:
             person.require_current(ledger.now())
-        return self.standing.require(self.actor.key, action, *roles)
+        return self.state.require(self.actor.key, action, *roles)
 
     def look_up(self, actors: Iterable[Actor]) -> None:
         """Find the answers to many actors' requests in one query, ahead of `answered`."""
@@ -124,14 +127,14 @@ class Transaction:
         self, kind: str, data: Mapping[str, Any], objects: Sequence[bytes] = (), trial: str = ""
     ) -> Entry:
         """Add an entry. A kind that changes the standing is signed, and must pass its rule."""
-        person, signed = self.standing.people.get(self.actor.key), kind in rules.RULES
+        person, signed = self.state.people.get(self.actor.key), kind in rules.RULES
         digests = [digest_of(content) for content in objects]
         body = {
             "person": person.name if person else _login_name(),
             "key": self.actor.key,
             "data": data,
             "objects": digests,
-            "after": self.standing.after,
+            "after": self.state.after,
         }
         request = self.actor.request if kind in lookups.RESULT_KINDS else None
         if request:
@@ -144,7 +147,7 @@ class Transaction:
         if request:
             self._answers[request] = entry
         if signed:
-            self.standing = rules.follow(self.standing, entry)
+            self.state = rules.follow(self.state, entry)
         self._entries.append(entry)
         for digest, content in zip(digests, objects, strict=True):
             self._objects.setdefault(digest, (entry.seq, content))
@@ -153,7 +156,7 @@ class Transaction:
 
     def append_refusal(self, action: str, about: Mapping[str, Any], error: ConcordError) -> None:
         """A token that names nobody leaves no entry, so that it cannot fill the ledger."""
-        trials = {trial.name: trial.id for trial in self.standing.trials.values()}
+        trials = {trial.name: trial.id for trial in self.state.trials.values()}
         data = {"action": action, **about, "cause": error.cause}
         with suppress(TokenError):
             self.append("refusal", data, trial=trials.get(about.get("trial", ""), ""))
@@ -194,7 +197,7 @@ class Store:
         self.records = Records(self.folder)
         self._key_file = key
         self._root = self
-        self._standing = Standing()
+        self._standing = LedgerState()
 
     def acting(self, actor: Actor) -> Store:
         """Give the store as a token's holder uses it, on the same connections."""
@@ -203,7 +206,7 @@ class Store:
         return view
 
     @property
-    def known(self) -> Standing:
+    def known(self) -> LedgerState:
         """The standing as this process last saw it, which may be out of date."""
         return self._root._standing
 
@@ -218,7 +221,7 @@ class Store:
     @cached_property
     def catalogue(self) -> Catalogue:
         # Scoring must not import MLflow.
-        from concord_registry.store.catalogue import Catalogue
+        from concord_registry.mlflow_mirror.mirror import Catalogue
 
         return Catalogue(self.folder) if self is self._root else self._root.catalogue
 
@@ -227,7 +230,7 @@ class Store:
         self.actor.require_signer()
         self.records.create()
         with self.writing() as transaction:
-            if not transaction.standing.people:
+            if not transaction.state.people:
                 transaction.append("found", {})
 
     def require_exists(self) -> None:
@@ -258,9 +261,9 @@ class Store:
             yield transaction
             transaction.flush()
 
-    def standing(self) -> Standing:
+    def state(self) -> LedgerState:
         with self.reading() as transaction:
-            return transaction.standing
+            return transaction.state
 
     def mirror(self) -> None:
         """Bring MLflow up to date with every signing, those of interrupted commands too.
@@ -269,7 +272,7 @@ class Store:
         """
         try:
             with self.records.exclusive():
-                self.catalogue.mirror(self.standing().versions.values())
+                self.catalogue.mirror(self.state().versions.values())
         except StoreError as error:
             log.warning(f"MLflow does not show the latest signings yet. {error.cause}")
 
@@ -288,19 +291,19 @@ class Store:
                 transaction.append_refusal(action, about, error)
             raise
 
-    def _catch_up(self, connection: sa.Connection, standing: Standing) -> Transaction:
+    def _catch_up(self, connection: sa.Connection, state: LedgerState) -> Transaction:
         head = ledger.read_head(connection)
-        if head is None or head.seq < standing.seq:
-            standing = Standing()
+        if head is None or head.seq < state.seq:
+            state = LedgerState()
         if head is not None:
             head.check()
-            if head.kind in rules.RULES or head.content["after"] != standing.after:
-                for entry in ledger.read_entries(connection, list(rules.RULES), standing.seq):
-                    standing = rules.replay(standing, entry)
-            if head.hash != standing.after:
-                standing.check_follows(head)
-        self._root._standing = standing
+            if head.kind in rules.RULES or head.content["after"] != state.after:
+                for entry in ledger.read_entries(connection, list(rules.RULES), state.seq):
+                    state = rules.replay(state, entry)
+            if head.hash != state.after:
+                state.check_follows(head)
+        self._root._standing = state
         if self is not self._root:
             # Even what takes no key is closed to a token that is no longer good.
-            standing.bearer(self.actor.key)
-        return Transaction(self, connection, standing, head)
+            state.bearer(self.actor.key)
+        return Transaction(self, connection, state, head)

@@ -14,27 +14,27 @@ from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.progress import log, track
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.loading import aligned, read_for
-from concord_registry.cohorts.sources import label
+from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
+from concord_registry.readers.sources import label
 from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
-from concord_registry.store.holdings import stored_samples
+from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Store, Transaction
-from concord_registry.store.versions import Version
-from concord_registry.training.adapting import (
+from concord_registry.training.adapt import (
     as_scores,
     bridged_scores,
     leaves,
     measured_genes,
     naming,
 )
-from concord_registry.training.bridging import embed
+from concord_registry.training.bridge import embed
 from concord_registry.training.draft import Draft
-from concord_registry.training.measuring import Measured, read_measured
+from concord_registry.training.preprocess import Measured, read_measured
 from concord_registry.training.roles import StudyCohorts, read_cohorts
 from concord_registry.training.study import Role, Roles, Study
 from concord_stats.resampling import one_thread
@@ -104,7 +104,7 @@ def leaf_values(parts: Sequence[ScoringPath], cohort: Cohort) -> Cohort:
     """
     columns: dict[str, Floats] = {}
     for leaf in (leaf for part in parts for leaf in leaves(part)):
-        x = leaf.gauge.measure(aligned(cohort, leaf.reads).x).x
+        x = leaf.preprocessor.measure(aligned(cohort, leaf.reads).x).x
         filled, absent = np.where(np.isnan(x), leaf.mean, x), np.isnan(x).all(axis=0)
         genes = leaf.signature.panel.measured
         columns |= {genes[i]: filled[:, i] for i in np.flatnonzero(~absent)}
@@ -113,9 +113,9 @@ def leaf_values(parts: Sequence[ScoringPath], cohort: Cohort) -> Cohort:
 
 
 def _locked(transaction: Transaction, refs: Sequence[str]) -> list[Version]:
-    versions = [transaction.standing.resolve(ref) for ref in refs]
+    versions = [transaction.state.resolve(ref) for ref in refs]
     for version in versions:
-        transaction.standing.require_locked(version)
+        transaction.state.require_locked(version)
     for keys in ([v.name for v in versions], [v.digest for v in versions]):
         if twice := [v.ref for v, key in zip(versions, keys, strict=True) if keys.count(key) > 1]:
             raise InputError(
@@ -201,7 +201,7 @@ def _fitted_ids(transaction: Transaction, version: Version) -> set[str]:
         for sample in _unpunctuated(cohort.samples)
     }
     for ref in filter(None, [version.parent, *version.embeds]):
-        ids |= _fitted_ids(transaction, transaction.standing.versions[ref])
+        ids |= _fitted_ids(transaction, transaction.state.versions[ref])
     return ids
 
 

@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError
 from concord_contracts.method import NO_CALL
-from concord_registry.cohorts.loading import aligned
+from concord_registry.cohorts.load import aligned
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import Scored, ScoringPath
-from concord_registry.training.adapting import leaves, measured_genes
-from concord_registry.training.measuring import Measured
+from concord_registry.training.adapt import leaves, measured_genes
+from concord_registry.training.preprocess import Measured
 
 # The median absolute z-score up to which values count as on the parent's scale. The reference's
 # own is about 0.7.

@@ -15,9 +15,9 @@ from concord_contracts.errors import InputError
 from concord_contracts.method import Method, Spec, Thresholds
 from concord_contracts.params import Params
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.documents import parse, read_yaml
+from concord_registry.documents import parse, read_yaml
+from concord_registry.ledger.versions import check_name
 from concord_registry.plugins import Offer, Plugins
-from concord_registry.store.versions import check_name
 
 Role: TypeAlias = Literal["training", "tuning", "reference", "concordance"]
 StudySource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]

@@ -7,19 +7,19 @@ from pydantic import Field
 
 from concord_contracts.errors import FitError
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.documents import parse
+from concord_registry.documents import parse
+from concord_registry.ledger.versions import Version, check_name
 from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.holdings import stored_reference
+from concord_registry.store.lineage import stored_reference
 from concord_registry.store.store import Store
-from concord_registry.store.versions import Version, check_name
-from concord_registry.training.adapting import measured_genes
-from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.adapt import measured_genes
+from concord_registry.training.bridge import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
-from concord_registry.training.fitting import fit_signature
-from concord_registry.training.measuring import measure, read_raw
-from concord_registry.training.registering import register
+from concord_registry.training.fit import fit_signature
+from concord_registry.training.preprocess import measure, read_raw
+from concord_registry.training.register import register
 from concord_registry.training.roles import FEWEST_SAMPLES
 from concord_registry.training.study import StudySource, read_study
 from concord_stats.resampling import all_cores

@@ -9,11 +9,11 @@ import numpy as np
 from concord_contracts.errors import StateError, quoted
 from concord_registry import identity
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures import drift
 from concord_registry.signatures.drift import Hold
-from concord_registry.store.ledger import Entry
-from concord_registry.store.lookups import latest_enrolment
+from concord_registry.store.indexes import latest_enrolment
 from concord_registry.trials.assignments import is_void, look_up, values_digest
 from concord_registry.trials.run_history import Runs
 from concord_registry.trials.runs import Run

@@ -11,10 +11,10 @@ from pydantic import Field, StringConstraints, model_validator
 from concord_contracts.data import Data
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.method import NO_CALL, Thresholds
-from concord_registry.cohorts.documents import parse, read_yaml
+from concord_registry.documents import parse, read_yaml
 from concord_registry.identity import LONGEST_ID, folded
+from concord_registry.ledger.versions import check_name
 from concord_registry.store.store import PathLike
-from concord_registry.store.versions import check_name
 
 ProtocolSource: TypeAlias = PathLike | Mapping[str, Any]
 Label = Annotated[

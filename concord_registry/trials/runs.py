@@ -11,13 +11,13 @@ import numpy as np
 
 from concord_contracts.errors import InputError, StateError, some
 from concord_registry.canonical import canonical
-from concord_registry.cohorts.sources import Source
 from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.state import Trial
+from concord_registry.readers.sources import Source
 from concord_registry.scoring.batches import Batch, Scorers, numbers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
-from concord_registry.store.ledger import Entry
-from concord_registry.store.standing import Trial
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import values_digest
 from concord_registry.trials.protocol import Terms
@@ -33,12 +33,12 @@ class Pinned:
 
     @classmethod
     def read(cls, transaction: Transaction, name: str) -> Pinned:
-        trial = transaction.standing.trial(name)
+        trial = transaction.state.trial(name)
         return cls(trial, Terms.model_validate(trial.terms[-1]))
 
     def confirm(self, transaction: Transaction) -> Trial:
         """Give the trial as it is now, which must still have these terms."""
-        trial = transaction.standing.trials[self.trial.id]
+        trial = transaction.state.trials[self.trial.id]
         if len(trial.terms) != len(self.trial.terms):
             raise StateError(f"{trial.name} was amended a moment ago.", "Run the command again.")
         return trial
@@ -125,7 +125,7 @@ class Run:
         trial = self.pinned.confirm(transaction)
         trial.require_open()
         try:
-            transaction.standing.require_locked(self.batch.version)
+            transaction.state.require_locked(self.batch.version)
         except StateError as error:
             remedy = f"An approver can move {trial.name} to another with `concord trial amend`."
             raise StateError(error.cause, remedy) from None
@@ -181,7 +181,7 @@ def read_run(
     with store.reading() as transaction:
         transaction.require(action, role)
         pinned = Pinned.read(transaction, name)
-        version = transaction.standing.versions[pinned.terms.version]
+        version = transaction.state.versions[pinned.terms.version]
         scorer = scorers.load(transaction, version)
     cohort = read_given(sources, scorer)
     for sample in cohort.samples:

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from concord_contracts.method import NO_CALL
-from concord_registry.export import to_records
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.state import LedgerState, Trial
+from concord_registry.outputs import to_records
 from concord_registry.scoring.batches import recorded_warnings, unpack_results
-from concord_registry.store.ledger import Entry
-from concord_registry.store.lookups import mentioning
-from concord_registry.store.standing import Standing, Trial
+from concord_registry.store.indexes import mentioning
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import (
     duplicate_warnings,
@@ -55,7 +55,7 @@ class TrialStatus:
         return self.summary | {name: to_records(getattr(self, name)) for name in TABLES}
 
     def report(self) -> Report:
-        from concord_registry.trials.pages import status_report
+        from concord_registry.reports.trial import status_report
 
         return status_report(self)
 
@@ -74,7 +74,7 @@ def status(transaction: Transaction, trial: Trial) -> TrialStatus:
     counted["enrolled"] = [history[0].time for history in kept]
     every = [entry for history in histories.values() for entry in history]
     summary = {
-        **describe(transaction.standing, trial),
+        **describe(transaction.state, trial),
         **_rates(counted),
         "positive_call": terms[-1].positive,
         "borderline": int(counted["borderline"].sum()),
@@ -105,9 +105,9 @@ def status(transaction: Transaction, trial: Trial) -> TrialStatus:
     )
 
 
-def describe(standing: Standing, trial: Trial) -> dict[str, Any]:
-    version = standing.versions[trial.ref]
-    stopped = trial.state == "open" and standing.is_stopped(version)
+def describe(state: LedgerState, trial: Trial) -> dict[str, Any]:
+    version = state.versions[trial.ref]
+    stopped = trial.state == "open" and state.is_stopped(version)
     return {
         "trial": trial.name,
         "state": "stopped" if stopped else trial.state,
@@ -118,8 +118,8 @@ def describe(standing: Standing, trial: Trial) -> dict[str, Any]:
     }
 
 
-def listing(standing: Standing) -> pd.DataFrame:
-    rows = [describe(standing, trial) for trial in standing.trials.values()]
+def listing(state: LedgerState) -> pd.DataFrame:
+    rows = [describe(state, trial) for trial in state.trials.values()]
     columns = ["trial", "state", "signature", "digest", "opened", "amendments"]
     return pd.DataFrame(rows, columns=columns)
 

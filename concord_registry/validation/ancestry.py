@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from concord_contracts.cohort import Cohort
+from concord_registry.ledger.versions import Version
 from concord_registry.signatures.card import outline
 from concord_registry.signatures.document import Signature
-from concord_registry.store.holdings import lineage, looks, stored_samples
+from concord_registry.store.lineage import lineage, looks, stored_samples
 from concord_registry.store.store import Transaction
-from concord_registry.store.versions import Version
 
 FITTED = ("training", "tuning")
 
@@ -79,7 +79,7 @@ def _lineage(transaction: Transaction, version: Version) -> list[tuple[Version, 
         if _imported(member):
             digests = {member.digest, *(digest for _, digest, _ in outline(signature))}
             parents = {part.provenance.parent for part in _parts(signature)}
-            for other in transaction.standing.versions.values():
+            for other in transaction.state.versions.values():
                 if other.digest in digests | parents:
                     refs = {known.ref for known in line}
                     line += [kin for kin in lineage(transaction, other) if kin.ref not in refs]

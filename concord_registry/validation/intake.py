@@ -15,14 +15,14 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values, tell
-from concord_registry.cohorts.loading import join_clinical
-from concord_registry.cohorts.sources import label
+from concord_registry.cohorts.load import join_clinical
+from concord_registry.readers.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import Leakage, find_leakage
-from concord_registry.validation.measuring import Leaf, measured_leaves, profiles, transformed
 from concord_registry.validation.patients import Patients
+from concord_registry.validation.profiles import Leaf, measured_leaves, profiles, transformed
 from concord_registry.validation.request import Request
 
 MOST_LEVELS = 12

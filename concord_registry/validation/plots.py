@@ -41,7 +41,7 @@ def roc(result: Validation) -> Plot:
     for positive in patients.positives.values():
         point = positive[~responded].mean(), positive[responded].mean()
         axes.plot(*point, "D", color=style.colour(1), markeredgecolor="white", markersize=7)
-    text = f"AUC {result.headline.figure}\nn = {result.n:,}\n{result.standing}"
+    text = f"AUC {result.headline.figure}\nn = {result.n:,}\n{result.label}"
     axes.text(0.98, 0.04, text, ha="right", fontsize=SIZE - 1, color=INK)
     axes.set(xlabel="1 - specificity", ylabel="Sensitivity", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return Plot("ROC curve", figure, "A diamond marks each frozen threshold.")

@@ -68,7 +68,7 @@ def _present(*parts: Part | None) -> list[Part]:
 
 def _headlines(result: Validation) -> list[Headline]:
     names = BESIDE_THE_HEADLINE[result.patients.outcome.kind]
-    cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.standing}")]
+    cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.label}")]
     for statistic in (result.headline, *map(result.get, names)):
         estimate, _, limits = statistic.figure.partition(" (")
         title = f"NPV (not {statistic.of})" if statistic.name == "npv" else statistic.title

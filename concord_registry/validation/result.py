@@ -58,7 +58,7 @@ class Validation:
         return self.statistics[0]
 
     @property
-    def standing(self) -> str:
+    def label(self) -> str:
         """The basis in words."""
         return "independence unverified" if self.basis == "unverified" else self.basis
 
@@ -134,4 +134,4 @@ class Validation:
 
     def __repr__(self) -> str:
         headline = f"{self.headline.label} {self.headline.figure}"
-        return f"<Validation of {self.version}: {headline}, n = {self.n}, {self.standing}>"
+        return f"<Validation of {self.version}: {headline}, n = {self.n}, {self.label}>"

@@ -15,8 +15,8 @@ from concord_contracts.invariance import run_method
 from concord_contracts.progress import track
 from concord_registry.signatures.calls import calls
 from concord_registry.signatures.path import ScoringPath
-from concord_registry.validation.measuring import Leaf, weighted
 from concord_registry.validation.patients import Patients
+from concord_registry.validation.profiles import Leaf, weighted
 from concord_registry.validation.statistic import Statistic
 from concord_stats.performance import performance
 from concord_stats.scaling import moments

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.progress import log
-from concord_registry.cohorts.documents import parse
+from concord_registry.documents import parse
+from concord_registry.ledger.versions import Version
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Store
-from concord_registry.store.versions import Version
 from concord_registry.validation.activity import activity_statistics
 from concord_registry.validation.ancestry import informed_thresholds, seen_by
 from concord_registry.validation.intake import Intake, take_in
-from concord_registry.validation.measuring import heaviest
 from concord_registry.validation.models import model_statistics
-from concord_registry.validation.recording import record
+from concord_registry.validation.profiles import heaviest
+from concord_registry.validation.record import record
 from concord_registry.validation.request import Request
 from concord_registry.validation.response import response_statistics
 from concord_registry.validation.result import Validation

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.store.ledger import HEADER, Entry, header_hash
+from concord_registry.ledger.entry import HEADER, Entry, header_hash
 from tests.support import sql
 
 

@@ -79,7 +79,7 @@ def attempt(store, job, number, send):
     registry = Registry(store)
     # A server may still be committing for the process that was killed last. This waits for it.
     with registry._store.writing() as transaction:
-        versions = transaction.standing.versions.values()
+        versions = transaction.state.versions.values()
     if job == "assign":
         batch = patients(20, 100 + number, f"K{number}").expression
         send("ready")
@@ -129,13 +129,13 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(
     registry.audit_verify()
     for job, number in interrupted[-3:]:
         acknowledged.append(attempt(store, job, number, lambda _: None))
-    versions, standing = registry._store.standing().versions, registry.trial_status("T").assignments
+    versions, state = registry._store.state().versions, registry.trial_status("T").assignments
     for result in acknowledged:
         if isinstance(result, pd.DataFrame):
-            assert len(standing.merge(result)) == 20
+            assert len(state.merge(result)) == 20
         else:
             assert versions[result.ref].history[: len(result.history)] == result.history
-    runs = standing["subject"].str.extract(r"^(K\d+)-")[0].value_counts()
+    runs = state["subject"].str.extract(r"^(K\d+)-")[0].value_counts()
     assert set(runs) == {20}
     assert not any("still shows" in note for note in registry.audit_verify().notes)
     registry.audit_replay()

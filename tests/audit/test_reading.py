@@ -10,7 +10,7 @@ from concord_contracts.errors import InputError, IntegrityError, NotAllowedError
 from concord_registry.audit.log import DETAILS
 from concord_registry.cohorts.expression import read_values
 from concord_registry.scoring.batches import Batch
-from concord_registry.store import packing
+from concord_registry.store import arrays as packing
 from tests.audit import forging
 from tests.trials.support import samples
 
@@ -79,7 +79,7 @@ def test_a_cohort_touches_its_descendants_and_their_patients(registry, new_patie
     bridged = registry.bridge("sim:1", new_patients.expression, name="far", representative=True)
     registry.lock(bridged.ref, "frozen")
     registry.score("far", samples(0, 1, prefix="FAR"))
-    training = registry._store.standing().versions["sim:1"].registration.data["cohorts"]["training"]
+    training = registry._store.state().versions["sim:1"].registration.data["cohorts"]["training"]
     touched = registry.audit_log(cohort=training[0][:12])
     assert {"FAR-001", "ROUTINE-021", "OTHER-062"} <= set(touched["sample"])
     assert {"S1", "S5"} <= set(touched["subject"])
@@ -124,9 +124,9 @@ def test_everything_replays_bit_for_bit_after_its_version_is_retired(registry, s
 def test_a_result_that_its_inputs_do_not_give_is_named(registry, monkeypatch, split):
     if split:
         monkeypatch.setattr(packing, "OBJECT_BYTES", 1)
-        monkeypatch.setattr("concord_registry.audit.replaying.CELLS_AT_ONCE", 1)
+        monkeypatch.setattr("concord_registry.audit.replay.CELLS_AT_ONCE", 1)
     with registry._store.writing() as transaction:
-        version = transaction.standing.resolve("sim:1")
+        version = transaction.state.resolve("sim:1")
         scorer = registry._scorers.load(transaction, version)
         honest = Batch.score(version, scorer, read_values([samples()], scorer))
         honest.record(transaction)

@@ -7,7 +7,8 @@ import pytest
 
 from concord_contracts.errors import IntegrityError
 from concord_registry import Registry
-from concord_registry.audit import spans, stretches
+from concord_registry.audit import chunks as stretches
+from concord_registry.audit import spans
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.store.records import metadata
 from tests.audit import forging
@@ -74,7 +75,7 @@ def verdict(records, checkpoint):
         chain, objects = spans.check_records(records, Checkpoints([checkpoint]))
     except IntegrityError as error:
         return str(error)
-    return chain.hash, chain.standing, objects
+    return chain.hash, chain.state, objects
 
 
 @pytest.mark.sqlite
@@ -166,7 +167,7 @@ def test_rows_that_belong_to_no_entry_are_caught(concord, store, statement, data
 
 @pytest.mark.sqlite
 def test_every_edit_to_mlflows_copy_is_caught(concord, registry, store):
-    version, file = registry._store.standing().versions["sim:1"], store / "mlflow.db"
+    version, file = registry._store.state().versions["sim:1"], store / "mlflow.db"
     where = "name = 'sim' AND version = 1"
     [(run,)] = sql(file, f"SELECT run_id FROM model_versions WHERE {where}")
     tag = f"UPDATE model_version_tags SET value = '{{}}' WHERE {where} AND key = 'concord.{{}}'"

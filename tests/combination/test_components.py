@@ -13,7 +13,7 @@ from concord_registry.canonical import canonical, digest_of
 from concord_registry.demo.combination import doublet_lines
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.holdings import stored_samples
+from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Store
 from concord_registry.validation.leakage import LeakageError
 from tests.combination.support import DOUBLET, DRUGS, independence, locked, regression, tuned

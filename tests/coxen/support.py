@@ -6,10 +6,10 @@ import numpy as np
 
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.documents import parse
+from concord_registry.documents import parse
 from concord_registry.plugins import Plugins
-from concord_registry.training.fitting import fit_signature
-from concord_registry.training.measuring import read_measured
+from concord_registry.training.fit import fit_signature
+from concord_registry.training.preprocess import read_measured
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
 from tests.support import cohort

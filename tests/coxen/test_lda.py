@@ -8,7 +8,7 @@ from concord_contracts.errors import RefusedError
 from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_coxen.lda import discriminant
 from concord_coxen.model import probability
-from concord_registry.training.bridging import bridge_signature
+from concord_registry.training.bridge import bridge_signature
 from tests.coxen.support import draft_of, gem, measured, plugins, scores
 from tests.support import cohort, oracle
 

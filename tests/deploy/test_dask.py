@@ -14,8 +14,8 @@ from threadpoolctl import threadpool_info
 
 from concord_contracts.errors import FitError, RefusedError
 from concord_registry import Registry
-from concord_registry.training import screening
-from concord_registry.training.screening import _screen_drug
+from concord_registry.crossvalidation import screen as screening
+from concord_registry.crossvalidation.screen import _screen_drug
 from concord_stats import resampling
 from concord_stats.resampling import all_cores, run_tasks
 from tests.resampling.support import ACTIVITY, LINES, ridge

@@ -8,7 +8,7 @@ import pytest
 
 from concord_contracts.errors import StateError, StoreError
 from concord_registry import Registry
-from concord_registry.store.catalogue import Catalogue
+from concord_registry.mlflow_mirror.mirror import Catalogue
 from tests.servers import free_port, mlflow_server
 from tests.support import start, study
 

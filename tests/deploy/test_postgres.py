@@ -9,8 +9,8 @@ import pytest
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry import Registry
+from concord_registry.ledger.entry import read_entries
 from concord_registry.store import records
-from concord_registry.store.ledger import read_entries
 from concord_registry.store.records import Records
 from tests.deploy.test_addresses import refusal
 from tests.servers import PASSWORD, SECRETS, free_port, postgres_server
@@ -30,7 +30,7 @@ def remote(url, template, tmp_path):
 
 def test_a_restored_store_scores_as_the_embedded_one(remote, registry, new_patients, monkeypatch):
     monkeypatch.setattr(records, "BYTES_PER_INSERT", 1000)
-    monkeypatch.setattr("concord_registry.store.packing.OBJECT_BYTES", 20_000)
+    monkeypatch.setattr("concord_registry.store.arrays.OBJECT_BYTES", 20_000)
     awkward = new_patients.expression.rename(index={"NEW-001": "试料 %s 'é' \\x00"})
     results = remote.score("sim", awkward)
     assert remote.audit_replay().results == 120

@@ -19,7 +19,7 @@ def test_a_released_store_opens_verifies_and_replays(archive, tmp_path):
     registry = Registry(tmp_path / "store", write_key(tmp_path, "owner"))
     registry.store_upgrade()
     assert registry.audit_verify(tmp_path / "checkpoint.json").notes == []
-    versions = registry._store.standing().versions.values()
+    versions = registry._store.state().versions.values()
     locked = [version.ref for version in versions if version.state == "locked"]
     for ref in locked:
         assert registry.audit_replay(version=ref).results >= 6

@@ -116,12 +116,12 @@ def assert_recorded(registry, scored, assigned):
     """Every answer is in the ledger, and no sample or subject is there twice."""
     for answer in scored.values():
         assert registry.results(answer["entry"]).rows() == answer["results"]
-    standing = registry.trial_status("T").assignments.set_index("subject", verify_integrity=True)
+    state = registry.trial_status("T").assignments.set_index("subject", verify_integrity=True)
     for row in assigned:
-        assert list(standing.loc[row["subject"], ["arm", "entry"]]) == [row["arm"], row["entry"]]
-    assert len(registry.audit_log(kind="assign", trial="T")) == len(standing)
+        assert list(state.loc[row["subject"], ["arm", "entry"]]) == [row["arm"], row["entry"]]
+    assert len(registry.audit_log(kind="assign", trial="T")) == len(state)
     registry.audit_verify()
-    assert registry.audit_replay().results >= len(scored) + len(standing)
+    assert registry.audit_replay().results >= len(scored) + len(state)
 
 
 def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(

@@ -128,7 +128,7 @@ def test_an_mlflow_migration_that_fails_leaves_its_database_alone(store, older_m
             connection.exec_driver_sql("DROP TABLE model_versions")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("concord_registry.store.catalogue_file._initialize_tables", halfway)
+    monkeypatch.setattr("concord_registry.mlflow_mirror.database._initialize_tables", halfway)
     with closing(Registry(store)) as registry, pytest.raises(StoreError, match="No space"):
         registry.store_upgrade()
     assert (store / "mlflow.db").read_bytes() == older_mlflow

@@ -8,7 +8,7 @@ from scipy.special import expit
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.simulation import patients
 from concord_registry.plugins import Plugins
-from concord_registry.training.fitting import fit_signature
+from concord_registry.training.fit import fit_signature
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
 from tests.support import cohort

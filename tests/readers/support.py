@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from concord_registry.cohorts.expression import read_values
-from concord_registry.signatures.panel import Gauge, Panel
+from concord_registry.signatures.panel import Panel, Preprocessor
 
 GENES = ["TP53", "ESR1", "KRT5", "FOXA1", "MKI67"]
 SAMPLES = ["007", "NA", "P 3"]
@@ -20,7 +20,7 @@ def index(ids):
 
 
 def needs(ids=GENES, transform=None):
-    return Gauge(Panel(features=list(ids), transform=transform))
+    return Preprocessor(Panel(features=list(ids), transform=transform))
 
 
 def values(source, ids=GENES, transform=None):

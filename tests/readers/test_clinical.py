@@ -7,8 +7,8 @@ import pytest
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, OutcomeColumns
-from concord_registry.cohorts.documents import parse, read_yaml
-from concord_registry.cohorts.loading import load_cohort, read_for
+from concord_registry.cohorts.load import load_cohort, read_for
+from concord_registry.documents import parse, read_yaml
 from tests.readers.support import CLEAN, SAMPLES, index, needs, write
 from tests.readers.test_forms import FORMS
 

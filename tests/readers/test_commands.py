@@ -125,7 +125,7 @@ def test_a_registry_reads_with_its_own_plugins(tmp_path, caplog):
         ("@hookimpl\ndef concord_reader(): ...", "Did you mean 'concord_readers'?"),
         ("@hookimpl\ndef concord_readers(): exit(1)", "failed in concord_readers"),
         (
-            "from concord_registry.cohorts.readers import BUILT_IN\n"
+            "from concord_registry.readers import BUILT_IN\n"
             "@hookimpl\ndef concord_readers(): return BUILT_IN[:1] * 2",
             "both have a reader 'workbook'",
         ),

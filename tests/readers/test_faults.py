@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from concord_contracts.errors import InputError, TooLargeError, withholding
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.tables import read_table
-from concord_registry.export import to_csv
+from concord_registry.outputs import to_csv
 from tests.readers.support import CLEAN, GENES, needs, values, write
 from tests.readers.test_forms import FORMS, STAR, workbook
 from tests.support import start
@@ -138,7 +138,7 @@ def test_only_the_cells_that_are_read_are_converted(tmp_path):
 
 
 def test_a_bug_of_our_own_is_not_blamed_on_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr("concord_registry.cohorts.readers.delimited.find_table", lambda *_: [][0])
+    monkeypatch.setattr("concord_registry.readers.delimited.find_table", lambda *_: [][0])
     with pytest.raises(IndexError):
         values(write(tmp_path, TOP))
 

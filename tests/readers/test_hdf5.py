@@ -6,7 +6,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.readers.annotated import samples
+from concord_registry.readers.h5ad import samples
 from tests.readers.support import CLEAN, values
 
 

@@ -8,11 +8,11 @@ import pytest
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.description import CohortDescription, MapColumns
-from concord_registry.cohorts.documents import parse
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.maps import read_map
-from concord_registry.signatures.panel import Gauge, Panel
-from concord_registry.training.measuring import read_measured
+from concord_registry.documents import parse
+from concord_registry.signatures.panel import Panel, Preprocessor
+from concord_registry.training.preprocess import read_measured
 from tests.readers.support import needs, values, write
 
 NAN = np.nan
@@ -100,7 +100,7 @@ def test_repeats_of_an_unknown_kind_are_refused_or_left_out(caplog):
     with pytest.raises(InputError, match=r"several rows for A, .* probes, to be averaged"):
         values(frame, "AB")
     assert values(frame, "BC").iloc[0].tolist() == [3, 4]
-    sentinel = read_values([frame], Gauge(Panel(features=["B"], sentinels=["A"])))
+    sentinel = read_values([frame], Preprocessor(Panel(features=["B"], sentinels=["A"])))
     np.testing.assert_array_equal(sentinel.x, [[3, NAN]])
     np.testing.assert_array_equal(read_expression(frame.iloc[:3]).x, [[NAN, 3]])
     assert "not known to be counts, TPM or probes: A" in caplog.text
@@ -113,7 +113,7 @@ def test_a_gene_turned_into_a_date_matters_only_if_it_is_read(date):
     assert unharmed.x[0, 0] == 1 and not unharmed.notes
     with pytest.raises(InputError, match=rf"into dates.* SEPT2 \(now {date}\)"):
         values(frame, ["TP53", "SEPT2"])
-    sentinel = read_values([frame], Gauge(Panel(features=["TP53"], sentinels=["SEPT2"])))
+    sentinel = read_values([frame], Preprocessor(Panel(features=["TP53"], sentinels=["SEPT2"])))
     assert np.isnan(sentinel.x[0, 1]) and "SEPT2" in sentinel.notes[0]
 
 
@@ -156,18 +156,20 @@ def test_na_is_no_gene(tmp_path):
 
 
 def test_a_mapped_signature_reads_the_probes_and_not_the_symbols_beside_them():
-    gauge = Gauge(Panel(features=["A", "B"], sources={"A": ["p1"], "B": ["p3"]}))
+    preprocessor = Preprocessor(Panel(features=["A", "B"], sources={"A": ["p1"], "B": ["p3"]}))
     frame = pd.DataFrame(
         {"symbol": ["A", "A", "B"], "probe": ["p1", "p2", "p3"], "P1": [1, 9, 3.0]}
     )
-    read = read_values([frame], gauge)
-    assert gauge.measure(read.x).x.tolist() == [[1, 3]]
+    read = read_values([frame], preprocessor)
+    assert preprocessor.measure(read.x).x.tolist() == [[1, 3]]
 
 
 def test_a_gene_may_come_under_its_old_symbol_or_its_new():
-    gauge = Gauge(Panel(features=["A", "B", "C"], sources={"A": ["a1"], "B": ["b1"], "C": ["C"]}))
-    read = read_values([patient(["a1", "B", "C"], [1, 2, 3])], gauge)
-    assert gauge.measure(read.x).x.tolist() == [[1, 2, 3]]
+    preprocessor = Preprocessor(
+        Panel(features=["A", "B", "C"], sources={"A": ["a1"], "B": ["b1"], "C": ["C"]})
+    )
+    read = read_values([patient(["a1", "B", "C"], [1, 2, 3])], preprocessor)
+    assert preprocessor.measure(read.x).x.tolist() == [[1, 2, 3]]
 
 
 def test_a_later_cohort_takes_the_spelling_of_the_earlier_with_or_without_a_map():
@@ -194,12 +196,14 @@ TRANSCRIPTS = [f"ENST0000000000{n}" for n in range(3)]
 @pytest.mark.parametrize("transform", ["log2", "log-cpm"])
 def test_a_map_sums_transcripts_so_that_a_file_of_genes_gives_the_same(transform):
     measured = through_a_map(TRANSCRIPTS, "AAB", transform)
-    gauge = Gauge(measured.freeze(["A", "B"], []))
+    preprocessor = Preprocessor(measured.freeze(["A", "B"], []))
     expected = np.log2(np.array([[7, 3]]) * (1 if transform == "log2" else 1e5) + 1)
     np.testing.assert_allclose(measured.cohort.x, expected)
     for frame in (patient(TRANSCRIPTS, [1, 6, 3]), patient("AB", [7, 3])):
-        np.testing.assert_allclose(gauge.measure(read_values([frame], gauge).x).x, expected)
-    np.testing.assert_allclose(gauge.measure(gauge.unmeasure(expected)).x, expected)
+        np.testing.assert_allclose(
+            preprocessor.measure(read_values([frame], preprocessor).x).x, expected
+        )
+    np.testing.assert_allclose(preprocessor.measure(preprocessor.unmeasure(expected)).x, expected)
 
 
 @pytest.mark.parametrize(("transform", "value"), [(None, 3.5), ("log2", np.log2(4.5))])

@@ -15,8 +15,8 @@ from scipy import sparse
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
-from concord_registry.cohorts.readers.unpacking import CHUNK
-from concord_registry.cohorts.survey import COUNTS, UNLOGGED, survey
+from concord_registry.cohorts.summary import COUNTS, UNLOGGED, survey
+from concord_registry.readers.text import CHUNK
 from tests.readers.support import CLEAN, GENES, assert_same, needs, values, write
 from tests.readers.test_faults import GCT, GEO
 

@@ -7,9 +7,9 @@ import pytest
 
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.clinical import Clinical
-from concord_registry.cohorts.documents import parse
 from concord_registry.cohorts.expression import read_values
-from concord_registry.signatures.panel import Gauge, Panel
+from concord_registry.documents import parse
+from concord_registry.signatures.panel import Panel, Preprocessor
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import Roles
 from tests.readers.support import CLEAN, assert_same, index, needs, values, write
@@ -78,9 +78,9 @@ def test_parquet_keeps_ids_that_pandas_stored_as_a_range(tmp_path):
 
 
 def test_a_long_table_gives_a_mapped_signature_its_probes(tmp_path):
-    gauge = Gauge(Panel(features=["A"], sources={"A": ["p1"]}))
+    preprocessor = Preprocessor(Panel(features=["A"], sources={"A": ["p1"]}))
     path = write(tmp_path, "sample,symbol,probe,value\nP1,A,p1,1\nP1,A,p2,9\n")
-    assert gauge.measure(read_values([path], gauge).x).x.tolist() == [[1]]
+    assert preprocessor.measure(read_values([path], preprocessor).x).x.tolist() == [[1]]
 
 
 def test_row_numbers_do_not_pass_for_a_clinical_tables_numbered_samples(tmp_path):

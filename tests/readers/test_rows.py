@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from concord_registry.cohorts.readers.rows import Row, pick_together
+from concord_registry.readers.rows import Row, pick_together
 
 WIDTH = 5
 

@@ -10,7 +10,7 @@ from matplotlib.text import Text
 from concord_contracts.diagnostics import Box, Boxes, Curves, Heatmap, Series, Table
 from concord_contracts.errors import InputError
 from concord_registry.reports import Facts, Headline, Plot, Report, Section, style
-from concord_registry.reports.drawing import draw
+from concord_registry.reports.diagnostics import draw
 from tests.reports.support import MARKUP, Page
 
 

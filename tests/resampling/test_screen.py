@@ -9,7 +9,8 @@ from statsmodels.stats.multitest import multipletests
 from concord_contracts.errors import InputError
 from concord_contracts.simulation import cell_lines
 from concord_linear.ridge import Ridge, Spectrum
-from concord_registry.training import folding, screening
+from concord_registry.crossvalidation import folds as folding
+from concord_registry.crossvalidation import screen as screening
 from tests.resampling.support import (
     ACTIVITY,
     LINES,

@@ -12,7 +12,7 @@ from unittest.mock import patch
 import pytest
 
 from concord_registry import Registry
-from concord_registry.store.ledger import now
+from concord_registry.ledger.entry import now
 from tests.support import sql, start
 from tests.trials.support import CONTROL, ROLES, protocol, samples
 
@@ -46,7 +46,7 @@ def served(once, staffed):
         issued = {role: owner.people_token(f"web {role}", role) for role in ROLES}
         issued["all"] = owner.people_token("Laboratory", ROLES)
         # The ledger's clock stands still, so that it takes a token which ends within microseconds.
-        with patch("concord_registry.store.ledger.now", return_value=now()):
+        with patch("concord_registry.ledger.entry.now", return_value=now()):
             issued["expired"] = owner.people_token("late", ROLES, days=1e-10)
         issued["revoked"] = owner.people_token("gone", ROLES)
         owner.people_revoke("gone")

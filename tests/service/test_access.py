@@ -7,7 +7,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
-from concord_registry.store.standing import Person
+from concord_registry.ledger.state import Person
 from tests.service.support import SCORE, SUBJECT, bearer, body, entries
 from tests.trials.support import ROLES
 
@@ -69,7 +69,7 @@ def test_a_token_works_at_once_and_stops_at_once(client, concord, store, path):
 
 def test_a_token_expires_while_the_service_runs(client, monkeypatch):
     assert client.post(SCORE, json=body()).status_code == 200
-    monkeypatch.setattr("concord_registry.store.standing.now", lambda: "2999")
+    monkeypatch.setattr("concord_registry.ledger.state.now", lambda: "2999")
     assert "expired" in client.post(SCORE, json=body()).json()["cause"]
 
 

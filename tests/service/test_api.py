@@ -6,7 +6,7 @@ import json
 import pandas as pd
 import pytest
 
-from concord_registry.export import to_records
+from concord_registry.outputs import to_records
 from tests.service.support import SCORE, SUBJECT, bearer, body, entries, upload
 from tests.support import read_results, sql
 from tests.trials.support import samples, unlogged, with_control

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import InputError, NotAllowedError, StateError, StoreError
 from concord_registry.scoring import batches
-from concord_registry.service.gathering import Gatherer
+from concord_registry.service.group_commit import Gatherer
 from concord_registry.service.metrics import Metrics
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store import lookups
+from concord_registry.store import indexes as lookups
 from tests.service.support import SCORE, body, entries
 from tests.trials.support import samples
 

@@ -147,7 +147,7 @@ def test_a_librarys_complaint_is_not_passed_on(client, monkeypatch):
     def complain(path):
         raise EOFError("31337")
 
-    monkeypatch.setattr("concord_registry.cohorts.readers.gct.read", complain)
+    monkeypatch.setattr("concord_registry.readers.gct.read", complain)
     answer = client.post(SCORE, files={"file": ("a.gct", b"#1.2\n")})
     assert "damaged" in answer.text
     assert "31337" not in answer.text

@@ -8,7 +8,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
-from concord_registry.store import statements
+from concord_registry.ledger import statements
 from tests.support import sql
 from tests.trials.support import count, protocol, samples
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, StateError
-from concord_registry.store import ledger
+from concord_registry.ledger import entry as ledger
 from concord_registry.trials.protocol import read_protocol
 from tests.support import read_results
 from tests.trials.support import ARMS, CONTROL, count, protocol, samples, unlogged, with_control

@@ -1,9 +1,9 @@
 """What a bundle holds. This is its format."""
 
 from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.store.ledger import Entry
-from concord_registry.store.lookups import RESULT_KINDS
-from concord_registry.store.rules import RULES
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.rules import RULES
+from concord_registry.store.indexes import RESULT_KINDS
 
 KIND = "audit bundle"
 MANIFEST, LEDGER, INDEX = "manifest.json", "ledger.jsonl", "index.html"

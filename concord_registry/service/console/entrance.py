@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from concord_registry.ledger.state import TokenError
 from concord_registry.service.bodies import form
 from concord_registry.service.console import sessions
 from concord_registry.service.console.views import go, page
 from concord_registry.service.context import service
-from concord_registry.service.problems import explain, reticent
-from concord_registry.store.standing import TokenError
+from concord_registry.service.errors import explain, reticent
 
 router = APIRouter()
 

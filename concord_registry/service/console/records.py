@@ -9,14 +9,14 @@ from starlette.concurrency import run_in_threadpool
 
 from concord_contracts.errors import InputError, IntegrityError, NotFoundError
 from concord_registry import Registry
-from concord_registry.export import to_records
+from concord_registry.ledger.entry import now
+from concord_registry.outputs import to_records
 from concord_registry.service.bodies import form
 from concord_registry.service.console import sessions
 from concord_registry.service.console.views import go, page
 from concord_registry.service.context import Caller
-from concord_registry.service.problems import explain
+from concord_registry.service.errors import explain
 from concord_registry.service.searches import Search
-from concord_registry.store.ledger import now
 
 PAGE_ROWS = 50
 ASSIGNING = ("assign", "correct")

@@ -10,7 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from concord_contracts.errors import InputError, NotFoundError, StateError
 from concord_contracts.method import NO_CALL
 from concord_registry import Registry
-from concord_registry.export import to_csv, to_records
+from concord_registry.outputs import to_csv, to_records
 from concord_registry.reports import Plot
 from concord_registry.reports.distribution import call_table, distribution, shade
 from concord_registry.reports.patient import NO_RESULT, telling_digits
@@ -19,7 +19,7 @@ from concord_registry.service.bodies import form, uploads
 from concord_registry.service.console import sessions
 from concord_registry.service.console.views import go, page
 from concord_registry.service.context import Caller, service
-from concord_registry.service.problems import Problem, explain
+from concord_registry.service.errors import Problem, explain
 from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.card import cautions, score_cuts
 from concord_registry.signatures.document import Signature

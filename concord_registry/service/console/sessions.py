@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from concord_registry.service.context import service
-from concord_registry.service.problems import Problem
+from concord_registry.service.errors import Problem
 
 
 def _cookie(request: Request) -> str:

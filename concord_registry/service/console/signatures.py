@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
-from concord_registry.export import to_records
+from concord_registry.outputs import to_records
 from concord_registry.service.console.manual import operations
 from concord_registry.service.console.views import page
 from concord_registry.service.context import Caller

@@ -1,0 +1,1 @@
+"""People and their roles, approvals, and versions that move between stores."""

@@ -1,0 +1,118 @@
+"""Signings: a person states, with their key, what a version now is and why."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from concord_contracts.errors import InputError, StateError
+from concord_contracts.progress import log
+from concord_registry.ledger.versions import Version
+from concord_registry.signatures.card import cautions, population, statistic
+from concord_registry.signatures.document import Signature
+from concord_registry.store.lineage import looks
+from concord_registry.store.store import Store, Transaction
+
+MEANINGS = {
+    "admit": "I admit this key, in these roles.",
+    "revoke": "I withdraw these roles from this key.",
+    "lock": "I freeze this version for scoring.",
+    "approve": "I have reviewed this version, and approve it for its intended use.",
+    "import": "I accept this version, as frozen in another store, for scoring here.",
+    "retire": "I withdraw this version from scoring.",
+    "open": "I open this trial under this protocol.",
+    "amend": "I put this protocol in force for this trial's further assignments.",
+    "correct": "I supersede this subject's assignment.",
+    "release": "I have reviewed why this run was held, and release it for assignment.",
+    "close": "I close this trial.",
+}
+UNVALIDATED = "This store has no independent validation of this version."
+
+
+def check_reason(reason: str) -> str:
+    if not reason.strip():
+        raise InputError("The reason is blank.", "Say why, for whoever audits this later.")
+    return reason.strip()
+
+
+def stating(kind: str, reason: str) -> dict[str, Any]:
+    """Give what every signing states, beside who and when."""
+    return {"meaning": MEANINGS[kind], "reason": check_reason(reason)}
+
+
+def sign(
+    store: Store,
+    kind: str,
+    version: Version,
+    reason: str,
+    *,
+    accept_cautions: bool = False,
+    **more: Any,
+) -> Version:
+    data = {"version": version.ref, "digest": version.digest, **stating(kind, reason), **more}
+    try:
+        with store.writing() as transaction:
+            if kind == "approve":
+                append_reviewed(transaction, kind, data, accept_cautions)
+            else:
+                transaction.append(kind, data)
+    except StateError:
+        # This may be the second attempt at a signing that was interrupted before MLflow saw it.
+        store.mirror()
+        raise
+    store.mirror()
+    return transaction.state.versions[version.ref]
+
+
+def append_reviewed(
+    transaction: Transaction, kind: str, data: Mapping[str, Any], accept: bool, trial: str = ""
+) -> None:
+    """Append a signing that puts `data["version"]` to use, with the text of its cautions.
+
+    The signer is shown the version's validations and cautions.
+
+    Raises:
+        StateError: the signer has not accepted some caution before, and `accept` is false.
+    """
+    version = transaction.state.versions[data["version"]]
+    found = review(transaction, version)
+    known = _accepted_before(transaction, version)
+    # The ledger's own refusals come first. Ours, below, rolls the entry back.
+    transaction.append(kind, {**data, "accepted_cautions": found}, trial=trial)
+    if not accept and (new := [caution for caution in found if caution not in known]):
+        raise StateError(
+            "\n- ".join([f"{version.ref} has cautions that you have not accepted:", *new]),
+            f"Read its card (`concord report {version.ref} -o card.html`). To sign in spite of "
+            "them, add --accept-cautions; their text is then recorded with your signing.",
+        )
+    for caution in found:
+        log.warning(caution)
+
+
+def describe_validation(data: Mapping[str, Any], entry: int) -> str:
+    """Describe in one line the validation that ledger entry number `entry` records."""
+    about = f"{data['basis']}, n = {data['n']:,}, {population(data)}, {data['outcome']}"
+    return f"{statistic(data['headline'])}, {about}, entry {entry}"
+
+
+def review(transaction: Transaction, version: Version) -> list[str]:
+    """Show the version's validations, and give the cautions that an approver has to accept."""
+    own = [e for e in looks(transaction, version.name) if e.data["digest"] == version.digest]
+    content = transaction.get(version.digest, f"The signature of {version.ref}")
+    found = cautions(Signature.from_bytes(content))
+    if not any(entry.data["basis"] == "independent" for entry in own):
+        found.append(UNVALIDATED)
+    for entry in own:
+        log.info(f"Validation of {version.ref}: {describe_validation(entry.data, entry.seq)}")
+    return found
+
+
+def _accepted_before(transaction: Transaction, version: Version) -> set[str]:
+    """Give the version's cautions that the acting key accepted in an approval or for a trial."""
+    entries = [entry for entry, _ in version.signed_entries()]
+    entries += [entry for trial in transaction.state.trials.values() for entry in trial.history]
+    return {
+        caution
+        for entry in entries
+        if (entry.content["key"], entry.data.get("digest"))
+        == (transaction.actor.key, version.digest)
+        for caution in entry.data.get("accepted_cautions", ())
+    }

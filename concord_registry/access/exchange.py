@@ -1,0 +1,129 @@
+"""Carries a locked version, with its signings, from one store to another."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from concord_contracts.data import Data
+from concord_contracts.errors import InputError, IntegrityError, StateError
+from concord_contracts.progress import log
+from concord_registry.access.approval import check_reason, sign
+from concord_registry.ledger.entry import MALFORMED, Entry, read_checked
+from concord_registry.ledger.keys import read_public_key
+from concord_registry.ledger.rules.versions import check_carried
+from concord_registry.ledger.statements import read_statement, write_statement
+from concord_registry.ledger.versions import Version, check_name
+from concord_registry.outputs import replacing
+from concord_registry.plugins import Plugins
+from concord_registry.scoring.batches import Scorers
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.lineage import lineage
+from concord_registry.store.store import PathLike, Store, Transaction
+
+KIND = "exported version"
+
+
+class Parcel(Data):
+    """All that leaves the store. A signature holds no patient's values or ids.
+
+    `cohorts` has the digests of all that the version and its ancestors were made from or validated
+    on, so that the store that scores can still say whom one of them touched.
+    """
+
+    name: str
+    number: int
+    digest: str
+    exporter: str
+    signings: list[dict[str, Any]]
+    cohorts: list[str]
+    document: str
+
+
+def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Version:
+    store.require_outside(output)
+    with replacing(output) as draft:
+        with store.reading() as transaction:
+            person = transaction.require("export a version", "author", "approver", "auditor")
+            version = transaction.state.resolve(ref)
+            transaction.state.require_locked(version)
+            scorer = scorers.load(transaction, version)
+            cohorts = _cohorts_behind(transaction, version)
+        signed = [entry for entry, _ in version.signed_entries()]
+        parcel = Parcel(
+            name=version.name,
+            number=version.number,
+            digest=version.digest,
+            exporter=person.name,
+            signings=[entry.portable() for entry in signed if entry.kind in ("lock", "approve")],
+            cohorts=cohorts,
+            document=scorer.content.decode(),
+        )
+        draft.write_bytes(write_statement(KIND, parcel, store.actor.require_signer()))
+        with store.writing() as transaction:
+            transaction.state.require_locked(version)
+            transaction.append("export", {"version": version.ref, "digest": version.digest})
+    return version
+
+
+def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
+    line = {member.ref: member for member in lineage(transaction, version)}
+    validations = read_checked(transaction.connection, ["validate"])
+    validated = {entry.data["cohort"] for entry in validations if entry.data["version"] in line}
+    return sorted(validated.union(*(member.cohorts for member in line.values())))
+
+
+def import_version(
+    store: Store, plugins: Plugins, file: Path, signer: PathLike, name: str | None, reason: str
+) -> Version:
+    """Verify the file wholly, and only then register and lock what it holds."""
+    from concord_registry.training.draft import Draft
+    from concord_registry.training.register import register
+
+    trusted, reason = read_public_key(signer), check_reason(reason)
+    parcel, key = read_statement(KIND, Parcel, file)
+    if key != trusted:
+        raise IntegrityError(
+            f"{file.name} was not signed with the key that you gave.",
+            f"It names {parcel.exporter} as its exporter. Ask them for their public key.",
+        )
+    try:
+        check_carried([Entry.from_portable(s) for s in parcel.signings], parcel.digest)
+        scorer = Scorer(parcel.document.encode(), parcel.digest, plugins)
+    except MALFORMED:
+        raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
+    components = list(_embedded(scorer.signature.model_dump()))
+    _refuse_retired(store, {parcel.digest, *components})
+    source = f"{parcel.name}:{parcel.number}"
+    version = register(
+        store, check_name(name or parcel.name), Draft(scorer), reason=f"imported from {source}"
+    )
+    known = {entry.hash for entry, _ in version.signed_entries()}
+    if not known.issuperset(signing["hash"] for signing in parcel.signings) or (
+        version.imports and not version.cohorts.issuperset(parcel.cohorts)
+    ):
+        carried: dict[str, Any] = {
+            "source": source,
+            "signer": key,
+            "signings": parcel.signings,
+            "components": components,
+            "cohorts": parcel.cohorts,
+        }
+        version = sign(store, "import", version, reason, **carried)
+    if version.ref != source:
+        log.warning(f"{source} is {version.ref} in this store. Its digest is the same.")
+    return version
+
+
+def _embedded(document: Mapping[str, Any]) -> Iterator[str]:
+    for part in document["components"]:
+        yield part["digest"]
+        yield from _embedded(part["document"])
+
+
+def _refuse_retired(store: Store, digests: set[str]) -> None:
+    for version in store.state().versions.values() if store.records.exists() else ():
+        if version.state == "retired" and version.digest in digests:
+            raise StateError(
+                f"The file holds the signature of {version.ref}, which is retired here.",
+                "A retired signature cannot come back. Import another.",
+            )

@@ -1,0 +1,166 @@
+"""Checks and replays a bundle, trusting nothing but the public key of the store's owner."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from concord_contracts.errors import IntegrityError
+from concord_registry.audit.bundles import layout
+from concord_registry.audit.bundles.archive import Archive, opened
+from concord_registry.audit.bundles.layout import Manifest
+from concord_registry.audit.chain import Chain
+from concord_registry.audit.checkpoints import Checkpoints
+from concord_registry.audit.replay import Replay, replay
+from concord_registry.ledger.entry import MALFORMED, Entry
+from concord_registry.ledger.keys import read_public_key
+from concord_registry.ledger.rules import RULES
+from concord_registry.ledger.state import Trial
+from concord_registry.ledger.statements import parse_statement
+from concord_registry.outputs import to_csv, unescaped
+from concord_registry.plugins import Plugins
+from concord_registry.store.indexes import ASSIGNING_KINDS
+from concord_registry.store.store import PathLike
+from concord_registry.trials.assignments import gather, history_table
+
+
+@dataclass(kw_only=True)
+class BundleCheck(Replay):
+    """Entries after `signed_through` rest on the exporter's signature alone."""
+
+    trial: str | None
+    version: str | None
+    state: str
+    exported_by: str
+    exported_at: str
+    entries: int
+    signed_through: int
+    head: str
+
+
+def check_bundle(
+    path: Path, owner_key: PathLike, plugins: Plugins, checkpoints: Sequence[PathLike] = ()
+) -> BundleCheck:
+    owner, pinned = read_public_key(owner_key), Checkpoints(checkpoints)
+    with opened(path) as archive:
+        text = archive.read(layout.MANIFEST)
+        manifest, key = parse_statement(layout.KIND, Manifest, text, f"The manifest of {path.name}")
+        walk = _Walk(archive, manifest, owner)
+        walk.through(pinned)
+        chain = walk.chain
+        if chain.seq != manifest.seq:
+            raise archive.fault(f"The ledger ends at entry {chain.seq}, not {manifest.seq},")
+        manifest.check(chain, key, "The manifest")
+        state = walk.finish()
+        # No bundle holds a validation's cohort.
+        bodies = (entry for entry in _entries(archive) if entry.body and entry.kind != "validate")
+        replayed = replay(bodies, chain.state, archive.objects, plugins)
+    return BundleCheck(
+        **asdict(replayed),
+        trial=manifest.trial,
+        version=manifest.version,
+        state=state,
+        exported_by=chain.state.people[key].name,
+        exported_at=manifest.time,
+        entries=chain.seq,
+        signed_through=walk.signed_through,
+        head=chain.hash,
+    )
+
+
+def _entries(archive: Archive) -> Iterator[Entry]:
+    """Yield every entry. One whose body was withheld has an empty one."""
+    for number, line in enumerate(archive.lines(layout.LEDGER), 1):
+        try:
+            fields = {"body": ""} | json.loads(line)
+            if any(type(v) is not (int if k == "seq" else str) for k, v in fields.items()):
+                raise TypeError
+            entry = Entry.from_portable(fields)
+        except MALFORMED:
+            raise archive.fault(f"Ledger entry {number} is malformed") from None
+        yield entry
+
+
+class _Walk:
+    """One pass over a bundle's ledger."""
+
+    def __init__(self, archive: Archive, manifest: Manifest, owner: str) -> None:
+        self._archive, self._manifest, self._owner = archive, manifest, owner
+        self.chain, self.signed_through = Chain(), 0
+        self._objects: set[str] = set()
+        self._withheld: dict[str, Entry] = {}
+
+    def through(self, pinned: Checkpoints) -> None:
+        for entry in _entries(self._archive):
+            if entry.body:
+                self._take(entry)
+            else:
+                self.chain.follow_header(entry)
+                if entry.seq == 1 or layout.is_shared(entry):
+                    raise entry.fault("was left out")
+                self._withheld.setdefault(entry.trial, entry)
+            pinned.passing(self.chain)
+        pinned.finish(self.chain)
+
+    def _take(self, entry: Entry) -> None:
+        # A header names its trial, so a trial's bodies are all there or none is.
+        if entry.trial and entry.trial in self._withheld:
+            raise self._withheld[entry.trial].fault("belongs to the trial, and was left out")
+        self.chain.follow(entry)
+        if entry.seq == 1 and (entry.kind, entry.content["key"]) != ("found", self._owner):
+            raise IntegrityError(
+                f"{self._archive.name} is not from a store that this key owns.",
+                "Give the owner's public key, obtained apart from the bundle.",
+            )
+        if entry.kind in RULES:
+            self.signed_through = entry.seq
+        try:
+            self._objects.update(layout.needed_objects(entry))
+        except MALFORMED:
+            raise entry.fault("is malformed") from None
+
+    def finish(self) -> str:
+        """Check that nothing is left out, added or altered. Give the trial's or version's state."""
+        archive, manifest, state = self._archive, self._manifest, self.chain.state
+        trials = {trial.name: trial for trial in state.trials.values()}
+        if trial := trials.get(manifest.trial or ""):
+            stage: str = trial.state
+            if trial.id in self._withheld:
+                raise self._withheld[trial.id].fault("belongs to the trial, and was left out")
+        elif manifest.trial is None and (version := state.versions.get(manifest.version or "")):
+            stage = version.state
+            self._objects.add(version.digest)
+        else:
+            raise archive.fault(f"There is no record of {manifest.trial or manifest.version}")
+        files = manifest.files | {f"{layout.OBJECTS}{digest}": digest for digest in self._objects}
+        for name in sorted(archive.names - {layout.MANIFEST, *files}):
+            raise archive.fault(f"Nothing vouches for {name}")
+        for name, digest in files.items():
+            archive.check(name, digest)
+        if trial:
+            self._check_assignments(trial)
+        return stage
+
+    def _check_assignments(self, trial: Trial) -> None:
+        """People read the table and not the ledger, so the two must say the same."""
+        entries = (e for e in _entries(self._archive) if e.trial == trial.id)
+        histories = gather((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
+        expected = to_csv(history_table(histories, trial))
+        written = self._archive.read(layout.ASSIGNMENTS).decode()
+        try:
+            if _deciding(written) == _deciding(expected):
+                return
+        except (KeyError, csv.Error):
+            pass
+        raise self._archive.fault(f"{layout.ASSIGNMENTS} does not agree with the ledger")
+
+
+def _deciding(text: str) -> list[list[str]]:
+    """Give only the columns that decide, so that a later release may add others."""
+    names = ("entry", "subject", "sample", "call", "arm", "stands")
+    rows = csv.DictReader(io.StringIO(text, newline=""), restval="")
+    return [[unescaped(row[name]) for name in names] for row in rows]

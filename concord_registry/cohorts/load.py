@@ -1,0 +1,106 @@
+"""Turns a cohort's description into a Cohort, still in the file's own ids and scale."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.errors import InputError, some
+from concord_contracts.progress import log
+from concord_contracts.readers import unit_for
+from concord_registry.cohorts.clinical import Clinical
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell, told
+from concord_registry.cohorts.ids import matcher
+from concord_registry.readers.sources import label
+
+
+def load_cohort(description: CohortDescription, features: Collection[str] = ()) -> Cohort:
+    """Read the whole cohort. Some expected `features` help to orient the file.
+
+    Samples and features are sorted, so that nothing learned from it depends on the file's order.
+    """
+    clinical = None if description.clinical is None else Clinical(description.clinical)
+    samples = () if clinical is None else clinical.samples
+    units = {unit_for(description.transform)}
+    cohort = read_expression(description.expression, features, samples, units, description.repeats)
+    if clinical is not None:
+        clinical.key_to(cohort.samples)
+    cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
+    return cohort if clinical is None else join_clinical(cohort, clinical, description)
+
+
+def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
+    """Read the cohort's values of the ids that some signatures read, in the file's sample order."""
+    if description.map or description.transform:
+        raise InputError(
+            "A version applies the map and transform that were frozen with it.",
+            "To use others, make a version for this source with `concord bridge`.",
+        )
+    if description.repeats:
+        raise InputError(
+            "`repeats` applies only to a cohort that is read whole, as in training.",
+            "Remove it, and give one row for each feature, or a column of the probes' ids.",
+        )
+    cohort = read_values([description.expression], *needs)
+    tell(cohort.notes)
+    if description.clinical is None:
+        return cohort
+    clinical = Clinical(description.clinical)
+    clinical.key_to(cohort.samples)
+    return join_clinical(cohort, clinical, description)
+
+
+def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescription) -> Cohort:
+    """Apply `where` and `exclude`, and attach outcomes and covariates, always by sample id."""
+    name, listed = label(description.expression), cohort.samples.isin(clinical.samples)
+    if not listed.any():
+        raise InputError(
+            f"No sample of {name} ({some(cohort.samples, 3)}) is among those of "
+            f"{clinical.name} ({some(clinical.samples, 3)}).",
+            "Use the same sample ids in both, or add a second clinical table that links the two "
+            "kinds of id.",
+        )
+    if not listed.all():
+        unlisted = cohort.samples[~listed]
+        log.warning(
+            f"{len(unlisted)} sample(s) of {name} are not in {clinical.name}: {some(unlisted)}."
+        )
+    if description.where or description.exclude:
+        chosen = cohort.samples.isin(clinical.select(description.where, description.exclude))
+        if not chosen.any():
+            raise InputError(
+                f"No sample of {name} is left by `where` and `exclude`.", "Loosen the conditions."
+            )
+        log.info(f"{name}: `where` and `exclude` keep {chosen.sum()} of {len(chosen)} samples.")
+        cohort = cohort.take(np.flatnonzero(chosen))
+    outcome, covariates = description.outcome, description.covariates
+    return replace(
+        cohort,
+        outcome=None if outcome is None else clinical.outcome(outcome, cohort.samples),
+        covariates=clinical.covariates(covariates, cohort.samples) if covariates else None,
+    )
+
+
+def aligned(cohort: Cohort, reads: pd.Index[str]) -> Cohort:
+    """Give the cohort exactly the columns in `reads`, matched as at scoring, or else blank."""
+    match = matcher(reads).match(tuple(cohort.features))
+    x = match.gather(cohort.x.take(match.positions, axis=1)).x
+    return replace(cohort, features=reads, x=x)
+
+
+def respelt(cohort: Cohort, features: Collection[str], name: str) -> Cohort:
+    """Give the ids that stand for any of `features` that spelling, and leave the rest."""
+    wanted, ids = matcher(sorted(features)), cohort.features
+    match = wanted.match(tuple(ids))
+    if set(match.found) == set(ids[match.positions]):
+        return cohort
+    x = told(match.gather(cohort.x.take(match.positions, axis=1)), name)[:, match.columns]
+    others = np.delete(np.arange(len(ids)), match.positions)
+    names = pd.Index([*match.found, *ids[others]], dtype=object)
+    joined = replace(cohort, features=names, x=np.hstack([x, cohort.x[:, others]]))
+    return joined.select(names.sort_values())

@@ -1,0 +1,90 @@
+"""Describes an expression file for someone who has not yet used it."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Set
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_contracts.progress import log
+from concord_contracts.readers import Unit
+from concord_registry.cohorts.expression import open_matrix, own_ids, tell, told
+from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_dates
+from concord_registry.cohorts.ids import exactly, matcher
+from concord_registry.cohorts.layout import LOGGED, Expected
+from concord_registry.cohorts.matrix import Matrix
+from concord_registry.readers.sources import Source, reading
+
+MOST_SURVEYED = 10_000_000
+LARGEST_LOG = 30
+WHOLE_SHARE = 0.25
+COUNTS, UNLOGGED = "counts", "not logged, such as TPM, FPKM or intensities"
+
+
+@dataclass(frozen=True)
+class Survey:
+    """`facts` are plain data. `x` is samples x the ids asked for, and `dated` those now dates."""
+
+    facts: dict[str, Any]
+    x: Floats
+    dated: dict[str, str]
+    guessed: bool
+
+
+def survey(source: Source, reads: Collection[str] = (), units: Set[Unit] = LOGGED) -> Survey:
+    """A large file's values are judged from an even spread of its features."""
+    wanted = matcher(reads)
+    with reading(source, wanted=wanted) as (grid, form):
+        matrix = open_matrix(grid, source, Expected(wanted, units, guess=True))
+        tell(matrix.notes)
+        if matrix.layout.chosen:
+            log.info(f"{matrix.name}: read the column {matrix.layout.chosen}.")
+        ids = own_ids(matrix)
+        spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
+        # Repeated rows are reported as such, so they should not show as blanks too.
+        averaging = Matrix(matrix.name, grid, replace(matrix.layout, combine="mean"))
+        values = averaging.gather(exactly(spread)).x
+        x = told(matrix.gather(wanted.match), matrix.name) if wanted.wanted else values[:, :0]
+    blank = np.isnan(values)
+    present = values[~blank]
+    spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3
+    facts = {
+        "file": matrix.name,
+        "format": form,
+        "orientation": matrix.layout.shape,
+        "samples": len(matrix.samples),
+        "features": len(ids),
+        "first_samples": matrix.samples[:3],
+        "first_features": ids[:3],
+        "id_type": kind_of(ids),
+        "features_surveyed": len(spread),
+        "scale": likely_scale(present, matrix.layout.unit),
+        **dict(zip(("minimum", "median", "maximum"), spans, strict=True)),
+        "missing_values": int(blank.sum()),
+        "blank_samples": [matrix.samples[row] for row in np.flatnonzero(blank.mean(axis=1) > 0.5)],
+        "duplicate_features": [name for name, n in Counter(matrix.ids).items() if name and n > 1],
+        "dates": list(dates_among(ids)),
+    }
+    absent = set(wanted.wanted).difference(wanted.match(matrix.ids).found)
+    return Survey(facts, x, lost_to_dates(sorted(absent), ids), matrix.layout.guessed)
+
+
+def likely_scale(values: Floats, unit: str | None = None) -> str:
+    """Name the values' scale. `unit` is what their column is named for, if anything."""
+    if not values.size:
+        return "unknown"
+    low, high = values.min(), np.quantile(values, 0.999, method="higher")
+    if unit == "counts" and low >= 0:
+        return COUNTS
+    if high > LARGEST_LOG:
+        # Zeros are whole on any scale. Estimated counts are whole only where no read is shared.
+        nonzero = values[values != 0]
+        whole = np.mean(nonzero == nonzero.round()) > WHOLE_SHARE
+        return COUNTS if low >= 0 and whole and unit != "abundance" else UNLOGGED
+    if low < 0 and abs(np.median(values)) < 0.5 * values.std():
+        return "centred, such as z-scores or log ratios"
+    return "log2" if high > 7 else "logged, perhaps to base 10"

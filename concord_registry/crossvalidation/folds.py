@@ -1,0 +1,196 @@
+"""Refits a whole study without some samples, and scores those samples as new patients.
+
+A fold skips what cannot move a score or a call: QC limits, the document and its seal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.linalg import qr
+
+from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Positions
+from concord_contracts.errors import FitError, InputError
+from concord_contracts.invariance import run_method
+from concord_contracts.method import Meaning
+from concord_contracts.shortcuts import Abridged, Rotatable
+from concord_registry.crossvalidation.duplicates import Place, find_copies
+from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.qc.baseline import Baseline
+from concord_registry.training.adapt import moved
+from concord_registry.training.components import Inputs
+from concord_registry.training.correction import corrects, on_baseline
+from concord_registry.training.fit import choose_thresholds, fit_model, meanings
+from concord_registry.training.preprocess import Measured
+from concord_registry.training.roles import ReferenceRole, assemble, scaled
+from concord_registry.training.study import Role, Study
+from concord_stats.scaling import moments
+
+Outcomes: TypeAlias = Mapping[Place, Outcome | None]
+"""Outcomes for all of a cohort's samples, in place of the study's. None leaves the cohort out."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Results for held-out samples. `merit` is the score, turned so that higher is better."""
+
+    score: Floats
+    merit: Floats
+    percentile: Floats
+    call: NDArray[np.object_]
+    favourable: Flags
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A study's cohorts, scaled without the held-out samples, and the `rows` that each kept.
+
+    Once `rotated`, it counts the features that its coordinates `stand_for`.
+    """
+
+    study: Study
+    components: Sequence[Meaning]
+    reference_role: ReferenceRole
+    folded: Place
+    cohorts: Mapping[Place, Cohort]
+    rows: Mapping[Place, Positions]
+    held: Cohort
+    stand_for: int | None = None
+
+    def rotated(self) -> Fold:
+        """Give a fold that predicts the same from fewer columns, where the method allows it."""
+        method = self.study.method
+        panels = [cohort for (role, _), cohort in self.cohorts.items() if role == "training"]
+        if not (isinstance(method, Rotatable) and method.rotatable and len(panels) == 1):
+            return self
+        panel, shared = panels[0], panels[0].features
+        for cohort in self.cohorts.values():
+            shared = shared[shared.isin(cohort.features)]
+        if len(shared) <= len(panel.samples):
+            return self
+        axes = qr(panel.select(shared).x.T, mode="economic", check_finite=False)[0]
+        names = pd.Index([f"axis {number}" for number in range(axes.shape[1])], dtype=object)
+
+        def turned(cohort: Cohort) -> Cohort:
+            return replace(cohort, features=names, x=cohort.select(shared).x @ axes)
+
+        cohorts = {place: turned(cohort) for place, cohort in self.cohorts.items()}
+        return replace(self, cohorts=cohorts, held=turned(self.held), stand_for=len(shared))
+
+    def predict(self, outcomes: Outcomes) -> HeldOut:
+        """Fit, choose the threshold, and score the held-out samples by what the rest froze."""
+        prepared, method = self.prepared(outcomes), self.study.method
+        model = fit_model(self.study, prepared, kept=False)
+        fit, state = model.fit, model.state
+        rest = prepared.reference.select(fit.features)
+        frozen = run_method(method, state, rest.x)
+        thresholds = choose_thresholds(self.study, prepared, model, frozen)[0]
+        if self.reference_role != self.folded[0]:
+            # The held-out samples do not come from the reference's source, so they get a bridge.
+            state, rest = moved(method, state, fit.features, fit.weights, self.cohorts[self.folded])
+            frozen = run_method(method, state, rest.x)
+        scores = run_method(method, state, self.held.select(rest.features).x)
+        if not (np.isfinite(frozen).all() and np.isfinite(scores).all() and np.ptp(frozen) > 0):
+            raise FitError(
+                "The model's scores are all the same, or not all finite.", "Check its parameters."
+            )
+        percentiles, high = Ranking(frozen).percentile(scores), model.meaning.favourable == "high"
+        called = calls(thresholds, scores, percentiles)
+        best = thresholds.calls[-1 if high else 0]
+        return HeldOut(scores, scores if high else -scores, percentiles, called, called == best)
+
+    def prepared(self, outcomes: Outcomes) -> Cohorts:
+        ready: dict[Role, list[Cohort]] = {}
+        for place, cohort in self.cohorts.items():
+            if place in outcomes:
+                if (outcome := outcomes[place]) is None:
+                    continue
+                cohort = replace(cohort, outcome=outcome.take(self.rows[place]))
+            ready.setdefault(place[0], []).append(cohort)
+        return assemble(ready, self.reference_role, self.study.method.spec, self.components)
+
+
+class Plan:
+    """A study that is ready to be folded.
+
+    The tuning cohort is folded where there is one: it is the population that the signature is for,
+    and its outcomes choose the model. Otherwise the (first) training cohort is.
+    """
+
+    def __init__(self, study: Study, inputs: Inputs) -> None:
+        cohorts = inputs.cohorts
+        if isinstance(study.method, Abridged):
+            study = replace(study, params=study.method.abridged(study.params))
+        self.study, self.components = study, meanings(inputs.components)
+        self.reference_role = cohorts.reference_role
+        self.folded: Place = ("tuning" if "tuning" in cohorts.by_role else "training", 0)
+        self.measured: dict[Place, Measured] = {
+            (role, number): measured
+            for role, group in cohorts.by_role.items()
+            for number, measured in enumerate(group)
+        }
+        spec = study.method.spec
+        self._correct = corrects(spec, cohorts.reference.cohort)
+        self._scaled = {p: scaled(m, spec.input, self._correct) for p, m in self.measured.items()}
+        values = {
+            (role, number): inputs.genes[role][number] if role in inputs.genes else measured.cohort
+            for (role, number), measured in self.measured.items()
+        }
+        self._copies = find_copies(values, self.folded)
+        self.cautions = list(inputs.reused.get(self.folded[0], []))
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.measured[self.folded].cohort
+
+    def whole(self) -> Fold:
+        return self.without(np.empty(0, dtype=np.intp))
+
+    def without(self, held: Positions) -> Fold:
+        """Take rows of the folded cohort, and their copies, out of every cohort."""
+        kind, cohorts, rows = self.study.method.spec.input, dict(self._scaled), {}
+        gone = self._copies_of(held, self.folded)
+        for place, measured in self.measured.items():
+            count = len(measured.cohort.samples)
+            rows[place] = np.setdiff1d(np.arange(count), self._copies_of(gone, place))
+            if len(rows[place]) < count:
+                rest = measured.with_cohort(measured.cohort.take(rows[place]))
+                cohorts[place] = scaled(rest, kind, self._correct)
+        new = self.cohort.take(held)
+        if len(held):
+            new = self._as_new_patients(new, self.cohort.take(rows[self.folded]))
+        return Fold(
+            self.study, self.components, self.reference_role, self.folded, cohorts, rows, new
+        )
+
+    def _as_new_patients(self, new: Cohort, rest: Cohort) -> Cohort:
+        """Correct and standardise held-out samples with constants from the rest."""
+        if self._correct:
+            baseline = Baseline.of(rest)
+            new, rest = on_baseline(new, baseline), on_baseline(rest, baseline)
+        if self.study.method.spec.input != "standardised":
+            return new
+        mean, sd = moments(rest.x)
+        return replace(new, x=(new.x - mean) / np.where(sd > 0, sd, np.inf))
+
+    def _copies_of(self, rows: Positions, place: Place) -> Positions:
+        ours, theirs = self._copies[place]
+        return theirs[np.isin(ours, rows)]
+
+
+def require_outcomes(study: Study) -> None:
+    if not (study.file.cohorts.tuning or study.file.cohorts.training):
+        raise InputError(
+            f"{study.file.name} learns from no outcome, so there is nothing to refit.",
+            "Train it, and use `concord validate`.",
+        )
+
+
+def workers(fits: int) -> Literal["threads", "processes"]:
+    """Processes take seconds to start, and then do not wait for each other's Python."""
+    return "processes" if fits > 100 else "threads"

@@ -1,0 +1,213 @@
+"""Who may do what, which version is in which state, and which trial pins which version.
+
+No table holds this. It is derived from the ledger's signed entries, by the same rules (rules.py)
+when they are written and whenever they are read, so there is nothing else to tamper with.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
+from concord_registry.ledger.entry import GENESIS, Entry, now
+from concord_registry.ledger.versions import Version, resolve
+
+ROLES = ("author", "approver", "operator", "auditor")
+OWNER = "owner"
+TOKEN = "token:"
+
+
+class TokenError(NotAllowedError):
+    """The token is unknown, expired or revoked, so it names nobody."""
+
+    def __init__(self, fate: str) -> None:
+        super().__init__(
+            f"This token {fate}.", "The store's owner issues one with `concord people token`."
+        )
+
+
+@dataclass(frozen=True)
+class Person:
+    """The holder of a key or of a token. One that was revoked stays on record, with no roles.
+
+    A token's `key` is TOKEN and its digest. Only a token `expires`.
+    """
+
+    name: str
+    key: str
+    roles: frozenset[str]
+    admitted: str
+    revoked: str | None = None
+    expires: str | None = None
+
+    def require_current(self, time: str) -> None:
+        if self.expires is not None and self.revoked:
+            raise TokenError("was revoked")
+        if self.expires is not None and self.expires <= time:
+            raise TokenError("has expired")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`id` marks its entries in the ledger. `history` has its opening, amendments and closing."""
+
+    id: str
+    name: str
+    history: tuple[Entry, ...] = field(repr=False)
+
+    @property
+    def state(self) -> str:
+        return "closed" if self.history[-1].kind == "close" else "open"
+
+    @property
+    def terms(self) -> list[dict[str, Any]]:
+        """The data of its opening and of each amendment. The last is in force."""
+        return [entry.data for entry in self.history if entry.kind != "close"]
+
+    @property
+    def ref(self) -> str:
+        ref: str = self.terms[-1]["version"]
+        return ref
+
+    def terms_at(self, seq: int) -> dict[str, Any]:
+        """Give the terms that were in force at a ledger entry."""
+        return [e.data for e in self.history if e.seq <= seq and e.kind != "close"][-1]
+
+    def is_amended_since(self, seq: int) -> bool:
+        return any(entry.kind == "amend" and entry.seq > seq for entry in self.history)
+
+    def require_open(self) -> None:
+        if self.state != "open":
+            raise StateError(f"The trial {self.name} is closed.", "Its records can only be read.")
+
+
+@dataclass(frozen=True)
+class LedgerState:
+    """The store as of the signed entry `seq`, whose hash is `after`.
+
+    People are held by key, versions by reference, and trials by id.
+    """
+
+    seq: int = 0
+    after: str = GENESIS
+    people: Mapping[str, Person] = field(default_factory=dict)
+    versions: Mapping[str, Version] = field(default_factory=dict)
+    trials: Mapping[str, Trial] = field(default_factory=dict)
+
+    def check_follows(self, entry: Entry) -> None:
+        """Each entry names the signed one before it, so that none of those can vanish unseen."""
+        if entry.content["after"] != self.after:
+            raise entry.fault("follows a signed entry that is missing or altered")
+
+    def require(self, key: str, action: str, *roles: str) -> Person:
+        """Give the key's person, who must hold one of the roles."""
+        person = self.people.get(key)
+        if person is None:
+            lack = "Your key is not admitted to this store"
+        elif person.revoked:
+            lack = f"This key of {person.name} was revoked"
+        elif person.roles.isdisjoint(roles):
+            lack = f"{person.name} lacks it"
+        else:
+            return person
+        raise NotAllowedError(
+            f"It takes the {' or '.join(roles)} role to {action}. {lack}.",
+            "Ask the store's owner for a token with that role."
+            if key.startswith(TOKEN)
+            else "Give the right key with --key, or ask the store's owner.",
+        )
+
+    def bearer(self, key: str) -> Person:
+        """Give the person of a token that is good now."""
+        if (person := self.people.get(key)) is None:
+            raise TokenError("is not known here")
+        person.require_current(now())
+        return person
+
+    def named(self, name: str) -> list[Person]:
+        """Give a person's key and tokens, unless they were revoked."""
+        wanted = name.casefold()
+        return [p for p in self.people.values() if p.name.casefold() == wanted and not p.revoked]
+
+    def trial(self, name: str) -> Trial:
+        named = {trial.name: trial for trial in self.trials.values()}
+        if name not in named:
+            remedy = suggest(name, named) if named else "Open one with `concord trial open`."
+            raise NotFoundError(f"This store has no trial '{name}'.", remedy)
+        return named[name]
+
+    def resolve(self, ref: str, digest: str | None = None) -> Version:
+        return resolve(self.versions.values(), ref, digest)
+
+    def require_locked(self, version: Version) -> None:
+        """Refuse a version that may not score patients now."""
+        state = self.versions[version.ref].state
+        if state == "draft":
+            raise StateError(
+                f"{version.ref} is a draft, and only a locked version scores.",
+                f"Lock it with `concord lock {version.ref} --reason TEXT`.",
+            )
+        if state == "retired":
+            raise StateError(
+                f"{version.ref} is retired.", "Choose a locked one from `concord list`."
+            )
+        self.require_components(version)
+
+    def require_approved(self, version: Version) -> None:
+        """Refuse a version unless one person froze it and another approved it."""
+        self.require_locked(version)
+        version = self.versions[version.ref]
+        lockers = self._trusted(version, "author", "lock", "import")
+        approvers = self._trusted(version, "approver", "approve")
+        if not any(approvers - {locker} for locker in lockers):
+            raise StateError(
+                f"{version.ref} is not approved by a second person whom this store admitted, "
+                "which a trial needs.",
+                "Have an approver who neither locked nor imported it run `concord approve "
+                f"{version.ref} --reason TEXT`.",
+            )
+
+    def _trusted(self, version: Version, role: str, *actions: str) -> set[str]:
+        """Give the people whose signings count here.
+
+        Anyone can make keys and sign in a store of their own, and only the owner says whom to
+        trust. So an imported signing counts if its key has the role here, or the owner imported it.
+        """
+        found = set()
+        for signing, holder in version.signed_entries():
+            key = signing.content["key"]
+            person, importer = self.people.get(key), self.people[holder.content["key"]]
+            vouched = OWNER in importer.roles or (person is not None and role in person.roles)
+            if signing.kind in actions and (signing is holder or vouched):
+                found.add(person.name.casefold() if person else key)
+        return found
+
+    def is_stopped(self, version: Version) -> bool:
+        """Whether the version, or one that it embeds, is retired."""
+        return any(each.state == "retired" for each in (version, *self.components(version)))
+
+    def require_components(self, version: Version) -> None:
+        for part in self.components(version):
+            if part.state == "retired":
+                raise StateError(
+                    f"{version.ref} embeds {part.ref}, which is retired.",
+                    "Train the combination again on locked components.",
+                )
+
+    def components(self, version: Version) -> list[Version]:
+        """Give the versions that a combination embeds. An import knows them only by digest."""
+        parts = [self.versions[ref] for ref in version.embeds]
+        if digests := {d for entry in version.imports for d in entry.data["components"]}:
+            parts += [other for other in self.versions.values() if other.digest in digests]
+        return parts + (self.components(self.versions[version.parent]) if version.parent else [])
+
+    def with_person(self, person: Person) -> LedgerState:
+        return replace(self, people={**self.people, person.key: person})
+
+    def with_version(self, version: Version) -> LedgerState:
+        return replace(self, versions={**self.versions, version.ref: version})
+
+    def with_trial(self, trial: Trial) -> LedgerState:
+        return replace(self, trials={**self.trials, trial.id: trial})

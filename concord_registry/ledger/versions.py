@@ -1,0 +1,139 @@
+"""Versions, and how a reference such as NAME or NAME:3 finds one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Literal
+
+from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
+from concord_registry.ledger.entry import Entry
+
+NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}"
+
+
+@dataclass(frozen=True)
+class Signing:
+    """What a person signed about a version.
+
+    One that was `imported` was made in another store; its `entry` is that of the import.
+    """
+
+    action: str
+    person: str
+    key: str
+    time: str
+    meaning: str
+    reason: str
+    entry: int
+    imported: bool
+    accepted_cautions: tuple[str, ...] = ()
+
+    @property
+    def signer(self) -> str:
+        """Another store's names mean nothing here, so they must not pass for this one's."""
+        return f"{self.person} (imported)" if self.imported else self.person
+
+
+@dataclass(frozen=True)
+class Version:
+    """A signature under a name and number. `history` has its registration, then its signings."""
+
+    name: str
+    number: int
+    digest: str
+    state: Literal["draft", "locked", "retired"]
+    history: tuple[Entry, ...] = field(repr=False)
+
+    @property
+    def ref(self) -> str:
+        return f"{self.name}:{self.number}"
+
+    @property
+    def registration(self) -> Entry:
+        return self.history[0]
+
+    @property
+    def parent(self) -> str | None:
+        parent: str | None = self.registration.data["parent"]
+        return parent
+
+    @property
+    def embeds(self) -> list[str]:
+        """The versions that a combination was built from, at any depth."""
+        embeds: list[str] = self.registration.data["embeds"]
+        return embeds
+
+    @property
+    def imports(self) -> list[Entry]:
+        return [entry for entry in self.history if entry.kind == "import"]
+
+    @property
+    def cohorts(self) -> set[str]:
+        """The digests of the cohorts that it was made from, and of those that imports named."""
+        own = {digest for group in self.registration.data["cohorts"].values() for digest in group}
+        return own.union(*(entry.data["cohorts"] for entry in self.imports))
+
+    def signed_entries(self) -> list[tuple[Entry, Entry]]:
+        """Give each signed entry with the one of `history` that holds it: itself, or an import."""
+        found: dict[str, tuple[Entry, Entry]] = {}
+        for entry in self.history:
+            for carried in map(Entry.from_portable, entry.data.get("signings", ())):
+                found.setdefault(carried.hash, (carried, entry))
+            found[entry.hash] = entry, entry
+        return list(found.values())
+
+    @property
+    def signings(self) -> list[Signing]:
+        """The history, with the signings that each import carried placed before it."""
+        return [
+            Signing(
+                entry.kind,
+                entry.content["person"],
+                entry.content["key"],
+                entry.time,
+                entry.data.get("meaning", ""),
+                entry.data["reason"],
+                holder.seq,
+                entry is not holder,
+                tuple(entry.data.get("accepted_cautions", ())),
+            )
+            for entry, holder in self.signed_entries()
+        ]
+
+    def signed(self, action: str) -> list[Signing]:
+        return [signing for signing in self.signings if signing.action == action]
+
+
+def check_name(name: str, what: str = "a signature") -> str:
+    if not re.fullmatch(NAME, name):
+        raise InputError(
+            f"'{name}' cannot name {what}.",
+            "Use up to 100 letters, digits, '.', '_', '+' and '-'; start with a letter or digit.",
+        )
+    return name
+
+
+def resolve(versions: Collection[Version], ref: str, digest: str | None = None) -> Version:
+    """Find NAME:NUMBER; or for NAME the version with `digest`, the one locked, or the newest."""
+    name, colon, number = ref.partition(":")
+    named = sorted((v for v in versions if v.name == name), key=lambda version: version.number)
+    if not named:
+        remedy = suggest(name, {v.name for v in versions}) if versions else "Train one first."
+        raise NotFoundError(f"This store has no signature '{name}'.", remedy)
+    if colon:
+        if found := [version for version in named if str(version.number) == number]:
+            return found[0]
+        raise NotFoundError(
+            f"'{name}' has no version '{number}'.", f"It has {some((v.ref for v in named), 12)}."
+        )
+    if pinned := [version for version in named if version.digest == digest]:
+        return pinned[0]
+    locked = [version for version in named if version.state == "locked"]
+    if len(locked) > 1:
+        raise StateError(
+            f"Several versions of '{name}' are locked: {some(v.ref for v in locked)}.",
+            "Name the one that you mean, or retire the others.",
+        )
+    return (locked or named)[-1]

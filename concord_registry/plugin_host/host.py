@@ -1,0 +1,161 @@
+"""The `Host` that a plugin's command is given."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.commands import Command, Model, SignatureView, StudyView
+from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.invariance import run_method
+from concord_registry.canonical import canonical
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.expression import read_expression
+from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.cohorts.tables import read_table
+from concord_registry.documents import parse, read_yaml
+from concord_registry.ledger.versions import Version
+from concord_registry.plugins import Plugins
+from concord_registry.scoring.batches import Batch, Scorers
+from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.store import Store
+from concord_registry.training.adapt import adapted
+from concord_registry.training.components import read_inputs
+from concord_registry.training.fit import meanings
+from concord_registry.training.preprocess import Measured, read_measured
+from concord_registry.training.roles import prepare
+from concord_registry.training.study import read_study
+from concord_stats.resampling import all_cores
+
+
+class CommandHost:
+    """See `concord_contracts.commands.Host`. `scored` has the versions that scored anything."""
+
+    def __init__(self, store: Store, plugins: Plugins, scorers: Scorers) -> None:
+        self._store, self._plugins, self._scorers = store, plugins, scorers
+        self._loaded: dict[str, tuple[Version, Scorer]] = {}
+        self.scored: dict[str, Version] = {}
+
+    def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
+        return read_table(source)
+
+    def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:
+        return read_expression(source, (), samples)
+
+    def document(self, source: Path | Mapping[str, Any], model: type[Model]) -> Model:
+        if isinstance(source, Mapping):
+            return parse(model, source, "the document")
+        path = Path(source)
+        return parse(model, read_yaml(path), path.name, path.parent)
+
+    def cohort(
+        self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
+    ) -> Cohort:
+        return read_measured(_described(description, folder), features).cohort
+
+    def study(self, path: Path) -> StudyView:
+        study = read_study(path, self._plugins)
+        inputs = read_inputs(self._store, self._scorers, study)
+        cohorts = prepare(inputs.cohorts, study.method.spec, meanings(inputs.components))
+        return StudyView(study.file.method, cohorts, study.params, study.file.seed)
+
+    def signature(self, ref: str) -> SignatureView:
+        version, scorer = self._load(ref)
+        found = scorer.signature
+        return SignatureView(
+            version.ref,
+            version.digest,
+            found.method.name,
+            tuple(found.panel.features),
+            dict(found.weights),
+            found.meaning,
+            found.thresholds,
+        )
+
+    def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
+        _, scorer = self._load(ref)
+        cohort = read_for(_described(description), scorer)
+        x = (
+            scorer.measure(cohort.x)
+            if scorer.components
+            else scorer.preprocessor.measure(cohort.x).x
+        )
+        return replace(cohort, features=_measured(scorer), x=x)
+
+    def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
+        _, scorer = self._load_to_score(ref)
+        if bridged:
+            source = Measured("The cohort", _filled(cohort), scorer.signature.panel)
+            state, inputs = adapted(scorer, source, min_coverage=0)
+            scores = run_method(scorer.method, state, inputs.x)
+        else:
+            x = scorer.correct(aligned(cohort, _measured(scorer)).x)
+            scores = scorer.unchecked(x[:, : len(scorer.signature.panel.features)])
+        percentiles = (Ranking(scores) if bridged else scorer.ranking).percentile(scores)
+        called = calls(scorer.signature.thresholds, scores, percentiles)
+        return pd.DataFrame(
+            {"score": scores, "percentile": percentiles, "call": called}, cohort.samples
+        )
+
+    def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
+        version, scorer = self._load_to_score(ref)
+        cohort = read_for(_described(description), scorer)
+        return Batch.score(version, scorer, cohort).frame()
+
+    def _load(self, ref: str) -> tuple[Version, Scorer]:
+        if ref not in self._loaded:
+            self._loaded[ref] = self._scorers.resolve(self._store, ref)
+        return self._loaded[ref]
+
+    def _load_to_score(self, ref: str) -> tuple[Version, Scorer]:
+        version, scorer = self._load(ref)
+        if version.ref not in self.scored:
+            with self._store.reading() as transaction:
+                transaction.require("analyse a version", "author")
+            self.scored[version.ref] = version
+        return version, scorer
+
+
+def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortDescription:
+    return parse(CohortDescription, description, "the cohort", folder)
+
+
+def _measured(scorer: Scorer) -> pd.Index[str]:
+    return pd.Index(scorer.signature.panel.measured, dtype=object)
+
+
+def _filled(cohort: Cohort) -> Cohort:
+    """Drop the features that no sample has, and give other blanks their feature's mean."""
+    blank = np.isnan(cohort.x)
+    if not blank.any():
+        return cohort
+    kept = cohort.select(cohort.features[np.flatnonzero(~blank.all(axis=0))])
+    return replace(kept, x=np.where(np.isnan(kept.x), np.nanmean(kept.x, axis=0), kept.x))
+
+
+def run_command(
+    store: Store,
+    plugins: Plugins,
+    scorers: Scorers,
+    command: Command,
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+) -> list[Diagnostic]:
+    """Run a command. What it learned by scoring is recorded before it is returned."""
+    host = CommandHost(store, plugins, scorers)
+    with all_cores():
+        diagnostics = list(command.run(host, *arguments, **options))
+    if host.scored:
+        content = canonical([diagnostic.model_dump() for diagnostic in diagnostics])
+        with store.writing() as transaction:
+            for version in host.scored.values():
+                data = {"command": command.name, "version": version.ref, "digest": version.digest}
+                transaction.append("analysis", data, [content])
+    return diagnostics

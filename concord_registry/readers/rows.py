@@ -1,0 +1,191 @@
+"""A table that comes row by row, from text or a workbook."""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+
+from concord_contracts.cohort import Floats, Positions
+from concord_contracts.errors import InputError, some
+from concord_contracts.readers import Grid
+from concord_registry.outputs import unescaped
+from concord_registry.readers.cells import Numbers, is_number
+from concord_registry.readers.limits import MOST_COLUMNS, MOST_ROWS, past_limit
+
+LONG_LINE = 2000
+BLOCK_CELLS = 1 << 16
+MOST_KEPT_CELLS = 60_000_000
+
+
+@dataclass(slots=True)
+class Row:
+    """The cells in `lead`, then any in `rest`, which is split only as far as is needed."""
+
+    number: int
+    lead: list[str]
+    rest: str | None = None
+    separator: str = ""
+
+    @property
+    def width(self) -> int:
+        if self.rest is None:
+            return len(self.lead)
+        if len(self.rest) < LONG_LINE:
+            return len(self.lead) + self.rest.count(self.separator) + 1
+        content = np.frombuffer(self.rest.encode(), np.uint8)
+        return len(self.lead) + int(np.count_nonzero(content == ord(self.separator))) + 1
+
+    @property
+    def size(self) -> int:
+        return len(self.lead) + len(self.rest or "")
+
+    @property
+    def first(self) -> str:
+        """The first cell, or enough of it for a message."""
+        cell = self.lead[0] if self.lead else (self.rest or "")[:100].partition(self.separator)[0]
+        return cell.strip()
+
+    def cells(self, most: int = -1) -> list[str]:
+        return self.lead if self.rest is None else self.lead + self.rest.split(self.separator, most)
+
+    def pick(self, columns: Sequence[int]) -> list[str]:
+        """Give the cells at ascending positions."""
+        cells = self.cells(columns[-1] + 1)
+        return [cells[column] for column in columns]
+
+    @property
+    def blank(self) -> bool:
+        rest = (self.rest or "").lstrip(self.separator + " \t\xa0")
+        return not rest and not any(map(str.strip, self.lead))
+
+
+Rows = Callable[[], Iterator[Row]]
+
+
+def pick_together(rows: Sequence[Row], columns: Positions, separator: str) -> pa.Array:
+    """Do as `Row.pick` does for each row, without making a Python string of each cell."""
+    leads = pa.array([cell for row in rows for cell in row.lead], pa.large_string())
+    lead_widths = np.array([len(row.lead) for row in rows])[:, None]
+    # A workbook has no separator, and no rests.
+    mark, rests = (separator or ",").encode(), [(row.rest or "").encode() for row in rows]
+    content = np.frombuffer(mark.join([b"", *rests, b""]), np.uint8)
+    marks = np.flatnonzero(content == ord(mark))
+    starts = np.cumsum([0, *(len(rest) + 1 for rest in rests[:-1])])
+    in_rest = columns >= lead_widths
+    before = (np.searchsorted(marks, starts)[:, None] - lead_widths + columns)[in_rest]
+    # As strings, these bounds give a wanted cell, what lies between, the next wanted cell...
+    bounds = np.column_stack([marks[before] + 1, marks[before + 1]]).ravel()
+    buffers = pa.py_buffer(np.append(bounds, len(content))), pa.py_buffer(content)
+    cells = pa.concat_arrays([leads, pa.LargeStringArray.from_buffers(len(bounds), *buffers)])
+    positions = np.cumsum(lead_widths)[:, None] - lead_widths + columns
+    positions[in_rest] = len(leads) + 2 * np.arange(len(before))
+    return cells.take(positions.ravel())
+
+
+class RowGrid(Grid):
+    """Passes over `rows` once for the ids and once for the values, and holds neither pass."""
+
+    # Whether the file had no header and was given one, and the cells just below the header.
+    headerless = False
+    first_row: Sequence[str] = ()
+
+    def __init__(
+        self, name: str, rows: Rows, header: list[str], after: int, separator: str = ""
+    ) -> None:
+        """The table's body is the rows numbered above `after`."""
+        self.header, self.separator = [unescaped(head) for head in trimmed(header)], separator
+        self._name, self._rows, self._after = name, rows, after
+        self._numbers, self._sizes = array("q"), array("q")
+        self._most_rows = MOST_ROWS
+
+    def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
+        self._most_rows, self._numbers, self._sizes = most_rows, array("q"), array("q")
+        kept: dict[int, list[str]] = {column: [] for column in range(len(self.header))}
+        order, named, width = list(kept), set(columns), 0
+        for row in self._body():
+            width = width or max(row.width, len(self.header))
+            self._check_width(row, width)
+            self._numbers.append(row.number)
+            self._sizes.append(row.size)
+            for column, cell in zip(order, row.pick(order) if order else [], strict=True):
+                if column in named or not is_number(cell):
+                    kept[column].append(sys.intern(unescaped(cell.strip())))
+                else:
+                    del kept[column]
+            if len(kept) < len(order):
+                order = list(kept)
+            if len(order) * len(self._numbers) > MOST_KEPT_CELLS:
+                raise past_limit(self._name, f"over {MOST_KEPT_CELLS:,} cells of text")
+        return kept
+
+    def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
+        values = np.empty((len(rows), len(columns)))
+        if not values.size:
+            return values
+        numbers, chosen = Numbers(self._name, self.separator), self._chosen(rows)
+        step, wanted = max(BLOCK_CELLS // len(self.header), 1), np.asarray(columns)
+        for start in range(0, len(rows), step):
+            block = list(islice(chosen, step))
+
+            def place(cell: int, block: list[Row] = block) -> str:
+                row, head = block[cell // len(columns)], self.header[columns[cell % len(columns)]]
+                return f"row {row.number} ({some([row.first])}), column {some([head])}"
+
+            cells = pick_together(block, wanted, self.separator)
+            values[start : start + step] = numbers.convert(cells, place).reshape(-1, len(columns))
+        numbers.finish()
+        return values
+
+    def place(self, row: int) -> str:
+        return f"row {self._numbers[row]}"
+
+    def _body(self) -> Iterator[Row]:
+        for row in self._rows():
+            if row.number > self._most_rows:
+                raise past_limit(self._name, f"over {self._most_rows:,} rows")
+            if row.number > self._after and not row.blank and not self._is_comment(row):
+                yield row
+
+    def _is_comment(self, row: Row) -> bool:
+        first = row.lead[0] if row.lead else row.rest or ""
+        # "#2" may be a sample.
+        remark = first.startswith("#") and not first[1:2].isdecimal()
+        return remark and row.width < len(self.header)
+
+    def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
+        remaining = self._rows()
+        for number, size in ((self._numbers[row], self._sizes[row]) for row in rows):
+            found = next((row for row in remaining if row.number == number), None)
+            if found is None or found.size != size:
+                raise InputError(f"{self._name} changed while it was being read.", "Try again.")
+            yield found
+
+    def _check_width(self, row: Row, usual: int) -> None:
+        """Blank cells may trail, but only alike in every row: a stray one shifts the values."""
+        width, named = row.width, len(self.header)
+        if width == usual == named:
+            return
+        filled = len(trimmed(row.cells(MOST_COLUMNS)))
+        if (width == usual and filled <= named) or width == filled == named:
+            return
+        cause = "is cut short" if width < usual else "has a cell too many, or a column has no name"
+        ending = "ends at" if width < usual else "runs past"
+        column = f"column {some([self.header[min(width, named) - 1]])}"
+        raise InputError(
+            f"In {self._name}, row {row.number} ({some([row.first])}) has {width:,} cell(s) "
+            f"where the header has {named:,}; it {ending} {column}.",
+            f"The row {cause}. Correct it, or copy the file again if it is truncated.",
+        )
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells

@@ -1,0 +1,144 @@
+"""Finds the reader for a file, a frame or an AnnData, and words its failures."""
+
+from __future__ import annotations
+
+import lzma
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Protocol, TypeAlias, runtime_checkable
+
+import pandas as pd
+import pyarrow as pa
+
+from concord_contracts.errors import InputError, PluginError, quoted
+from concord_contracts.progress import log
+from concord_contracts.readers import Grid, Reader
+from concord_registry.cohorts.ids import Matcher
+from concord_registry.plugins import Plugins
+from concord_registry.readers import BINARY, BUILT_IN
+from concord_registry.readers.delimited import read_delimited
+from concord_registry.readers.frames import FrameGrid
+from concord_registry.readers.limits import damaged, not_text, parsed_by_library
+from concord_registry.readers.text import head, is_packed
+from concord_registry.readers.unsupported import check_supported
+
+
+@runtime_checkable
+class Annotated(Protocol):
+    """An AnnData, whose library is too slow to import for every score."""
+
+    @property
+    def obs(self) -> pd.DataFrame: ...
+
+    @property
+    def obs_names(self) -> pd.Index[str]: ...
+
+
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Annotated
+
+TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
+_plugins: ContextVar[Plugins | None] = ContextVar("plugins", default=None)
+_DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+
+
+def label(source: Source | Sequence[Source]) -> str:
+    """Name a source in a message."""
+    if isinstance(source, list | tuple) and source:
+        return label(source[0]) + (f" and {len(source) - 1} more" if len(source) > 1 else "")
+    return Path(source).name if isinstance(source, str | os.PathLike) else "The frame"
+
+
+@contextmanager
+def readers_of(plugins: Plugins) -> Iterator[None]:
+    """Read files with these plugins' readers, in this thread. Elsewhere the built-in ones serve."""
+    token = _plugins.set(plugins)
+    try:
+        yield
+    finally:
+        _plugins.reset(token)
+
+
+@contextmanager
+def reading(
+    source: Source, clinical: bool = False, wanted: Matcher | None = None
+) -> Iterator[tuple[Grid, str]]:
+    """Give a source's table and the name of its format. Reading goes on within the block.
+
+    Of a workbook's sheets, the one that has the `wanted` features is read.
+    """
+    name = label(source)
+    try:
+        yield _grid(source, name, clinical, wanted)
+    except UnicodeError:
+        raise not_text(name) from None
+    except MemoryError:
+        raise InputError(f"{name} does not fit in memory.", "Split it by sample.") from None
+    except (OSError, *_DAMAGE) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(
+                f"Cannot read {source}: {error.strerror}.", "Check the path."
+            ) from None
+        raise damaged(name, error) from None
+
+
+def _grid(source: Source, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
+    if isinstance(source, pd.Series):
+        source = source.to_frame("sample 1" if source.name is None else source.name)
+    if isinstance(source, pd.DataFrame):
+        return FrameGrid(name, source), "DataFrame"
+    if isinstance(source, Annotated):
+        from concord_registry.readers.h5ad import AnnotatedGrid
+
+        return FrameGrid(name, source.obs) if clinical else AnnotatedGrid(name, source), "AnnData"
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f"Cannot read a {type(source).__name__}.", "Give a path, a DataFrame or an AnnData."
+        )
+    return _file_grid(Path(source), name, clinical, wanted)
+
+
+def _file_grid(path: Path, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
+    reader = _reader(path)
+    if reader.name in BINARY and is_packed(path):
+        raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
+    own = reader in (*BUILT_IN, TEXT)
+    if own and reader.name == "workbook" and wanted is not None:
+        from concord_registry.readers.workbook import read_features
+
+        return read_features(path, wanted), reader.name
+    with nullcontext() if own else parsed_by_library(f"{name} ({reader.name})"):
+        table = ((clinical and reader.read_clinical) or reader.read)(path)
+    if not isinstance(table, Grid | pd.DataFrame):
+        raise PluginError(f"The reader '{reader.name}' gave no DataFrame.", "Tell its author.")
+    return table if isinstance(table, Grid) else FrameGrid(name, table), reader.name
+
+
+def _reader(path: Path) -> Reader:
+    """Another package's reader comes before a built-in one, and plain text comes last."""
+    start = head(path)
+    readers = BUILT_IN
+    if plugins := _plugins.get():
+        readers = [offer.item for offers in plugins.readers.values() for offer in offers]
+    claims = [reader for reader in readers if _recognises(reader, path, start)]
+    others = [reader for reader in claims if reader not in BUILT_IN]
+    if len(others) > 1:
+        names = " and ".join(f"'{reader.name}'" for reader in others)
+        raise PluginError(f"The readers {names} both claim {path.name}.", "Uninstall one of them.")
+    if not others:
+        check_supported(path.name, start)
+    return (others or claims or [TEXT])[0]
+
+
+def _recognises(reader: Reader, path: Path, start: bytes) -> bool:
+    try:
+        return reader.recognises(path, start)
+    except Exception as error:
+        log.warning(f"Passed over the reader '{reader.name}', which failed: {quoted(repr(error))}.")
+        return False

@@ -1,0 +1,167 @@
+"""What changed between two versions, and whose calls that changes."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.diagnostics import Table
+from concord_contracts.method import NO_CALL
+from concord_registry.canonical import canonical
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.ledger.versions import Version
+from concord_registry.outputs import to_records
+from concord_registry.scoring.batches import Scorers
+from concord_registry.signatures.differences import changed_features, changes
+from concord_registry.signatures.document import Signature
+from concord_registry.signatures.verification import Scorer
+from concord_registry.store.store import Store
+
+if TYPE_CHECKING:
+    from concord_registry.reports import Report
+
+
+@dataclass(frozen=True)
+class Reclassification:
+    """`counts` has the old version's calls as rows, and the new version's as columns.
+
+    `no_calls` has a sentence for each version that gave any, with its commonest reason.
+    """
+
+    counts: pd.DataFrame
+    cohort: str
+    no_calls: list[str]
+
+    @property
+    def n(self) -> int:
+        return int(self.counts.to_numpy().sum())
+
+    @property
+    def changed(self) -> int | None:
+        """How many samples' calls differ, or None if the versions name their calls differently."""
+        old, new = set(self.counts.index), set(self.counts.columns)
+        if old & new == {NO_CALL}:
+            return None
+        return self.n - sum(int(self.counts[call][call]) for call in old & new)
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = self.counts.to_dict("index")
+        return {"cohort": self.cohort, "n": self.n, "changed": self.changed, "counts": counts}
+
+    def __str__(self) -> str:
+        if self.changed is None:
+            return f"The versions share no call, so the {self.n:,} samples are only cross-counted."
+        return f"{self.changed:,} of {self.n:,} samples change call ({self.changed / self.n:.1%})."
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """`changes` has a row for each aspect that differs, and `features` for each feature."""
+
+    old: Version
+    new: Version
+    changes: pd.DataFrame
+    features: pd.DataFrame
+    reclassification: Reclassification | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "old": {"version": self.old.ref, "digest": self.old.digest},
+            "new": {"version": self.new.ref, "digest": self.new.digest},
+            "identical": self.old.digest == self.new.digest,
+            "changes": to_records(self.changes),
+            "features": to_records(self.features),
+            "reclassification": self.reclassification and self.reclassification.to_dict(),
+        }
+
+    @property
+    def summary(self) -> str:
+        pair = f"{self.old.ref} and {self.new.ref}"
+        if self.old.digest == self.new.digest:
+            return f"{pair} are the same signature."
+        return f"{pair} differ in {', '.join(self.changes['part'].unique())}."
+
+    def __repr__(self) -> str:
+        return f"<{self.summary}>"
+
+    def cross_table(self) -> Table | None:
+        if self.reclassification is None:
+            return None
+        counts = self.reclassification.counts.add_prefix("new: ").rename_axis("old call")
+        note = " ".join([str(self.reclassification), *self.reclassification.no_calls])
+        return Table.of("Reclassification", counts.reset_index(), note)
+
+    def report(self) -> Report:
+        from concord_registry.reports import Report, Section
+        from concord_registry.reports.changes import feature_plots
+
+        cross, features = self.cross_table(), Table.of("Each feature that differs", self.features)
+        return Report(
+            title=f"{self.old.ref} to {self.new.ref}",
+            kind="Comparison of versions",
+            summary=self.summary,
+            facts={
+                "Old": [f"{self.old.ref} ({self.old.state})", self.old.digest],
+                "New": [f"{self.new.ref} ({self.new.state})", self.new.digest],
+                **({"Cohort": self.reclassification.cohort} if self.reclassification else {}),
+            },
+            sections=[
+                Section("Reclassification", [cross] if cross else []),
+                Section("Changes", [Table.of("Changes", self.changes)]),
+                Section(
+                    "Features",
+                    [*feature_plots(self.features), features] if features.rows else [],
+                    15,
+                ),
+            ],
+        )
+
+
+def compare(
+    store: Store, scorers: Scorers, old: str, new: str, cohort: CohortDescription | None = None
+) -> Comparison:
+    """Without a cohort this takes neither a key nor the methods' plugins."""
+    with store.reading() as transaction:
+        first, second = transaction.state.resolve(old), transaction.state.resolve(new)
+        before, after = (
+            Signature.from_bytes(transaction.get(v.digest, f"The signature of {v.ref}"))
+            for v in (first, second)
+        )
+        features = changed_features(before, after)
+        found = Comparison(first, second, changes(before, after, features), features)
+        if cohort is None:
+            return found
+        transaction.require("compare versions on a cohort", "author")
+        a, b = scorers.load(transaction, first), scorers.load(transaction, second)
+    samples = read_for(cohort, a, b)
+    counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
+    found = replace(found, reclassification=counted)
+    content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})
+    with store.writing() as transaction:
+        transaction.require("compare versions on a cohort", "author")
+        for ref, digest in {first.ref: first.digest, second.ref: second.digest}.items():
+            data = {"command": "diff", "version": ref, "digest": digest}
+            transaction.append("analysis", data, [content])
+    return found
+
+
+def _reclassify(versions: list[tuple[str, Scorer]], cohort: Cohort) -> Reclassification:
+    called, no_calls = [], {}
+    for ref, scorer in versions:
+        scored = scorer.score(aligned(cohort, scorer.reads).x)
+        called.append(pd.Categorical(scored.call, [*scorer.signature.thresholds.calls, NO_CALL]))
+        if reasons := Counter(scored.reason[scored.call == NO_CALL]):
+            commonest = reasons.most_common(1)[0][0]
+            no_calls[ref] = f"{ref} gives {reasons.total():,} no-call(s), such as: {commonest}."
+    before, after = called
+    counts = [
+        [int(((before == a) & (after == b)).sum()) for b in after.categories]
+        for a in before.categories
+    ]
+    table = pd.DataFrame(counts, before.categories, after.categories)
+    return Reclassification(table, cohort.digest, list(no_calls.values()))

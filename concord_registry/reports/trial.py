@@ -1,0 +1,206 @@
+"""A trial's status as a page."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from concord_contracts.diagnostics import Table
+from concord_registry.ledger.entry import Entry
+from concord_registry.reports import Facts, Headline, Plot, Report, Section, style
+from concord_registry.trials.protocol import Terms
+from concord_registry.trials.status import TrialStatus
+
+FOLD = 25
+SHARES = ("share", "no_call_rate", "positivity")
+SHOWN = ["subject", "sample", "call", "arm", "score", "borderline", "signature", "time", "entry"]
+CHANGES = ["subject", "sample", "call", "arm", "person", "time", "correction", "stands", "entry"]
+
+
+def status_report(status: TrialStatus) -> Report:
+    summary = status.summary
+    called = summary["subjects"] - summary["no_calls"]
+    stopped = (
+        f"{summary['signature']}, or a version that it embeds, is retired. Nobody can be "
+        "assigned until the trial is amended."
+    )
+    return Report(
+        summary["trial"],
+        kind="Trial status",
+        summary=f"The trial is {summary['state']}, and pins {summary['signature']}. Counts are of "
+        "standing assignments. Times are UTC.",
+        headlines=[
+            Headline("Subjects", summary["subjects"], f"{summary['borderline']} borderline"),
+            Headline(
+                "Positivity",
+                _percent(summary["positivity"]),
+                f"{summary['positives']} {summary['positive_call']} of {called} called",
+            ),
+            Headline(
+                "No-calls",
+                _percent(summary["no_call_rate"]),
+                f"{summary['no_calls']} of {summary['subjects']}",
+            ),
+            Headline("Failed runs", summary["failed_runs"], f"of {summary['runs']}"),
+            Headline("Held runs", summary["held_runs"], "awaiting a decision"),
+        ],
+        cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
+        sections=[
+            _protocol(status),
+            _accrual(status),
+            _controls(status),
+            _runs(status),
+            *_subjects(status),
+        ],
+    )
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.1%}"
+
+
+def titled(title: str, frame: pd.DataFrame, note: str = "") -> Table:
+    """Give a table for people: times to the second, shares as percentages, plain headings."""
+    shown = frame.copy()
+    for name in shown.columns:
+        if name == "time":
+            shown[name] = [time[:19].replace("T", " ") for time in shown[name]]
+        elif name in SHARES:
+            shown[name] = (100 * shown[name]).round(1)
+    shown = shown.rename(columns={name: f"{name} (%)" for name in SHARES})
+    headings = [
+        name[4:] if name.startswith("arm_") else name.replace("no_c", "no-c").replace("_", " ")
+        for name in shown.columns
+    ]
+    return Table.of(title, shown.set_axis(headings, axis=1), note)
+
+
+def _protocol(status: TrialStatus) -> Section:
+    terms = Terms.model_validate(status.trial.terms[-1])
+    protocol = terms.protocol
+    zone = f"within {protocol.borderline:g} of a cut" if protocol.borderline else "none"
+    facts = {
+        "Version": terms.version,
+        "Digest": terms.digest,
+        "Calls": str(terms.thresholds),
+        "Arms": [f"{call} \N{RIGHTWARDS ARROW} {arm}" for call, arm in protocol.arms.items()],
+        "Controls": [f"{c}: {r.low:g} to {r.high:g}" for c, r in protocol.controls.items()]
+        or "none",
+        "Borderline": zone,
+        "Retests of a no-call": protocol.retests,
+    }
+    signings = pd.DataFrame(map(_signing, status.trial.history))
+    note = "Each version, with its calls, applied until the next signing."
+    return Section("Protocol in force", [Facts(facts), titled("Signings", signings, note)])
+
+
+def _signing(entry: Entry) -> dict[str, Any]:
+    terms = None if entry.kind == "close" else Terms.model_validate(entry.data)
+    return {
+        "action": entry.kind,
+        "version": terms and terms.version,
+        "calls": terms and str(terms.thresholds),
+        "person": entry.content["person"],
+        "time": entry.time,
+        "reason": entry.data["reason"],
+        "accepted_cautions": terms and " ".join(terms.accepted_cautions),
+        "entry": entry.seq,
+    }
+
+
+def _accrual(status: TrialStatus) -> Section:
+    accrual = status.accrual
+    if accrual.empty:
+        return Section("Accrual", ["Nobody has been assigned."])
+    return Section(
+        "Accrual",
+        [
+            titled("Arms", status.arms),
+            _accrual_plot(status),
+            _rates_plot(status),
+            titled("By period", accrual, "A subject counts in the period of their first sample."),
+        ],
+        FOLD,
+    )
+
+
+def _periods(axes: Axes, accrual: pd.DataFrame) -> None:
+    ticks = range(0, len(accrual), -(-len(accrual) // 3))
+    axes.set_xticks(ticks, [accrual["from"][tick] for tick in ticks])
+    axes.set_xlim(-0.9, len(accrual) - 0.1)
+
+
+def _accrual_plot(status: TrialStatus) -> Plot:
+    figure, axes = style.canvas(style.HALF, 2.4)
+    accrual, below, key = status.accrual, np.zeros(len(status.accrual)), []
+    for index, arm in enumerate(status.arms["arm"]):
+        total = accrual[f"arm_{arm}"].cumsum().to_numpy()
+        bars = axes.bar(range(len(total)), total, bottom=below, color=style.colour(index))
+        below = below + total
+        key.append((bars[0], arm))
+    _periods(axes, accrual)
+    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set_ylabel("subjects so far")
+    style.legend(figure, key)
+    return Plot("Accrual by arm", figure)
+
+
+def _rates_plot(status: TrialStatus) -> Plot:
+    figure, axes = style.canvas(style.HALF, 2.4)
+    key = []
+    for index, (name, label) in enumerate([("positivity",) * 2, ("no_call_rate", "no-calls")]):
+        look = {"color": style.colour(index + 2), "marker": style.MARKERS[index], "markersize": 4}
+        (line,) = axes.plot(status.accrual[name].to_numpy(), clip_on=False, **look)  # type: ignore[arg-type]
+        key.append((line, label))
+    _periods(axes, status.accrual)
+    axes.set_ylim(0, 1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    style.legend(figure, key)
+    return Plot("Positivity and no-calls in each period", figure)
+
+
+def _controls(status: TrialStatus) -> Section:
+    if status.controls.empty:
+        return Section("Controls", [])
+    plots = [_control_plot(str(name), runs) for name, runs in status.controls.groupby("control")]
+    return Section("Controls", [*plots, titled("Each run", status.controls)], FOLD)
+
+
+def _runs(status: TrialStatus) -> Section:
+    note = f"An approver can run: concord trial release {status.trial.name} ENTRY --reason TEXT"
+    tables = [("Held runs", status.holds, note), ("Warnings", status.run_warnings, "")]
+    return Section("Holds and warnings", [titled(*t) for t in tables if len(t[1])], FOLD)
+
+
+def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
+    figure, axes = style.canvas(style.HALF, 2.2)
+    order, scores = np.arange(1, len(runs) + 1), runs["score"].to_numpy()
+    failed = ~runs["passed"].to_numpy()
+    height = runs["high"] - runs["low"]
+    band = axes.bar(order, height, 1, runs["low"], color=style.FAINT, linewidth=0)
+    axes.use_sticky_edges = False
+    axes.plot(order, scores, color=style.colour(0), marker="o", markersize=3, linewidth=1)
+    (crosses,) = axes.plot(order[failed], scores[failed], "X", color=style.colour(1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set(xlabel="run", ylabel="score")
+    style.legend(figure, [(band[0], "allowed"), (crosses, "failed")])
+    unscored = int(np.isnan(scores).sum())
+    return Plot(name, figure, f"Absent or a no-call in {unscored} run(s)." if unscored else "")
+
+
+def _subjects(status: TrialStatus) -> list[Section]:
+    history = status.history
+    changed = history[history["subject"].duplicated(keep=False)].sort_values(["subject", "entry"])
+    changes = titled("Every assignment of these subjects", changed[CHANGES], "No arm means void.")
+    return [
+        Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
+        Section(
+            "Subjects",
+            [titled("LedgerState assignments", status.assignments[SHOWN])] if len(history) else [],
+            FOLD,
+        ),
+    ]

@@ -1,0 +1,229 @@
+"""Moves a signature to another source: the same weights and thresholds, and a new reference."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from concord_contracts.cohort import Cohort
+from concord_contracts.diagnostics import Table
+from concord_contracts.errors import FitError, some
+from concord_contracts.method import NO_CALL
+from concord_contracts.progress import log
+from concord_registry.plugins import Plugins
+from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.document import Component, Signature
+from concord_registry.signatures.path import Scored, ScoringPath
+from concord_registry.signatures.verification import Scorer, seal
+from concord_registry.training.adapt import (
+    adapted,
+    anchors,
+    as_scores,
+    bridged_scores,
+    leaves,
+    measured_genes,
+    naming,
+)
+from concord_registry.training.draft import Draft
+from concord_registry.training.population import (
+    call_changes,
+    check_population,
+    same_patients,
+    score_measured,
+)
+from concord_registry.training.preprocess import Measured
+from concord_registry.training.reference import freeze, library_versions
+from concord_stats import coexpression
+from concord_stats.resampling import one_thread
+
+COMPARED_MARKERS = 500
+UNSUITED = (
+    "Across a bridge, the markers' co-expression held no better than chance, so the signature may "
+    "not carry over."
+)
+REFUSING = "get no call from this bridge, and so may many patients. Bridge to more samples."
+USUAL_NO_CALLS = 0.05
+Row = tuple[str, float]
+
+
+@one_thread()
+def bridge_signature(
+    parent: Scorer,
+    raw: Cohort,
+    source: Measured,
+    plugins: Plugins,
+    old_reference: Cohort | None,
+    min_coverage: float,
+    intended_use: str | None,
+    representative: bool,
+) -> Draft:
+    """Freeze `source`, which is `raw` after its map and transform, as the parent's new reference.
+
+    With the parent's `old_reference` samples, the draft also says what the move costs. The cohorts
+    hold genes, also for a combination, whose components are bridged first.
+
+    Raises:
+        FitError: too many features are lost, or calls change and `representative` is false.
+    """
+    scorer = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
+    scored = score_measured(scorer, source.cohort)
+    own = same_patients(old_reference, source.cohort)
+    changes = call_changes(parent, raw, source, scored, own)
+    cautions = [
+        *scorer.signature.cautions,
+        *check_population(changes, source, own, representative),
+        *_check_no_calls(scored, source),
+    ]
+    rows: list[Row] = [
+        ("reference samples", len(scored.call)),
+        ("reference samples that get no call", int(np.sum(scored.call == NO_CALL))),
+        ("reference samples compared with the parent", changes.compared),
+        ("reference calls changed from the parent's", changes.changed),
+    ]
+    report, unsuited = _report(parent, scorer, source, old_reference, rows)
+    provenance = scorer.signature.provenance.model_copy(update={"representative": representative})
+    frozen = {"cautions": list(dict.fromkeys([*cautions, *unsuited])), "provenance": provenance}
+    scorer = seal(scorer.signature.model_copy(update=frozen), plugins)
+    return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
+
+
+def _check_no_calls(scored: Scored, source: Measured) -> list[str]:
+    """Name the bridge's own samples that it refuses, and give a caution if they are many."""
+    failed = scored.call == NO_CALL
+    if failed.any():
+        log.warning(
+            f"The bridge gives no call to {some(source.cohort.samples[failed])} of {source.name}. "
+            f"For example: {scored.reason[failed][0]}. Leave out any sample that is spoilt."
+        )
+    if failed.mean() <= USUAL_NO_CALLS:
+        return []
+    return [f"{failed.sum()} of its {len(failed)} reference samples {REFUSING}"]
+
+
+def _bridged(
+    parent: ScoringPath,
+    digest: str,
+    source: Measured,
+    plugins: Plugins,
+    min_coverage: float,
+    intended_use: str | None,
+) -> Scorer:
+    """Give the new signature. A combination's components are bridged first."""
+    old, components, scores = parent.signature, [], []
+    for part, path in zip(old.components, parent.components, strict=True):
+        with naming(part.name):
+            child = _bridged(path, part.digest, source, plugins, min_coverage, None)
+        components.append(embed(part.name, child))
+        scores.append(bridged_scores(path, source))
+    if components:
+        source = as_scores(source, old.panel.features, scores)
+    changes = {"intended_use": intended_use or old.intended_use, "components": components}
+    signature = _refrozen(parent, digest, source, min_coverage).model_copy(update=changes)
+    return seal(signature, plugins)
+
+
+def embed(name: str, scorer: Scorer) -> Component:
+    return Component(name=name, digest=scorer.digest, document=json.loads(scorer.content))
+
+
+def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
+    state, inputs = adapted(parent, source, min_coverage)
+    old, features = parent.signature, list(inputs.features)
+    weights = {f: old.weights[f] for f in features if f in old.weights}
+    panel, reference = freeze(source, features, weights, parent.method, state, anchors(old))
+    provenance = {
+        "origin": "bridge",
+        "parent": digest,
+        "representative": False,
+        "cohorts": {"reference": [source.cohort.digest]},
+        "libraries": library_versions(),
+    }
+    changes = {
+        "panel": panel,
+        "weights": weights,
+        "reference": reference,
+        "state": state,
+        # The parent's figures were not measured on this source.
+        "metrics": [],
+        "cautions": [caution for caution in old.cautions if not caution.endswith(REFUSING)],
+        "provenance": old.provenance.model_copy(update=provenance),
+    }
+    return old.model_copy(update=changes)
+
+
+def _report(
+    parent: Scorer, child: Scorer, source: Measured, old: Cohort | None, first: Sequence[Row]
+) -> tuple[Table, list[str]]:
+    """Give a table of the `first` rows and of what the move costs, and any cautions about that."""
+    cautions = []
+    pairs = list(zip(_prefixes(parent), leaves(parent), leaves(child), strict=True))
+    rows = list(first)
+    for prefix, before, after in pairs:
+        rows += [(prefix + check, n) for check, n in _counts(before.signature, after.signature)]
+    note = "The old reference's samples are not in this store, so the cost is not known."
+    if old is not None:
+        rows += [("old reference samples", len(old.samples))]
+        # A combination's old reference may itself lack a feature that some component needs.
+        with suppress(FitError):
+            changed = _changed(parent, child, old)
+            rows += [("old reference calls changed by the lost features", changed)]
+        for prefix, _, after in pairs:
+            if found := _coexpression(after.signature.weights, old, source.cohort):
+                median, chance = found
+                rows += [(f"{prefix}median COXEN coefficient", median)]
+                rows += [(f"{prefix}95th percentile of that median by chance", chance)]
+                cautions += [prefix + UNSUITED] if median <= chance else []
+        note = "A COXEN coefficient near 0 means that the markers behave differently there."
+    table = Table(title="Bridge", note=note, columns=["check", "value"], rows=[[*r] for r in rows])
+    return table, cautions
+
+
+def _prefixes(path: ScoringPath) -> Iterator[str]:
+    """Label each of the `leaves`."""
+    if not path.components:
+        yield ""
+    for part, inner in zip(path.signature.components, path.components, strict=True):
+        yield from (f"{part.name}: {prefix}" for prefix in _prefixes(inner))
+
+
+def _counts(before: Signature, after: Signature) -> Sequence[Row]:
+    return [
+        ("features kept", len(after.panel.features)),
+        ("features lost", len(before.panel.features) - len(after.panel.features)),
+        ("weighted features kept", len(after.weights)),
+        ("weighted features lost", len(before.weights) - len(after.weights)),
+    ]
+
+
+def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
+    """Bridge the old reference to itself with and without the lost features; compare the calls."""
+    had, has = (
+        {feature for leaf in leaves(path) for feature in leaf.signature.panel.features}
+        for path in (parent, child)
+    )
+
+    def called(lost: set[str]) -> object:
+        # The sentinels stay, as each sample's offset and slope are measured on them.
+        cohort = old.select(old.features[~old.features.isin(lost)])
+        scores = bridged_scores(
+            parent, Measured("The old reference", cohort, parent.signature.panel)
+        )
+        return calls(parent.signature.thresholds, scores, Ranking(scores).percentile(scores))
+
+    return 0 if had == has else int(np.sum(called(set()) != called(had - has)))
+
+
+def _coexpression(
+    weights: dict[str, float], old: Cohort, new: Cohort
+) -> tuple[float, float] | None:
+    """Give the markers' median COXEN coefficient and chance's, if there are enough of them."""
+    present = [feature for feature in weights if feature in old.features]
+    markers = sorted(present, key=lambda feature: -abs(weights[feature]))[:COMPARED_MARKERS]
+    if len(markers) < coexpression.FEWEST_GENES:
+        return None
+    first, second = (coexpression.profiles(cohort.select(markers).x) for cohort in (old, new))
+    median = float(np.median(coexpression.coefficients(first, second)))
+    return median, coexpression.chance_median(first, second, np.random.default_rng(0))

@@ -1,0 +1,176 @@
+"""Runs a study's method, and turns its fit into a signature. Nothing here touches a store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from pydantic_core import from_json, to_json
+
+from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
+from concord_contracts.errors import FitError, some
+from concord_contracts.invariance import plain_state, run_fit, run_method
+from concord_contracts.method import (
+    Fit,
+    Meaning,
+    Metric,
+    State,
+    Thresholds,
+    Youden,
+)
+from concord_registry.plugins import Plugins
+from concord_registry.signatures.calls import Ranking
+from concord_registry.signatures.document import Component, MethodSource, Provenance, Signature
+from concord_registry.signatures.verification import seal
+from concord_registry.training.adapt import moved
+from concord_registry.training.draft import Draft
+from concord_registry.training.reference import freeze, library_versions
+from concord_registry.training.roles import StudyCohorts, prepare
+from concord_registry.training.study import Role, Study
+from concord_stats.performance import MEASURES, performance
+from concord_stats.resampling import one_thread
+from concord_stats.roc import youden
+
+
+@dataclass(frozen=True)
+class Model:
+    """A method's fit, checked against its contract."""
+
+    fit: Fit
+    state: State
+    meaning: Meaning
+
+
+def meanings(components: Sequence[Component]) -> list[Meaning]:
+    return [Meaning.model_validate(part.document["meaning"]) for part in components]
+
+
+@one_thread()
+def fit_signature(
+    study: Study, cohorts: StudyCohorts, plugins: Plugins, components: Sequence[Component] = ()
+) -> Draft:
+    spec = study.method.spec
+    prepared = prepare(cohorts, spec, meanings(components))
+    model = fit_model(study, prepared)
+    fit = model.fit
+    panel, reference = freeze(
+        cohorts.reference, fit.features, fit.weights, study.method, model.state
+    )
+    thresholds, metrics = choose_thresholds(study, prepared, model, np.array(reference.scores))
+    signature = Signature(
+        intended_use=study.file.intended_use,
+        method=MethodSource(
+            name=spec.name,
+            input=spec.input,
+            distribution=study.offer.distribution,
+            version=study.offer.version,
+        ),
+        panel=panel,
+        weights=dict(fit.weights),
+        max_missing=study.file.max_missing,
+        reference=reference,
+        state=model.state,
+        meaning=model.meaning,
+        thresholds=thresholds,
+        components=list(components),
+        metrics=[*metrics, *fit.metrics],
+        cautions=list(fit.cautions),
+        provenance=Provenance(
+            origin="train",
+            cohorts={
+                role: [m.cohort.digest for m in group] for role, group in cohorts.by_role.items()
+            },
+            params=study.params.model_dump(mode="json"),
+            seed=study.file.seed,
+            libraries=library_versions(),
+        ),
+    )
+    return Draft(seal(signature, plugins), fit.diagnostics, _samples(cohorts, panel.measured))
+
+
+def fit_model(study: Study, cohorts: Cohorts, kept: bool = True) -> Model:
+    """The state is read back from JSON; for a model that is not `kept`, by a faster encoder."""
+    spec, fit = study.method.spec, run_fit(study.method, cohorts, study.params, study.file.seed)
+    check = partial(plain_state, method=spec.name)
+    state = check(fit.state) if kept else from_json(to_json(fit.state, fallback=check))
+    return Model(fit, state, fit.meaning or spec.meaning)
+
+
+def choose_thresholds(
+    study: Study, cohorts: Cohorts, model: Model, reference_scores: Floats
+) -> tuple[Thresholds, list[Metric]]:
+    """Give the study's thresholds, else the method's; and the tuning cohort's figure."""
+    judged, metrics = _judge(study, cohorts, model)
+    rule = study.file.thresholds or model.fit.thresholds
+    if rule is None:
+        raise FitError(
+            "The method has no threshold of its own for this study.",
+            "Add `cohorts.tuning` with a `response` outcome to tune one, or state `thresholds`.",
+        )
+    if isinstance(rule, Youden):
+        rule = _choose_cut(rule, judged, reference_scores, model.meaning)
+    return check_cuts(rule, model.meaning), metrics
+
+
+def _judge(
+    study: Study, cohorts: Cohorts, model: Model
+) -> tuple[tuple[Floats, Outcome] | None, list[Metric]]:
+    """Give the scores and outcomes that may choose a threshold, and the tuning cohort's figure."""
+    fit, state, meaning = model.fit, model.state, model.meaning
+    if cohorts.tuning is None:
+        held_out = fit.out_of_fold
+        return None if held_out is None else (held_out, cohorts.training[fit.panel].y), []
+    outcome = cohorts.tuning.y
+    if absent := sorted(set(fit.features) - set(cohorts.tuning.features)):
+        raise FitError(
+            f"The tuning cohort lacks {some(absent)}.", "Use one that has every feature."
+        )
+    if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
+        # Such a state holds the reference's scale, and each cohort is judged on its own.
+        state = moved(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
+    scores = run_method(study.method, state, cohorts.tuning.select(fit.features).x)
+    value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
+    note = f"on the tuning cohort ({len(scores)} samples)"
+    figure = (
+        [Metric(name=f"tuning_{MEASURES[outcome.kind]}", value=value, basis="apparent", note=note)]
+        if np.isfinite(value)
+        else []
+    )
+    return (scores, outcome), figure
+
+
+def _choose_cut(
+    rule: Youden, judged: tuple[Floats, Outcome] | None, reference: Floats, meaning: Meaning
+) -> Thresholds:
+    cut = 0.5 if rule.scale == "percentile" else float(np.median(reference))
+    if judged is not None and judged[1].kind == "response":
+        scores, outcome = judged
+        values = Ranking(reference).percentile(scores) if rule.scale == "percentile" else scores
+        if np.ptp(values) == 0:
+            raise FitError(
+                "The scores that should choose the threshold do not differ.",
+                "State `thresholds` in the study, or check the tuning cohort's scale.",
+            )
+        cut = youden(values, outcome.values == (meaning.favourable == "high"))
+    return Thresholds(cuts=[cut], calls=list(rule.calls), scale=rule.scale)
+
+
+def check_cuts(thresholds: Thresholds, meaning: Meaning) -> Thresholds:
+    low, high = meaning.bounds
+    if thresholds.scale == "score" and not low < thresholds.cuts[0] <= thresholds.cuts[-1] < high:
+        raise FitError(
+            f"The score is a {meaning.unit}, so it cannot be cut at {some(thresholds.cuts)}.",
+            f"Give cuts between {low:g} and {high:g}.",
+        )
+    return thresholds
+
+
+def _samples(cohorts: StudyCohorts, measured: Sequence[str]) -> dict[str, list[Cohort]]:
+    roles: tuple[Role, ...] = ("training", "tuning", "concordance")
+    groups = {role: cohorts.by_role.get(role, []) for role in roles}
+    return {
+        role: [m.cohort.select(m.cohort.features[m.cohort.features.isin(measured)]) for m in group]
+        for role, group in {**groups, "reference": [cohorts.reference]}.items()
+    }

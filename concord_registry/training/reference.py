@@ -1,0 +1,69 @@
+"""Freezes a reference cohort into the constants with which each patient is scored alone."""
+
+from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
+
+import numpy as np
+
+from concord_contracts.cohort import Floats
+from concord_contracts.errors import FitError
+from concord_contracts.invariance import check_invariance, run_method
+from concord_contracts.method import Method, State
+from concord_registry.signatures.document import Reference
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.qc.baseline import Baseline
+from concord_registry.signatures.qc.calibration import Model, calibrate
+from concord_registry.training.correction import corrected, corrects
+from concord_registry.training.preprocess import Measured
+from concord_stats.scaling import moments
+
+BATCH = 64
+LIBRARIES = ("concord-registry", "lifelines", "numba", "numpy", "pandas", "scikit-learn", "scipy")
+
+
+def freeze(
+    measured: Measured,
+    features: Sequence[str],
+    weights: Mapping[str, float],
+    method: Method,
+    state: State,
+    anchors: Collection[str] = (),
+) -> tuple[Panel, Reference]:
+    """Give what the signature reads, and its reference. A bridge passes its parent's `anchors`."""
+    raw, spec = measured.cohort, method.spec
+    correct = corrects(spec, raw, anchors)
+    cohort = corrected(raw, anchors) if correct else raw
+    x = cohort.select(features).x
+    mean, sd = moments(x)
+
+    def inputs(rows: Floats) -> Floats:
+        return (rows - mean) / sd if spec.input == "standardised" else rows
+
+    def score(rows: Floats) -> Floats:
+        batches = (inputs(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
+        return np.concatenate([run_method(method, state, batch) for batch in batches])
+
+    check_invariance(method, state, inputs(x[:BATCH]))
+    scores = score(x)
+    if not np.isfinite(scores).all() or np.ptp(scores) == 0:
+        raise FitError(
+            f"The model's scores on {measured.name} are all the same, or not all finite.",
+            "Check that this cohort has the scale and the features that the model expects.",
+        )
+    quality, sentinels = None, []
+    if spec.input != "components":
+        model = Model(features, weights, score, scores)
+        quality = calibrate(raw, cohort, model, Baseline.of(raw, anchors), correct)
+        sentinels = sorted(quality.genes().difference(features))
+    sentinel_mean, sentinel_sd = moments(cohort.select(sentinels).x)
+    return measured.freeze(features, sentinels), Reference(
+        samples=len(x),
+        mean=[*mean.tolist(), *sentinel_mean.tolist()],
+        sd=[*sd.tolist(), *sentinel_sd.tolist()],
+        scores=np.sort(scores).tolist(),
+        quality=quality,
+    )
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in LIBRARIES}

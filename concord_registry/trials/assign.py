@@ -1,0 +1,277 @@
+"""Gives each subject one standing assignment, from a new run or a released one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import pandas as pd
+
+from concord_contracts.errors import InputError, PluginError, StateError, some
+from concord_contracts.method import NO_CALL
+from concord_contracts.progress import log
+from concord_registry.access.approval import stating
+from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry
+from concord_registry.readers.sources import Source
+from concord_registry.scoring.batches import Batch, Scorers
+from concord_registry.scoring.requests import Records, read_given
+from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.assignments import (
+    Histories,
+    Latest,
+    duplicate_warnings,
+    holders,
+    is_void,
+    look_up,
+    table,
+    values_digest,
+)
+from concord_registry.trials.holds import (
+    Readings,
+    assay_faults,
+    doubtful_subjects,
+    held_error,
+    misspelt_subjects,
+    repeated_specimens,
+)
+from concord_registry.trials.run_history import Runs, recorded_holds
+from concord_registry.trials.runs import Pinned, Run, read_run
+from concord_registry.trials.subjects import subjects_of
+
+
+def assign(
+    store: Store,
+    scorers: Scorers,
+    name: str,
+    sources: Records | Sequence[Source],
+    mapping: Source | Mapping[str, str] | None = None,
+    notes: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Assign all of a run's subjects or none, and record that before returning.
+
+    `notes` replace the warnings that reading gives, for a caller who must be told no value.
+    """
+    with store.recording_refusal("assign", trial=name) as about:
+        run = read_run(store, scorers, name, sources, "assign", "operator")
+        run = run if notes is None else replace(run, notes=notes)
+        for warning in run.warnings:
+            log.warning(warning)
+        samples = run.batch.cohort.samples
+        subjects = subjects_of({row: samples[row] for row in run.patient_rows}, mapping)
+        run.batch.check()
+        with store.writing() as transaction:
+            transaction.require("assign", "operator")
+            if run.passed:
+                readings = _readings(transaction, scorers, run, sources)
+                histories, fresh = _fresh(transaction, run, subjects, readings, about)
+                refusal = None
+                # A run of controls alone is worth recording; one that only repeats is not.
+                if fresh or not subjects:
+                    mapped = mapping is not None
+                    refusal = _take(transaction, run, fresh, histories, readings, mapped)
+            else:
+                refusal = run.failure(run.record(transaction, subjects))
+    if refusal:
+        raise refusal
+    return _results(run, subjects, fresh, histories)
+
+
+def release(
+    store: Store, scorers: Scorers, name: str, seq: int, reason: str, about: dict[str, Any]
+) -> pd.DataFrame:
+    """Sign a held run's release, and assign those of its subjects who still lack its result."""
+    statement = stating("release", reason)
+    with store.writing() as transaction:
+        transaction.require("release a held run", "approver")
+        pinned = Pinned.read(transaction, name)
+        runs = Runs(transaction, pinned.trial)
+        held = runs.releasable(seq)
+        scorer = scorers.load(transaction, transaction.state.versions[pinned.terms.version])
+        run = Run(pinned, Batch.recorded(transaction, held, scorer))
+        run.confirm(transaction)
+        subjects = dict(enumerate(held.data["subjects"]))
+        readings = _readings(transaction, scorers, run, None)
+        histories, fresh = _fresh(transaction, run, subjects, readings, about)
+        if not fresh:
+            raise StateError("This run's subjects are assigned already.", "There is nothing to do.")
+        # The approver vouches only for the causes that were given when the run was held.
+        known, new = recorded_holds(transaction, held), _newcomers(fresh, histories)
+        now = [*repeated_specimens(runs, fresh, readings), *misspelt_subjects(runs, new)]
+        if unseen := [hold.text for hold in now if hold not in known]:
+            raise StateError(
+                f"There is a further cause to hold this run now. {unseen[0]}",
+                "Have the run sent again, and review the new entry.",
+            )
+        data = {key: held.data[key] for key in ("version", "digest", "holds")} | statement
+        data |= {"run": held.seq, "subjects": list(fresh.values())}
+        signed = transaction.append("release", data, trial=pinned.trial.id)
+        for row, subject in fresh.items():
+            source = {"run": held.seq, "row": row, "release": signed.seq}
+            _append(transaction, run, row, subject, histories, source)
+    for hold in known:
+        log.info(f"Released in spite of this: {hold.text}")
+    return _results(run, subjects, fresh, histories)
+
+
+def _fresh(
+    transaction: Transaction,
+    run: Run,
+    subjects: Mapping[int, str],
+    readings: Readings,
+    about: dict[str, Any],
+) -> tuple[Histories, dict[int, str]]:
+    """Give the histories of the run's subjects and any related ones, and who has new values."""
+    trial, samples = run.pinned.confirm(transaction), run.batch.cohort.samples
+    ids = {*subjects.values(), *samples[list(subjects)]}
+    values = {values_digest(run.batch.cohort.x[row]) for row in subjects}
+    histories = look_up(transaction, trial, ids | values)
+
+    def repeats(row: int, entry: Entry) -> bool:
+        batch = readings(entry.data["version"])
+        return batch is not None and values_digest(batch.cohort.x[row]) == entry.data["values"]
+
+    fresh = {
+        row: subject
+        for row, subject in subjects.items()
+        if not any(repeats(row, entry) for entry in histories.get(folded(subject), ()))
+    }
+    _refuse_rescoring(run, subjects, fresh, histories, about)
+    _refuse_shared_samples(run, fresh, histories, about)
+    return histories, fresh
+
+
+def _newcomers(fresh: Mapping[int, str], histories: Histories) -> list[str]:
+    return [subject for subject in fresh.values() if folded(subject) not in histories]
+
+
+def _take(
+    transaction: Transaction,
+    run: Run,
+    fresh: Mapping[int, str],
+    histories: Histories,
+    readings: Readings,
+    mapped: bool,
+) -> StateError | None:
+    """Record the run and assign its subjects, or give the error that says why it is held."""
+    run.confirm(transaction)
+    runs, new = Runs(transaction, run.pinned.trial), _newcomers(fresh, histories)
+    holds = [
+        *assay_faults(runs, run, fresh),
+        *repeated_specimens(runs, fresh, readings),
+        *misspelt_subjects(runs, new),
+        *doubtful_subjects(runs, new, mapped),
+    ]
+    if holds:
+        held = runs.held_before(run, fresh, holds) or run.record(transaction, fresh, holds)
+        return held_error(run.pinned.trial.name, held, holds)
+    recorded = run.record(transaction, fresh)
+    for position, (row, subject) in enumerate(fresh.items()):
+        _append(transaction, run, row, subject, histories, {"run": recorded.seq, "row": position})
+    return None
+
+
+def _append(
+    transaction: Transaction,
+    run: Run,
+    row: int,
+    subject: str,
+    histories: Histories,
+    source: dict[str, int],
+) -> None:
+    """Append a subject's assignment, to the ledger and to their history."""
+    history = histories.setdefault(folded(subject), [])
+    outcome, attempt = run.outcome(row), len(history) + 1
+    left = run.pinned.terms.protocol.retests + 1 - attempt
+    data = outcome | {
+        "subject": history[0].data["subject"] if history else subject,
+        "attempt": attempt,
+        "retests_left": left if outcome["call"] == NO_CALL else 0,
+        "supersedes": history[-1].seq if history else None,
+    }
+    history.append(transaction.append("assign", data | source, trial=run.pinned.trial.id))
+
+
+def _results(
+    run: Run, subjects: Mapping[int, str], fresh: Mapping[int, str], histories: Histories
+) -> pd.DataFrame:
+    duplicates = duplicate_warnings(histories, set(map(folded, fresh.values())))
+    for warning in duplicates:
+        log.warning(warning)
+    results = table([histories[folded(s)][-1] for s in subjects.values()], run.pinned.trial)
+    results.attrs = {"new": len(fresh), "warnings": [*run.warnings, *duplicates]}
+    return results
+
+
+def _readings(
+    transaction: Transaction, scorers: Scorers, run: Run, sources: Records | Sequence[Source] | None
+) -> Readings:
+    """Values are compared as they were first read, so an amendment makes no repeat look new."""
+
+    @cache
+    def under(ref: str) -> Batch | None:
+        if ref == run.batch.version.ref:
+            return run.batch
+        version, cohort = transaction.state.versions[ref], run.batch.cohort
+        try:
+            scorer = scorers.load(transaction, version)
+            if not scorer.reads.equals(cohort.features):
+                if sources is None:
+                    return None
+                cohort = read_given(sources, scorer)
+        # The loss of a plugin, or a new assay, may be why the trial was amended.
+        except (InputError, PluginError):
+            return None
+        same = cohort.samples.equals(run.batch.cohort.samples)
+        return Batch.score(version, scorer, cohort) if same else None
+
+    return under
+
+
+def _refuse_rescoring(
+    run: Run,
+    subjects: Mapping[int, str],
+    fresh: Mapping[int, str],
+    histories: Histories,
+    about: dict[str, Any],
+) -> None:
+    standing = {s: histories[folded(s)][-1] for s in subjects.values() if folded(s) in histories}
+    if void := [subject for subject, entry in standing.items() if is_void(entry)]:
+        about["subjects"] = void
+        raise StateError(
+            f"The assignments of {some(void)} were made void. Nobody in this run was assigned.",
+            "Leave them out. Only an approver can restore one, with `concord trial correct`.",
+        )
+    retests = run.pinned.terms.protocol.retests
+    if settled := [
+        subject
+        for subject in fresh.values()
+        if subject in standing and not Latest.of(standing[subject]).allows_retest(retests)
+    ]:
+        about["subjects"] = settled
+        raise StateError(
+            f"These subjects are assigned already, from different values, and have no retest "
+            f"left: {some(settled)}. Nobody in this run was assigned.",
+            "Leave them out. If an assignment is wrong, an approver can supersede it with "
+            "`concord trial correct`.",
+        )
+
+
+def _refuse_shared_samples(
+    run: Run, fresh: Mapping[int, str], histories: Histories, about: dict[str, Any]
+) -> None:
+    """Otherwise a sample could be scored again under another subject, or without `--subjects`."""
+    held = holders(histories)
+    for row, subject in fresh.items():
+        sample = run.batch.cohort.samples[row]
+        if others := [s for s in held.get(folded(sample), ()) if folded(s) != folded(subject)]:
+            holder = min(others)
+            about["subjects"] = [holder, subject, sample]
+            raise StateError(
+                f"The sample {sample} is on record for the subject {holder}, so it cannot assign "
+                f"{subject}. Nobody in this run was assigned.",
+                "Check the table of subjects. If the record is wrong, an approver can mend it "
+                "with `concord trial correct`.",
+            )

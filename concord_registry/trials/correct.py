@@ -1,0 +1,126 @@
+"""Supersedes an assignment, signed and with a reason. The original stays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
+from concord_contracts.progress import log
+from concord_registry.access.approval import check_reason, stating
+from concord_registry.identity import folded
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.state import Trial
+from concord_registry.readers.sources import Source
+from concord_registry.scoring.batches import Scorers
+from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.assignments import (
+    duplicate_warnings,
+    holders,
+    is_void,
+    look_up,
+    table,
+)
+from concord_registry.trials.runs import Run, read_run
+
+ACTION = "correct an assignment"
+
+
+def correct_arm(
+    store: Store, name: str, subject: str, arm: str | None, reason: str
+) -> pd.DataFrame:
+    """Keep the result and change the arm. With no arm, the assignment is void."""
+    with (
+        store.recording_refusal("correct", trial=name, subjects=[subject]),
+        store.writing() as transaction,
+    ):
+        transaction.require(ACTION, "approver")
+        trial = transaction.state.trial(name)
+        standing = _standing(transaction, trial, subject)
+        arms = {arm for terms in trial.terms for arm in terms["protocol"]["arms"].values()}
+        if arm is not None and arm not in arms:
+            raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
+        if arm == standing.data["arm"]:
+            raise StateError(
+                f"The assignment of {subject} is so already.", "There is nothing to do."
+            )
+        if is_void(standing):
+            remedy = "Void that assignment first, or give this subject's own sample with --file."
+            _refuse_if_held(transaction, trial, standing, standing.data["sample"], remedy)
+        return _supersede(transaction, trial, standing, {"arm": arm, "rescored": False}, reason)
+
+
+def correct_values(
+    store: Store,
+    scorers: Scorers,
+    name: str,
+    subject: str,
+    sources: Sequence[Source],
+    sample: str | None,
+    reason: str,
+) -> pd.DataFrame:
+    """Assign again from the right values, as after a sample swap. The run's controls must pass."""
+    with store.recording_refusal("correct", trial=name, subjects=[subject]):
+        check_reason(reason)
+        run = read_run(store, scorers, name, sources, ACTION, "approver")
+        for warning in run.warnings:
+            log.warning(warning)
+        with store.writing() as transaction:
+            transaction.require(ACTION, "approver")
+            trial = run.pinned.confirm(transaction)
+            standing = _standing(transaction, trial, subject)
+            row = _row(run, sample, standing)
+            if sample is None and run.passed:
+                found = run.batch.cohort.samples[row]
+                remedy = "Check the file. To mend a swap, name the sample with --sample."
+                _refuse_if_held(transaction, trial, standing, found, remedy)
+            recorded = run.record(transaction, {row: standing.data["subject"]})
+            if run.passed:
+                changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "rescored": True}
+                return _supersede(transaction, trial, standing, changes, reason)
+    raise run.failure(recorded)
+
+
+def _standing(transaction: Transaction, trial: Trial, subject: str) -> Entry:
+    history = look_up(transaction, trial, [subject]).get(folded(subject))
+    if history is None:
+        raise NotFoundError(
+            f"{trial.name} has no subject '{subject}'.",
+            f"See `concord trial status {trial.name} --table assignments`.",
+        )
+    return history[-1]
+
+
+def _refuse_if_held(
+    transaction: Transaction, trial: Trial, standing: Entry, sample: str, remedy: str
+) -> None:
+    """Only an approver who names another subject's sample means to use it."""
+    held = holders(look_up(transaction, trial, [sample])).get(folded(sample), set())
+    if others := sorted(held - {standing.data["subject"]}):
+        raise StateError(f"The sample {sample} is on record for {some(others)}.", remedy)
+
+
+def _row(run: Run, sample: str | None, standing: Entry) -> int:
+    """Find the sample that was named; else the one on record, else the run's only one."""
+    rows, samples = run.patient_rows, run.batch.cohort.samples
+    row = run.rows.get(folded(sample or standing.data["sample"]))
+    if row is not None and row in rows:
+        return row
+    if sample is None and len(rows) == 1:
+        return rows[0]
+    raise InputError(
+        f"Beside its controls, the run has no sample '{sample or standing.data['sample']}'.",
+        f"Name the subject's sample with --sample. It has: {some(samples[rows]) or 'none'}.",
+    )
+
+
+def _supersede(
+    transaction: Transaction, trial: Trial, standing: Entry, changes: dict[str, Any], reason: str
+) -> pd.DataFrame:
+    data: dict[str, Any] = standing.data | changes | {"supersedes": standing.seq, "retests_left": 0}
+    entry = transaction.append("correct", data | stating("correct", reason), trial=trial.id)
+    corrected = table([entry], trial)
+    related = look_up(transaction, trial, [data["subject"], data["sample"], data["values"]])
+    warnings = duplicate_warnings(related, {folded(data["subject"])})
+    corrected.attrs = {"was": standing.data["arm"], "warnings": warnings}
+    return corrected

@@ -1,0 +1,95 @@
+"""A cohort's values in the ids and on the scale that a signature uses."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Cohort, Floats
+from concord_registry.cohorts.load import aligned
+from concord_registry.signatures.panel import Panel, Preprocessor
+from concord_registry.signatures.path import ScoringPath
+from concord_registry.training.adapt import leaves
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A signature that reads genes, with its features and then its sentinels as `measured`."""
+
+    path: ScoringPath
+    measured: Floats
+
+    @cached_property
+    def x(self) -> Floats:
+        """The same after any correction, as scoring uses them."""
+        return self.path.correct(self.measured)
+
+    def correct(self, others: Floats) -> Floats:
+        """Correct other genes of the same samples alike. A constant gene stays constant."""
+        moved = self.path.correct(np.hstack([self.measured, others]))[:, self.measured.shape[1] :]
+        return np.where(np.ptp(others, axis=0) == 0, others, moved)
+
+    @property
+    def features(self) -> list[str]:
+        return self.path.signature.panel.features
+
+
+def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
+    return [
+        Leaf(leaf, leaf.preprocessor.measure(aligned(cohort, leaf.reads).x).x)
+        for leaf in leaves(path)
+    ]
+
+
+def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
+    """Give all that a file holds, under the panel's transform."""
+    if like.transform is None:
+        return whole.frame()
+    features = list(whole.features)
+    library = features if like.transform == "log-cpm" else []
+    panel = Panel(
+        features=features,
+        transform=like.transform,
+        library=library,
+        library_shares=[0.0] * len(library),
+    )
+    return pd.DataFrame(Preprocessor(panel).measure(whole.x).x, whole.samples, whole.features)
+
+
+def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:
+    """Give the leaves' features and sentinels, and then the rest of the file."""
+    frames = [
+        pd.DataFrame(leaf.measured, others.index, leaf.path.signature.panel.measured).dropna(
+            axis=1, how="all"
+        )
+        for leaf in parts
+    ]
+    return _joined([*frames, others])
+
+
+def heaviest(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
+    """Give the values of the genes with most weight, in SDs from the reference mean."""
+    genes, frames = weighted(parts)[:count], []
+    for leaf in parts:
+        columns = np.flatnonzero(pd.Index(leaf.features).isin(genes))
+        z = (leaf.x[:, columns] - leaf.path.mean[columns]) / leaf.path.sd[columns]
+        frames.append(pd.DataFrame(z, columns=[leaf.features[i] for i in columns]))
+    return _joined(frames).fillna(0)
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    """Put frames side by side. Of columns with one name, the first stays."""
+    joined, *others = frames
+    for frame in others:
+        new = frame.loc[:, ~frame.columns.isin(joined.columns)]
+        joined = pd.concat([joined, new], axis=1, copy=False)
+    return joined
+
+
+def weighted(parts: list[Leaf]) -> pd.Index[str]:
+    """Give the genes that carry weight, heaviest first."""
+    weights = pd.concat([pd.Series(leaf.path.signature.weights).abs() for leaf in parts])
+    return weights.sort_values(ascending=False, kind="stable").index.unique()
