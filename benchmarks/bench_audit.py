@@ -17,8 +17,8 @@ from benchmarks.harness import Row, cpu_time, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
-from concord_registry.ledger.keys import create_key
 from concord_registry.scoring.batches import Batch
+from concord_registry.store.keys import create_key
 
 RESULTS, GENES = 1_000_000, 60
 PROTOCOL = {

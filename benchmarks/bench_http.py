@@ -26,7 +26,7 @@ import pandas as pd
 import concord_registry.mlflow_mirror.settings  # noqa: F401
 from benchmarks.harness import Row, timed
 from concord_registry import Registry
-from concord_registry.ledger.keys import create_key
+from concord_registry.store.keys import create_key
 
 SECONDS, CONNECTIONS, PATIENTS = 10, 32, 200
 VARIED = 8.123456789

@@ -15,8 +15,8 @@ from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
-from concord_registry.ledger.keys import create_key
 from concord_registry.signatures.panel import Panel, Preprocessor
+from concord_registry.store.keys import create_key
 
 SAMPLES, FEATURES = 1000, 20_000
 

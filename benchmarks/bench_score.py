@@ -16,7 +16,7 @@ import concord_registry.mlflow_mirror.settings  # noqa: F401
 from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
-from concord_registry.ledger.keys import create_key
+from concord_registry.store.keys import create_key
 
 BIN = Path(sys.executable).parent
 PEER_MODEL = """

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import Row, timed
 from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_registry import Registry
-from concord_registry.ledger.keys import create_key
+from concord_registry.store.keys import create_key
 
 OUTCOMES = {"response": {"response": "response"}, "survival": {"time": "months", "event": "died"}}
 

@@ -9,7 +9,7 @@ import pyarrow.csv
 import yaml
 
 from benchmarks.scale.jobs import COHORTS, STUDIES
-from concord_registry.ledger.keys import create_key
+from concord_registry.store.keys import create_key
 
 MODULES, DRUGS, DOSES = 40, 20, 10.0 ** np.arange(-3, 1, 0.5)
 

@@ -8,15 +8,16 @@ from concord_contracts.data import Data
 from concord_contracts.errors import InputError, IntegrityError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason, sign
-from concord_registry.ledger.entry import MALFORMED, Entry, read_checked
-from concord_registry.ledger.keys import read_public_key
+from concord_registry.access.signed_files import read_statement, write_statement
+from concord_registry.ledger.entry import MALFORMED, Entry
 from concord_registry.ledger.rules.versions import check_carried
-from concord_registry.ledger.statements import read_statement, write_statement
 from concord_registry.ledger.versions import Version, check_name
 from concord_registry.outputs import replacing
 from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
+from concord_registry.store.entries import read_checked
+from concord_registry.store.keys import read_public_key
 from concord_registry.store.lineage import lineage
 from concord_registry.store.store import PathLike, Store, Transaction
 

@@ -11,9 +11,9 @@ from concord_contracts.errors import InputError, NotFoundError, StateError, sugg
 from concord_registry.access.approval import stating
 from concord_registry.canonical import digest_of
 from concord_registry.ledger.entry import now, timestamp
-from concord_registry.ledger.keys import read_public_key
 from concord_registry.ledger.rules.people import check_roles
 from concord_registry.ledger.state import OWNER, ROLES, TOKEN, LedgerState, Person
+from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike, Store
 
 LONGEST_NAME = 100

@@ -8,11 +8,12 @@ import pandas as pd
 from concord_contracts.errors import NotFoundError
 from concord_contracts.progress import log
 from concord_registry.audit.selection import Moment, ledger_time, versions_named
-from concord_registry.ledger.entry import Entry, read_entries
+from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.rules import RULES, replay
 from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.document import Signature
+from concord_registry.store.entries import read_entries
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.status import describe
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 
 from concord_contracts.errors import IntegrityError, RefusedError
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import GENESIS, MALFORMED, Entry
+from concord_registry.ledger.entry import GENESIS, MALFORMED, RESTORE, Entry
 from concord_registry.ledger.rules import RULES, SCORING_ROLES, replay
 from concord_registry.ledger.rules.trials import running
 from concord_registry.ledger.rules.versions import named_version
 from concord_registry.ledger.state import LedgerState
-from concord_registry.store.databases import RESTORE
 from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.trials.assignments import Latest, check_succession
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from concord_contracts.data import Data
 from concord_contracts.errors import IntegrityError, NotAllowedError
+from concord_registry.access.signed_files import read_statement
 from concord_registry.audit.chain import Chain
 from concord_registry.ledger.entry import now
-from concord_registry.ledger.statements import read_statement
 from concord_registry.store.store import PathLike
 
 KIND = "checkpoint"

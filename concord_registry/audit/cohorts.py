@@ -6,9 +6,10 @@ from collections.abc import Iterator, Set
 
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical, read_checked
+from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.scoring.batches import SHORTEST_DIGEST
 from concord_registry.store.arrays import sample_ids
+from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Transaction
 
 COHORT_KINDS = ("register", "validate")

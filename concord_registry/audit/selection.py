@@ -13,10 +13,11 @@ from concord_contracts.errors import InputError, NotFoundError, suggest
 from concord_registry.audit.chain import ROLES
 from concord_registry.audit.cohorts import touched_since, using
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, read_numbered, stream, timestamp
+from concord_registry.ledger.entry import Entry, timestamp
 from concord_registry.ledger.rules import RULES
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
+from concord_registry.store.entries import read_numbered, stream
 from concord_registry.store.indexes import ASSIGNING_KINDS, mentioning
 from concord_registry.store.records import batched, entries
 from concord_registry.store.store import Transaction

@@ -15,8 +15,9 @@ from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.chunks import stretches
 from concord_registry.audit.faults import FAULTS_SHOWN, Fault, raise_faults
 from concord_registry.audit.tables import Tables, stray_rows
-from concord_registry.ledger.entry import MALFORMED, Entry, read_head, stream
+from concord_registry.ledger.entry import MALFORMED, Entry
 from concord_registry.ledger.rules import RULES
+from concord_registry.store.entries import read_head, stream
 from concord_registry.store.records import Records, entries
 
 # A shorter span is checked before another process has started.

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from concord_registry.access.signed_files import write_statement
 from concord_registry.audit import checkpoints
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
 from concord_registry.audit.faults import raise_faults
 from concord_registry.audit.spans import check_records
-from concord_registry.ledger.entry import read_head
-from concord_registry.ledger.statements import write_statement
 from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
+from concord_registry.store.entries import read_head
 from concord_registry.store.store import PathLike, Store
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from concord_registry.demo.stage import Stage
 from concord_registry.demo.trial import AS_SECOND
-from concord_registry.ledger.keys import load_key
+from concord_registry.store.keys import load_key
 
 
 def tell(stage: Stage) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from concord_registry.demo.stage import Stage
-from concord_registry.ledger.keys import create_key
+from concord_registry.store.keys import create_key
 
 PROTOCOL = """\
 trial: SIM-1

@@ -22,11 +22,11 @@ from concord_registry.audit.spans import check_records
 from concord_registry.audit.verification import Verification, verify
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import read_numbered
 from concord_registry.ledger.state import Person
 from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.scoring.requests import Records, Request
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Actor, AnsweredError
 from concord_registry.trials import assign as assigning
 from concord_registry.trials.assignments import COLUMNS, look_up, table

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import NotFoundError, StateError
-from concord_registry.ledger.entry import Entry, read_numbered
+from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.versions import Version
 from concord_registry.scoring.batches import (
@@ -21,6 +21,7 @@ from concord_registry.scoring.batches import (
 )
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Transaction
 
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import sqlalchemy as sa
 
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical, read_numbered
+from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
 # The first object of these kinds is a batch of results, and the next are its inputs.

@@ -4,9 +4,10 @@ from pydantic import TypeAdapter
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Diagnostic
-from concord_registry.ledger.entry import Entry, read_checked
+from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.versions import Version
 from concord_registry.store.arrays import unpack_samples
+from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Transaction
 
 

@@ -14,7 +14,8 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.canonical import digest_of
-from concord_registry.store.databases import RESTORE, Database, OutdatedError
+from concord_registry.ledger.entry import RESTORE
+from concord_registry.store.databases import Database, OutdatedError
 from concord_registry.store.databases.sqlite import FILE, Sqlite
 
 T = TypeVar("T")

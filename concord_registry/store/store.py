@@ -27,11 +27,13 @@ from concord_registry.canonical import digest_of
 from concord_registry.ledger import entry as ledger
 from concord_registry.ledger import rules
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.keys import Key, has_key, load_key
+from concord_registry.ledger.keys import Key
 from concord_registry.ledger.state import LedgerState, Person, TokenError
 from concord_registry.store import indexes as lookups
 from concord_registry.store import records
 from concord_registry.store.attachments import inputs
+from concord_registry.store.entries import insert_entries, read_entries, read_head
+from concord_registry.store.keys import has_key, load_key
 from concord_registry.store.records import Records, get_objects, put_objects
 
 if TYPE_CHECKING:
@@ -176,7 +178,7 @@ class Transaction:
     def flush(self) -> None:
         """Write what was appended, with one statement a table however many entries there are."""
         if self._entries:
-            ledger.insert(self._connection, self._entries)
+            insert_entries(self._connection, self._entries)
             put_objects(self._connection, self._objects)
             lookups.insert(self._connection, self._entries, lambda d: self._objects[d][1])
             self._entries, self._objects = [], {}
@@ -292,13 +294,13 @@ class Store:
             raise
 
     def _catch_up(self, connection: sa.Connection, state: LedgerState) -> Transaction:
-        head = ledger.read_head(connection)
+        head = read_head(connection)
         if head is None or head.seq < state.seq:
             state = LedgerState()
         if head is not None:
             head.check()
             if head.kind in rules.RULES or head.content["after"] != state.after:
-                for entry in ledger.read_entries(connection, list(rules.RULES), state.seq):
+                for entry in read_entries(connection, list(rules.RULES), state.seq):
                     state = rules.replay(state, entry)
             if head.hash != state.after:
                 state.check_follows(head)

@@ -13,10 +13,10 @@ from concord_contracts.errors import IntegrityError, some
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, read_checked, read_numbered
+from concord_registry.ledger.entry import RESTORE, Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.store import indexes as lookups
-from concord_registry.store.databases import RESTORE
+from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.store.store import Transaction
 

@@ -14,7 +14,7 @@ from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import append_reviewed, review, stating
 from concord_registry.canonical import canonical
-from concord_registry.ledger.entry import Entry, read_numbered
+from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.scoring.batches import Batch, Scorers, check_expected
 from concord_registry.signatures.document import Signature
@@ -22,6 +22,7 @@ from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
 from concord_registry.store.attachments import inputs
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import is_void, read_all, table
 from concord_registry.trials.protocol import (

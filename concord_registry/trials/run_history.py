@@ -10,12 +10,13 @@ import numpy as np
 
 from concord_contracts.errors import NotFoundError, StateError
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical, read_checked
+from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.state import Trial
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.attachments import attachment
+from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Transaction
 from concord_registry.trials.runs import Run
 

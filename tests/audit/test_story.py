@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from concord_registry.ledger.keys import load_key
+from concord_registry.store.keys import load_key
 from tests.support import read_results
 
 

@@ -12,10 +12,11 @@ from concord_coxen.methods import CoxenPcr
 from concord_registry import Registry
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
-from concord_registry.ledger.keys import create_key, load_key
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
+from concord_registry.store.entries import insert_entries
+from concord_registry.store.keys import create_key, load_key
 from tests.support import sql
 
 
@@ -128,7 +129,7 @@ def test_a_lock_forged_with_the_right_hashes_stops_scoring(concord, registry, st
         draft = transaction.state.resolve("sim-draft")
         data = lock["data"] | {"version": draft.ref, "digest": draft.digest}
         body = lock | {"data": data, "after": transaction.state.after}
-        ledger.insert(transaction.connection, [ledger.next_entry(transaction.head, "lock", body)])
+        insert_entries(transaction.connection, [ledger.next_entry(transaction.head, "lock", body)])
     ran = concord("score", "sim-draft", file)
     assert (ran.code, "signature" in ran.err) == (3, True)
 

@@ -5,8 +5,8 @@ import pytest
 
 from concord_contracts.errors import StoreError
 from concord_registry import Registry
-from concord_registry.ledger.keys import create_key
 from concord_registry.store import copy as copying
+from concord_registry.store.keys import create_key
 from tests.support import sql, study
 
 

@@ -14,8 +14,8 @@ from concord_contracts.data import Data
 from concord_contracts.errors import InputError, NotAllowedError
 from concord_endorse.ssgsea import ssgsea
 from concord_registry import Registry
-from concord_registry.ledger.keys import create_key
 from concord_registry.plugin_host.host import CommandHost, run_command
+from concord_registry.store.keys import create_key
 from tests.endorse.support import OUTCOME, prognosis, write_gmt
 
 

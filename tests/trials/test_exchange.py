@@ -8,7 +8,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
-from concord_registry.ledger import statements
+from concord_registry.access import signed_files
 from tests.support import sql
 from tests.trials.support import count, protocol, samples
 
@@ -124,7 +124,7 @@ def test_a_wrong_signer_or_an_altered_file_imports_nothing(
         with pytest.raises(error):
             lab.import_(exported, signer)
     exported.write_text(text)
-    monkeypatch.setattr(statements, "LARGEST_FILE", 1000)
+    monkeypatch.setattr(signed_files, "LARGEST_FILE", 1000)
     with pytest.raises(InputError, match="is over"):
         lab.import_(exported, signer)
     assert not (tmp_path / "none").exists()

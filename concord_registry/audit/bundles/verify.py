@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from concord_contracts.errors import IntegrityError
+from concord_registry.access.signed_files import parse_statement
 from concord_registry.audit.bundles import layout
 from concord_registry.audit.bundles.archive import Archive, opened
 from concord_registry.audit.bundles.layout import Manifest
@@ -17,13 +18,12 @@ from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.replay import Replay, replay
 from concord_registry.ledger.entry import MALFORMED, Entry
-from concord_registry.ledger.keys import read_public_key
 from concord_registry.ledger.rules import RULES
 from concord_registry.ledger.state import Trial
-from concord_registry.ledger.statements import parse_statement
 from concord_registry.outputs import to_csv, unescaped
 from concord_registry.plugins import Plugins
 from concord_registry.store.indexes import ASSIGNING_KINDS
+from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike
 from concord_registry.trials.assignments import gather, history_table
 

@@ -10,6 +10,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 import pandas as pd
 
 from concord_contracts.errors import InputError
+from concord_registry.access.signed_files import write_statement
 from concord_registry.audit import log
 from concord_registry.audit.bundles import layout
 from concord_registry.audit.bundles.layout import Manifest
@@ -18,9 +19,9 @@ from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.audit.chunks import objects_at_once, stretches
 from concord_registry.audit.selection import version_of
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.ledger.entry import HEADER, Entry, read_entries, read_numbered
-from concord_registry.ledger.statements import write_statement
+from concord_registry.ledger.entry import HEADER, Entry
 from concord_registry.outputs import replacing, to_csv
+from concord_registry.store.entries import read_entries, read_numbered
 from concord_registry.store.records import batched
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.status import status

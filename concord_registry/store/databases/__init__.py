@@ -7,7 +7,6 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import StoreError
 
-RESTORE = "Run `concord audit verify`, and restore the store from a backup."
 WAIT_SECONDS = 120
 
 

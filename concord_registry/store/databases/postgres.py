@@ -10,7 +10,8 @@ import psycopg
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError, StoreError
-from concord_registry.store.databases import RESTORE, WAIT_SECONDS
+from concord_registry.ledger.entry import RESTORE
+from concord_registry.store.databases import WAIT_SECONDS
 from concord_registry.store.databases.address import VARIABLE, connection_settings, describe
 
 CONNECT_SECONDS, SILENT_SECONDS, STALLED_SECONDS = 5, 20, 60

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from filelock import FileLock
 
 from concord_contracts.errors import IntegrityError, StoreError
-from concord_registry.store.databases import RESTORE, WAIT_SECONDS
+from concord_registry.ledger.entry import RESTORE
+from concord_registry.store.databases import WAIT_SECONDS
 
 FILE = "records.db"
 # It holds patients' values.
