@@ -28,6 +28,18 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that would be skipped")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.config.getoption("--no-skips"):
+        report.outcome, report.longrepr = "failed", f"It may not skip here: {report.longrepr[-1]}"
+    return report
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "sqlite: about the embedded database, so not for PostgreSQL")
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from concord_contracts import hookimpl
-from concord_contracts.commands import Command
+from concord_contracts import Command, hookimpl
 
 if TYPE_CHECKING:
     from concord_contracts.method import Method

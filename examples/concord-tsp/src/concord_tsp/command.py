@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from concord_contracts.commands import Host
+from concord_contracts import Host
 
 if TYPE_CHECKING:
     from concord_contracts.diagnostics import Diagnostic

@@ -3,10 +3,19 @@
 import numpy as np
 from pydantic import Field
 
-from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
-from concord_contracts.errors import FitError
-from concord_contracts.method import Fit, Meaning, Spec, State, Thresholds
-from concord_contracts.params import Params
+from concord_contracts import (
+    Cohort,
+    Cohorts,
+    Fit,
+    FitError,
+    Floats,
+    Meaning,
+    Params,
+    Positions,
+    Spec,
+    State,
+    Thresholds,
+)
 
 
 class PairParams(Params):

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from concord_contracts.errors import InputError
-from concord_contracts.readers import Reader
+from concord_contracts import InputError, Reader
 
 
 def _read(path: Path) -> pd.DataFrame:
