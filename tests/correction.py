@@ -16,9 +16,10 @@ def undone(expression, reference=None):
     def undo(sample):
         values, levels = sample[anchors].to_numpy(), mean - centre
         line = np.array([1, centre + np.median(values - mean)])
-        for _ in range(2):
-            residuals = np.clip(values - np.polyval(line, levels), -4 * sd, 4 * sd)
-            line += np.polyfit(levels, residuals, 1, w=1 / sd)
+        clipped = np.clip(values - np.polyval(line, levels), -4 * sd, 4 * sd)
+        line += np.polyfit(levels, clipped, 1, w=1 / sd)
+        residuals = values - np.polyval(line, levels)
+        line += np.polyfit(levels, residuals * (np.abs(residuals) <= 4 * sd), 1, w=1 / sd)
         return centre + (sample - line[1]) / line[0]
 
     return expression.apply(undo, axis=1)

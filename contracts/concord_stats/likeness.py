@@ -31,7 +31,10 @@ def bar(r: float, features: int) -> float:
 
 
 def between(new: Floats, stored: Floats, groups: list[Positions]) -> Floats:
-    """Give r for each new and stored sample. Each of the `groups` of new rows is scaled apart."""
+    """Give r for each new and stored sample. Each of the `groups` of new rows is scaled apart.
+
+    Later groups, which may be too small for that, are also tried on the first group's scale.
+    """
     known = _scaled(stored, stored)
     axes = _axes(known)
     known = _residuals(known, axes)
@@ -39,6 +42,11 @@ def between(new: Floats, stored: Floats, groups: list[Positions]) -> Floats:
     for rows in groups:
         if len(rows) >= FEWEST_TO_SCALE:
             r[rows] = _residuals(_scaled(new[rows], new[rows]), axes) @ known.T
+    first, *later = groups
+    for rows in later:
+        if len(rows) and len(first) >= FEWEST_TO_SCALE:
+            borrowed = _residuals(_scaled(new[rows], new[first]), axes) @ known.T
+            r[rows] = np.maximum(r[rows], borrowed)
     # On the stored cohort's own scale, an unaltered copy shows whatever company it is in.
     verbatim = _residuals(_scaled(new, stored), axes) @ known.T
     return np.where(verbatim >= bar(SAME, new.shape[1]), np.maximum(verbatim, r), r)

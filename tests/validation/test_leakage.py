@@ -58,6 +58,15 @@ def test_the_training_cohort_is_refused_too(registry, lines):
     assert "60 sample(s) are in the training cohort" in error.cause
 
 
+def test_a_rescaled_copy_is_found_though_it_is_the_only_no_call(discovery, new_patients):
+    copy = discovery.expression.iloc[[0]].set_axis(["copy"])
+    new = 2 * pd.concat([copy, new_patients.expression]) + np.arange(copy.shape[1]) % 7
+    stored = Cohort(discovery.expression.index, copy.columns, discovery.expression.to_numpy())
+    called, everyone = new.index != "copy", np.ones(len(new), dtype=bool)
+    found = find_leakage(new, "", called, everyone, [Seen("v:1", "tuning", stored)])
+    assert [match.sample for match in found.leaked] == ["copy"]
+
+
 def test_leaked_samples_are_named_and_can_be_left_out_or_kept_as_apparent(
     validate, discovery, new_patients, tmp_path
 ):

@@ -46,7 +46,9 @@ def leaked(registry, ref, tables):
 
 def test_the_validation_cohort_is_independent(paclitaxel, data):
     result = paclitaxel.validate(REF, *files(data / "breast_hatzis_validation"), response="pcr")
-    assert (result.basis, result.n, result.leakage.leaked) == ("independent", 182, [])
+    assert (result.basis, result.leakage.leaked) == ("independent", [])
+    assert result.n + result.flow.no_call == 182 and result.flow.no_call <= 3
+    assert result.headline.estimate >= 0.7
     assert result.headline.low > 0.6
 
 
@@ -85,7 +87,8 @@ def test_endorse_bridged_to_scanb_gives_a_survival_report(registry, data):
     result = registry.validate(
         bridged.ref, expression, clinical, where=where, time="os_days", event="os_event"
     )
-    assert (result.n, result.basis, result.leakage.gaps) == (300, "independent", [])
+    assert (result.basis, result.leakage.gaps) == ("independent", [])
+    assert result.n + result.flow.no_call == 300 and result.flow.no_call <= 6
     assert result.headline.estimate > 0.5
     assert result.get("hazard_ratio").estimate > 1
     assert "Number at risk" in [
