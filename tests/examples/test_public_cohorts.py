@@ -82,7 +82,8 @@ def validation_auc(registry, name, data):
     folder = data / "breast_hatzis_validation"
     results = registry.score(name, folder / "expression.parquet").set_index("sample")
     both = results.join(pd.read_csv(folder / "clinical.csv", index_col=0).pcr)[["pcr", "score"]]
-    assert len(both.dropna()) >= 180
+    # QC refuses about 1% of ordinary samples, and a combination adds up its components' no-calls.
+    assert both.dropna(subset="pcr").score.isna().mean() < 0.03
     return roc_auc_score(*both.dropna().to_numpy().T)
 
 
