@@ -7,20 +7,20 @@ from concord_contracts.errors import ConcordError, IntegrityError
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run one command. Exits with 2 if it is refused, and with 3 on an integrity failure."""
     from concord_registry.cli.app import build
-    from concord_registry.cli.messages import complain, talking
-    from concord_registry.cli.streams import printing_aside, reserve_stdout
+    from concord_registry.cli.streams import logging_to_stderr, print_to_stderr, reserve_stdout, say
 
     try:
         if arguments is None:
             reserve_stdout()
-        with talking():
-            with printing_aside():
+        with logging_to_stderr():
+            with print_to_stderr():
                 app = build()
             app(arguments, prog_name="concord")
     except ConcordError as error:
         if os.environ.get("CONCORD_DEBUG"):
             raise
         failed = isinstance(error, IntegrityError)
-        complain("Integrity failure" if failed else "Refused", error)
+        say(f"{'Integrity failure' if failed else 'Refused'}: {error.cause}\n{error.remedy}")
         sys.exit(3 if failed else 2)

@@ -1,23 +1,25 @@
-"""Puts the commands together."""
+"""Builds the `concord` program from the modules of commands, and from the plugins."""
 
+from itertools import count
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from concord_registry.cli import audit as auditing
-from concord_registry.cli import crossvalidate as resampling
-from concord_registry.cli import demo, people, plugin, trials
-from concord_registry.cli import inspect as inspecting
-from concord_registry.cli import plugin_commands as extending
-from concord_registry.cli import report as reporting
-from concord_registry.cli import score as scoring
-from concord_registry.cli import serve as serving
-from concord_registry.cli import show as browsing
-from concord_registry.cli import store as storing
-from concord_registry.cli import validate as validating
-from concord_registry.cli import versions as authoring
-from concord_registry.cli.options import Json, Session
+from concord_registry.cli import (
+    audit,
+    people,
+    plugin,
+    score,
+    show,
+    signatures,
+    store,
+    trial,
+    validate,
+)
+from concord_registry.cli.options import GlobalOptions, Json
+from concord_registry.cli.plugin_commands import plugin_commands
+from concord_registry.cli.streams import say
 from concord_registry.plugins import Plugins
 
 
@@ -33,7 +35,7 @@ def _start(
     as_json: Json = False,
 ) -> None:
     """Train, lock and score gene-expression signatures, and prove it afterwards."""
-    context.obj = Session(store, key, as_json)
+    context.obj = GlobalOptions(store, key, as_json)
 
 
 def build() -> typer.Typer:
@@ -45,22 +47,26 @@ def build() -> typer.Typer:
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
     )
-    for part in (
-        demo,
-        authoring,
-        resampling,
-        validating,
-        scoring,
-        inspecting,
-        browsing,
-        reporting,
-        people,
-        trials,
-        auditing,
-        plugin,
-        storing,
-        serving,
-    ):
+    app.command()(demo)
+    for part in (signatures, validate, score, show, people, trial, audit, plugin, store):
         app.add_typer(part.app)
-    app.add_typer(extending.plugin_commands(app, Plugins()))
+    app.add_typer(plugin_commands(app, Plugins()))
     return app
+
+
+def demo(
+    context: typer.Context,
+    folder: Annotated[
+        Path | None, typer.Argument(metavar="DIR", help="A new folder. Default: concord-demo.")
+    ] = None,
+) -> None:
+    """Run the whole story on simulated data, offline."""
+    from concord_registry.demo import run_demo
+
+    names = (Path("concord-demo" if n == 1 else f"concord-demo-{n}") for n in count(1))
+    key = ["--key", str(context.obj.key.resolve())] if context.obj.key else []
+
+    def command_line(arguments: list[str]) -> None:
+        context.find_root().command.main([*key, *arguments], "concord", standalone_mode=False)
+
+    run_demo(folder or next(name for name in names if not name.exists()), command_line, say)

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, Output, registry
-from concord_registry.cli.output import destination, emit, emit_row
+from concord_registry.cli.output import emit, emit_row, table_file
+from concord_registry.cli.streams import say
 
 app = typer.Typer()
 audit = typer.Typer(help="Read the records, and prove them.", no_args_is_help=True)
@@ -43,7 +43,7 @@ def log(
     as_json: Json = False,
 ) -> None:
     """List the ledger's entries."""
-    with destination(output) as file:
+    with table_file(output) as file:
         found = registry(context).audit_log(
             version=version,
             trial=trial,

@@ -11,7 +11,7 @@ import textwrap
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from concord_registry.cli.messages import printable
+from concord_registry.cli.streams import printable
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,20 +6,21 @@ import atexit
 import gc
 from contextlib import closing
 from dataclasses import dataclass
+from enum import StrEnum
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_registry.cli.streams import printing_aside
+from concord_registry.cli.streams import print_to_stderr
 
 if TYPE_CHECKING:
     from concord_registry import Registry
 
 
 @dataclass
-class Session:
+class GlobalOptions:
     store: Path | None
     key: Path | None
     as_json: bool
@@ -27,19 +28,23 @@ class Session:
 
 def registry(context: typer.Context) -> Registry:
     """Open the store until the command ends. From here on, plugins' code may run."""
-    context.with_resource(printing_aside())
-    return context.with_resource(closing(_imported()(context.obj.store, context.obj.key)))
+    context.with_resource(print_to_stderr())
+    registry_class = _import_registry_without_gc()
+    return context.with_resource(closing(registry_class(context.obj.store, context.obj.key)))
 
 
 @cache
-def _imported() -> type[Registry]:
-    """Modules are never garbage, and searching them for it took a quarter of a cold `score`."""
+def _import_registry_without_gc() -> type[Registry]:
+    """Import `Registry`, and keep the garbage collector from scanning the imported modules.
+
+    Modules are never garbage, and scanning them takes a quarter of the time of one `score`.
+    """
     gc.disable()
     from concord_registry import Registry
 
     gc.freeze()
     gc.enable()
-    # MLflow and SciPy come later, so search everything seldom, and not at all on the way out.
+    # MLflow and SciPy load later, so make full scans rare, and skip the one at exit.
     gc.set_threshold(2000, 10, 100)
     atexit.register(gc.freeze)
     return Registry
@@ -51,7 +56,7 @@ def wants_json(context: typer.Context) -> bool:
 
 
 def outside_store(context: typer.Context, output: Path | None) -> Path | None:
-    """An option's callback, so that no result is written over the store's own files."""
+    """Refuse an output path inside the store. This is a callback for Typer options."""
     if output is not None:
         from concord_registry.store.store import Store
 
@@ -81,6 +86,26 @@ Exclude = Annotated[
 ]
 
 
-def listed(text: str | None) -> list[str] | None:
+def split_commas(text: str | None) -> list[str] | None:
     """Split an option such as A,B."""
     return None if text is None else [item.strip() for item in text.split(",")]
+
+
+class Format(StrEnum):
+    svg = "svg"
+    png = "png"
+
+
+ReportFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--report", metavar="FILE.html", callback=outside_store, help="Write a report here."
+    ),
+]
+Plots = Annotated[
+    Path | None,
+    typer.Option(
+        "--plots", metavar="DIR", callback=outside_store, help="Write each plot to this folder."
+    ),
+]
+PlotFormat = Annotated[Format, typer.Option("--plot-format", help="The plots' format.")]

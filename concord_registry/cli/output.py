@@ -1,11 +1,14 @@
-"""Results on stdout: a table on a terminal, CSV in a pipe, JSON when asked."""
+"""How a command writes its results: a table on a terminal, CSV in a pipe, JSON when asked.
+
+Output paths are checked before the work starts, and a file is replaced only once it is complete.
+"""
 
 from __future__ import annotations
 
 import json
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +17,14 @@ import typer
 
 from concord_contracts.errors import InputError
 from concord_registry.cli.layout import fields, lay_out
-from concord_registry.cli.messages import printable
-from concord_registry.cli.options import wants_json
-from concord_registry.cli.streams import results
+from concord_registry.cli.options import Format, wants_json
+from concord_registry.cli.streams import printable, result_stream, say
 from concord_registry.outputs import replacing, to_csv, to_records
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from concord_registry.reports import Report
 
 # Names that would promise something other than a table of text.
 OTHER_FORMATS = {"xlsx", "xlsm", "xlsb", "xls", "ods", "docx", "pdf", "html", "htm", "png", "svg"}
@@ -29,7 +33,7 @@ OTHER_FORMATS |= {"sas7bdat", "gz", "bz2", "xz", "zst", "zip"}
 
 
 def on_terminal() -> bool:
-    return results().isatty()
+    return result_stream().isatty()
 
 
 def emit_line(text: str) -> None:
@@ -41,6 +45,7 @@ def emit_json(value: object, file: Path | None = None) -> None:
 
 
 def emit(context: typer.Context, frame: pd.DataFrame, file: Path | None = None) -> None:
+    """Write a table to `file` in the format of its suffix, or to stdout."""
     suffix = "" if file is None else file.suffix.lower()
     if wants_json(context) or suffix == ".json":
         emit_json(to_records(frame), file)
@@ -72,8 +77,8 @@ def emit_fields(context: typer.Context, pairs: Sequence[tuple[str, str]]) -> Non
 
 
 @contextmanager
-def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Path | None]:
-    """Give the file to emit a table to, or None for stdout."""
+def table_file(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Path | None]:
+    """Like `output_file`, but refuse a name such as .xlsx. None stands for stdout."""
     if output is not None and output.suffix.lower().removeprefix(".") in OTHER_FORMATS:
         raise InputError(
             f"This result is a table of text, so it cannot be written as {output.name}.",
@@ -85,7 +90,7 @@ def destination(output: Path | None, inputs: Sequence[Path] = ()) -> Iterator[Pa
 
 @contextmanager
 def output_file(output: Path | None, inputs: Sequence[Path]) -> Iterator[Path | None]:
-    """Give the draft of an output, if one was asked for. It may not be one of the inputs."""
+    """Yield a temporary file that replaces `output` on success, or None if there is no output."""
     if output is None:
         yield None
         return
@@ -95,14 +100,14 @@ def output_file(output: Path | None, inputs: Sequence[Path]) -> Iterator[Path | 
 
 
 def check_not_input(output: Path, inputs: Sequence[Path]) -> None:
-    """An input may be a folder of files."""
+    """Refuse an output that would overwrite an input, or a file in an input folder."""
     target = output.resolve()
     for path in map(Path.resolve, inputs):
         if target == path or (target.parent == path and target.exists()):
             raise InputError(f"{output} is also an input, and would be lost.", "Write elsewhere.")
 
 
-def check_apart(first: Path | None, second: Path | None) -> None:
+def check_distinct(first: Path | None, second: Path | None) -> None:
     if first and second and first.resolve() == second.resolve():
         raise InputError(f"{first} is named for two outputs.", "Give each a file of its own.")
 
@@ -112,14 +117,14 @@ def _write(text: str, file: Path | None) -> None:
         file.write_text(text, encoding="utf-8", newline="")
         return
     try:
-        print(text, end="", file=results(), flush=True)
+        print(text, end="", file=result_stream(), flush=True)
     except BrokenPipeError:
-        # The reader has had enough, and Typer ends quietly.
+        # The next program, such as `head`, has stopped reading. Typer exits quietly.
         raise
     except OSError as error:
-        # Or Python would try to flush it again as it exits.
+        # Close the stream, or Python would try to flush it again at exit.
         with suppress(OSError):
-            results().close()
+            result_stream().close()
         cause = f"The command has run, but its results cannot be written: {error.strerror}."
         raise InputError(cause, "Send them to another place.") from None
 
@@ -132,3 +137,47 @@ def print_table(frame: pd.DataFrame, title: str = "", stderr: bool = False) -> N
         print(text, file=sys.stderr)
     else:
         emit_line(text)
+
+
+@contextmanager
+def report_files(
+    html: Path | None,
+    plots: Path | None = None,
+    plot_format: Format = Format.svg,
+    inputs: Sequence[Path] = (),
+) -> Iterator[Callable[[Callable[[], Report]], None]]:
+    """Check the paths of a report and its plots, and yield a function that writes them.
+
+    That function takes a callable that builds the report. It is called only if a file was asked
+    for, since matplotlib is slow to import.
+    """
+
+    def publish(make: Callable[[], Report]) -> None:
+        if draft is None and plots is None:
+            return
+        report = make()
+        if draft is not None:
+            draft.write_text(report.html(), encoding="utf-8")
+        if plots is not None:
+            written = report.save_plots(plots, plot_format.value)
+            say(f"Wrote {len(written)} plot(s) to {plots}.")
+
+    if html is not None:
+        from concord_registry.reports.report import check_html_name
+
+        check_html_name(html)
+    with output_file(html, inputs) as draft, output_folder(plots):
+        yield publish
+    if html is not None:
+        say(f"Wrote the report to {html}.")
+
+
+@contextmanager
+def output_folder(path: Path | None) -> Iterator[None]:
+    if path is None:
+        yield
+        return
+    from concord_registry.reports.folders import filling
+
+    with filling(path):
+        yield

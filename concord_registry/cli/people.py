@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     AcceptCautions,
     Json,
     Reason,
     Ref,
-    listed,
     registry,
+    split_commas,
     wants_json,
 )
 from concord_registry.cli.output import emit, emit_json, emit_line, emit_row
+from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
     from concord_registry.ledger.state import Person
@@ -32,7 +32,7 @@ ROLE_HELP = "author, approver, operator or auditor. Repeat it for several."
 
 
 def _roles(given: list[str] | None) -> list[str]:
-    return [role for text in given or [] for role in listed(text) or []]
+    return [role for text in given or [] for role in split_commas(text) or []]
 
 
 def _emit_person(context: typer.Context, person: Person) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from concord_contracts.errors import PluginError
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, registry, wants_json
 from concord_registry.cli.output import emit, emit_json
+from concord_registry.cli.streams import say
 
 app = typer.Typer()
 plugin = typer.Typer(help="Start and check a method of your own.", no_args_is_help=True)
@@ -63,7 +63,8 @@ def check(
     """Hold a method to the contract, on simulated data."""
     checks = registry(context).plugin_check(method)
     emit(context, checks)
-    if len(failed := checks[~checks["passed"]]):
+    failed = checks[~checks["passed"]]
+    if len(failed):
         first = failed.iloc[0]
         raise PluginError(f"{len(failed)} check(s) failed. {first['cause']}", first["remedy"])
     say(f"'{method}' passes all {len(checks)} checks.")

@@ -1,14 +1,15 @@
-"""The `score` command."""
+"""Commands that take patients' expression files: `score` and `inspect`."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from concord_registry.cli.messages import say
+from concord_contracts.errors import some
 from concord_registry.cli.options import Json, Output, Ref, outside_store, registry, wants_json
-from concord_registry.cli.output import destination, emit
-from concord_registry.cli.report_options import folder
+from concord_registry.cli.output import emit, emit_json, output_folder, table_file
+from concord_registry.cli.streams import printable, say
 
 app = typer.Typer()
 
@@ -34,7 +35,7 @@ def score(
 ) -> None:
     """Score samples with a locked version, and record the results."""
     store = registry(context)
-    with folder(pages), destination(output, files) as file:
+    with output_folder(pages), table_file(output, files) as file:
         results = store.score(ref, files, expect=expect)
         about = results.attrs
         emit(
@@ -48,3 +49,48 @@ def score(
     say(f"Recorded as ledger entry {about['entry']}.")
     if pages is not None:
         say(f"Wrote {len(store.patient_pages(results).save(pages)):,} page(s) to {pages}.")
+
+
+@app.command()
+def inspect(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="An expression file.")],
+    against: Annotated[
+        str | None, typer.Option(metavar="REF", help="Also say how well it covers this version.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Say how Concord reads an expression file, and what to do next."""
+    facts = registry(context).inspect(file, against=against)
+    if wants_json(context):
+        emit_json(facts)
+    else:
+        import pandas as pd
+
+        rows = [(field, printable(value)) for field, value in _file_fields(facts)]
+        emit(context, pd.DataFrame(rows, columns=["field", "value"]))
+
+
+def _file_fields(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    yield "file", f"{facts['file']} ({facts['format']})"
+    yield "orientation", facts["orientation"]
+    for side in ("samples", "features"):
+        yield side, f"{facts[side]}, starting with {some(facts[f'first_{side}'])}"
+    yield "id type", facts["id_type"]
+    if facts["features_surveyed"] < facts["features"]:
+        yield "surveyed", f"the scale and blanks of {facts['features_surveyed']} features"
+    yield "likely scale", facts["scale"]
+    if facts["median"] is not None:
+        yield "values", "from {minimum:.4g} to {maximum:.4g}, median {median:.4g}".format(**facts)
+    yield "missing values", str(facts["missing_values"])
+    repeats = facts["duplicate_features"]
+    yield "duplicate features", f"{len(repeats)}, averaged: {some(repeats)}" if repeats else "0"
+    coverage = facts.get("coverage")
+    if coverage:
+        yield "signature", coverage["signature"]
+        share = coverage["found"] / coverage["features"]
+        yield "coverage", f"{coverage['found']} of {coverage['features']} features ({share:.1%})"
+        yield "weighted", f"{coverage['weighted_found']} of {coverage['weighted']} features"
+        if coverage["missing"]:
+            yield "lacks", some(coverage["missing"], 10)
+    yield from (("next", step) for step in facts["next"])

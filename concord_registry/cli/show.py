@@ -1,13 +1,38 @@
-"""Commands that read signatures."""
+"""Commands that describe versions: `list`, `show`, `report` and `diff`."""
 
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from concord_contracts.errors import some
-from concord_registry.cli.options import Json, Ref, registry, wants_json
-from concord_registry.cli.output import emit, emit_fields, emit_json
+from concord_contracts.commands import conditions
+from concord_contracts.errors import InputError, some
+from concord_registry.cli.options import (
+    ClinicalFile,
+    Exclude,
+    Format,
+    Json,
+    Output,
+    PlotFormat,
+    Plots,
+    Ref,
+    ReportFile,
+    Where,
+    outside_store,
+    registry,
+    wants_json,
+)
+from concord_registry.cli.output import (
+    check_distinct,
+    emit,
+    emit_fields,
+    emit_json,
+    print_table,
+    report_files,
+    table_file,
+)
+from concord_registry.cli.streams import say
 
 app = typer.Typer()
 
@@ -25,10 +50,10 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
     if wants_json(context):
         emit_json(card)
     else:
-        emit_fields(context, [(label, str(value)) for label, value in _lines(card)])
+        emit_fields(context, [(label, str(value)) for label, value in _card_fields(card)])
 
 
-def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
+def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
     from concord_registry.access.approval import describe_validation
     from concord_registry.signatures.card import heaviest, when
@@ -52,16 +77,80 @@ def _lines(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
             f"{metric['name']} {metric['value']:.3g} ({metric['basis']}) {metric['note']}",
         )
     yield "validations", len(card["validations"])
-    for look in card["validations"]:
-        yield "validation", describe_validation(look, look["entry"])
-    if others := card["other_validations"]:
-        yield "other versions", f"{len(others)} validation(s)"
+    for validation in card["validations"]:
+        yield "validation", describe_validation(validation, validation["entry"])
+    if card["other_validations"]:
+        yield "other versions", f"{len(card['other_validations'])} validation(s)"
     yield from (("caution", caution) for caution in card["cautions"])
     yield "libraries", ", ".join(f"{name} {v}" for name, v in provenance["libraries"].items())
     for event in card["history"]:
-        who = event["person"] + " in another store" * event["imported"]
+        who = event["person"] + (" in another store" if event["imported"] else "")
         yield (
             event["action"],
             f"{when(event['time'])} by {who}: {event['reason']}".removesuffix(": "),
         )
         yield from (("accepted", caution) for caution in event["accepted_cautions"])
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    ref: Ref,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE.html",
+            callback=outside_store,
+            help="Write the card here.",
+        ),
+    ] = None,
+    plots: Plots = None,
+    plot_format: PlotFormat = Format.svg,
+) -> None:
+    """Write a version's signature card."""
+    if output is None and plots is None:
+        raise InputError("The card has nowhere to go.", "Give -o FILE.html, or --plots DIR.")
+    with report_files(output, plots, plot_format) as publish:
+        publish(lambda: registry(context).report(ref))
+
+
+@app.command()
+def diff(
+    context: typer.Context,
+    old: Annotated[str, typer.Argument(help="NAME or NAME:VERSION.")],
+    new: Annotated[str, typer.Argument(help="NAME or NAME:VERSION.")],
+    file: Annotated[
+        Path | None, typer.Argument(help="Expression of a cohort, to count the calls that change.")
+    ] = None,
+    clinical: ClinicalFile = None,
+    where: Where = None,
+    exclude: Exclude = None,
+    output: Output = None,
+    report: ReportFile = None,
+    plots: Plots = None,
+    plot_format: PlotFormat = Format.svg,
+    as_json: Json = False,
+) -> None:
+    """Say what changed between two versions."""
+    inputs = [path for path in (file, *(clinical or ())) if path]
+    check_distinct(output, report)
+    with (
+        table_file(output, inputs) as draft,
+        report_files(report, plots, plot_format, inputs) as publish,
+    ):
+        found = registry(context).diff(
+            old, new, file, clinical=clinical, where=conditions(where), exclude=conditions(exclude)
+        )
+        say(found.summary)
+        cross = found.cross_table()
+        if wants_json(context):
+            emit_json(found.to_dict(), draft)
+        elif cross is None:
+            emit(context, found.changes, draft)
+        else:
+            print_table(found.changes, stderr=True)
+            say(f"\n{cross.note}")
+            emit(context, cross.frame(), draft)
+        publish(found.report)

@@ -1,4 +1,4 @@
-"""The `store` commands."""
+"""Commands for whoever operates a store: `store` and `serve`."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import Json, registry
 from concord_registry.cli.output import emit_row
+from concord_registry.cli.streams import say
+from concord_registry.service.settings import MEGABYTE, Settings
 
 app = typer.Typer()
 store = typer.Typer(help="Back up, restore and upgrade the store.", no_args_is_help=True)
@@ -49,3 +50,34 @@ def upgrade(context: typer.Context, as_json: Json = False) -> None:
         say(f"Migrated MLflow's database. The old one is kept as {done.mlflow_kept}.")
     say(f"The store is {'now ' if done.before != done.after else ''}up to date.")
     emit_row(context, asdict(done))
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    host: Annotated[
+        str, typer.Option(help="Any but loopback needs TLS, or --behind-proxy.")
+    ] = Settings.host,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="0 takes a free one.")
+    ] = Settings.port,
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate chain.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its PEM private key.")] = None,
+    behind_proxy: Annotated[
+        bool, typer.Option("--behind-proxy", help="State that a proxy in front provides TLS.")
+    ] = False,
+    max_body: Annotated[
+        int, typer.Option(min=1, metavar="MB", help="The largest request.")
+    ] = Settings.max_body // MEGABYTE,
+    max_samples: Annotated[
+        int, typer.Option(min=1, help="The most samples in a request.")
+    ] = Settings.max_samples,
+    max_queue: Annotated[
+        int, typer.Option(min=1, help="The most requests in hand at once.")
+    ] = Settings.max_queue,
+) -> None:
+    """Serve the API and the web console."""
+    from concord_registry.service.server import run
+
+    limits = max_body * MEGABYTE, max_samples, max_queue
+    run(registry(context), Settings(host, port, tls_cert, tls_key, behind_proxy, *limits), say)

@@ -1,7 +1,8 @@
-"""The `validate` command."""
+"""Commands that measure performance: `crossvalidate`, `screen` and `validate`."""
 
 from __future__ import annotations
 
+import csv
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,24 +10,96 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from concord_contracts.commands import conditions
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     Exclude,
+    Format,
     Json,
+    Output,
+    PlotFormat,
+    Plots,
     Ref,
     Where,
-    listed,
     outside_store,
     registry,
+    split_commas,
     wants_json,
 )
-from concord_registry.cli.output import emit, emit_json, on_terminal, print_table
-from concord_registry.cli.report_options import Format, PlotFormat, Plots, publishing
+from concord_registry.cli.output import (
+    check_distinct,
+    emit,
+    emit_json,
+    on_terminal,
+    print_table,
+    report_files,
+    table_file,
+)
+from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
     from concord_registry.validation.result import Validation
 
 app = typer.Typer()
+
+Folds = Annotated[int, typer.Option(help="Outer folds.")]
+
+
+@app.command()
+def crossvalidate(
+    context: typer.Context,
+    studies: Annotated[list[Path], typer.Argument(metavar="STUDY...", help="Study files.")],
+    permutations: Annotated[
+        int, typer.Option(metavar="N", help="Shuffle the outcomes N times, for a p-value.")
+    ] = 0,
+    folds: Folds = 5,
+    repeats: Annotated[int, typer.Option(help="Times that the folds are dealt.")] = 2,
+    scores: Annotated[
+        Path | None, typer.Option(help="Also write each held-out score and call here.")
+    ] = None,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Refit whole studies inside the same folds, and compare them."""
+    check_distinct(output, scores)
+    with table_file(output, studies) as file, table_file(scores, studies) as scores_file:
+        result = registry(context).crossvalidate(
+            studies, folds=folds, repeats=repeats, permutations=permutations
+        )
+        emit(context, result.table, file)
+        if scores_file is not None:
+            emit(context, result.scores, scores_file)
+    for row in result.table[result.table["versus"].isna()].to_dict("records"):
+        say(
+            f"{row['study']} is {row['verdict']}: {row['basis']} {row['measure']} "
+            f"{row['estimate']:.2f} (95% interval {row['low']:.2f} to {row['high']:.2f})"
+            + (f", permutation p = {row['p']:.2g}." if permutations else ".")
+        )
+
+
+@app.command()
+def screen(
+    context: typer.Context,
+    study: Annotated[Path, typer.Argument(help="A study file, written for any one of the drugs.")],
+    drugs: Annotated[
+        str, typer.Option(metavar="A,B|all", help="Columns of the training cohort's table.")
+    ] = "all",
+    folds: Folds = 5,
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Cross-validate one study for many drugs, and rank them."""
+    # Read as a line of CSV, since chemical names have commas and so need quotes.
+    names = [
+        name.strip()
+        for row in csv.reader(drugs.splitlines(), skipinitialspace=True)
+        for name in row
+    ]
+    with table_file(output, [study]) as file:
+        table = registry(context).screen(study, "all" if drugs == "all" else names, folds=folds)
+        emit(context, table, file)
+    say(
+        f"{table['p'].count()} of {len(table)} drug(s) could be judged; "
+        f"{(table['fdr'] < 0.05).sum()} are better than chance at an FDR of 0.05."
+    )
 
 
 class Leaked(StrEnum):
@@ -82,8 +155,8 @@ def validate(
 ) -> None:
     """Hold a version against a cohort's outcomes, at its frozen threshold."""
     # Registry validates the times, and names what is wrong.
-    times: Any = listed(landmarks) or ()
-    with publishing(output, plots, plot_format, [file, *clinical]) as publish:
+    times: Any = split_commas(landmarks) or ()
+    with report_files(output, plots, plot_format, [file, *clinical]) as publish:
         result = registry(context).validate(
             ref,
             file,
@@ -96,16 +169,16 @@ def validate(
             positive=positive or (),
             where=conditions(where),
             exclude=conditions(exclude),
-            covariates=listed(covariates) or (),
+            covariates=split_commas(covariates) or (),
             arm=arm,
             landmarks=times,
             leaked=leaked.value,
         )
-        _emit(context, result)
+        _emit_validation(context, result)
         publish(result.report)
 
 
-def _emit(context: typer.Context, result: Validation) -> None:
+def _emit_validation(context: typer.Context, result: Validation) -> None:
     from concord_registry.validation.statistic import for_reading
 
     if wants_json(context):

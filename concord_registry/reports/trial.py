@@ -200,7 +200,7 @@ def _subjects(status: TrialStatus) -> list[Section]:
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(
             "Subjects",
-            [titled("LedgerState assignments", status.assignments[SHOWN])] if len(history) else [],
+            [titled("Standing assignments", status.assignments[SHOWN])] if len(history) else [],
             FOLD,
         ),
     ]

@@ -1,5 +1,5 @@
 from concord_contracts.simulation import patients
-from concord_registry.demo.combination import doublet_lines
+from concord_registry.demo.steps import doublet_lines
 from tests.support import cohort
 
 DRUGS = ["simulatin", "mockimab", "fictinib"]

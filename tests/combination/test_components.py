@@ -10,7 +10,7 @@ from sklearn.metrics import roc_curve
 from concord_contracts.errors import FitError, IntegrityError, RefusedError, StateError
 from concord_contracts.simulation import Simulated, patients
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.demo.combination import doublet_lines
+from concord_registry.demo.steps import doublet_lines
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.lineage import stored_samples

@@ -1,7 +1,6 @@
 """Where results go, and what happens when they cannot."""
 
 import errno
-import gc
 import io
 import json
 import os
@@ -10,9 +9,9 @@ import shutil
 from contextlib import redirect_stdout
 
 import pytest
+from concord_registry.store.keys import create_key
 
 from concord_registry.cohorts.tables import read_table
-from concord_registry.store.keys import create_key
 from tests.support import read_results, start
 
 
@@ -35,11 +34,6 @@ def test_a_full_disk_behind_stdout_is_refused_plainly(concord):
         ran = concord("list")
     assert ran.code == 2
     assert "cannot be written: No space left" in ran.err
-
-
-def test_garbage_is_collected_after_a_command(concord):
-    assert concord("list").code == 0
-    assert gc.isenabled()
 
 
 def test_results_are_utf_8_whatever_the_locale(store, tmp_path, new_patients):

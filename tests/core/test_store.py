@@ -9,7 +9,7 @@ import pytest
 from concord_contracts.errors import StateError, StoreError
 from concord_contracts.simulation import write_cohorts
 from concord_registry import Registry
-from concord_registry.demo import signature as demo
+from concord_registry.demo import steps as demo
 from concord_registry.store.store import Transaction
 from tests.support import ON_SERVER, start, study
 
@@ -38,7 +38,7 @@ def test_a_copied_store_works_whole_once_the_original_is_gone(
 def test_eight_processes_start_on_one_new_store_with_no_key(tmp_path):
     write_cohorts(tmp_path / "simulated")
     for seed in range(4):
-        (tmp_path / f"{seed}.yaml").write_text(demo.STUDY.replace("seed: 0", f"seed: {seed}"))
+        (tmp_path / f"{seed}.yaml").write_text(demo.PCR_STUDY.replace("seed: 0", f"seed: {seed}"))
     env = os.environ | {"CONCORD_KEY": "", "XDG_CONFIG_HOME": str(tmp_path / "config")}
     options = {"cwd": tmp_path, "env": env}
     running = [

@@ -8,7 +8,7 @@ import yaml
 
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.simulation import patients, write_cohorts
-from concord_registry.demo import signature as demo
+from concord_registry.demo import steps as demo
 from concord_stats.roc import auc, youden
 from tests.support import sql, study
 
@@ -21,9 +21,9 @@ def simulated(once):
 @pytest.fixture
 def study_file(tmp_path, simulated):
     def write(old="", new=""):
-        assert old in demo.STUDY
+        assert old in demo.PCR_STUDY
         file = tmp_path / "study.yaml"
-        file.write_text(demo.STUDY.replace(old, new, 1).replace("simulated/", f"{simulated}/"))
+        file.write_text(demo.PCR_STUDY.replace(old, new, 1).replace("simulated/", f"{simulated}/"))
         return file
 
     return write
@@ -55,7 +55,7 @@ def test_training_twice_gives_one_version_in_whatever_state(registry):
 
 
 def test_files_and_frames_in_any_order_give_one_digest(concord, registry, study_file):
-    keys = study(intended_use=yaml.safe_load(demo.STUDY)["intended_use"])
+    keys = study(intended_use=yaml.safe_load(demo.PCR_STUDY)["intended_use"])
     for cohort in keys["cohorts"].values():
         cohort["expression"] = cohort["expression"].iloc[::-1, ::-1]
     from_files = json.loads(concord("train", study_file(), "--json").out)

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
-from concord_registry.demo.combination import doublet_lines
+from concord_registry.demo.steps import doublet_lines
 from tests.support import sql
 
 RELEASES = Path(__file__).parent / "releases"

@@ -1,4 +1,4 @@
-"""Commands that make versions and change their state."""
+"""Commands that create versions and change their state."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ import typer
 
 from concord_contracts.commands import conditions
 from concord_contracts.errors import InputError
-from concord_registry.cli.messages import say
 from concord_registry.cli.options import (
     ClinicalFile,
     Exclude,
@@ -17,11 +16,12 @@ from concord_registry.cli.options import (
     Reason,
     Ref,
     Where,
-    listed,
     registry,
+    split_commas,
     wants_json,
 )
 from concord_registry.cli.output import emit_json, emit_row, print_table
+from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
     from concord_registry import Registry
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-def announce(context: typer.Context, store: Registry, version: Version, **more: Any) -> None:
-    """Say what a version now is, and emit its identity."""
+def _emit_version(context: typer.Context, store: Registry, version: Version, **more: Any) -> None:
+    """Report a version's state on stderr, and write its name and digest as the result."""
     from concord_contracts.method import Thresholds
 
     card = store.show(version.ref)
@@ -55,7 +55,7 @@ def train(
 ) -> None:
     """Train a study, and register the signature as a draft."""
     store = registry(context)
-    announce(context, store, store.train(study))
+    _emit_version(context, store, store.train(study))
 
 
 @app.command()
@@ -109,7 +109,7 @@ def bridge(
     for table in tables:
         print_table(table.frame(), table.title, stderr=True)
         say(table.note)
-    announce(context, store, version, diagnostics=[table.model_dump() for table in tables])
+    _emit_version(context, store, version, diagnostics=[table.model_dump() for table in tables])
 
 
 @app.command()
@@ -129,16 +129,18 @@ def rethreshold(
     """Register a draft that differs only in its thresholds."""
     store = registry(context)
     # Registry validates both, and names what is wrong.
-    unparsed: Any = listed(cuts), scale
-    version = store.rethreshold(ref, unparsed[0], reason, calls=listed(calls), scale=unparsed[1])
-    announce(context, store, version)
+    unparsed: Any = split_commas(cuts), scale
+    version = store.rethreshold(
+        ref, unparsed[0], reason, calls=split_commas(calls), scale=unparsed[1]
+    )
+    _emit_version(context, store, version)
 
 
 @app.command()
 def lock(context: typer.Context, ref: Ref, reason: Reason, as_json: Json = False) -> None:
     """Sign a draft as frozen, so that it can score."""
     store = registry(context)
-    announce(context, store, store.lock(ref, reason))
+    _emit_version(context, store, store.lock(ref, reason))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""The folder in which the demo runs, and what its parts can do there."""
+"""The folder in which the demo runs, and what a step can do there."""
 
 import os
 import shlex
@@ -16,13 +16,13 @@ LABEL = "SIMULATED. No real patient, cell line or drug stands behind this."
 
 
 @dataclass(frozen=True)
-class Stage:
+class Workspace:
     folder: Path
     command_line: Callable[[list[str]], None]
     say: Callable[[str], None]
 
     @contextmanager
-    def set(self) -> Iterator[None]:
+    def enter(self) -> Iterator[None]:
         """Make the folder, write the cohorts, and work there."""
         try:
             self.folder.mkdir(parents=True, exist_ok=True)

@@ -8,10 +8,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from concord_registry.cli.messages import say
-from concord_registry.cli.options import AcceptCautions, Json, Output, Reason, registry, wants_json
-from concord_registry.cli.output import destination, emit, emit_json, emit_row
-from concord_registry.cli.report_options import ReportFile, publishing
+from concord_registry.cli.options import (
+    AcceptCautions,
+    Json,
+    Output,
+    Reason,
+    ReportFile,
+    registry,
+    wants_json,
+)
+from concord_registry.cli.output import (
+    emit,
+    emit_json,
+    emit_row,
+    report_files,
+    table_file,
+)
+from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,7 +49,7 @@ class StatusTable(StrEnum):
     history = "history"
 
 
-def _announce(context: typer.Context, found: Trial) -> None:
+def _emit_trial(context: typer.Context, found: Trial) -> None:
     say(f"{found.name} is {found.state}, on {found.ref}.")
     row = {"trial": found.name, "state": found.state, "signature": found.ref}
     emit_row(context, row | {"digest": found.terms[-1]["digest"]})
@@ -52,7 +65,7 @@ def open_trial(
 ) -> None:
     """Open a trial on a locked, approved version."""
     opened = registry(context).trial_open(protocol, reason, accept_cautions=accept_cautions)
-    _announce(context, opened)
+    _emit_trial(context, opened)
 
 
 @trial.command()
@@ -67,7 +80,7 @@ def assign(
     as_json: Json = False,
 ) -> None:
     """Score a run, and give each subject one standing assignment."""
-    with destination(output, [*files, *([subjects] if subjects else [])]) as file:
+    with table_file(output, [*files, *([subjects] if subjects else [])]) as file:
         results = registry(context).trial_assign(name, files, subjects)
         emit(context, results, file)
     _count_arms(name, results)
@@ -83,7 +96,7 @@ def release(
     as_json: Json = False,
 ) -> None:
     """Assign a held run, signed and with a reason. A released drift becomes the baseline."""
-    with destination(output, []) as file:
+    with table_file(output, []) as file:
         results = registry(context).trial_release(name, entry, reason)
         emit(context, results, file)
     _count_arms(name, results)
@@ -93,9 +106,11 @@ def _count_arms(name: str, results: pd.DataFrame) -> None:
     new = results.attrs["new"]
     arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
     say(f"{name}: {new} assigned now, {len(results) - new} before. Arms: {arms or 'none'}.")
-    if borderline := results["borderline"].sum():
+    borderline = results["borderline"].sum()
+    if borderline:
         say(f"{borderline} result(s) are borderline.")
-    if retests := (results["retests_left"] > 0).sum():
+    retests = (results["retests_left"] > 0).sum()
+    if retests:
         say(f"{retests} no-call(s) may be retested.")
 
 
@@ -137,7 +152,7 @@ def amend(
     as_json: Json = False,
 ) -> None:
     """Move to another version, and show who would be reclassified. Earlier assignments stand."""
-    with destination(output, [protocol] if protocol else []) as file:
+    with table_file(output, [protocol] if protocol else []) as file:
         compared = registry(context).trial_amend(
             name,
             ref,
@@ -150,7 +165,8 @@ def amend(
     changed, pins = compared["reclassified"], compared.attrs
     say(f"{name} {'would move' if dry_run else 'moved'} from {pins['from']} to {pins['to']}.")
     say(f"{changed.sum()} of {len(changed)} subject(s) would be reclassified. Their arms stand.")
-    if unknown := changed.isna().sum():
+    unknown = changed.isna().sum()
+    if unknown:
         say(
             f"For {unknown}, the stored values lack too many of the new version's features to tell."
         )
@@ -173,7 +189,7 @@ def status(
     """Show accrual, arm counts, no-calls, and positivity and controls over time."""
     if report is None and output is not None and output.suffix.lower() in (".html", ".htm"):
         report, output = output, None
-    with publishing(report) as publish, destination(output, [report] if report else []) as file:
+    with report_files(report) as publish, table_file(output, [report] if report else []) as file:
         found = registry(context).trial_status(name)
         publish(found.report)
         if table is None and wants_json(context):
@@ -207,4 +223,4 @@ def list_trials(context: typer.Context, as_json: Json = False) -> None:
 @trial.command()
 def close(context: typer.Context, name: Name, reason: Reason, as_json: Json = False) -> None:
     """End a trial for good."""
-    _announce(context, registry(context).trial_close(name, reason))
+    _emit_trial(context, registry(context).trial_close(name, reason))
