@@ -12,13 +12,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+from concord_registry.store.keys import create_key
 
 from benchmarks.harness import Row, cpu_time, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
 from concord_registry.scoring.batches import Batch
-from concord_registry.store.keys import create_key
 
 RESULTS, GENES = 1_000_000, 60
 PROTOCOL = {

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -15,6 +16,7 @@ from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.params import InputFile
 from concord_registry.cohorts.description import locate
 from concord_registry.cohorts.tables import read_table
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.limits import past_limit
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -137,10 +139,15 @@ def _variable(match: re.Match[str]) -> str:
 
 
 def parse(
-    model: type[Model], document: Mapping[str, Any], what: str, folder: Path = Path()
+    model: type[Model],
+    document: Mapping[str, Any],
+    what: str,
+    folder: Path = Path(),
+    readers: Readers = BUILT_IN,
 ) -> Model:
-    """Validate a document whose paths are relative to `folder`."""
-    context = {"folder": folder, "locate": lambda path: InputFile(locate(path, folder), read_table)}
+    """Validate a document whose paths are relative to `folder`, and opened with `readers`."""
+    read = partial(read_table, readers=readers)
+    context = {"folder": folder, "locate": lambda path: InputFile(locate(path, folder), read)}
     try:
         return model.model_validate(document, context=context)
     except ValidationError as error:

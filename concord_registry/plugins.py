@@ -92,8 +92,9 @@ class Plugins:
         return self.offers("concord_commands", lambda command: command.name)
 
     @cached_property
-    def readers(self) -> dict[str, list[Offer[Reader]]]:
-        return self.offers("concord_readers", lambda reader: reader.name)
+    def readers(self) -> list[Reader]:
+        named = self.offers("concord_readers", lambda reader: reader.name)
+        return [offer.item for offers in named.values() for offer in offers]
 
     def method(self, name: str) -> Offer[Method]:
         return self._only("method", name, self.methods)

@@ -9,12 +9,11 @@ from concord_contracts.errors import InputError, IntegrityError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason, sign
 from concord_registry.access.signed_files import read_statement, write_statement
+from concord_registry.context import Context
 from concord_registry.ledger.entry import MALFORMED, Entry
 from concord_registry.ledger.rules.versions import check_carried
 from concord_registry.ledger.versions import Version, check_name
 from concord_registry.outputs import replacing
-from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.entries import read_checked
 from concord_registry.store.keys import read_public_key
@@ -40,14 +39,14 @@ class Parcel(Data):
     document: str
 
 
-def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Version:
-    store.require_outside(output)
+def export_version(context: Context, ref: str, output: Path) -> Version:
+    context.store.require_outside(output)
     with replacing(output) as draft:
-        with store.reading() as transaction:
+        with context.store.reading() as transaction:
             person = transaction.require("export a version", "author", "approver", "auditor")
             version = transaction.state.resolve(ref)
             transaction.state.require_locked(version)
-            scorer = scorers.load(transaction, version)
+            scorer = context.scorers.load(transaction, version)
             cohorts = _cohorts_behind(transaction, version)
         signed = [entry for entry, _ in version.signed_entries()]
         parcel = Parcel(
@@ -59,8 +58,8 @@ def export_version(store: Store, scorers: Scorers, ref: str, output: Path) -> Ve
             cohorts=cohorts,
             document=scorer.content.decode(),
         )
-        draft.write_bytes(write_statement(KIND, parcel, store.actor.require_signer()))
-        with store.writing() as transaction:
+        draft.write_bytes(write_statement(KIND, parcel, context.store.actor.require_signer()))
+        with context.store.writing() as transaction:
             transaction.state.require_locked(version)
             transaction.append("export", {"version": version.ref, "digest": version.digest})
     return version
@@ -74,7 +73,7 @@ def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
 
 
 def import_version(
-    store: Store, plugins: Plugins, file: Path, signer: PathLike, name: str | None, reason: str
+    context: Context, file: Path, signer: PathLike, name: str | None, reason: str
 ) -> Version:
     """Verify the file wholly, and only then register and lock what it holds."""
     from concord_registry.training.draft import Draft
@@ -89,14 +88,17 @@ def import_version(
         )
     try:
         check_carried([Entry.from_portable(s) for s in parcel.signings], parcel.digest)
-        scorer = Scorer(parcel.document.encode(), parcel.digest, plugins)
+        scorer = Scorer(parcel.document.encode(), parcel.digest, context.plugins)
     except MALFORMED:
         raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
     components = list(_embedded(scorer.signature.model_dump()))
-    _refuse_retired(store, {parcel.digest, *components})
+    _refuse_retired(context.store, {parcel.digest, *components})
     source = f"{parcel.name}:{parcel.number}"
     version = register(
-        store, check_name(name or parcel.name), Draft(scorer), reason=f"imported from {source}"
+        context.store,
+        check_name(name or parcel.name),
+        Draft(scorer),
+        reason=f"imported from {source}",
     )
     known = {entry.hash for entry, _ in version.signed_entries()}
     if not known.issuperset(signing["hash"] for signing in parcel.signings) or (
@@ -109,7 +111,7 @@ def import_version(
             "components": components,
             "cohorts": parcel.cohorts,
         }
-        version = sign(store, "import", version, reason, **carried)
+        version = sign(context.store, "import", version, reason, **carried)
     if version.ref != source:
         log.warning(f"{source} is {version.ref} in this store. Its digest is the same.")
     return version

@@ -19,6 +19,7 @@ from concord_registry.cohorts.column_names import head_of, plain
 from concord_registry.cohorts.description import OutcomeColumns
 from concord_registry.cohorts.joins import ID_KINDS, read_joined
 from concord_registry.cohorts.tables import column
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.readers.sources import Source, label
 
@@ -43,9 +44,9 @@ class Clinical:
 
     table: pd.DataFrame
 
-    def __init__(self, source: Source | Sequence[Source]) -> None:
+    def __init__(self, source: Source | Sequence[Source], readers: Readers = BUILT_IN) -> None:
         self.name = label(source)
-        self._rows, self._links = read_joined(source)
+        self._rows, self._links = read_joined(source, readers)
         heads = list(self._rows.columns)
         ids = [name for name in heads if head_of(name) == "sample" and self._distinct(name)]
         first = head_of(heads[0])

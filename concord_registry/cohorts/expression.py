@@ -24,6 +24,7 @@ from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.cohorts.orientation import UnorientedError
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
 from concord_registry.readers.limits import check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
@@ -51,6 +52,8 @@ def read_expression(
     samples: Collection[str] = (),
     units: Set[Unit] = LOGGED,
     repeats: Combine | None = None,
+    *,
+    readers: Readers = BUILT_IN,
 ) -> Cohort:
     """Read every feature. Ids that are expected among `features` or `samples` orient the file.
 
@@ -59,7 +62,7 @@ def read_expression(
     expected = Expected(matcher(sorted(features)), units, samples)
     parts = []
     for part in each_source([source]):
-        with reading(part, wanted=expected.features) as (grid, _):
+        with reading(part, readers, wanted=expected.features) as (grid, _):
             matrix = open_matrix(grid, part, expected)
             if repeats:
                 matrix.layout = replace(matrix.layout, combine=repeats)
@@ -79,7 +82,9 @@ def _stacked(parts: list[Cohort]) -> Cohort:
     return Cohort(frame.index, frame.columns, np.ascontiguousarray(frame.to_numpy()))
 
 
-def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = None) -> Cohort:
+def read_values(
+    sources: Sequence[Source], *needs: Needs, most: int | None = None, readers: Readers = BUILT_IN
+) -> Cohort:
     """Read just the ids that some signatures read, in their order, NaN where absent.
 
     The cohort's `readings` say how each source was read. Its `notes` are for the caller to show.
@@ -91,7 +96,7 @@ def read_values(sources: Sequence[Source], *needs: Needs, most: int | None = Non
     samples: list[str] = []
     blocks, readings, notes = [], [], []
     for source in each_source(sources):
-        with reading(source, wanted=expected.features) as (grid, form):
+        with reading(source, readers, wanted=expected.features) as (grid, form):
             try:
                 matrix = open_matrix(grid, source, expected)
             except UnorientedError as error:

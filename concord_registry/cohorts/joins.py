@@ -9,20 +9,25 @@ import pandas as pd
 from concord_contracts.errors import InputError, quoted, some
 from concord_registry.cohorts.column_names import head_of, is_unnamed, plain
 from concord_registry.cohorts.tables import read_table
+from concord_registry.readers import Readers
 from concord_registry.readers.limits import MOST_ROWS, past_limit
 from concord_registry.readers.sources import Source, label
 
 ID_KINDS = ("sample", "patient", "id")
 
 
-def read_joined(source: Source | Sequence[Source]) -> tuple[pd.DataFrame, list[str]]:
+def read_joined(
+    source: Source | Sequence[Source], readers: Readers
+) -> tuple[pd.DataFrame, list[str]]:
     """Give the tables as one, with every row of each, and the columns that joined them.
 
     Raises `InputError` if a table shares no id column with the others, or contradicts their ids.
     """
     sources = [source] if isinstance(source, str) or not isinstance(source, Sequence) else source
-    joined, keys = read_table(sources[0]), list[str]()
-    waiting = {number: read_table(other) for number, other in enumerate(sources[1:], 2)}
+    joined, keys = read_table(sources[0], readers=readers), list[str]()
+    waiting = {
+        number: read_table(other, readers=readers) for number, other in enumerate(sources[1:], 2)
+    }
     while waiting:
         # A table may be linked to the first only through a later one.
         links = ((number, _key(joined, table)) for number, table in waiting.items())

@@ -16,25 +16,30 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell, told
 from concord_registry.cohorts.ids import matcher
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
 
 
-def load_cohort(description: CohortDescription, features: Collection[str] = ()) -> Cohort:
+def load_cohort(
+    description: CohortDescription, features: Collection[str] = (), *, readers: Readers = BUILT_IN
+) -> Cohort:
     """Read the whole cohort. Some expected `features` help to orient the file.
 
     Samples and features are sorted, so that nothing learned from it depends on the file's order.
     """
-    clinical = None if description.clinical is None else Clinical(description.clinical)
+    clinical = None if description.clinical is None else Clinical(description.clinical, readers)
     samples = () if clinical is None else clinical.samples
     units = {unit_for(description.transform)}
-    cohort = read_expression(description.expression, features, samples, units, description.repeats)
+    cohort = read_expression(
+        description.expression, features, samples, units, description.repeats, readers=readers
+    )
     if clinical is not None:
         clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
     return cohort if clinical is None else join_clinical(cohort, clinical, description)
 
 
-def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
+def read_for(description: CohortDescription, *needs: Needs, readers: Readers = BUILT_IN) -> Cohort:
     """Read the cohort's values of the ids that some signatures read, in the file's sample order."""
     if description.map or description.transform:
         raise InputError(
@@ -46,11 +51,11 @@ def read_for(description: CohortDescription, *needs: Needs) -> Cohort:
             "`repeats` applies only to a cohort that is read whole, as in training.",
             "Remove it, and give one row for each feature, or a column of the probes' ids.",
         )
-    cohort = read_values([description.expression], *needs)
+    cohort = read_values([description.expression], *needs, readers=readers)
     tell(cohort.notes)
     if description.clinical is None:
         return cohort
-    clinical = Clinical(description.clinical)
+    clinical = Clinical(description.clinical, readers)
     clinical.key_to(cohort.samples)
     return join_clinical(cohort, clinical, description)
 

@@ -10,16 +10,17 @@ from concord_registry.cohorts.column_names import plain
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.cohorts.ids import key
 from concord_registry.cohorts.tables import column, read_table
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
 from concord_registry.readers.sources import label
 
 _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
 
 
-def read_map(columns: MapColumns) -> dict[str, list[str]]:
+def read_map(columns: MapColumns, readers: Readers = BUILT_IN) -> dict[str, list[str]]:
     """Give each feature's source ids, sorted."""
     heads, name = (columns.source, columns.target), label(columns.file)
-    table = read_table(columns.file, only=heads)
+    table = read_table(columns.file, only=heads, readers=readers)
     sources, targets = (column(table, head, name) for head in heads)
     rows = [
         (source or "", _parts(target, "///"))

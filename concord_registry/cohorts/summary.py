@@ -17,6 +17,7 @@ from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_date
 from concord_registry.cohorts.ids import exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, Expected
 from concord_registry.cohorts.matrix import Matrix
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import Source, reading
 
 MOST_SURVEYED = 10_000_000
@@ -35,10 +36,16 @@ class Survey:
     guessed: bool
 
 
-def survey(source: Source, reads: Collection[str] = (), units: Set[Unit] = LOGGED) -> Survey:
+def survey(
+    source: Source,
+    reads: Collection[str] = (),
+    units: Set[Unit] = LOGGED,
+    *,
+    readers: Readers = BUILT_IN,
+) -> Survey:
     """A large file's values are judged from an even spread of its features."""
     wanted = matcher(reads)
-    with reading(source, wanted=wanted) as (grid, form):
+    with reading(source, readers, wanted=wanted) as (grid, form):
         matrix = open_matrix(grid, source, Expected(wanted, units, guess=True))
         tell(matrix.notes)
         if matrix.layout.chosen:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, some, suggest
 from concord_registry.cohorts.column_names import IDS, head_of, is_row_numbers, is_unnamed
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cellminer import by_cell_line
 from concord_registry.readers.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.readers.limits import MOST_ROWS
@@ -22,7 +23,9 @@ from concord_registry.readers.sources import TEXT, Source, label, reading
 from concord_registry.readers.text import lines
 
 
-def read_table(source: Source, only: Collection[str] = ()) -> pd.DataFrame:
+def read_table(
+    source: Source, only: Collection[str] = (), *, readers: Readers = BUILT_IN
+) -> pd.DataFrame:
     """Give text cells, None where missing. The first column holds ids, which stay as written.
 
     A column of numbers with decimal commas gets decimal points. The `#` lines at the top of a
@@ -30,7 +33,7 @@ def read_table(source: Source, only: Collection[str] = ()) -> pd.DataFrame:
     may share a name, and the first of those is kept.
     """
     name = label(source)
-    with reading(source, clinical=True) as (grid, form):
+    with reading(source, readers, clinical=True) as (grid, form):
         cells = grid.text(range(len(grid.header)), MOST_ROWS)
     if isinstance(grid, RowGrid) and grid.headerless:
         raise InputError(

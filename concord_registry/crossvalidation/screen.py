@@ -14,14 +14,13 @@ from concord_contracts.errors import FitError, InputError, RefusedError, suggest
 from concord_contracts.progress import log, quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
+from concord_registry.context import Context
 from concord_registry.crossvalidation.duplicates import Place
 from concord_registry.crossvalidation.estimates import chance_test, usable
 from concord_registry.crossvalidation.folds import Fold, Outcomes, Plan, workers
 from concord_registry.crossvalidation.splits import Scheme
 from concord_registry.documents import parse
-from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Scorers
-from concord_registry.store.store import Store
+from concord_registry.readers import Readers
 from concord_registry.training.components import read_inputs
 from concord_registry.training.fit import fit_model
 from concord_registry.training.study import Study, StudySource, read_study
@@ -72,19 +71,17 @@ class DrugTable:
 
 @one_thread()
 def screen(
-    store: Store,
-    plugins: Plugins,
-    scorers: Scorers,
+    context: Context,
     source: StudySource,
     drugs: Sequence[str] | None,
     count: int,
 ) -> pd.DataFrame:
     count = parse(Scheme, {"folds": count, "repeats": 1, "permutations": 0}, "the screen").folds
-    study = read_study(source, plugins)
-    tables = _drug_tables(study)
+    study = read_study(source, context.plugins)
+    tables = _drug_tables(study, context.readers)
     # A misspelling is refused before the cohorts are read.
     _chosen(tables["training", 0], drugs)
-    plan = Plan(study, read_inputs(store, scorers, study))
+    plan = Plan(study, read_inputs(context, study))
     for place, drug_table in tables.items():
         drug_table.join(plan.measured[place].cohort)
     names = _chosen(tables["training", 0], drugs)
@@ -102,7 +99,7 @@ def screen(
     return table.astype(dict.fromkeys(["rank", "n", "features"], "Int64"))
 
 
-def _drug_tables(study: Study) -> dict[Place, DrugTable]:
+def _drug_tables(study: Study, readers: Readers) -> dict[Place, DrugTable]:
     """Every training panel follows the drug, and so does a tuning cohort that names the same."""
     roles = study.file.cohorts
     first = roles.training[0].outcome if roles.training else None
@@ -122,7 +119,7 @@ def _drug_tables(study: Study) -> dict[Place, DrugTable]:
     ):
         following["tuning", 0] = tuning
     return {
-        p: DrugTable(c, Clinical(c.clinical))
+        p: DrugTable(c, Clinical(c.clinical, readers))
         for p, c in following.items()
         if c.clinical is not None
     }

@@ -14,14 +14,12 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
+from concord_registry.context import Context
 from concord_registry.crossvalidation.baseline import baseline_plan
 from concord_registry.crossvalidation.estimates import CHANCE, corrected_t, figure
 from concord_registry.crossvalidation.folds import HeldOut, Plan, require_outcomes
 from concord_registry.crossvalidation.splits import Contest, Scheme, deal, permute, refit
 from concord_registry.documents import parse
-from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Scorers
-from concord_registry.store.store import Store
 from concord_registry.training.components import read_inputs
 from concord_registry.training.study import Study, StudySource, read_study
 from concord_stats.performance import MEASURES
@@ -43,17 +41,15 @@ class Crossvalidation:
 
 @one_thread()
 def crossvalidate(
-    store: Store,
-    plugins: Plugins,
-    scorers: Scorers,
+    context: Context,
     sources: Sequence[StudySource],
     asked: Mapping[str, int],
 ) -> Crossvalidation:
     scheme = parse(Scheme, asked, "the cross-validation")
-    studies = _named_apart([read_study(source, plugins) for source in sources])
+    studies = _named_apart([read_study(source, context.plugins) for source in sources])
     for study in studies:
         require_outcomes(study)
-    plans = [Plan(study, read_inputs(store, scorers, study)) for study in studies]
+    plans = [Plan(study, read_inputs(context, study)) for study in studies]
     contest = deal(plans, scheme)
     if (baseline := baseline_plan(plans)) is not None:
         contest = replace(contest, plans=[*plans, baseline])

@@ -19,13 +19,12 @@ from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.cohorts.tables import read_table
+from concord_registry.context import Context
 from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger.versions import Version
-from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Batch, Scorers
+from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.store import Store
 from concord_registry.training.adapt import adapted
 from concord_registry.training.components import read_inputs
 from concord_registry.training.fit import meanings
@@ -38,31 +37,33 @@ from concord_stats.resampling import all_cores
 class CommandHost:
     """See `concord_contracts.commands.Host`. `scored` has the versions that scored anything."""
 
-    def __init__(self, store: Store, plugins: Plugins, scorers: Scorers) -> None:
-        self._store, self._plugins, self._scorers = store, plugins, scorers
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._loaded: dict[str, tuple[Version, Scorer]] = {}
         self.scored: dict[str, Version] = {}
 
     def table(self, source: Path | pd.DataFrame) -> pd.DataFrame:
-        return read_table(source)
+        return read_table(source, readers=self._context.readers)
 
     def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:
-        return read_expression(source, (), samples)
+        return read_expression(source, (), samples, readers=self._context.readers)
 
     def document(self, source: Path | Mapping[str, Any], model: type[Model]) -> Model:
         if isinstance(source, Mapping):
-            return parse(model, source, "the document")
+            return parse(model, source, "the document", readers=self._context.readers)
         path = Path(source)
-        return parse(model, read_yaml(path), path.name, path.parent)
+        return parse(model, read_yaml(path), path.name, path.parent, self._context.readers)
 
     def cohort(
         self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
     ) -> Cohort:
-        return read_measured(_described(description, folder), features).cohort
+        return read_measured(
+            _described(description, folder), features, readers=self._context.readers
+        ).cohort
 
     def study(self, path: Path) -> StudyView:
-        study = read_study(path, self._plugins)
-        inputs = read_inputs(self._store, self._scorers, study)
+        study = read_study(path, self._context.plugins)
+        inputs = read_inputs(self._context, study)
         cohorts = prepare(inputs.cohorts, study.method.spec, meanings(inputs.components))
         return StudyView(study.file.method, cohorts, study.params, study.file.seed)
 
@@ -81,7 +82,7 @@ class CommandHost:
 
     def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
         _, scorer = self._load(ref)
-        cohort = read_for(_described(description), scorer)
+        cohort = read_for(_described(description), scorer, readers=self._context.readers)
         x = (
             scorer.measure(cohort.x)
             if scorer.components
@@ -106,18 +107,18 @@ class CommandHost:
 
     def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
         version, scorer = self._load_to_score(ref)
-        cohort = read_for(_described(description), scorer)
+        cohort = read_for(_described(description), scorer, readers=self._context.readers)
         return Batch.score(version, scorer, cohort).frame()
 
     def _load(self, ref: str) -> tuple[Version, Scorer]:
         if ref not in self._loaded:
-            self._loaded[ref] = self._scorers.resolve(self._store, ref)
+            self._loaded[ref] = self._context.load(ref)
         return self._loaded[ref]
 
     def _load_to_score(self, ref: str) -> tuple[Version, Scorer]:
         version, scorer = self._load(ref)
         if version.ref not in self.scored:
-            with self._store.reading() as transaction:
+            with self._context.store.reading() as transaction:
                 transaction.require("analyse a version", "author")
             self.scored[version.ref] = version
         return version, scorer
@@ -141,20 +142,18 @@ def _filled(cohort: Cohort) -> Cohort:
 
 
 def run_command(
-    store: Store,
-    plugins: Plugins,
-    scorers: Scorers,
+    context: Context,
     command: Command,
     arguments: Sequence[Any],
     options: Mapping[str, Any],
 ) -> list[Diagnostic]:
     """Run a command. What it learned by scoring is recorded before it is returned."""
-    host = CommandHost(store, plugins, scorers)
+    host = CommandHost(context)
     with all_cores():
         diagnostics = list(command.run(host, *arguments, **options))
     if host.scored:
         content = canonical([diagnostic.model_dump() for diagnostic in diagnostics])
-        with store.writing() as transaction:
+        with context.store.writing() as transaction:
             for version in host.scored.values():
                 data = {"command": command.name, "version": version.ref, "digest": version.digest}
                 transaction.append("analysis", data, [content])

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import codecs
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 from concord_contracts import hookimpl
 from concord_contracts.readers import Reader
+
+Readers: TypeAlias = Sequence[Reader]
+"""The formats to try on a file. A workflow passes `Context.readers`, which has the plugins' too."""
 
 
 def _starts(pattern: bytes) -> Callable[[Path, bytes], bool]:

@@ -8,7 +8,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -19,8 +18,7 @@ from concord_contracts.errors import InputError, PluginError, quoted
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
 from concord_registry.cohorts.ids import Matcher
-from concord_registry.plugins import Plugins
-from concord_registry.readers import BINARY, BUILT_IN
+from concord_registry.readers import BINARY, BUILT_IN, Readers
 from concord_registry.readers.delimited import read_delimited
 from concord_registry.readers.frames import FrameGrid
 from concord_registry.readers.limits import damaged, not_text, parsed_by_library
@@ -42,7 +40,6 @@ class Annotated(Protocol):
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Annotated
 
 TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
-_plugins: ContextVar[Plugins | None] = ContextVar("plugins", default=None)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
 
 
@@ -54,18 +51,8 @@ def label(source: Source | Sequence[Source]) -> str:
 
 
 @contextmanager
-def readers_of(plugins: Plugins) -> Iterator[None]:
-    """Read files with these plugins' readers, in this thread. Elsewhere the built-in ones serve."""
-    token = _plugins.set(plugins)
-    try:
-        yield
-    finally:
-        _plugins.reset(token)
-
-
-@contextmanager
 def reading(
-    source: Source, clinical: bool = False, wanted: Matcher | None = None
+    source: Source, readers: Readers, clinical: bool = False, wanted: Matcher | None = None
 ) -> Iterator[tuple[Grid, str]]:
     """Give a source's table and the name of its format. Reading goes on within the block.
 
@@ -73,7 +60,7 @@ def reading(
     """
     name = label(source)
     try:
-        yield _grid(source, name, clinical, wanted)
+        yield _grid(source, readers, name, clinical, wanted)
     except UnicodeError:
         raise not_text(name) from None
     except MemoryError:
@@ -86,7 +73,9 @@ def reading(
         raise damaged(name, error) from None
 
 
-def _grid(source: Source, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
+def _grid(
+    source: Source, readers: Readers, name: str, clinical: bool, wanted: Matcher | None
+) -> tuple[Grid, str]:
     if isinstance(source, pd.Series):
         source = source.to_frame("sample 1" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
@@ -99,13 +88,15 @@ def _grid(source: Source, name: str, clinical: bool, wanted: Matcher | None) -> 
         raise InputError(
             f"Cannot read a {type(source).__name__}.", "Give a path, a DataFrame or an AnnData."
         )
-    return _file_grid(Path(source), name, clinical, wanted)
+    return _file_grid(Path(source), readers, name, clinical, wanted)
 
 
-def _file_grid(path: Path, name: str, clinical: bool, wanted: Matcher | None) -> tuple[Grid, str]:
+def _file_grid(
+    path: Path, readers: Readers, name: str, clinical: bool, wanted: Matcher | None
+) -> tuple[Grid, str]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
-    reader = _reader(path)
+    reader = _reader(path, readers)
     if reader.name in BINARY and is_packed(path):
         raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
     own = reader in (*BUILT_IN, TEXT)
@@ -120,12 +111,9 @@ def _file_grid(path: Path, name: str, clinical: bool, wanted: Matcher | None) ->
     return table if isinstance(table, Grid) else FrameGrid(name, table), reader.name
 
 
-def _reader(path: Path) -> Reader:
+def _reader(path: Path, readers: Readers) -> Reader:
     """Another package's reader comes before a built-in one, and plain text comes last."""
     start = head(path)
-    readers = BUILT_IN
-    if plugins := _plugins.get():
-        readers = [offer.item for offers in plugins.readers.values() for offer in offers]
     claims = [reader for reader in readers if _recognises(reader, path, start)]
     others = [reader for reader in claims if reader not in BUILT_IN]
     if len(others) > 1:

@@ -72,7 +72,9 @@ class Auditing(Base):
         with self._store.reading() as transaction:
             transaction.require("replay results", "auditor")
             fetch = partial(transaction.get_many, what="A signature, input or result")
-            return replay(select(transaction, filters), transaction.state, fetch, self._plugins)
+            return replay(
+                select(transaction, filters), transaction.state, fetch, self._context.plugins
+            )
 
     def audit_export(
         self, output: PathLike, *, trial: str | None = None, version: str | None = None
@@ -85,7 +87,7 @@ class Auditing(Base):
         self, file: PathLike, owner_key: PathLike, checkpoint: PathLike | Sequence[PathLike] = ()
     ) -> BundleCheck:
         """Check and replay an archive against the owner's public key. This needs no store."""
-        return check_bundle(Path(file), owner_key, self._plugins, _files(checkpoint))
+        return check_bundle(Path(file), owner_key, self._context.plugins, _files(checkpoint))
 
 
 def _files(given: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:

@@ -26,8 +26,8 @@ class Authoring(Base):
         from concord_registry.training.workflows import train
 
         with self._store.recording_refusal("train"):
-            self._require("train", "author")
-            return train(self._store, self._plugins, self._scorers, study)
+            self._context.require("train", "author")
+            return train(self._context, study)
 
     def bridge(
         self,
@@ -72,8 +72,8 @@ class Authoring(Base):
             "representative": representative,
         }
         with self._store.recording_refusal("bridge", ref=ref):
-            self._require("bridge", "author")
-            return bridge(self._store, self._plugins, *self._load(ref), cohort | options)
+            self._context.require("bridge", "author")
+            return bridge(self._context, ref, cohort | options)
 
     def rethreshold(
         self,
@@ -89,14 +89,14 @@ class Authoring(Base):
         from concord_registry.training.rethreshold import rethreshold_signature
 
         with self._store.recording_refusal("rethreshold", ref=ref):
-            parent, scorer = self._load(ref)
-            draft = rethreshold_signature(scorer, cuts, calls, scale, self._plugins)
+            parent, scorer = self._context.load(ref)
+            draft = rethreshold_signature(scorer, cuts, calls, scale, self._context.plugins)
             return register(self._store, parent.name, draft, parent, reason=check_reason(reason))
 
     def lock(self, ref: str, reason: str) -> Version:
         """Verify a draft and sign it as frozen, so that it can score."""
         with self._store.recording_refusal("lock", ref=ref):
-            version, scorer = self._load(ref)
+            version, scorer = self._context.load(ref)
             locked = sign(self._store, "lock", version, reason)
         for caution in cautions(scorer.signature):
             log.warning(caution)

@@ -17,7 +17,7 @@ from concord_registry.store.store import PathLike
 class Extending(Base):
     def methods(self, name: str | None = None) -> list[dict[str, Any]]:
         """Describe the installed methods, or one of them."""
-        plugins = self._plugins
+        plugins = self._context.plugins
         offers = (
             [plugins.method(name)] if name else [o for g in plugins.methods.values() for o in g]
         )
@@ -31,14 +31,14 @@ class Extending(Base):
         """Write an installable package with a working method, named after its new folder."""
         from concord_registry.plugin_host.scaffold import write_plugin
 
-        return write_plugin(Path(folder), self._plugins)
+        return write_plugin(Path(folder), self._context.plugins)
 
     def plugin_check(self, method: str) -> pd.DataFrame:
         """Run the conformance checks: a row for each, with any `cause` and `remedy`."""
         from concord_contracts.conformance import CHECKS, Subject
         from concord_stats.resampling import one_thread
 
-        subject, rows = Subject(self._plugins.method(method).item), []
+        subject, rows = Subject(self._context.plugins.method(method).item), []
         for name, check in track(CHECKS.items(), len(CHECKS), "Checking"):
             try:
                 with one_thread():
@@ -55,8 +55,8 @@ class Extending(Base):
         """Run a plugin's command, such as `doses`, and give its tables and curves."""
         from concord_registry.plugin_host.host import run_command
 
-        chosen = self._plugins.command(command).item
-        return run_command(self._store, self._plugins, self._scorers, chosen, arguments, options)
+        chosen = self._context.plugins.command(command).item
+        return run_command(self._context, chosen, arguments, options)
 
 
 def _describe(offer: Offer[Method]) -> dict[str, Any]:

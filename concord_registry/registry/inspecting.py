@@ -26,10 +26,10 @@ class Inspecting(Base):
         Nothing is scored or recorded. `next` lists what to do.
         """
         if against is None:
-            found = survey(expression)
+            found = survey(expression, readers=self._context.readers)
             return found.facts | {"next": [*_about_file(found), *_for_training(found.facts)]}
-        version, scorer = self._load(against)
-        found = survey(expression, scorer.reads, scorer.units)
+        version, scorer = self._context.load(against)
+        found = survey(expression, scorer.reads, scorer.units, readers=self._context.readers)
         coverage = {"signature": version.ref} | _coverage(scorer, found.x)
         steps = [*_about_file(found), *_for_scoring(found, coverage, version)]
         return found.facts | {"coverage": coverage, "next": steps}

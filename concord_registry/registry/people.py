@@ -62,13 +62,13 @@ class People(Base):
         lists them, unless `accept_cautions` is true. The signing records their text.
         """
         with self._store.recording_refusal("approve", ref=ref):
-            version, _ = self._load(ref)
+            version, _ = self._context.load(ref)
             return sign(self._store, "approve", version, reason, accept_cautions=accept_cautions)
 
     def export(self, ref: str, output: PathLike) -> Version:
         """Write a locked version and its signings to a file that you sign."""
         with self._store.recording_refusal("export", ref=ref):
-            return exchange.export_version(self._store, self._scorers, ref, Path(output))
+            return exchange.export_version(self._context, ref, Path(output))
 
     def import_(
         self, file: PathLike, signer: PathLike, *, name: str | None = None, reason: str = "imported"
@@ -78,10 +78,8 @@ class People(Base):
         It keeps its digest, and takes this store's next number under its name, or under `name`.
         """
         with self._store.recording_refusal("import"):
-            self._require("import a version", "author")
-            return exchange.import_version(
-                self._store, self._plugins, Path(file), signer, name, reason
-            )
+            self._context.require("import a version", "author")
+            return exchange.import_version(self._context, Path(file), signer, name, reason)
 
 
 def _several(roles: str | Sequence[str]) -> Sequence[str]:

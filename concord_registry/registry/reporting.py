@@ -54,8 +54,8 @@ class Reporting(Base):
         if expression is None:
             if clinical is not None or where or exclude:
                 raise InputError("There is no cohort to choose from.", "Give an expression file.")
-            return compare(self._store, self._scorers, old, new)
+            return compare(self._context, old, new)
         keys = {"clinical": clinical, "where": where or {}, "exclude": exclude or {}}
         with self._store.recording_refusal("diff", ref=new):
             cohort = parse(CohortDescription, {"expression": expression, **keys}, "the cohort")
-            return compare(self._store, self._scorers, old, new, cohort)
+            return compare(self._context, old, new, cohort)

@@ -33,7 +33,7 @@ class Resampling(Base):
         several = isinstance(studies, Sequence) and not isinstance(studies, str)
         sources: Any = studies if several else [studies]
         scheme = {"folds": folds, "repeats": repeats, "permutations": permutations}
-        return crossvalidate(self._store, self._plugins, self._scorers, sources, scheme)
+        return crossvalidate(self._context, sources, scheme)
 
     def screen(
         self, study: StudySource, drugs: str | Sequence[str] = "all", *, folds: int = 5
@@ -42,4 +42,4 @@ class Resampling(Base):
         from concord_registry.crossvalidation.screen import screen
 
         names = None if drugs == "all" else [drugs] if isinstance(drugs, str) else drugs
-        return screen(self._store, self._plugins, self._scorers, study, names, folds)
+        return screen(self._context, study, names, folds)

@@ -48,7 +48,7 @@ class Scoring(Base):
 
     def score_many(self, requests: Sequence[Request]) -> list[Answer | Exception]:
         """Score several people's requests in one commit. Each gets its own answer or error."""
-        return score_together(self._store, self._scorers, requests)
+        return score_together(self._context, requests)
 
     def results(self, entry: int) -> Answer:
         """Give the results that a ledger entry recorded: your own, or as an auditor anyone's."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Self
 
 import pandas as pd
@@ -51,7 +52,8 @@ class Serving(Base):
     def as_token(self, secret: str) -> Self:
         """Give this registry as a token's holder uses it. Each call checks the token afresh."""
         view = copy.copy(self)
-        view._store = self._store.acting(Actor(people.token_key(secret)))
+        store = self._store.acting(Actor(people.token_key(secret)))
+        view._context = replace(self._context, store=store)
         return view
 
     def bearer(self, *, fresh: bool = True) -> Person:
@@ -89,16 +91,20 @@ class Serving(Base):
             with store.reading() as transaction:
                 transaction.require("assign", "operator")
                 version = transaction.state.versions[transaction.state.trial(trial).ref]
-                scorer = self._scorers.load(transaction, version)
+                scorer = self._context.scorers.load(transaction, version)
             # Whatever scoring would refuse is refused here, in the same guarded words.
-            _, notes = self.request(version.ref, values, most=most).read(scorer)
+            _, notes = self.request(version.ref, values, most=most).read(
+                scorer, self._context.readers
+            )
             if subjects is not None:
                 # Values may have been attached in its place.
                 with quietly(), withholding(()):
-                    subject_pairs(subjects)
+                    subject_pairs(subjects, self._context.readers)
         try:
             with quietly():
-                results = assigning.assign(store, self._scorers, trial, values, subjects, notes)
+                results = assigning.assign(
+                    replace(self._context, store=store), trial, values, subjects, notes
+                )
         except AnsweredError as repeat:
             if not repeat.entry.data["passed"]:
                 raise StateError(
@@ -135,7 +141,7 @@ class Serving(Base):
 
     def ledger_check(self, pinned: tuple[int, str] | None = None) -> Verification:
         """As an auditor, do as `audit_verify` does. An entry may be `pinned` to its hash."""
-        self._require("verify the ledger", "auditor")
+        self._context.require("verify the ledger", "auditor")
         found = verify(self._store)
         if pinned:
             seq, expected = pinned

@@ -26,9 +26,7 @@ class Trials(Base):
         As for `approve`, any caution that you have not accepted before needs `accept_cautions`.
         """
         with self._store.recording_refusal("open"):
-            return governing.open_trial(
-                self._store, self._scorers, protocol, reason, accept_cautions
-            )
+            return governing.open_trial(self._context, protocol, reason, accept_cautions)
 
     def trial_assign(
         self,
@@ -44,7 +42,7 @@ class Trials(Base):
         A run that fails its controls or is held assigns nobody. It is recorded, and `StateError`
         gives the causes and its ledger entry.
         """
-        return assigning.assign(self._store, self._scorers, trial, several(expression), subjects)
+        return assigning.assign(self._context, trial, several(expression), subjects)
 
     def trial_release(self, trial: str, entry: int, reason: str) -> pd.DataFrame:
         """Sign the release of the held run in a ledger `entry`, and assign its subjects.
@@ -54,7 +52,7 @@ class Trials(Base):
         trial, and `StateError` that later records rule the release out.
         """
         with self._store.recording_refusal("release", trial=trial) as about:
-            return assigning.release(self._store, self._scorers, trial, entry, reason, about)
+            return assigning.release(self._context, trial, entry, reason, about)
 
     def trial_correct(
         self,
@@ -72,7 +70,7 @@ class Trials(Base):
             raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
         if expression is not None:
             return correcting.correct_values(
-                self._store, self._scorers, trial, subject, several(expression), sample, reason
+                self._context, trial, subject, several(expression), sample, reason
             )
         if sample is not None:
             raise InputError("--sample names a sample in --file.", "Give that file too.")
@@ -99,7 +97,7 @@ class Trials(Base):
             if change is None or (ref is not None and protocol is not None):
                 raise InputError("An amendment takes a version or --protocol.", "Give one.")
             return governing.amend_trial(
-                self._store, self._scorers, trial, change, reason, dry_run, accept_cautions
+                self._context, trial, change, reason, dry_run, accept_cautions
             )
 
     def trial_close(self, trial: str, reason: str) -> Trial:

@@ -61,5 +61,5 @@ class Validating(Base):
             "leaked": leaked,
         }
         with self._store.recording_refusal("validate", ref=ref):
-            self._require("validate", "author")
-            return validate(self._store, *self._load(ref), asked)
+            self._context.require("validate", "author")
+            return validate(self._context, ref, asked)

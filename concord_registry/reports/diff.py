@@ -14,13 +14,12 @@ from concord_contracts.method import NO_CALL
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
 from concord_registry.outputs import to_records
-from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.differences import changed_features, changes
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.store import Store
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
@@ -123,10 +122,10 @@ class Comparison:
 
 
 def compare(
-    store: Store, scorers: Scorers, old: str, new: str, cohort: CohortDescription | None = None
+    context: Context, old: str, new: str, cohort: CohortDescription | None = None
 ) -> Comparison:
     """Without a cohort this takes neither a key nor the methods' plugins."""
-    with store.reading() as transaction:
+    with context.store.reading() as transaction:
         first, second = transaction.state.resolve(old), transaction.state.resolve(new)
         before, after = (
             Signature.from_bytes(transaction.get(v.digest, f"The signature of {v.ref}"))
@@ -137,12 +136,12 @@ def compare(
         if cohort is None:
             return found
         transaction.require("compare versions on a cohort", "author")
-        a, b = scorers.load(transaction, first), scorers.load(transaction, second)
-    samples = read_for(cohort, a, b)
+        a, b = context.scorers.load(transaction, first), context.scorers.load(transaction, second)
+    samples = read_for(cohort, a, b, readers=context.readers)
     counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
     found = replace(found, reclassification=counted)
     content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})
-    with store.writing() as transaction:
+    with context.store.writing() as transaction:
         transaction.require("compare versions on a cohort", "author")
         for ref, digest in {first.ref: first.digest, second.ref: second.digest}.items():
             data = {"command": "diff", "version": ref, "digest": digest}

@@ -15,7 +15,6 @@ from concord_contracts.schemas import RESULTS
 from concord_registry.canonical import canonical
 from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.versions import Version
-from concord_registry.plugins import Plugins
 from concord_registry.readers.sources import Source
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
@@ -24,34 +23,13 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import pack_values, unpack_values
 from concord_registry.store.attachments import attachment
 from concord_registry.store.attachments import inputs as input_digests
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Transaction
 
 SHORTEST_DIGEST = 12
 
 
 class OtherDigestError(IntegrityError):
     """The version is intact, and is not the one that the caller expected."""
-
-
-class Scorers:
-    """Loads versions. The stored bytes are checked each time, the known answers once."""
-
-    def __init__(self, plugins: Plugins) -> None:
-        self._plugins = plugins
-        self._verified: dict[str, Scorer] = {}
-
-    def load(self, transaction: Transaction, version: Version) -> Scorer:
-        known = self._verified.get(version.digest)
-        if known is None or not transaction.holds(version.digest, known.content):
-            content = transaction.get(version.digest, f"The signature of {version.ref}")
-            self._verified[version.digest] = Scorer(content, version.digest, self._plugins)
-        return self._verified[version.digest]
-
-    def resolve(self, store: Store, ref: str) -> tuple[Version, Scorer]:
-        """Find a version by name, in any state, and load it."""
-        with store.reading() as transaction:
-            version = transaction.state.resolve(ref)
-            return version, self.load(transaction, version)
 
 
 @dataclass(frozen=True)

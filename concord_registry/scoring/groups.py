@@ -16,11 +16,13 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import ConcordError, StoreError
+from concord_registry.context import Context
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.state import TokenError
 from concord_registry.ledger.versions import Version
+from concord_registry.readers import Readers
 from concord_registry.scoring.answers import Answer, recorded
-from concord_registry.scoring.batches import Batch, Scorers, check_expected
+from concord_registry.scoring.batches import Batch, check_expected
 from concord_registry.scoring.requests import Request
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import AnsweredError, ReusedKeyError, Store, Transaction
@@ -41,24 +43,23 @@ class _Job:
     batch: Batch = field(init=False)
 
 
-def score_together(
-    store: Store, scorers: Scorers, requests: Sequence[Request]
-) -> list[Answer | Exception]:
+def score_together(context: Context, requests: Sequence[Request]) -> list[Answer | Exception]:
     """Give each request's outcome, once all are durable. A failing store raises for them all."""
     jobs = [_Job(request) for request in requests]
-    with store.reading() as transaction:
-        load = cache(lambda ref: scorers.load(transaction, transaction.state.versions[ref]))
+    with context.store.reading() as transaction:
+        load = cache(lambda ref: context.scorers.load(transaction, transaction.state.versions[ref]))
         transaction.look_up(request.actor for request in requests)
         _each(jobs, lambda job: _admit(transaction, job, load))
-    _each(jobs, _read)
+    readers = context.readers
+    _each(jobs, lambda job: _read(job, readers))
     for alike in _by_version(job for job in jobs if job.outcome is None):
         _score(alike)
     if any(job.outcome is None for job in jobs):
-        _commit(store, jobs)
+        _commit(context.store, jobs)
     elif any(map(_refusal, jobs)):
         # The caller needs the refusal more than the news that it could not be recorded.
         with suppress(ConcordError):
-            _commit(store, jobs)
+            _commit(context.store, jobs)
     return [job.outcome for job in jobs if job.outcome is not None]
 
 
@@ -91,9 +92,9 @@ def _admit(transaction: Transaction, job: _Job, load: Callable[[str], Scorer]) -
     job.scorer = load(job.version.ref)
 
 
-def _read(job: _Job) -> None:
+def _read(job: _Job, readers: Readers) -> None:
     try:
-        job.cohort, job.notes = job.request.read(job.scorer)
+        job.cohort, job.notes = job.request.read(job.scorer, readers)
     except Exception as error:
         job.outcome = error
 

@@ -9,6 +9,7 @@ from typing import TypeAlias
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, withholding
 from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.readers import Readers
 from concord_registry.readers.sources import Source
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
@@ -31,12 +32,12 @@ class Request:
     most: int | None = None
     remote: bool = False
 
-    def read(self, scorer: Scorer) -> tuple[Cohort, list[str]]:
+    def read(self, scorer: Scorer, readers: Readers) -> tuple[Cohort, list[str]]:
         if not self.remote:
-            cohort = read_given(self.values, scorer, self.most)
+            cohort = read_given(self.values, scorer, readers, self.most)
             return cohort, list(cohort.notes)
         with withholding(scorer.reads):
-            cohort = read_given(self.values, scorer, self.most)
+            cohort = read_given(self.values, scorer, readers, self.most)
         if not isinstance(self.values, Mapping) and UNNAMED in cohort.samples:
             raise InputError(
                 "A file holds one sample, and neither its content nor its name says which.",
@@ -46,12 +47,12 @@ class Request:
 
 
 def read_given(
-    values: Records | Sequence[Source], scorer: Scorer, most: int | None = None
+    values: Records | Sequence[Source], scorer: Scorer, readers: Readers, most: int | None = None
 ) -> Cohort:
     """Read a caller's values for a signature. The caller records and shows the cohort's `notes`."""
     if isinstance(values, Mapping):
         cohort = read_records(values, scorer, most=most)
     else:
-        cohort = read_values(values, scorer, most=most)
+        cohort = read_values(values, scorer, most=most, readers=readers)
     scorer.require_sentinels(cohort)
     return cohort

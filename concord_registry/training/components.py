@@ -15,16 +15,17 @@ from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.progress import log, track
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
+from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
-from concord_registry.scoring.batches import Scorers
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.lineage import stored_samples
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Transaction
 from concord_registry.training.adapt import (
     as_scores,
     bridged_scores,
@@ -61,15 +62,15 @@ class Inputs:
         return self.reused.get("training", ())
 
 
-def read_inputs(store: Store, scorers: Scorers, study: Study) -> Inputs:
+def read_inputs(context: Context, study: Study) -> Inputs:
     """Read a study's cohorts, whatever its method. Only a combination opens the store."""
     if not study.file.components:
-        return Inputs(read_cohorts(study.file.cohorts))
-    with store.reading() as transaction:
+        return Inputs(read_cohorts(study.file.cohorts, context.readers))
+    with context.store.reading() as transaction:
         versions = _locked(transaction, study.file.components)
-        parts = {version.name: scorers.load(transaction, version) for version in versions}
+        parts = {version.name: context.scorers.load(transaction, version) for version in versions}
         seen = {version.name: _fitted_ids(transaction, version) for version in versions}
-    cohorts, genes = _score_cohorts(study.file.cohorts, parts)
+    cohorts, genes = _score_cohorts(study.file.cohorts, parts, context.readers)
     return Inputs(
         cohorts,
         [embed(name, scorer) for name, scorer in parts.items()],
@@ -127,7 +128,7 @@ def _locked(transaction: Transaction, refs: Sequence[str]) -> list[Version]:
 
 @one_thread()
 def _score_cohorts(
-    roles: Roles, parts: Mapping[str, Scorer]
+    roles: Roles, parts: Mapping[str, Scorer], readers: Readers
 ) -> tuple[StudyCohorts, dict[str, list[Cohort]]]:
     described = roles.described()
     cohorts = StudyCohorts({role: [] for role, _ in described})
@@ -135,7 +136,7 @@ def _score_cohorts(
     for role, description in track(described, len(described), "Scoring components"):
         # Patients will meet the components as they are locked, so the reference must too.
         score = _as_locked if role == cohorts.reference_role else _bridged
-        measured, values = score(description, parts)
+        measured, values = score(description, parts, readers)
         if (constant := measured.cohort.features[np.ptp(measured.cohort.x, axis=0) == 0]).size:
             raise FitError(
                 f"The scores of {some(constant)} do not vary over {measured.name}.",
@@ -148,7 +149,7 @@ def _score_cohorts(
 
 
 def _as_locked(
-    description: CohortDescription, parts: Mapping[str, Scorer]
+    description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
 ) -> tuple[Measured, Cohort]:
     name, paths = label(description.expression), list(parts.values())
     if description.map or description.transform:
@@ -157,7 +158,7 @@ def _as_locked(
             "and transform that were locked with it.",
             "Remove its `map` and `transform`; for another source, bridge the components first.",
         )
-    cohort = read_for(description, *paths)
+    cohort = read_for(description, *paths, readers=readers)
     cohort = cohort.take(cohort.samples.argsort())
     scored = [path.score(aligned(cohort, path.reads).x) for path in paths]
     failed = np.isnan([result.score for result in scored])
@@ -180,11 +181,11 @@ def _as_locked(
 
 
 def _bridged(
-    description: CohortDescription, parts: Mapping[str, Scorer]
+    description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
 ) -> tuple[Measured, Cohort]:
     """Standardise the cohort by its own statistics, as training does with any cohort."""
     genes = measured_genes(list(parts.values()))
-    source, scores = read_measured(description, genes), []
+    source, scores = read_measured(description, genes, readers=readers), []
     for name, path in parts.items():
         with naming(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
             scores.append(bridged_scores(path, source, MIN_COVERAGE))

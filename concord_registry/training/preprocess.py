@@ -17,6 +17,7 @@ from concord_registry.cohorts.ids import matcher
 from concord_registry.cohorts.load import load_cohort, respelt
 from concord_registry.cohorts.maps import read_map
 from concord_registry.cohorts.repeats import how_to_combine
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.panel import Panel, Preprocessor
 
@@ -42,22 +43,24 @@ class Measured:
         )
 
 
-def read_measured(description: CohortDescription, features: Collection[str] = ()) -> Measured:
+def read_measured(
+    description: CohortDescription, features: Collection[str] = (), *, readers: Readers = BUILT_IN
+) -> Measured:
     """Read a cohort for training or bridging, in the spelling of any expected `features`."""
-    cohort, sources = read_raw(description, features)
+    cohort, sources = read_raw(description, features, readers)
     return measure(cohort, description, sources)
 
 
 def read_raw(
-    description: CohortDescription, features: Collection[str]
+    description: CohortDescription, features: Collection[str], readers: Readers
 ) -> tuple[Cohort, dict[str, list[str]]]:
     """Give the cohort before its map and transform, and the map's source ids for each feature."""
     name = label(description.expression)
     if not description.map:
-        return respelt(load_cohort(description, features), features, name), {}
-    sources = _respelt_targets(read_map(description.map), features)
+        return respelt(load_cohort(description, features, readers=readers), features, name), {}
+    sources = _respelt_targets(read_map(description.map, readers), features)
     expected = {source for group in sources.values() for source in group}
-    return respelt(load_cohort(description, expected), expected, name), sources
+    return respelt(load_cohort(description, expected, readers=readers), expected, name), sources
 
 
 def _respelt_targets(

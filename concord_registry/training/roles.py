@@ -12,6 +12,7 @@ from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
+from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
 from concord_registry.training.correction import corrected, corrects
 from concord_registry.training.preprocess import Measured, read_measured
@@ -40,7 +41,7 @@ class StudyCohorts:
         return self.by_role[self.reference_role][0]
 
 
-def read_cohorts(roles: Roles) -> StudyCohorts:
+def read_cohorts(roles: Roles, readers: Readers = BUILT_IN) -> StudyCohorts:
     by_role: dict[Role, list[Measured]] = {}
     features: set[str] = set()
     described = roles.described()
@@ -51,7 +52,7 @@ def read_cohorts(roles: Roles) -> StudyCohorts:
         place = f"{role} cohort {len(group) + 1}" if group else f"{role} cohort"
         if namesake := names.count(label(description.expression)) > 1:
             log.info(f"Reading: {place}.")
-        measured = read_measured(description, features)
+        measured = read_measured(description, features, readers=readers)
         group.append(replace(measured, name=f"{measured.name} ({place})") if namesake else measured)
         features.update(measured.cohort.features)
     return StudyCohorts(by_role)

@@ -79,7 +79,11 @@ def read_study(source: StudySource, plugins: Plugins) -> Study:
     spec = offer.item.spec
     if fault := _role_fault(file, spec) or _cohort_fault(file.cohorts, spec):
         raise InputError(f"In {what}, {fault[0]}.", fault[1])
-    return Study(file, offer, parse(spec.params, file.params, f"the params of {what}", folder))
+    return Study(
+        file,
+        offer,
+        parse(spec.params, file.params, f"the params of {what}", folder, plugins.readers),
+    )
 
 
 def _role_fault(file: StudyFile, spec: Spec) -> tuple[str, str] | None:

@@ -7,13 +7,10 @@ from pydantic import Field
 
 from concord_contracts.errors import FitError
 from concord_registry.cohorts.description import CohortDescription
+from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version, check_name
-from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Scorers
-from concord_registry.signatures.verification import Scorer
 from concord_registry.store.lineage import stored_reference
-from concord_registry.store.store import Store
 from concord_registry.training.adapt import measured_genes
 from concord_registry.training.bridge import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
@@ -33,23 +30,22 @@ class BridgeRequest(CohortDescription):
     representative: bool
 
 
-def train(store: Store, plugins: Plugins, scorers: Scorers, source: StudySource) -> Version:
-    study = read_study(source, plugins)
+def train(context: Context, source: StudySource) -> Version:
+    study = read_study(source, context.plugins)
     with all_cores():
-        inputs = read_inputs(store, scorers, study)
-        draft = fit_signature(study, inputs.cohorts, plugins, inputs.components)
-    draft = with_components(draft, inputs, plugins)
-    return register(store, study.file.name, draft, embeds=inputs.embeds)
+        inputs = read_inputs(context, study)
+        draft = fit_signature(study, inputs.cohorts, context.plugins, inputs.components)
+    draft = with_components(draft, inputs, context.plugins)
+    return register(context.store, study.file.name, draft, embeds=inputs.embeds)
 
 
-def bridge(
-    store: Store, plugins: Plugins, parent: Version, scorer: Scorer, asked: Mapping[str, Any]
-) -> Version:
+def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
+    parent, scorer = context.load(ref)
     request = parse(BridgeRequest, asked, "the bridge")
     name = check_name(request.name or parent.name)
-    with store.reading() as transaction:
+    with context.store.reading() as transaction:
         old_reference = stored_reference(transaction, parent)
-    raw, sources = read_raw(request, measured_genes([scorer]))
+    raw, sources = read_raw(request, measured_genes([scorer]), context.readers)
     source = measure(raw, request, sources)
     if (count := len(source.cohort.samples)) < request.min_samples:
         raise FitError(
@@ -60,10 +56,10 @@ def bridge(
         scorer,
         raw,
         source,
-        plugins,
+        context.plugins,
         old_reference,
         request.min_coverage,
         request.intended_use,
         request.representative,
     )
-    return register(store, name, draft, parent)
+    return register(context.store, name, draft, parent)

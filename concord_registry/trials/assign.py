@@ -13,12 +13,13 @@ from concord_contracts.errors import InputError, PluginError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_registry.access.approval import stating
+from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
 from concord_registry.readers.sources import Source
-from concord_registry.scoring.batches import Batch, Scorers
+from concord_registry.scoring.batches import Batch
 from concord_registry.scoring.requests import Records, read_given
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import (
     Histories,
     Latest,
@@ -43,8 +44,7 @@ from concord_registry.trials.subjects import subjects_of
 
 
 def assign(
-    store: Store,
-    scorers: Scorers,
+    context: Context,
     name: str,
     sources: Records | Sequence[Source],
     mapping: Source | Mapping[str, str] | None = None,
@@ -54,18 +54,20 @@ def assign(
 
     `notes` replace the warnings that reading gives, for a caller who must be told no value.
     """
-    with store.recording_refusal("assign", trial=name) as about:
-        run = read_run(store, scorers, name, sources, "assign", "operator")
+    with context.store.recording_refusal("assign", trial=name) as about:
+        run = read_run(context, name, sources, "assign", "operator")
         run = run if notes is None else replace(run, notes=notes)
         for warning in run.warnings:
             log.warning(warning)
         samples = run.batch.cohort.samples
-        subjects = subjects_of({row: samples[row] for row in run.patient_rows}, mapping)
+        subjects = subjects_of(
+            {row: samples[row] for row in run.patient_rows}, mapping, context.readers
+        )
         run.batch.check()
-        with store.writing() as transaction:
+        with context.store.writing() as transaction:
             transaction.require("assign", "operator")
             if run.passed:
-                readings = _readings(transaction, scorers, run, sources)
+                readings = _readings(transaction, context, run, sources)
                 histories, fresh = _fresh(transaction, run, subjects, readings, about)
                 refusal = None
                 # A run of controls alone is worth recording; one that only repeats is not.
@@ -80,20 +82,20 @@ def assign(
 
 
 def release(
-    store: Store, scorers: Scorers, name: str, seq: int, reason: str, about: dict[str, Any]
+    context: Context, name: str, seq: int, reason: str, about: dict[str, Any]
 ) -> pd.DataFrame:
     """Sign a held run's release, and assign those of its subjects who still lack its result."""
     statement = stating("release", reason)
-    with store.writing() as transaction:
+    with context.store.writing() as transaction:
         transaction.require("release a held run", "approver")
         pinned = Pinned.read(transaction, name)
         runs = Runs(transaction, pinned.trial)
         held = runs.releasable(seq)
-        scorer = scorers.load(transaction, transaction.state.versions[pinned.terms.version])
+        scorer = context.scorers.load(transaction, transaction.state.versions[pinned.terms.version])
         run = Run(pinned, Batch.recorded(transaction, held, scorer))
         run.confirm(transaction)
         subjects = dict(enumerate(held.data["subjects"]))
-        readings = _readings(transaction, scorers, run, None)
+        readings = _readings(transaction, context, run, None)
         histories, fresh = _fresh(transaction, run, subjects, readings, about)
         if not fresh:
             raise StateError("This run's subjects are assigned already.", "There is nothing to do.")
@@ -206,7 +208,7 @@ def _results(
 
 
 def _readings(
-    transaction: Transaction, scorers: Scorers, run: Run, sources: Records | Sequence[Source] | None
+    transaction: Transaction, context: Context, run: Run, sources: Records | Sequence[Source] | None
 ) -> Readings:
     """Values are compared as they were first read, so an amendment makes no repeat look new."""
 
@@ -216,11 +218,11 @@ def _readings(
             return run.batch
         version, cohort = transaction.state.versions[ref], run.batch.cohort
         try:
-            scorer = scorers.load(transaction, version)
+            scorer = context.scorers.load(transaction, version)
             if not scorer.reads.equals(cohort.features):
                 if sources is None:
                     return None
-                cohort = read_given(sources, scorer)
+                cohort = read_given(sources, scorer, context.readers)
         # The loss of a plugin, or a new assay, may be why the trial was amended.
         except (InputError, PluginError):
             return None

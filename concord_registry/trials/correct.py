@@ -8,11 +8,11 @@ import pandas as pd
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason, stating
+from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.readers.sources import Source
-from concord_registry.scoring.batches import Scorers
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
     duplicate_warnings,
@@ -51,8 +51,7 @@ def correct_arm(
 
 
 def correct_values(
-    store: Store,
-    scorers: Scorers,
+    context: Context,
     name: str,
     subject: str,
     sources: Sequence[Source],
@@ -60,12 +59,12 @@ def correct_values(
     reason: str,
 ) -> pd.DataFrame:
     """Assign again from the right values, as after a sample swap. The run's controls must pass."""
-    with store.recording_refusal("correct", trial=name, subjects=[subject]):
+    with context.store.recording_refusal("correct", trial=name, subjects=[subject]):
         check_reason(reason)
-        run = read_run(store, scorers, name, sources, ACTION, "approver")
+        run = read_run(context, name, sources, ACTION, "approver")
         for warning in run.warnings:
             log.warning(warning)
-        with store.writing() as transaction:
+        with context.store.writing() as transaction:
             transaction.require(ACTION, "approver")
             trial = run.pinned.confirm(transaction)
             standing = _standing(transaction, trial, subject)

@@ -14,9 +14,10 @@ from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import append_reviewed, review, stating
 from concord_registry.canonical import canonical
+from concord_registry.context import Context
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
-from concord_registry.scoring.batches import Batch, Scorers, check_expected
+from concord_registry.scoring.batches import Batch, check_expected
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.verification import Scorer
@@ -36,12 +37,12 @@ from concord_registry.trials.runs import Pinned
 
 
 def open_trial(
-    store: Store, scorers: Scorers, source: ProtocolSource, reason: str, accept_cautions: bool
+    context: Context, source: ProtocolSource, reason: str, accept_cautions: bool
 ) -> Trial:
     protocol, identifier = read_protocol(source), secrets.token_hex(16)
-    with store.writing() as transaction:
+    with context.store.writing() as transaction:
         transaction.require("open a trial", "approver")
-        terms, _ = _terms(transaction, scorers, protocol, "open", reason)
+        terms, _ = _terms(transaction, context, protocol, "open", reason)
         append_reviewed(transaction, "open", terms.model_dump(), accept_cautions, identifier)
     return transaction.state.trials[identifier]
 
@@ -55,8 +56,7 @@ def close_trial(store: Store, name: str, reason: str) -> Trial:
 
 
 def amend_trial(
-    store: Store,
-    scorers: Scorers,
+    context: Context,
     name: str,
     change: str | Protocol,
     reason: str,
@@ -67,7 +67,7 @@ def amend_trial(
 
     A dry run needs no approval, as the comparison is what an approver wants to see first.
     """
-    with store.writing() as transaction:
+    with context.store.writing() as transaction:
         transaction.require("amend a trial", "approver")
         old = Pinned.read(transaction, name)
         old.trial.require_open()
@@ -75,7 +75,7 @@ def amend_trial(
             change = _carried_over(transaction, old.terms, change)
         if change.trial != name:
             raise InputError(f"The protocol is for {change.trial}, not {name}.", "Check the file.")
-        terms, scorer = _terms(transaction, scorers, change, "amend", reason)
+        terms, scorer = _terms(transaction, context, change, "amend", reason)
         if terms.protocol == old.terms.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
         compared = _compare(transaction, old.trial, terms, scorer)
@@ -89,12 +89,12 @@ def amend_trial(
 
 
 def _terms(
-    transaction: Transaction, scorers: Scorers, protocol: Protocol, kind: str, reason: str
+    transaction: Transaction, context: Context, protocol: Protocol, kind: str, reason: str
 ) -> tuple[Terms, Scorer]:
     version = transaction.state.resolve(protocol.signature, protocol.digest)
     check_expected(version, protocol.digest)
     transaction.state.require_locked(version)
-    scorer = scorers.load(transaction, version)
+    scorer = context.scorers.load(transaction, version)
     protocol = protocol.model_copy(update={"signature": version.ref, "digest": version.digest})
     check_fits(protocol, scorer.signature.thresholds)
     terms = Terms(

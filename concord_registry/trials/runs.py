@@ -11,14 +11,15 @@ import numpy as np
 
 from concord_contracts.errors import InputError, StateError, some
 from concord_registry.canonical import canonical
+from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.readers.sources import Source
-from concord_registry.scoring.batches import Batch, Scorers, numbers
+from concord_registry.scoring.batches import Batch, numbers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
-from concord_registry.store.store import Store, Transaction
+from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import values_digest
 from concord_registry.trials.protocol import Terms
 from concord_registry.trials.subjects import check_id
@@ -170,20 +171,19 @@ class Run:
 
 
 def read_run(
-    store: Store,
-    scorers: Scorers,
+    context: Context,
     name: str,
     sources: Records | Sequence[Source],
     action: str,
     role: str,
 ) -> Run:
     """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
-    with store.reading() as transaction:
+    with context.store.reading() as transaction:
         transaction.require(action, role)
         pinned = Pinned.read(transaction, name)
         version = transaction.state.versions[pinned.terms.version]
-        scorer = scorers.load(transaction, version)
-    cohort = read_given(sources, scorer)
+        scorer = context.scorers.load(transaction, version)
+    cohort = read_given(sources, scorer, context.readers)
     for sample in cohort.samples:
         check_id(sample)
     return Run(pinned, Batch.score(version, scorer, cohort), cohort.notes)

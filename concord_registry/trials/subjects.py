@@ -12,6 +12,7 @@ import pandas as pd
 from concord_contracts.errors import InputError, some
 from concord_registry.cohorts.tables import column, read_table
 from concord_registry.identity import LONGEST_ID, folded, plain_spaces
+from concord_registry.readers import Readers
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.sources import Source, label
 
@@ -43,12 +44,12 @@ def check_id(identifier: str) -> str:
 
 
 def subjects_of(
-    samples: Mapping[int, str], source: Source | Mapping[str, str] | None
+    samples: Mapping[int, str], source: Source | Mapping[str, str] | None, readers: Readers
 ) -> dict[int, str]:
     """Give the subject of each row's sample: by default, the sample's own id."""
     if source is None:
         return {row: check_id(sample) for row, sample in samples.items()}
-    known = _read_subjects(source, {folded(sample) for sample in samples.values()})
+    known = _read_subjects(source, {folded(sample) for sample in samples.values()}, readers)
     if lacking := [sample for sample in samples.values() if folded(sample) not in known]:
         raise InputError(
             f"No subject is given for the samples {some(lacking)}.",
@@ -64,19 +65,21 @@ def subjects_of(
     return subjects
 
 
-def subject_pairs(source: Source | Mapping[str, str]) -> list[tuple[Any, Any]]:
+def subject_pairs(source: Source | Mapping[str, str], readers: Readers) -> list[tuple[Any, Any]]:
     """Give each sample with its subject, as they are written."""
     if isinstance(source, Mapping):
         return list(source.items())
-    cells = read_table(source)
+    cells = read_table(source, readers=readers)
     # The columns are never guessed by position: swapped, they would enrol the wrong ids.
     samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
     return list(zip(samples, subjects, strict=True))
 
 
-def _read_subjects(source: Source | Mapping[str, str], wanted: set[str]) -> dict[str, str]:
+def _read_subjects(
+    source: Source | Mapping[str, str], wanted: set[str], readers: Readers
+) -> dict[str, str]:
     known: dict[str, str] = {}
-    for sample, subject in subject_pairs(source):
+    for sample, subject in subject_pairs(source, readers):
         key, name = folded(str(sample)), str(subject).strip()
         if pd.isna(sample) or pd.isna(subject) or key not in wanted:
             continue

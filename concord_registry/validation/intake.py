@@ -16,6 +16,7 @@ from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.expression import read_expression, read_values, tell
 from concord_registry.cohorts.load import join_clinical
+from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
@@ -74,11 +75,13 @@ class Intake:
     genes: Floats
 
 
-def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) -> Intake:
-    selection = _select(request, scorer)
+def take_in(
+    request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen], readers: Readers
+) -> Intake:
+    selection = _select(request, scorer, readers)
     whole = selection.whole
     lead = f"{selection.source} is not an independent cohort for {ref} (leakage)."
-    cohort = _values(request, lead, scorer, whole, seen)
+    cohort = _values(request, lead, scorer, whole, seen, readers)
     scorer.require_sentinels(cohort)
     scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort)
     genes = transformed(whole, parts[0].path.signature.panel)
@@ -103,11 +106,11 @@ def take_in(request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen]) ->
     return Intake(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 
 
-def _select(request: Request, scorer: Scorer) -> Selection:
-    clinical, file = Clinical(request.clinical), request.expression
+def _select(request: Request, scorer: Scorer, readers: Readers) -> Selection:
+    clinical, file = Clinical(request.clinical, readers), request.expression
     # The file is read again to be scored, which says whatever bears on the scores.
     with quietly():
-        whole = read_expression(file, scorer.reads, clinical.samples, scorer.units)
+        whole = read_expression(file, scorer.reads, clinical.samples, scorer.units, readers=readers)
     clinical.key_to(whole.samples)
     received = len(whole.samples)
     whole = join_clinical(whole.take(whole.samples.argsort()), clinical, request)
@@ -122,11 +125,16 @@ def _select(request: Request, scorer: Scorer) -> Selection:
 
 
 def _values(
-    request: Request, lead: str, scorer: Scorer, whole: Cohort, seen: Sequence[Seen]
+    request: Request,
+    lead: str,
+    scorer: Scorer,
+    whole: Cohort,
+    seen: Sequence[Seen],
+    readers: Readers,
 ) -> Cohort:
     """Read what the signature reads just as scoring does, so that the scores are the same."""
     try:
-        values = read_values([request.expression], scorer)
+        values = read_values([request.expression], scorer, readers=readers)
     except InputError as error:
         # Say this first, or the user would bridge to the cohort only to be refused then.
         known = whole.y.known

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.progress import log
+from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.store import Store
 from concord_registry.validation.activity import activity_statistics
 from concord_registry.validation.ancestry import informed_thresholds, seen_by
 from concord_registry.validation.intake import Intake, take_in
@@ -32,17 +32,16 @@ CHANCE = {"auc": 0.5, "c_index": 0.5, "spearman": 0.0}
 
 
 @one_thread()
-def validate(
-    store: Store, version: Version, scorer: Scorer, asked: Mapping[str, Any]
-) -> Validation:
+def validate(context: Context, ref: str, asked: Mapping[str, Any]) -> Validation:
+    version, scorer = context.load(ref)
     request = parse(Request, asked, "the validation")
-    with store.reading() as transaction:
+    with context.store.reading() as transaction:
         seen = seen_by(transaction, version)
-    intake = take_in(request, version.ref, scorer, seen)
+    intake = take_in(request, version.ref, scorer, seen, context.readers)
     analysed = intake.cohort.samples[intake.analysed].tolist()
-    with store.reading() as transaction:
+    with context.store.reading() as transaction:
         intake.leakage.gaps.extend(informed_thresholds(transaction, version, analysed))
-    result = record(store, version, _result(request, version, scorer, intake), intake)
+    result = record(context.store, version, _result(request, version, scorer, intake), intake)
     for warning in result.warnings:
         log.warning(warning)
     return result

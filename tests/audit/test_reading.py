@@ -127,7 +127,7 @@ def test_a_result_that_its_inputs_do_not_give_is_named(registry, monkeypatch, sp
         monkeypatch.setattr("concord_registry.audit.replay.CELLS_AT_ONCE", 1)
     with registry._store.writing() as transaction:
         version = transaction.state.resolve("sim:1")
-        scorer = registry._scorers.load(transaction, version)
+        scorer = registry._context.scorers.load(transaction, version)
         honest = Batch.score(version, scorer, read_values([samples()], scorer))
         honest.record(transaction)
         honest.scored.score[4] += 1e-7

@@ -6,12 +6,12 @@ import json
 from datetime import time
 
 import pytest
+from concord_registry.store.entries import read_numbered
 
 from concord_contracts.errors import IntegrityError, NotAllowedError, NotFoundError, RefusedError
 from concord_registry.audit.replay import replay
 from concord_registry.audit.selection import ledger_time
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.store.entries import read_numbered
 from tests.audit.test_bundles import check, entries_of, files, resigned, unpack  # noqa: F401
 from tests.trials.support import samples
 from tests.trials.test_exchange import lab  # noqa: F401
@@ -39,7 +39,7 @@ def test_a_validation_cohort_is_traced_replayed_and_kept_out_of_bundles(
         rows["samples"][4]["score"] += 1e-6
         stored[entry.content["objects"][1]] = canonical(rows)
         with pytest.raises(IntegrityError, match="NEW-005"):
-            replay([entry], transaction.state, lambda _: stored, registry._plugins)
+            replay([entry], transaction.state, lambda _: stored, registry._context.plugins)
 
     registry.score("sim:2", samples(0, 1, prefix="LATER"))
     assert set(registry.audit_log(cohort=validation.cohort)["sample"]) == {"", "LATER-001"}

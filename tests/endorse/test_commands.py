@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from concord_registry.store.keys import create_key
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
@@ -15,13 +16,12 @@ from concord_contracts.errors import InputError, NotAllowedError
 from concord_endorse.ssgsea import ssgsea
 from concord_registry import Registry
 from concord_registry.plugin_host.host import CommandHost, run_command
-from concord_registry.store.keys import create_key
 from tests.endorse.support import OUTCOME, prognosis, write_gmt
 
 
 @pytest.fixture
 def host(registry):
-    return CommandHost(registry._store, registry._plugins, registry._scorers)
+    return CommandHost(registry._context)
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_a_command_that_scores_is_recorded_and_needs_an_author(
         return []
 
     def run(opened, body):
-        run_command(opened._store, opened._plugins, opened._scorers, Command("try", body), [], {})
+        run_command(opened._context, Command("try", body), [], {})
         return (registry.audit_log()["kind"] == "analysis").sum()
 
     assert run(registry, lambda host: host.signature("prognosis").features[:0]) == 0

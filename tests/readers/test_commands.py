@@ -135,4 +135,5 @@ def test_a_faulty_plugin_is_noted(tmp_path, monkeypatch, code, problem):
     write(tmp_path, f"from concord_contracts import hookimpl\n{code}\n", f"{tmp_path.name}.py")
     monkeypatch.syspath_prepend(tmp_path)
     plugins = Plugins([EntryPoint("faulty", tmp_path.name, "concord")])
-    assert len(plugins.readers) <= 1 and problem in " ".join(plugins.problems)
+    assert len({reader.name for reader in plugins.readers}) <= 1
+    assert problem in " ".join(plugins.problems)
