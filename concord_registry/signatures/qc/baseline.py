@@ -20,7 +20,7 @@ from concord_registry.signatures.qc.statistics import median
 from concord_stats.scaling import moments
 from concord_stats.sums import ordered_sum
 
-ANCHORS = 200
+ANCHORS = 300
 # A slope takes this many genes, whose levels must differ more than samples do.
 FEWEST_FOR_SLOPE = 100
 # A residual beyond this many SDs is an outlier, and must not tilt the line.
