@@ -14,10 +14,9 @@ from pydantic_core import ErrorDetails
 
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.params import InputFile
-from concord_registry.cohorts.description import locate
-from concord_registry.cohorts.tables import read_table
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.limits import past_limit
+from concord_registry.readers.tables import read_table
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -136,6 +135,17 @@ def _variable(match: re.Match[str]) -> str:
             f"The environment variable {match[1]} is not set.", "Set it, and try again."
         )
     return os.environ[match[1]]
+
+
+def locate(value: object, folder: Path) -> Path:
+    """Resolve a path against the folder of the file that names it."""
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("expected the path of a file")
+    path = folder / os.path.expanduser(value)  # noqa: PTH111
+    # Unlike `Path.is_file`, this does not raise on a name that is too long.
+    if not os.path.isfile(path):  # noqa: PTH113
+        raise ValueError(f"there is no file {path}")
+    return path
 
 
 def parse(

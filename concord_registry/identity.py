@@ -1,8 +1,28 @@
-"""The rules for subjects' and samples' ids: when two are one, and when one looks like a slip."""
+"""Decides whether two ids name one sample or subject.
+
+Two ids are one sample if either rule holds:
+
+1. They have the same key (`folded`): they differ only in case, Unicode form, repeated spaces, or
+   a whole number's leading zeros. `p1` is `P1`, and `007` is `7`.
+2. One omits punctuation or a tissue label that the other has, as panels of cell lines do.
+   `HS 578T` is `Hs-578-T`. But `P1-11` is not `P11-1`, and the line `TT` is not the line `T.T`.
+
+What a wrong answer would cost decides how the rules are used:
+
+- `same_samples` uses both. It serves the checks for overlap between cohorts, where a missed match
+  would flatter a model.
+- `respellings` uses both only between panels of cell lines. It serves joins, where a false match
+  would give a sample another's outcome.
+- The ledger looks subjects up by the key alone. `near_misses` finds the ids that a person should
+  look at before a trial enrols them as two subjects.
+"""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
+from itertools import accumulate
+from typing import NamedTuple
 
 LONGEST_ID = 200
 DASHES = dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-")
@@ -19,11 +39,36 @@ CONTROL_WORDS = (
 # Matched against an id's letters alone, as in NegCtrl-2, CONTROL-HIGH or Plate1_NTC_A01.
 CONTROL_NAME = re.compile(f"(plate|run|high|low)?({CONTROL_WORDS})+(high|low|rna|[a-h])?")
 
+CELLMINER_TISSUE = re.compile(r"(?:BR|CNS|CO|LE|ME|LC|OV|PR|RE):")
+# Any other ending may mark a derived line, as in MCF7_TAMR.
+_CCLE_TISSUE = (
+    "ADRENAL_CORTEX|AUTONOMIC_GANGLIA|BILIARY_TRACT|BONE|BREAST|CENTRAL_NERVOUS_SYSTEM|CERVIX"
+    "|ENDOMETRIUM|EYE|HAEMATOPOIETIC_AND_LYMPHOID_TISSUE|KIDNEY|LARGE_INTESTINE|LIVER|LUNG"
+    "|OESOPHAGUS|OVARY|PANCREAS|PLACENTA|PLEURA|PROSTATE|SALIVARY_GLAND|SKIN|SMALL_INTESTINE"
+    "|SOFT_TISSUE|STOMACH|TESTIS|THYROID|UPPER_AERODIGESTIVE_TRACT|URINARY_TRACT"
+)
+# R puts an X before a name that starts with a digit.
+_NAME = re.compile(rf"(?:{CELLMINER_TISSUE.pattern}|X(?=\d))?(.*?)(?:_({_CCLE_TISSUE}))?$", re.S)
+# A hyphen that joins nothing is a minus, as in p53-/-.
+_PUNCTUATION = re.compile(r"[\s_./;:()]|-(?=[\w(])")
+# Cell lines whose names no study would give to its patients.
+_WELL_KNOWN_LINE = re.compile(
+    r"MCF7|T47D|HELA|HEPG2|HCT116|HCT15|DU145|22RV1|SKOV3|SKBR3|IGROV1|PANC1|MIAPACA2|BXPC3|U87MG"
+    r"|U2OS|JURKAT|MOLT4|THP1|RPMI\d{4}|(?:MDAMB|NCIH|OVCAR|SKMEL|UACC|KYSE|SUDHL|UMUC)\d+\w*"
+)
+FEWEST_WELL_KNOWN = 2
+# Each is the name of two unrelated lines, such as TT (thyroid) and T.T (oesophagus).
+_HOMONYMS = {"TT", "KMH2", "ML1", "MS1"}
+# CCLE and GDSC run these lines' numbers together, as ZR751 for ZR-75-1.
+_RUN_TOGETHER = re.compile(
+    r"7860|2313287|CA922|CAL851|HEL9217|HEP3B217|HMC18|MV411|PANC\d{4}|RL952|SU8686|WM2664|ZR75\d+"
+)
+
 
 def folded(identifier: str) -> str:
-    """Give the form in which ids are compared: two ids with the same form are one.
+    """Return the key by which an id is looked up. Two ids with the same key are one.
 
-    The look-up tables hold this form, so it is part of the store's format.
+    The look-up tables hold this key, so it is part of the store's format.
     """
     text = unicodedata.normalize("NFKC", identifier)
     text = " ".join((text if text.isascii() else text.translate(DASHES)).split()).casefold()
@@ -32,6 +77,78 @@ def folded(identifier: str) -> str:
         text = number[1].lstrip("0") or "0"
     # Databases refuse some characters, such as NUL.
     return (text if text.isprintable() else ascii(text))[:LONGEST_ID]
+
+
+class _Spelling(NamedTuple):
+    """An id's `bare` text, without case, tissue or punctuation, and where punctuation stood."""
+
+    bare: str
+    breaks: set[int]
+    tissue: str
+
+    @classmethod
+    def of(cls, identifier: str) -> "_Spelling":
+        name, tissue = _NAME.findall(identifier.upper())[0]
+        parts = [part for part in _PUNCTUATION.split(name) if part]
+        return cls("".join(parts), set(accumulate(map(len, parts[:-1]))), tissue)
+
+    def agrees(self, other: "_Spelling") -> bool:
+        """Apply rule 2 to a spelling with the same bare text."""
+        two_tissues = len({self.tissue, other.tissue} - {""}) > 1
+        if two_tissues or self.bare in _HOMONYMS:
+            return False
+        fewer, more = sorted([self.breaks, other.breaks], key=len)
+        joins_numbers = any(self.bare[at - 1 : at + 1].isdecimal() for at in more - fewer)
+        return fewer <= more and (not joins_numbers or bool(_RUN_TOGETHER.fullmatch(self.bare)))
+
+
+def same_samples(ours: Iterable[str], theirs: Iterable[str]) -> list[list[int]]:
+    """Return, for each of our ids, the positions of their ids that name the same sample.
+
+    Matches by key come before matches by spelling.
+    """
+    by_key: dict[str, list[int]] = {}
+    by_bare_text: dict[str, list[tuple[int, _Spelling]]] = {}
+    for position, identifier in enumerate(theirs):
+        by_key.setdefault(folded(identifier), []).append(position)
+        spelling = _Spelling.of(identifier)
+        by_bare_text.setdefault(spelling.bare, []).append((position, spelling))
+    found = []
+    for identifier in ours:
+        spelling = _Spelling.of(identifier)
+        candidates = by_bare_text.get(spelling.bare, [])
+        respelt = [position for position, other in candidates if spelling.agrees(other)]
+        found.append(list(dict.fromkeys(by_key.get(folded(identifier), []) + respelt)))
+    return found
+
+
+def respellings(names: Collection[str], wanted: Collection[str]) -> dict[str, str]:
+    """Return the names that are another spelling of one wanted cell line, with that spelling.
+
+    The result is empty unless the two sides share some well-known lines. A name that could be
+    confused with another on its own side is left out.
+    """
+    ours, theirs = _unconfusable(names), _unconfusable(wanted)
+    shared = ours.keys() & theirs.keys()
+    if sum(bool(_WELL_KNOWN_LINE.fullmatch(bare)) for bare in shared) < FEWEST_WELL_KNOWN:
+        return {}
+    old, new = [ours[bare] for bare in sorted(ours)], list(theirs.values())
+    exact = set(names) & set(wanted)
+    matches = same_samples(old, new)
+    claims = Counter(position for positions in matches for position in positions)
+    pairs = {
+        name: new[positions[0]]
+        for name, positions in zip(old, matches, strict=True)
+        if len(positions) == 1 and claims[positions[0]] == 1
+    }
+    return {name: other for name, other in pairs.items() if exact.isdisjoint([name, other])}
+
+
+def _unconfusable(names: Collection[str]) -> dict[str, str]:
+    """Return the names by their bare text, without those that share it."""
+    bare = {name: _Spelling.of(name).bare for name in names}
+    counts = Counter(bare.values())
+    return {text: name for name, text in bare.items() if counts[text] == 1}
 
 
 def plain_spaces(identifier: str) -> str:
@@ -46,25 +163,25 @@ def near_misses(new: Iterable[str], known: Iterable[str]) -> list[tuple[str, str
     Ids that are one under `folded` are not paired.
     """
     new = list(new)
-    by_digits: dict[bytes, list[str]] = {_digits(identifier): [] for identifier in new}
-    for identifier in known:
-        if (digits := _digits(identifier)) in by_digits:
-            by_digits[digits].append(identifier)
-    found = []
-    for identifier in new:
-        by_digits[_digits(identifier)].append(identifier)
-    for group in by_digits.values():
-        first: dict[tuple[str, ...], str] = {}
+    groups: dict[bytes, list[str]] = {_digits(identifier): [] for identifier in new}
+    for identifier in [*known, *new]:
+        group = groups.get(_digits(identifier))
+        if group is not None:
+            group.append(identifier)
+    pairs = []
+    for group in groups.values():
+        first_with: dict[tuple[str, ...], str] = {}
         for identifier in group:
-            for spelling in _spellings(identifier):
-                if folded(other := first.setdefault(spelling, identifier)) != folded(identifier):
-                    found.append((identifier, other))
+            for form in _loose_forms(identifier):
+                earlier = first_with.setdefault(form, identifier)
+                if folded(earlier) != folded(identifier):
+                    pairs.append((identifier, earlier))
     wanted = set(new)
-    return [pair for pair in dict.fromkeys(found) if pair[0] in wanted and _is_slip(*pair)]
+    return [pair for pair in dict.fromkeys(pairs) if pair[0] in wanted and _is_typo(*pair)]
 
 
 def _digits(identifier: str) -> bytes:
-    """Give the digits that no misspelling changes, which rule most ids out quickly."""
+    """Return the digits that no misspelling changes, which rule most ids out quickly."""
     text = identifier if identifier.isascii() else folded(identifier)
     return text.encode(errors="ignore").translate(None, NOT_ONE_TO_NINE)
 
@@ -74,15 +191,15 @@ def _parts(identifier: str) -> list[str]:
     return WORD_OR_NUMBER.findall(text)
 
 
-def _spellings(identifier: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Give an id's words and numbers without leading zeros, and all of them run together."""
+def _loose_forms(identifier: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Return an id's words and numbers without leading zeros, and all of them run together."""
     parts = _parts(identifier)
     return tuple(part.lstrip("0") for part in parts), ("".join(parts).lstrip("0"),)
 
 
-def _is_slip(first: str, second: str) -> bool:
+def _is_typo(first: str, second: str) -> bool:
     """1-11 and 11-1 run together alike, but are two subjects at two sites."""
-    one, other = _spellings(first)[0], _spellings(second)[0]
+    one, other = _loose_forms(first)[0], _loose_forms(second)[0]
     return one == other or len(one) != len(other)
 
 
@@ -93,5 +210,5 @@ def is_control_name(identifier: str) -> bool:
 
 
 def pattern(identifier: str) -> str:
-    """Give an id with # for each number, which ids of one series share."""
+    """Return an id with # for each number, which ids of one series share."""
     return NUMBER.sub("#", folded(identifier))

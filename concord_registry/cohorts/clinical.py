@@ -13,15 +13,14 @@ import pandas as pd
 from concord_contracts.cohort import Flags, Outcome
 from concord_contracts.errors import InputError, quoted, some, suggest
 from concord_contracts.progress import log
-from concord_contracts.schemas import check_outcome
-from concord_registry.cohorts.cell_lines import respellings
-from concord_registry.cohorts.column_names import head_of, plain
 from concord_registry.cohorts.description import OutcomeColumns
-from concord_registry.cohorts.joins import ID_KINDS, read_joined
-from concord_registry.cohorts.tables import column
+from concord_registry.identity import respellings
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER, Numbers, is_number
+from concord_registry.readers.labels import head_of, plain
 from concord_registry.readers.sources import Source, label
+from concord_registry.readers.tables import ID_KINDS, column, read_joined
+from concord_registry.schemas import check_outcome
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
     ["0", "no", "n", "false", "f"], 0.0

@@ -3,16 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import takewhile
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.column_names import IDS, Head, is_row_numbers
-from concord_registry.cohorts.id_forms import is_plainly_feature
-from concord_registry.cohorts.ids import Matcher
+from concord_registry.cohorts.features import Matcher
 from concord_registry.readers.cells import is_number, is_word
+from concord_registry.readers.labels import (
+    IDS,
+    VALUES,
+    Head,
+    is_plainly_feature,
+    is_row_numbers,
+    is_tally,
+    look_like_features,
+    look_like_samples,
+)
 from concord_registry.readers.limits import MOST_ROWS
+from concord_registry.readers.rows import RowGrid
+
+CLEAR_LEAD = 4
+MANY = 10
 
 
 def groups_rows(cells: Sequence[str], features: Sequence[str]) -> bool:
@@ -142,3 +154,118 @@ def two_id_columns(name: str, other: str) -> InputError:
         f"The sample ids of {name} could be in its first column or '{quoted(other)}'.",
         "Name the right one 'sample'.",
     )
+
+
+class UnorientedError(InputError):
+    """Neither side is clearly the features. `matched` says whether any expected id was there."""
+
+    found = ""
+    matched = False
+
+
+def rows_are_features(table: Columns, wanted: Matcher, samples: Collection[str]) -> bool:
+    header, known = tuple(table.header), set(samples)
+    rows = [tuple(table.text[at]) for at in table.ids if at or not table.numbered] or [()]
+    down, across = [], []
+    if wanted.known:
+        down = max([wanted.match(ids).found for ids in rows], key=len)
+        across = wanted.match(header).found
+    if known:
+        down = down + [sample for sample in header if sample in known]
+        across = across + max([list(known.intersection(ids)) for ids in rows], key=len)
+    for verdict in _verdicts(table, rows, down, across, len(wanted.known)):
+        if verdict is not None:
+            return verdict
+    found = f"rows {some(rows[0] or table.text[0], 3)} and columns {some(header[1:], 3)}"
+    error = UnorientedError(
+        f"Cannot tell whether the rows of {table.name} are features or samples: it has {found}.",
+        "Name its first column 'feature' or 'sample'.",
+    )
+    error.found, error.matched = found, bool(down or across)
+    raise error
+
+
+def _verdicts(
+    table: Columns, rows: list[tuple[str, ...]], down: list[str], across: list[str], expected: int
+) -> Iterator[bool | None]:
+    """Weigh the evidence, the strongest first. `down` and `across` are the expected ids found."""
+    # Samples that are merely numbered can pass for Entrez ids, so names count first.
+    yield _leader(*(len(found) - sum(map(str.isdecimal, found)) for found in (down, across)))
+    yield _leader(any(map(look_like_features, rows)), look_like_features(table.header))
+    yield _leader(look_like_samples(table.header[1:]), any(map(look_like_samples, rows)))
+    lead = _leader(len(down), len(across))
+    by_chance = lead is not None and _counts_up(rows[0] if lead else table.header[1:])
+    yield lead if max(len(down), len(across)) >= max(expected / 2, MANY) and not by_chance else None
+    said = {table.heads.get(at) for at in table.ids}
+    yield _leader("feature" in said, not said.isdisjoint({"sample", "patient"}))
+    units = [head for head in table.heads.values() if head in VALUES]
+    yield True if units and len(table.header) - len(table.labels) < len(units) + 3 else None
+    yield None if down and across and by_chance else lead
+
+
+def _leader(down: int, across: int) -> bool | None:
+    if max(down, across) == 0 or max(down, across) < CLEAR_LEAD * min(down, across):
+        return None
+    return down > across
+
+
+def _counts_up(ids: Sequence[str]) -> bool:
+    """The numbers 1 to 500 match many Entrez ids by chance, so they prove nothing."""
+    return all(n.isdecimal() and len(n) < 9 and int(n) <= 2 * len(ids) for n in ids)
+
+
+def check_header(grid: Grid, table: Columns, at: int, columns: list[int], wanted: Matcher) -> None:
+    """`at` is the column of feature ids, and `columns` are the samples'."""
+    name, corner, ids = table.name, table.header[at], table.text[at]
+    named = corner and table.heads.get(at) in IDS
+    if corner in ids and (named or _starts_again(ids, ids.index(corner))):
+        raise InputError(
+            f"{name} repeats its header in {grid.place(ids.index(corner))}, so it seems to be "
+            "several tables, one below another.",
+            "Give each as a file of its own.",
+        )
+    samples = [table.header[column] for column in columns]
+    if table.heads.get(at) not in IDS and _are_values(samples, corner, ids, wanted):
+        raise InputError(
+            f"{name} seems to have no header: its first row is {some(table.header)}.",
+            "Add a first row that names the samples. If this one does, start it with 'feature'.",
+        )
+    if isinstance(grid, RowGrid) and columns and ids[0] and not wanted.match((ids[0],)).columns:
+        if grid.headerless:
+            _check_headerless(name, grid.first_row, ids)
+        elif grid.first_row:
+            _check_one_header(name, table.header, grid.first_row, columns)
+
+
+def _starts_again(ids: list[str], row: int) -> bool:
+    """Whether most ids above a row come again below it."""
+    above = set(ids[:row])
+    return len(above) > 1 and len(above.intersection(ids[row:])) > 0.9 * len(above)
+
+
+def _check_one_header(name: str, top: list[str], below: Sequence[str], columns: list[int]) -> None:
+    cells = [below[column] for column in columns]
+    if all(map(is_word, cells)) and len(set(cells)) == len(cells):
+        raise InputError(
+            f"{name} has two rows that could be its header: '{some(top, 3)}' and "
+            f"'{some(below, 3)}'.",
+            "Keep the one that names the samples.",
+        )
+
+
+def _check_headerless(name: str, first: Sequence[str], ids: list[str]) -> None:
+    """A first row such as "Marker,1001" is more likely a header than a gene and its count."""
+    measured = first[0].isupper() and is_number(first[-1]) and not first[-1].isdecimal()
+    if not (measured or is_plainly_feature(first[0]) or any(map(is_tally, ids))):
+        raise InputError(
+            f"{name} begins with '{some(first)}', which could be its header or a feature.",
+            "Begin with a header such as 'feature,SAMPLE', with the sample's id.",
+        )
+
+
+def _are_values(samples: list[str], corner: str, ids: list[str], wanted: Matcher) -> bool:
+    """Whether the first row is a feature and its values. Whole numbers may also be sample ids."""
+    if not samples or not all(map(is_number, samples)):
+        return False
+    feature = corner.isupper() or is_plainly_feature(corner) or wanted.match((corner,)).columns
+    return not all(map(str.isdecimal, samples)) or bool(feature) or any(map(is_tally, ids))

@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
 
 from concord_contracts.cohort import OutcomeKind
 from concord_contracts.data import Data
-
-
-def locate(value: object, folder: Path) -> Path:
-    """Resolve a path against the folder of the file that names it."""
-    if not isinstance(value, str | os.PathLike):
-        raise ValueError("expected the path of a file")
-    path = folder / os.path.expanduser(value)  # noqa: PTH111
-    # Unlike `Path.is_file`, this does not raise on a name that is too long.
-    if not os.path.isfile(path):  # noqa: PTH113
-        raise ValueError(f"there is no file {path}")
-    return path
+from concord_registry.documents import locate
 
 
 def _source(value: object, info: ValidationInfo[Any]) -> object:

@@ -18,16 +18,16 @@ from concord_contracts.cohort import Cohort, Floats, union
 from concord_contracts.errors import InputError, TooLargeError, quoted, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Combine, Grid, Reading, Unit
-from concord_contracts.schemas import check_expression
-from concord_registry.cohorts.id_forms import is_tally, lost_to_dates
-from concord_registry.cohorts.ids import Gathered, Matcher, exactly, matcher
+from concord_registry.cohorts.columns import UnorientedError
+from concord_registry.cohorts.features import Gathered, Matcher, exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, find_layout
 from concord_registry.cohorts.matrix import Matrix
-from concord_registry.cohorts.orientation import UnorientedError
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
+from concord_registry.readers.labels import is_tally, lost_to_dates
 from concord_registry.readers.limits import check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
+from concord_registry.schemas import check_expression
 
 
 class Needs(Protocol):
@@ -250,10 +250,10 @@ def check_coverage(
     Gives a note if only ids that are not needed have become dates.
     """
     match = wanted.match(ids)
-    if len(match.columns) == len(wanted.wanted):
+    if len(match.columns) == len(wanted.known):
         return []
-    found, required = set(match.found), set(matcher(needed).wanted)
-    dated = lost_to_dates((w for w in wanted.wanted if w not in found), ids)
+    found, required = set(match.found), set(matcher(needed).known)
+    dated = lost_to_dates((w for w in wanted.known if w not in found), ids)
     lost = some(f"{gene} (now {date})" for gene, date in dated.items())
     cause = f"A spreadsheet has turned genes of {name} into dates, and the signature reads {lost}."
     if not required.isdisjoint(dated):

@@ -12,13 +12,16 @@ from typing import Literal, TypeAlias
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Combine, Grid, Unit
-from concord_registry.cohorts.column_names import VALUES, Head, head_of, split_unit
-from concord_registry.cohorts.columns import Columns, groups_rows
-from concord_registry.cohorts.header_checks import check_header
-from concord_registry.cohorts.ids import Matcher
-from concord_registry.cohorts.orientation import UnorientedError, rows_are_features
-from concord_registry.cohorts.repeats import how_to_combine
+from concord_registry.cohorts.columns import (
+    Columns,
+    UnorientedError,
+    check_header,
+    groups_rows,
+    rows_are_features,
+)
+from concord_registry.cohorts.features import Matcher, how_to_combine
 from concord_registry.readers.cells import is_word
+from concord_registry.readers.labels import VALUES, Head, head_of, split_unit
 from concord_registry.readers.limits import MOST_LONG_ROWS, MOST_ROWS
 
 Shape: TypeAlias = Literal["features as rows", "samples as rows", "long"]

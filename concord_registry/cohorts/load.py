@@ -15,7 +15,7 @@ from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell, told
-from concord_registry.cohorts.ids import matcher
+from concord_registry.cohorts.features import matcher
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
 

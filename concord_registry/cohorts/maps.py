@@ -6,13 +6,13 @@ import re
 from collections import Counter
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.column_names import plain
+from concord_contracts.genes import gene_key
 from concord_registry.cohorts.description import MapColumns
-from concord_registry.cohorts.ids import key
-from concord_registry.cohorts.tables import column, read_table
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
+from concord_registry.readers.labels import plain
 from concord_registry.readers.sources import label
+from concord_registry.readers.tables import column, read_table
 
 _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
 
@@ -67,7 +67,7 @@ def _renamed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
         for name in _parts(cell, "[|,]")
         for target in targets
     }
-    claims = Counter(key(name) for name in (*current, *(name for name, _ in former)))
+    claims = Counter(gene_key(name) for name in (*current, *(name for name, _ in former)))
     return {(name, name) for name in current} | {
-        pair for pair in former if claims[key(pair[0])] == 1
+        pair for pair in former if claims[gene_key(pair[0])] == 1
     }

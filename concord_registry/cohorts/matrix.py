@@ -11,9 +11,9 @@ import pandas as pd
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
-from concord_registry.cohorts.id_forms import is_tally
-from concord_registry.cohorts.ids import Gathered, Match
+from concord_registry.cohorts.features import Gathered, Match
 from concord_registry.cohorts.layout import Layout, stacked
+from concord_registry.readers.labels import is_tally
 from concord_registry.readers.limits import MOST_CELLS, check_sample_ids, past_limit
 
 NARROW = 6

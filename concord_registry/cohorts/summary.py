@@ -13,11 +13,11 @@ from concord_contracts.cohort import Floats
 from concord_contracts.progress import log
 from concord_contracts.readers import Unit
 from concord_registry.cohorts.expression import open_matrix, own_ids, tell, told
-from concord_registry.cohorts.id_forms import dates_among, kind_of, lost_to_dates
-from concord_registry.cohorts.ids import exactly, matcher
+from concord_registry.cohorts.features import exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, Expected
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.readers import BUILT_IN, Readers
+from concord_registry.readers.labels import dates_among, kind_of, lost_to_dates
 from concord_registry.readers.sources import Source, reading
 
 MOST_SURVEYED = 10_000_000
@@ -55,7 +55,7 @@ def survey(
         # Repeated rows are reported as such, so they should not show as blanks too.
         averaging = Matrix(matrix.name, grid, replace(matrix.layout, combine="mean"))
         values = averaging.gather(exactly(spread)).x
-        x = told(matrix.gather(wanted.match), matrix.name) if wanted.wanted else values[:, :0]
+        x = told(matrix.gather(wanted.match), matrix.name) if wanted.known else values[:, :0]
     blank = np.isnan(values)
     present = values[~blank]
     spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3
@@ -76,7 +76,7 @@ def survey(
         "duplicate_features": [name for name, n in Counter(matrix.ids).items() if name and n > 1],
         "dates": list(dates_among(ids)),
     }
-    absent = set(wanted.wanted).difference(wanted.match(matrix.ids).found)
+    absent = set(wanted.known).difference(wanted.match(matrix.ids).found)
     return Survey(facts, x, lost_to_dates(sorted(absent), ids), matrix.layout.guessed)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Flags, Positions
 from concord_contracts.progress import log
+from concord_registry.identity import same_samples
 from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.training.study import Role
 from concord_stats import likeness
@@ -21,8 +22,9 @@ def find_copies(
     """Give for each cohort the pairs of a folded row and its own row that are one sample."""
     ours, found = cohorts[folded], {}
     for place, theirs in cohorts.items():
-        same = ours.samples.to_numpy()[:, None] == theirs.samples.to_numpy()
-        same |= _alike(ours, theirs, place == folded)
+        same = _alike(ours, theirs, place == folded)
+        for row, namesakes in enumerate(same_samples(ours.samples, theirs.samples)):
+            same[row, namesakes] = True
         rows, columns = np.nonzero(same)
         found[place] = rows, columns
         if place != folded and same.any():
@@ -32,8 +34,8 @@ def find_copies(
             )
         elif place == folded and (repeated := (same.sum(axis=1) > 1).sum()):
             log.warning(
-                f"{repeated} {folded[0]} samples repeat one another's values. None is fitted while "
-                "its copy is held out, but each counts in the figures."
+                f"{repeated} {folded[0]} samples repeat one another's values or ids. None is "
+                "fitted while its copy is held out, but each counts in the figures."
             )
     return found
 

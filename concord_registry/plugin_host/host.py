@@ -18,10 +18,10 @@ from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression
 from concord_registry.cohorts.load import aligned, read_for
-from concord_registry.cohorts.tables import read_table
 from concord_registry.context import Context
 from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger.versions import Version
+from concord_registry.readers.tables import read_table
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.verification import Scorer

@@ -16,8 +16,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.readers.cells import text_of
 from concord_registry.readers.frames import FrameGrid
-from concord_registry.readers.limits import check_expansion, damaged, parsed_by_library
-from concord_registry.readers.unsupported import unsupported
+from concord_registry.readers.limits import check_expansion, damaged, parsed_by_library, unsupported
 
 BLOCK_CELLS = 1 << 22
 

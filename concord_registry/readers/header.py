@@ -7,10 +7,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from concord_contracts.errors import InputError, some
-from concord_registry.cohorts.column_names import IDS, head_of
-from concord_registry.cohorts.id_forms import is_plainly_feature, kind_of, look_like_features
-from concord_registry.readers.cellminer import has_cell_lines, mark_cellminer
+from concord_contracts.readers import Grid
+from concord_registry.identity import CELLMINER_TISSUE
 from concord_registry.readers.cells import is_number, is_word
+from concord_registry.readers.labels import (
+    IDS,
+    head_of,
+    is_plainly_feature,
+    kind_of,
+    look_like_features,
+)
 from concord_registry.readers.limits import MOST_COLUMNS, MOST_ROWS, past_limit
 from concord_registry.readers.rows import Row, RowGrid, Rows, trimmed
 
@@ -196,3 +202,28 @@ def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:
     ):
         return False
     return 2 * sum(bool(cells[-1]) for cells in body) > len(body)
+
+
+def has_cell_lines(header: list[str]) -> bool:
+    """Whether it names lines of several tissues as only CellMiner does, such as `BR:MCF7`."""
+    return len({found[0] for name in header[:100] if (found := CELLMINER_TISSUE.match(name))}) > 2
+
+
+def mark_cellminer(grid: Grid) -> None:
+    """Tell its annotation from its cell lines, and take the footnote letters off the former."""
+    lines = [at for at, name in enumerate(grid.header[:100]) if CELLMINER_TISSUE.match(name)]
+    if lines and lines[0]:
+        grid.described_by = lines[0]
+        grid.header[: lines[0]] = [re.sub(r" [a-z]$", "", n) for n in grid.header[: lines[0]]]
+
+
+def by_cell_line(header: list[str], cells: dict[int, list[str]]) -> list[tuple[str, list[str]]]:
+    """Turn an export of drug activity into the columns of a clinical table."""
+    lines = [at for at, name in enumerate(header) if CELLMINER_TISSUE.match(name)]
+    names, counts = cells[1], Counter(cells[1])
+    drugs = [
+        name if counts[name] == 1 and name != "-" else f"{name} (NSC {number})"
+        for name, number in zip(names, cells[0], strict=True)
+    ]
+    activity = [(drug, [cells[at][row] for at in lines]) for row, drug in enumerate(drugs)]
+    return [("sample", [header[at] for at in lines]), *activity]

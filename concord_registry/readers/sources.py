@@ -15,15 +15,14 @@ import pandas as pd
 import pyarrow as pa
 
 from concord_contracts.errors import InputError, PluginError, quoted
+from concord_contracts.genes import GeneMatcher
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
-from concord_registry.cohorts.ids import Matcher
 from concord_registry.readers import BINARY, BUILT_IN, Readers
 from concord_registry.readers.delimited import read_delimited
 from concord_registry.readers.frames import FrameGrid
-from concord_registry.readers.limits import damaged, not_text, parsed_by_library
+from concord_registry.readers.limits import check_supported, damaged, not_text, parsed_by_library
 from concord_registry.readers.text import head, is_packed
-from concord_registry.readers.unsupported import check_supported
 
 
 @runtime_checkable
@@ -52,7 +51,7 @@ def label(source: Source | Sequence[Source]) -> str:
 
 @contextmanager
 def reading(
-    source: Source, readers: Readers, clinical: bool = False, wanted: Matcher | None = None
+    source: Source, readers: Readers, clinical: bool = False, wanted: GeneMatcher | None = None
 ) -> Iterator[tuple[Grid, str]]:
     """Give a source's table and the name of its format. Reading goes on within the block.
 
@@ -74,7 +73,7 @@ def reading(
 
 
 def _grid(
-    source: Source, readers: Readers, name: str, clinical: bool, wanted: Matcher | None
+    source: Source, readers: Readers, name: str, clinical: bool, wanted: GeneMatcher | None
 ) -> tuple[Grid, str]:
     if isinstance(source, pd.Series):
         source = source.to_frame("sample 1" if source.name is None else source.name)
@@ -92,7 +91,7 @@ def _grid(
 
 
 def _file_grid(
-    path: Path, readers: Readers, name: str, clinical: bool, wanted: Matcher | None
+    path: Path, readers: Readers, name: str, clinical: bool, wanted: GeneMatcher | None
 ) -> tuple[Grid, str]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")

@@ -12,11 +12,11 @@ from pathlib import Path
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from concord_contracts.errors import InputError, quoted, some
+from concord_contracts.genes import GeneMatcher
 from concord_contracts.progress import log
-from concord_registry.cohorts.column_names import head_of
-from concord_registry.cohorts.ids import Matcher
 from concord_registry.readers.cells import is_number, text_of
 from concord_registry.readers.header import find_table, opening
+from concord_registry.readers.labels import head_of
 from concord_registry.readers.limits import check_expansion, parsed_by_library, past_limit
 from concord_registry.readers.rows import Row, RowGrid
 
@@ -36,7 +36,7 @@ def read(path: Path) -> RowGrid:
     return grid
 
 
-def read_features(path: Path, wanted: Matcher) -> RowGrid:
+def read_features(path: Path, wanted: GeneMatcher) -> RowGrid:
     """Read the sheet that has values of the wanted features, or else the only sheet of numbers.
 
     Raises InputError if several sheets could be meant.
@@ -44,7 +44,7 @@ def read_features(path: Path, wanted: Matcher) -> RowGrid:
     sheets = _sheets(path)
     numeric = [number for number, sheet in sheets.items() if _has_numbers(path.name, sheet)]
     candidates = numeric or list(sheets)[:1]
-    if len(sheets) > 1 and wanted.wanted:
+    if len(sheets) > 1 and wanted.known:
         found = {number: _count_features(sheet, wanted) for number, sheet in sheets.items()}
         if most := max(found.values()):
             candidates = [number for number, count in found.items() if 2 * count >= most]
@@ -67,7 +67,7 @@ def _grid(name: str, sheets: dict[int, CalamineSheet], chosen: int, tables: list
     return grid
 
 
-def _count_features(sheet: CalamineSheet, wanted: Matcher) -> int:
+def _count_features(sheet: CalamineSheet, wanted: GeneMatcher) -> int:
     """Count the wanted ids in a sheet, up to its count of values: a list of genes has none."""
     describing: set[int] = set()
     labels: set[str] = set()
@@ -81,7 +81,8 @@ def _count_features(sheet: CalamineSheet, wanted: Matcher) -> int:
         labels.update(cell for cell, number in zip(row.lead, numeric, strict=True) if not number)
         # Entrez ids are numbers too, and stand in the first row or column.
         labels.update(row.lead if row.number == 1 else row.lead[:1])
-    return min(len(wanted.match(tuple(labels)).columns), numbers)
+    found = {position for label in labels for position in wanted.candidates(label)}
+    return min(len(found), numbers)
 
 
 def _sheets(path: Path) -> dict[int, CalamineSheet]:

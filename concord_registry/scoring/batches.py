@@ -11,11 +11,11 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
-from concord_contracts.schemas import RESULTS
 from concord_registry.canonical import canonical
 from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.sources import Source
+from concord_registry.schemas import RESULTS
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored

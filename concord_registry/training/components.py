@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -16,6 +15,7 @@ from concord_contracts.progress import log, track
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.context import Context
+from concord_registry.identity import same_samples
 from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
 from concord_registry.readers import Readers
@@ -199,21 +199,16 @@ def _fitted_ids(transaction: Transaction, version: Version) -> set[str]:
         sample
         for role in ("training", "tuning")
         for cohort in stored_samples(transaction, version, role)
-        for sample in _unpunctuated(cohort.samples)
+        for sample in cohort.samples
     }
     for ref in filter(None, [version.parent, *version.embeds]):
         ids |= _fitted_ids(transaction, transaction.state.versions[ref])
     return ids
 
 
-def _unpunctuated(samples: Iterable[str]) -> list[str]:
-    # Panels spell one line as HS 578T, Hs-578-T and HS578T.
-    return [re.sub(r"[\W_]", "", sample).casefold() for sample in samples]
-
-
 def _reused(role: Role, cohort: Cohort, seen: Mapping[str, set[str]]) -> list[str]:
-    ids = _unpunctuated(cohort.samples[cohort.y.known])
-    counts = {name: sum(sample in known for sample in ids) for name, known in seen.items()}
+    ids = cohort.samples[cohort.y.known]
+    counts = {name: sum(map(bool, same_samples(ids, known))) for name, known in seen.items()}
     return [
         f"By their ids, {count} of the {len(ids)} {role} samples also trained or tuned the "
         f"component {name}, so even figures from held-out splits may be optimistic."

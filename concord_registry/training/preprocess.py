@@ -12,12 +12,11 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.id_forms import kind_of
-from concord_registry.cohorts.ids import matcher
+from concord_registry.cohorts.features import how_to_combine, matcher
 from concord_registry.cohorts.load import load_cohort, respelt
 from concord_registry.cohorts.maps import read_map
-from concord_registry.cohorts.repeats import how_to_combine
 from concord_registry.readers import BUILT_IN, Readers
+from concord_registry.readers.labels import kind_of
 from concord_registry.readers.sources import label
 from concord_registry.signatures.panel import Panel, Preprocessor
 

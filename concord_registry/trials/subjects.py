@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError, some
-from concord_registry.cohorts.tables import column, read_table
 from concord_registry.identity import LONGEST_ID, folded, plain_spaces
 from concord_registry.readers import Readers
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.sources import Source, label
+from concord_registry.readers.tables import column, read_table
 
 # An error such as #REF!, or a long number that lost its last digits.
 SPREADSHEET_DAMAGE = re.compile(r"#[A-Z/0]+[!?]|\d([.,]\d+)?[Ee]\+\d+")

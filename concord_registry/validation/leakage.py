@@ -10,6 +10,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError, some
+from concord_registry.identity import same_samples
 from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.validation.ancestry import FITTED, Seen
 from concord_stats import likeness
@@ -160,9 +161,8 @@ def _compare(
 ) -> tuple[list[Match], list[Match]]:
     """Give the samples that are in `stored`, and those merely like one there."""
     samples, shared = profiles.index, profiles.columns
-    by_id = pd.Series(range(len(stored.samples)), stored.samples.str.casefold())
-    by_id = by_id[~by_id.index.duplicated()]
-    namesake = by_id.reindex(samples.str.casefold(), fill_value=-1).to_numpy()
+    namesakes = same_samples(samples, stored.samples)
+    namesake = np.array([found[0] if found else -1 for found in namesakes], dtype=np.intp)
     named = counted & (namesake >= 0)
     if len(shared) < FEWEST_FEATURES:
         rows = np.flatnonzero(named).tolist()

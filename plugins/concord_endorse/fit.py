@@ -13,8 +13,9 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome, Positions
 from concord_contracts.diagnostics import Diagnostic, Table
 from concord_contracts.errors import FitError, some
+from concord_contracts.genes import GeneMatcher
 from concord_contracts.method import Fit, Metric, Thresholds
-from concord_endorse.genesets import GeneIndex, measured_sets
+from concord_endorse.genesets import gene_columns, measured_sets
 from concord_endorse.model import EndorseParams, centred
 from concord_endorse.selection import (
     Consensus,
@@ -110,8 +111,8 @@ def _find_sets(training: Cohort, params: EndorseParams, seed: int) -> _GeneSets:
 
 
 def _given_set(training: Cohort, listed: Sequence[str], min_coverage: float) -> _GeneSets:
-    genes, names = GeneIndex(training.features), list(dict.fromkeys(listed))
-    absent = [name for name in names if genes.column(name) is None]
+    genes, names = GeneMatcher(list(training.features)), list(dict.fromkeys(listed))
+    absent = [name for name in names if genes.find(name) is None]
     message = (
         f"{len(absent)} of the {len(names)} given genes are absent or constant, and are not "
         f"scored: {some(absent, 10)}."
@@ -121,7 +122,7 @@ def _given_set(training: Cohort, listed: Sequence[str], min_coverage: float) -> 
             f"{message} The cohort has ids such as {some(training.features, 3)}.",
             "Check the ids, or accept the loss with `min_coverage`.",
         )
-    return _GeneSets({"given": genes.columns(names)}, cautions=[message] if absent else [])
+    return _GeneSets({"given": gene_columns(genes, names)}, cautions=[message] if absent else [])
 
 
 def _search_genes(training: Cohort, params: EndorseParams, seed: int) -> _GeneSets:

@@ -9,26 +9,16 @@ import numpy as np
 
 from concord_contracts.cohort import Positions
 from concord_contracts.errors import InputError, some
+from concord_contracts.genes import GeneMatcher
 from concord_contracts.progress import log
 
 _LAYOUT = "Each line needs a name, a description and the genes, separated by tabs."
 
 
-class GeneIndex:
-    """Finds a gene's column by its exact name, or failing that in any letter case."""
-
-    def __init__(self, features: Iterable[str]) -> None:
-        self.features = list(features)
-        self._exact = {name: column for column, name in enumerate(self.features)}
-        self._folded = {name.casefold(): column for name, column in self._exact.items()}
-
-    def column(self, gene: str) -> int | None:
-        return self._exact.get(gene, self._folded.get(gene.casefold()))
-
-    def columns(self, genes: Iterable[str]) -> Positions:
-        """Return the distinct columns of those present, in order."""
-        found = {column for gene in genes if (column := self.column(gene)) is not None}
-        return np.array(sorted(found), dtype=np.intp)
+def gene_columns(features: GeneMatcher, genes: Iterable[str]) -> Positions:
+    """Return the distinct columns of the genes that are among the features, in order."""
+    found = {column for column in map(features.find, genes) if column is not None}
+    return np.array(sorted(found), dtype=np.intp)
 
 
 def read_gmt(path: Path) -> dict[str, list[str]]:
@@ -66,14 +56,14 @@ def measured_sets(path: Path, features: Iterable[str], smallest: int) -> dict[st
     Raises:
         InputError: The file is not valid GMT, or no set is left.
     """
-    listed, genes = read_gmt(path), GeneIndex(features)
-    found = {name: genes.columns(listed[name]) for name in sorted(listed)}
-    sets = {name: c for name, c in found.items() if smallest <= len(c) < len(genes.features)}
+    listed, genes = read_gmt(path), GeneMatcher(list(features))
+    found = {name: gene_columns(genes, listed[name]) for name in sorted(listed)}
+    sets = {name: c for name, c in found.items() if smallest <= len(c) < len(genes.known)}
     if not sets:
         raise InputError(
             f"No set in {path.name} has at least {smallest} of the measured genes without having "
             f"all. It has ids such as {some(next(iter(listed.values())), 3)}, and the cohort "
-            f"{some(genes.features, 3)}.",
+            f"{some(genes.known, 3)}.",
             "Use one kind of id in both, or lower the least set size.",
         )
     if lost := [name for name in found if name not in sets]:

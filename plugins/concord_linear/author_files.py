@@ -16,6 +16,7 @@ from pydantic import Field, model_validator
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.genes import GeneMatcher
 from concord_contracts.params import InputFile, Params
 
 Link: TypeAlias = Literal["identity", "logistic", "exponential"]
@@ -159,8 +160,8 @@ def read_examples(file: InputFile, terms: list[str]) -> tuple[list[str], Floats,
 def match_terms(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:
     """Find the id that each of a model's terms refers to.
 
-    An exact match wins. Otherwise exactly one id must match when letter case is ignored and both
-    are spelt as R's `make.names` would spell them.
+    A term is matched as any gene id is. Failing that, exactly one id must match once both are
+    spelt as R's `make.names` would spell them, since R renames a model's terms so.
 
     Args:
         terms: The model's terms.
@@ -171,18 +172,21 @@ def match_terms(terms: list[str], ids: Iterable[str], holder: str, remedy: str) 
     Raises:
         InputError: A term has no match, or several terms match one id.
     """
-    found, exact = dict.fromkeys(terms, ""), set(ids)
-    spellings: dict[str, list[str]] = {}
-    for known in exact:
-        spellings.setdefault(_r_name(known), []).append(known)
+    known = sorted(set(ids))
+    genes = GeneMatcher(known)
+    by_r_name: dict[str, list[str]] = {}
+    for name in known:
+        by_r_name.setdefault(_r_name(name), []).append(name)
+    found = {}
     for term in terms:
-        alike = [term] if term in exact else spellings.get(_r_name(term), [])
+        position = genes.find(term)
+        alike = by_r_name.get(_r_name(term), []) if position is None else [known[position]]
         found[term] = alike[0] if len(alike) == 1 else ""
     absent = [term for term in terms if not found[term]]
     if absent:
         raise InputError(
             f"{holder} lacks {len(absent)} of the model's {len(terms)} features: {some(absent)}. "
-            f"It has ids such as {some(sorted(exact)[:3])}.",
+            f"It has ids such as {some(known[:3])}.",
             remedy,
         )
     matched = pd.Index(list(found.values()))

@@ -9,9 +9,9 @@ import shutil
 from contextlib import redirect_stdout
 
 import pytest
-from concord_registry.store.keys import create_key
 
-from concord_registry.cohorts.tables import read_table
+from concord_registry.readers.tables import read_table
+from concord_registry.store.keys import create_key
 from tests.support import read_results, start
 
 

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from concord_contracts.errors import InputError, TooLargeError, withholding
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
-from concord_registry.cohorts.tables import read_table
 from concord_registry.outputs import to_csv
+from concord_registry.readers.tables import read_table
 from tests.readers.support import CLEAN, GENES, needs, values, write
 from tests.readers.test_forms import FORMS, STAR, workbook
 from tests.support import start

@@ -11,8 +11,8 @@ import rdata
 from concord_contracts.errors import InputError
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import load_cohort
-from concord_registry.cohorts.tables import read_table
 from concord_registry.documents import parse
+from concord_registry.readers.tables import read_table
 from tests.readers.support import GENES, write
 
 IDS = ["P1", "P2", "P3", "P4"]

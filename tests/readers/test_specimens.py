@@ -7,14 +7,14 @@ import pandas as pd
 import pytest
 
 from concord_contracts.errors import InputError
-from concord_registry.cohorts.cell_lines import respellings
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, MapColumns, OutcomeColumns
 from concord_registry.cohorts.expression import read_expression
 from concord_registry.cohorts.load import load_cohort
 from concord_registry.cohorts.maps import read_map
-from concord_registry.cohorts.tables import read_table
 from concord_registry.documents import parse
+from concord_registry.identity import respellings
+from concord_registry.readers.tables import read_table
 from tests.readers.support import needs, values
 
 

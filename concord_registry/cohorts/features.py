@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,65 +12,32 @@ import numpy as np
 
 from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import some
-from concord_contracts.readers import Combine
-from concord_registry.cohorts.repeats import combined
+from concord_contracts.genes import EXACT, GeneMatcher
+from concord_contracts.readers import Combine, Unit
+from concord_registry.readers.labels import kind_of, plain
+from concord_stats.sums import ordered_sum
 
-_VERSIONED = re.compile(r"(ENS[A-Z]*\d+)\.\d+|(\d+)\.0")
-_PAIRED = re.compile(r"(\S+) ?\((\d+|ENS[A-Z]*[\d.]+)\)|([^|\s]+)\|(\d+)")
-EXACT, RESPELT, PAIRED, SHARED = range(4)
-
-
-def key(name: str) -> str:
-    """An id without its case, surrounding spaces or Ensembl version."""
-    name = name.strip().upper()
-    if "///" in name:
-        return "///".join(sorted(key(part) for part in name.split("///")))
-    if "." in name and (match := _VERSIONED.fullmatch(name)):
-        return match[1] or match[2]
-    return name
+_PROBE_COLUMN = re.compile(r".*probe.*|idref|(?:ilmn|reporter|spot)(?:id|name)?")
+_SEQUENCING_COLUMN = re.compile(
+    r"tpm|[fr]pkm|cpm|(?<![a-z])(?:counts?|(?:num)?reads)(?![a-z])|^(?:transcript|isoform|tx)",
+    re.IGNORECASE,
+)
 
 
-def _halves(folded: str) -> list[str]:
-    """The two names in `TP53 (7157)` or `TP53|7157`."""
-    match = _PAIRED.fullmatch(folded) if folded.endswith(")") or "|" in folded else None
-    return [key(half) for half in match.groups() if half] if match else []
-
-
-class Matcher:
-    """Knows the wanted ids. What one id of a file stands for depends on no other."""
+class Matcher(GeneMatcher):
+    """Matches all of a file's ids at once, and remembers the last few files' answers."""
 
     def __init__(self, wanted: Sequence[str]) -> None:
-        self.wanted = wanted
-        self._exact = {name: column for column, name in enumerate(wanted)}
-        keys = [key(name) for name in wanted]
-        self._keys = _unambiguous(list(zip(keys, range(len(keys)), strict=True)))
-        self._halves = _unambiguous([(h, c) for c, k in enumerate(keys) for h in _halves(k)])
+        super().__init__(wanted)
         self.match = lru_cache(maxsize=4)(self._match)
 
     def _match(self, ids: tuple[str, ...]) -> Match:
         links = [
-            (column, rank, name, position)
+            (column, rule, name, position)
             for position, name in enumerate(ids)
-            for column, rank in self._stands_for(name)
+            for column, rule in self.candidates(name).items()
         ]
-        return Match(self.wanted, links)
-
-    def _stands_for(self, name: str) -> Iterable[tuple[int, int]]:
-        folded = key(name)
-        halves = _halves(folded)
-        ranks = {}
-        if "///" in folded:
-            ranks = {self._keys.get(part): SHARED for part in folded.split("///")}
-        for half in halves:
-            ranks[self._keys.get(half)] = PAIRED
-        if self._halves:
-            # Of two pairs, the numbers decide: a symbol may have passed to another gene.
-            ranks[self._halves.get(halves[1] if halves else folded)] = PAIRED
-        if name in self._exact:
-            ranks[self._exact[name]] = EXACT
-        elif folded in self._keys:
-            ranks[self._keys[folded]] = RESPELT
-        return [(column, rank) for column, rank in ranks.items() if column is not None]
+        return Match(self.known, links)
 
 
 def exactly(wanted: Sequence[str]) -> Callable[[tuple[str, ...]], Match]:
@@ -79,11 +46,6 @@ def exactly(wanted: Sequence[str]) -> Callable[[tuple[str, ...]], Match]:
     return lambda ids: Match(
         wanted, [(columns[n], EXACT, n, at) for at, n in enumerate(ids) if n in columns]
     )
-
-
-def _unambiguous(pairs: list[tuple[str, int]]) -> dict[str, int]:
-    counts = Counter(name for name, _ in pairs)
-    return {name: column for name, column in pairs if counts[name] == 1}
 
 
 @lru_cache(maxsize=16)
@@ -191,3 +153,53 @@ class Match:
             if how is not None:
                 repeated += [name for (_, name), slots in spellings.items() if len(slots) > 1]
         return Gathered(x, how, repeated, ambiguous, unresolved)
+
+
+def are_probes(column_name: str, ids: Sequence[str]) -> bool:
+    """Whether a column holds an array's probes, going by its name or by the form of its ids."""
+    return bool(_PROBE_COLUMN.fullmatch(plain(column_name))) or "probe" in kind_of(ids)
+
+
+def _are_distinct_ensembl_ids(ids: Sequence[str]) -> bool:
+    """Whether each row is a gene or transcript of its own, unlike several probes of one gene."""
+    return kind_of(ids).startswith("Ensembl") and len(set(ids)) == len(ids)
+
+
+def how_to_combine(
+    units: Set[Unit], columns: Sequence[tuple[str, Sequence[str]]], value_names: Iterable[str] = ()
+) -> Combine | None:
+    """Give "sum" for counts and TPM, "mean" for probes, and None if the values could be either.
+
+    `units` say what the values are taken to be. `columns` are the id columns, with their names,
+    and `value_names` are the names of the columns of values.
+    """
+    if units == {"counts"}:
+        return "sum"
+    if any(are_probes(name, ids) for name, ids in columns):
+        return "mean"
+    if "logged" in units:
+        return None
+    # Unlogged values may be TPM or an array's intensities, so the file has to show which.
+    names = [*value_names, *(name for name, _ in columns)]
+    sequenced = any(map(_SEQUENCING_COLUMN.search, names))
+    return "sum" if sequenced or any(_are_distinct_ensembl_ids(ids) for _, ids in columns) else None
+
+
+def combined(values: Floats, how: Combine | None) -> Floats:
+    """Combine each row's values from the smallest up, so that their order changes no bit.
+
+    A mean leaves blanks out, and a sum with a blank is blank. With no rule, values that differ
+    give a blank.
+    """
+    ordered = np.sort(values, axis=1)
+    if how == "sum":
+        return ordered_sum(ordered) + 0.0
+    low, high = ordered[:, 0], np.fmax.reduce(ordered, axis=1)
+    if how is None:
+        return np.where(low == high, low, np.nan) + 0.0
+    absent = np.isnan(ordered)
+    count = np.maximum(ordered.shape[1] - absent.sum(axis=1), 1)
+    mean = ordered_sum(np.where(absent, 0, ordered / count[:, None]))
+    # Rounding must not move the average of equal values.
+    within: Floats = np.clip(mean, low, high) + 0.0
+    return within
