@@ -20,7 +20,7 @@ OLD_RULE = (
     "bridge it to its own reference."
 )
 # These hold a number or more for each gene, which is too much for a summary.
-BULKY_LIMITS = {"structure", "baseline", "network", "least", "greatest"}
+BULKY_LIMITS = {"structure", "baseline", "network", "skew", "least", "greatest"}
 
 
 def cautions(signature: Signature) -> list[str]:

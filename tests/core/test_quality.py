@@ -77,6 +77,25 @@ def test_a_standardised_reference_still_refuses(on_z_scores, new_patients, stand
     assert refused(on_z_scores, shifted(standardise(log2))) >= 0.99
 
 
+def test_a_reversed_sign_is_seen_on_a_standardised_scale(discovery, new_patients, standardise):
+    def skewed(frame):
+        """Like real genes, these have one long tail."""
+        return np.exp(standardise(frame) / 2) - 1.13
+
+    scorer, new = trained(skewed(discovery.expression)), skewed(new_patients.expression)
+    assert refused(scorer, new) <= 0.02
+    assert refused(scorer, -new) >= 0.99
+    assert "sign may be reversed" in " ".join(scored(scorer, -new).reason)
+
+
+def test_a_small_reference_calls_its_own_samples():
+    noise = np.random.default_rng(0).normal(size=patients().expression[:10].shape)
+    reference = patients().expression[:10] * 0 + patients().expression.mean() + noise
+    scorer = trained(reference, method="ridge", cohorts={"training": study()["cohorts"]["tuning"]})
+    assert set(scored(scorer, reference).reason) == {""}
+    assert refused(scorer, reference * 0 + reference.mean()) == 1
+
+
 def test_a_signature_says_what_its_qc_cannot_see(scorer, on_z_scores):
     assert cautions(scorer.signature) == []
     assert "arrived standardised" in " ".join(cautions(on_z_scores.signature))

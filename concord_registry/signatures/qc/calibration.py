@@ -17,8 +17,8 @@ from concord_registry.signatures.qc import network
 from concord_registry.signatures.qc.baseline import SLOPES, Baseline, LineFitter
 from concord_registry.signatures.qc.network import Comparison, Network
 from concord_registry.signatures.qc.rule import Limits
-from concord_registry.signatures.qc.rule2 import DISTANCE_CLIP, Rule2Limits
-from concord_registry.signatures.qc.statistics import FEW_VALUES, distance, identical_share
+from concord_registry.signatures.qc.rule2 import DISTANCE_CLIP, Rule2Limits, Skew, tails
+from concord_registry.signatures.qc.statistics import FEW_VALUES, distance, floored, identical_share
 from concord_stats.scaling import moments
 
 # The shares of ordinary samples that may lose their call: to each side of a limit, to the check of
@@ -64,8 +64,9 @@ def calibrate(
         low, high = np.clip([slope.low, slope.high], *SLOPES)
         slope = _widened(Limits(low=low, typical=slope.typical, high=high), *USUAL_SLOPES)
     x = cohort.select(model.features).x
+    standardised = bool(np.sqrt(np.mean(mean**2)) < np.median(sd))
     return Rule2Limits(
-        standardised=bool(np.sqrt(np.mean(mean**2)) < np.median(sd)),
+        standardised=standardised,
         baseline=baseline,
         corrected=corrected,
         identical=_most_identical(anchors.x),
@@ -73,6 +74,7 @@ def calibrate(
         slope=slope if baseline.sloped else None,
         distance=_distance_limits(cohort.select(baseline.genes).x),
         network=_network(cohort, model),
+        skew=_skew(cohort.select(baseline.genes).x) if standardised else None,
         least=x.min(axis=0).tolist(),
         greatest=x.max(axis=0).tolist(),
     )
@@ -119,11 +121,27 @@ def _distance_limits(x: Floats) -> Limits:
     variance = np.maximum(sd**2 * (n - 1) - deviations**2 * (n - 1) / n, 0) / (n - 2)
     z = deviations / np.maximum(np.sqrt(variance), np.median(sd) / 2)
     logs = _limits(np.log(distance(np.clip(z, -DISTANCE_CLIP, DISTANCE_CLIP)) + 1e-12))
+    # A small reference's own samples lie nearer its mean than new ones do, and must pass too.
+    own = np.median(distance((x - mean) / floored(sd)))
     # By chance, all of a few genes may lie near their means.
-    low = np.exp(logs.low) if x.shape[1] >= FEW_VALUES else 0
+    low = min(np.exp(logs.low), 0.8 * own) if x.shape[1] >= FEW_VALUES else 0
     # A sample whose every z-score is clipped must fail.
     high = min(np.exp(logs.high), 0.8 * DISTANCE_CLIP)
     return Limits(low=low, typical=np.exp(logs.typical), high=high)
+
+
+def _skew(x: Floats) -> Skew | None:
+    """Weigh each gene by its skew, if that tells real samples from reversed ones."""
+    mean, sd = moments(x)
+    values = tails((x - mean) / floored(sd))
+    n, total = len(x), values.sum(axis=0)
+    variance = np.maximum(values.var(axis=0), 0.01) * x.shape[1]
+    held_out = (values * (total - values) / (n - 1) / variance).sum(axis=1)
+    # Reversing a sample negates its statistic, so zero lies midway between the two kinds.
+    least = min(-upper_tail(-held_out, max(FALSE_ALARMS, 0.25 / n)), 0)
+    if least < -np.median(held_out):
+        return None
+    return Skew(weights=(total / n / variance).tolist(), least=least)
 
 
 def _network(cohort: Cohort, model: Model) -> Network | None:

@@ -153,6 +153,7 @@ _CAUSES = {
     "sentinel distance": _OTHER_SOURCE,
     "structure": f"its genes do not vary as the reference's do, so {_OTHER_SOURCE}",
     "co-expression": f"genes that should move together do not, so {_OTHER_SOURCE}",
+    "skew": "its extreme values lie on the wrong side, so its sign may be reversed",
     "slope": "it may be logged to another base, or its ids shifted against the values",
     "offset": "its overall level is off, so it may be normalised in another way",
 }

@@ -21,6 +21,7 @@ from concord_registry.signatures.qc.baseline import Baseline, LineFitter
 from concord_registry.signatures.qc.network import Network, Regressions
 from concord_registry.signatures.qc.rule import Genes, Inspection, Limits, Ranges, Rule, Statistics
 from concord_registry.signatures.qc.statistics import distance, floored, identical_share
+from concord_stats.sums import ordered_sum
 
 MOST_SENTINELS_MISSING = 0.1
 # A feature is far out once it lies this many SDs beyond the reference's least or greatest value.
@@ -31,6 +32,23 @@ HARMLESS_SHARE = 0.002
 USUAL_SDS = 2.5
 # Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
 DISTANCE_CLIP = 5
+
+
+class Skew(Data):
+    """The side on which each anchor gene has its longer tail, and the least `skew` that passes.
+
+    Standardised values keep their level, spread and co-expression when their sign is reversed, as
+    in a dye swap. Only their tails change sides.
+    """
+
+    weights: list[float]
+    least: float
+
+
+def tails(z: Floats) -> Floats:
+    """Give an odd function of z that is uncorrelated with a normal z, and zero for a blank."""
+    values: Floats = np.clip(z, -DISTANCE_CLIP, DISTANCE_CLIP) - 1.46 * np.clip(z, -1, 1)
+    return np.nan_to_num(values)
 
 
 class Rule2Limits(Data):
@@ -45,6 +63,7 @@ class Rule2Limits(Data):
     slope: Limits | None
     distance: Limits
     network: Network | None
+    skew: Skew | None = None
     least: list[float] = Field(description="Each feature's least value in the reference")
     greatest: list[float]
 
@@ -63,6 +82,7 @@ class Rule2Limits(Data):
             "Slope": f"{self.slope}{undone}" if self.slope else "not checked",
             "Distance": str(self.distance),
             "Co-expression": network,
+            "Skew": f"at least {self.skew.least:.3g}" if self.skew else "not checked",
         }
 
 
@@ -117,6 +137,9 @@ class Rule2(Rule):
         self.limits["distance"] = frozen.distance.low, frozen.distance.high
         if network and network.least is not None:
             self.limits["co-expression"] = network.least, np.inf
+        self._skew = np.array(frozen.skew.weights) if frozen.skew else None
+        if frozen.skew:
+            self.limits["skew"] = frozen.skew.least, np.inf
         self.limits["outliers"] = 0, genes.max_missing
 
     def correct(self, x: Floats) -> Floats:
@@ -164,6 +187,8 @@ class Rule2(Rule):
             "distance": distance(np.clip(z, -DISTANCE_CLIP, DISTANCE_CLIP)),
             "outliers": self.missing_share(blank | far),
         }
+        if self._skew is not None:
+            statistics["skew"] = ordered_sum(tails(z) * self._skew)
         doubted, expected = np.zeros_like(far), np.empty_like(features)
         if self._network:
             nodes, errors = self._nodes, self._errors
