@@ -1,24 +1,21 @@
 """`audit verify` on a million results, and scoring and assigning beside them."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from time import perf_counter
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from concord_registry.store.keys import create_key
 
 from benchmarks.harness import Row, cpu_time, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
 from concord_registry.scoring.batches import Batch
+from concord_registry.store.keys import create_key
 
 RESULTS, GENES = 1_000_000, 60
 PROTOCOL = {
@@ -84,13 +81,10 @@ def run() -> Iterator[Row]:
             before = registry.audit_verify().entries
             fill(registry, RESULTS, per_entry)
             job = f"audit verify, a million results, {per_entry} to an entry"
-            # Workers outlive the call, so their CPU time would go uncounted.
-            for jobs, clock, how in [(1, cpu_time, ""), (os.cpu_count(), perf_counter, ", wall")]:
-                with patch.dict(os.environ, CONCORD_JOBS=str(jobs)):
-                    seconds, found = timed(registry.audit_verify, 1, clock)
-                if found.entries != before + RESULTS // per_entry:
-                    raise RuntimeError("Some entries were not verified.")
-                yield Row(f"{job}, on {jobs} core(s){how}", seconds, target="30 s")
+            seconds, found = timed(registry.audit_verify, 1, cpu_time)
+            if found.entries != before + RESULTS // per_entry:
+                raise RuntimeError("Some entries were not verified.")
+            yield Row(job, seconds, target="30 s")
             if per_entry == 1:
                 empty, full = (hot_paths(s, folder / "owner") for s in (folder / "empty", store))
                 for name, seconds in full.items():

@@ -22,11 +22,11 @@ from pathlib import Path
 import httpx
 import numpy as np
 import pandas as pd
-from concord_registry.store.keys import create_key
 
 import concord_registry.mlflow_mirror.settings  # noqa: F401
 from benchmarks.harness import Row, timed
 from concord_registry import Registry
+from concord_registry.store.keys import create_key
 
 SECONDS, CONNECTIONS, PATIENTS = 10, 32, 200
 VARIED = 8.123456789

@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from concord_registry.store.keys import create_key
 
 from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
 from concord_registry.signatures.panel import Panel, Preprocessor
+from concord_registry.store.keys import create_key
 
 SAMPLES, FEATURES = 1000, 20_000
 

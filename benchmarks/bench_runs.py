@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from concord_registry.store.keys import create_key
 
 from benchmarks.bench_audit import PROTOCOL
 from benchmarks.harness import Row, cpu_time, timed
@@ -26,6 +25,7 @@ from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
 from concord_registry.signatures import drift
 from concord_registry.signatures.verification import Scorer
+from concord_registry.store.keys import create_key
 from concord_stats.likeness import repeats
 
 DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))

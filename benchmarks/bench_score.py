@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from concord_registry.store.keys import create_key
 
 import concord_registry.mlflow_mirror.settings  # noqa: F401
 from benchmarks.harness import Row, timed
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
+from concord_registry.store.keys import create_key
 
 BIN = Path(sys.executable).parent
 PEER_MODEL = """

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from concord_registry.store.keys import create_key
 from lifelines.utils import concordance_index
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.harness import Row, timed
 from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_registry import Registry
+from concord_registry.store.keys import create_key
 
 OUTCOMES = {"response": {"response": "response"}, "survival": {"time": "months", "event": "died"}}
 

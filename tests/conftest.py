@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from concord_registry.store.keys import create_key
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
@@ -14,6 +13,7 @@ import concord_registry.mlflow_mirror.settings  # noqa: F401
 from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.cli import main
+from concord_registry.store.keys import create_key
 from tests.databases import copy_of, database, postgres, pytest_generate_tests  # noqa: F401
 from tests.support import study
 

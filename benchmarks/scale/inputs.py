@@ -7,9 +7,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import yaml
-from concord_registry.store.keys import create_key
 
 from benchmarks.scale.jobs import COHORTS, STUDIES
+from concord_registry.store.keys import create_key
 
 MODULES, DRUGS, DOSES = 40, 20, 10.0 ** np.arange(-3, 1, 0.5)
 

@@ -33,7 +33,7 @@ def check_reason(reason: str) -> str:
     return reason.strip()
 
 
-def stating(kind: str, reason: str) -> dict[str, Any]:
+def signed_reason(kind: str, reason: str) -> dict[str, Any]:
     """Give what every signing states, beside who and when."""
     return {"meaning": MEANINGS[kind], "reason": check_reason(reason)}
 
@@ -47,7 +47,7 @@ def sign(
     accept_cautions: bool = False,
     **more: Any,
 ) -> Version:
-    data = {"version": version.ref, "digest": version.digest, **stating(kind, reason), **more}
+    data = {"version": version.ref, "digest": version.digest, **signed_reason(kind, reason), **more}
     try:
         with store.writing() as transaction:
             if kind == "approve":

@@ -23,7 +23,7 @@ from concord_registry.store.store import PathLike, Store, Transaction
 KIND = "exported version"
 
 
-class Parcel(Data):
+class ExportedVersion(Data):
     """All that leaves the store. A signature holds no patient's values or ids.
 
     `cohorts` has the digests of all that the version and its ancestors were made from or validated
@@ -49,7 +49,7 @@ def export_version(context: Context, ref: str, output: Path) -> Version:
             scorer = context.scorers.load(transaction, version)
             cohorts = _cohorts_behind(transaction, version)
         signed = [entry for entry, _ in version.signed_entries()]
-        parcel = Parcel(
+        exported = ExportedVersion(
             name=version.name,
             number=version.number,
             digest=version.digest,
@@ -58,7 +58,7 @@ def export_version(context: Context, ref: str, output: Path) -> Version:
             cohorts=cohorts,
             document=scorer.content.decode(),
         )
-        draft.write_bytes(write_statement(KIND, parcel, context.store.actor.require_signer()))
+        draft.write_bytes(write_statement(KIND, exported, context.store.actor.require_signer()))
         with context.store.writing() as transaction:
             transaction.state.require_locked(version)
             transaction.append("export", {"version": version.ref, "digest": version.digest})
@@ -80,36 +80,36 @@ def import_version(
     from concord_registry.training.register import register
 
     trusted, reason = read_public_key(signer), check_reason(reason)
-    parcel, key = read_statement(KIND, Parcel, file)
+    exported, key = read_statement(KIND, ExportedVersion, file)
     if key != trusted:
         raise IntegrityError(
             f"{file.name} was not signed with the key that you gave.",
-            f"It names {parcel.exporter} as its exporter. Ask them for their public key.",
+            f"It names {exported.exporter} as its exporter. Ask them for their public key.",
         )
     try:
-        check_carried([Entry.from_portable(s) for s in parcel.signings], parcel.digest)
-        scorer = Scorer(parcel.document.encode(), parcel.digest, context.plugins)
+        check_carried([Entry.from_portable(s) for s in exported.signings], exported.digest)
+        scorer = Scorer(exported.document.encode(), exported.digest, context.plugins)
     except MALFORMED:
         raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
     components = list(_embedded(scorer.signature.model_dump()))
-    _refuse_retired(context.store, {parcel.digest, *components})
-    source = f"{parcel.name}:{parcel.number}"
+    _refuse_retired(context.store, {exported.digest, *components})
+    source = f"{exported.name}:{exported.number}"
     version = register(
         context.store,
-        check_name(name or parcel.name),
+        check_name(name or exported.name),
         Draft(scorer),
         reason=f"imported from {source}",
     )
     known = {entry.hash for entry, _ in version.signed_entries()}
-    if not known.issuperset(signing["hash"] for signing in parcel.signings) or (
-        version.imports and not version.cohorts.issuperset(parcel.cohorts)
+    if not known.issuperset(signing["hash"] for signing in exported.signings) or (
+        version.imports and not version.cohorts.issuperset(exported.cohorts)
     ):
         carried: dict[str, Any] = {
             "source": source,
             "signer": key,
-            "signings": parcel.signings,
+            "signings": exported.signings,
             "components": components,
-            "cohorts": parcel.cohorts,
+            "cohorts": exported.cohorts,
         }
         version = sign(context.store, "import", version, reason, **carried)
     if version.ref != source:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, suggest
-from concord_registry.access.approval import stating
+from concord_registry.access.approval import signed_reason
 from concord_registry.canonical import digest_of
 from concord_registry.ledger.entry import now, timestamp
 from concord_registry.ledger.rules.people import check_roles
@@ -43,7 +43,7 @@ def admit(store: Store, name: str, key: PathLike, roles: Sequence[str], reason: 
         "name": check_person(name),
         "key": read_public_key(key),
         "roles": sorted(check_roles(list(roles))),
-        **stating("admit", reason),
+        **signed_reason("admit", reason),
     }
     store.create()
     with store.writing() as transaction:
@@ -63,7 +63,7 @@ def issue(store: Store, name: str, roles: Sequence[str], days: float, reason: st
         )
     name, secret = check_person(name), f"concord_{secrets.token_urlsafe(32)}"
     data = {"key": token_key(secret), "roles": sorted(check_roles(list(roles)))}
-    stated = stating("admit", reason) | {"meaning": "I issue this token, in these roles."}
+    stated = signed_reason("admit", reason) | {"meaning": "I issue this token, in these roles."}
     store.create()
     with store.writing() as transaction:
         transaction.require("issue tokens", OWNER)
@@ -100,7 +100,7 @@ def revoke(
         for person in held:
             if lost := person.roles.intersection(roles or person.roles):
                 data = {"name": person.name, "key": person.key, "roles": sorted(lost)}
-                transaction.append("revoke", data | stating("revoke", reason))
+                transaction.append("revoke", data | signed_reason("revoke", reason))
     return transaction.state.people[held[0].key]
 
 

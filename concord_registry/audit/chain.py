@@ -24,7 +24,7 @@ ROLES = {
 
 
 class Chain:
-    """The ledger so far. It remembers the standing and open trials' subjects, but no results."""
+    """The ledger so far. It remembers the state and open trials' subjects, but no results."""
 
     def __init__(self) -> None:
         self.state = LedgerState()

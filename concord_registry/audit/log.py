@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError
-from concord_registry.audit.chunks import stretches
 from concord_registry.audit.cohorts import COHORT_KINDS, memberships
 from concord_registry.audit.selection import Filters, ids_of, select, version_of
+from concord_registry.audit.tables import chunks
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.state import Person
@@ -66,10 +66,10 @@ def rows(
 ) -> Iterator[Row]:
     trials = {trial.id: trial.name for trial in transaction.state.trials.values()}
     people = transaction.state.people
-    for stretch in stretches(entries):
-        digests = [e.content["objects"][0] for e in stretch if by_result and e.kind in RESULT_KINDS]
+    for chunk in chunks(entries):
+        digests = [e.content["objects"][0] for e in chunk if by_result and e.kind in RESULT_KINDS]
         results = transaction.get_many(digests, "A result")
-        for entry in stretch:
+        for entry in chunk:
             data, trial = entry.data, trials.get(entry.trial, "")
             start = entry.seq, entry.time, entry.kind, _person(people, entry), version_of(entry)
             if by_result and entry.kind in RESULT_KINDS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from concord_contracts.errors import StoreError, some
-from concord_registry.audit.faults import Fault
+from concord_registry.audit.tables import Fault
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
 from concord_registry.mlflow_mirror.mirror import ENTRY, STATE

@@ -23,7 +23,7 @@ from concord_registry.store.attachments import inputs as input_digests
 from concord_registry.store.indexes import ASSIGNING_KINDS, RESULT_KINDS
 from concord_registry.store.records import batched
 from concord_registry.trials.protocol import Terms
-from concord_registry.trials.runs import Pinned, Run
+from concord_registry.trials.runs import Run, TrialSnapshot
 
 CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
 SCORED_KINDS = RESULT_KINDS | {"validate"}
@@ -159,7 +159,7 @@ def _close(now: Floats | float, then: Floats | float) -> Any:
 
 def _run(entry: Entry, state: LedgerState, batch: Batch) -> Run:
     trial = state.trials[entry.trial]
-    run = Run(Pinned(trial, Terms.model_validate(trial.terms_at(entry.seq))), batch)
+    run = Run(TrialSnapshot(trial, Terms.model_validate(trial.terms_at(entry.seq))), batch)
     _compare(entry, {"passed": run.passed}, entry.data)
     # JSON keeps no order among a protocol's controls.
     recorded = {control["control"]: control for control in entry.data["controls"]}

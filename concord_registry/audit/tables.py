@@ -1,16 +1,14 @@
-"""Holds the objects and the look-up tables against the ledger, a stretch of entries at a time."""
+"""Checks the objects and the look-up tables against the ledger, a chunk of entries at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
-from concord_registry.audit.chunks import objects_at_once
-from concord_registry.audit.faults import Fault
 from concord_registry.canonical import digest_of
 from concord_registry.ledger.entry import MALFORMED, Entry
 from concord_registry.store.indexes import RESULT_KINDS, enrolled, mentioned
@@ -23,7 +21,13 @@ from concord_registry.store.records import (
     stored_objects,
 )
 
-# SQLite would store a fraction, so there must be no gap between one stretch and the next.
+FAULTS_SHOWN = 10
+
+CHUNK_ENTRIES, CHUNK_RESULTS = 500, 50_000
+# An object may be tens of megabytes, but one patient's are small.
+OBJECTS_AT_ONCE, SAMPLES_AT_ONCE = 8, 1000
+
+# SQLite would store a fraction, so there must be no gap between one chunk and the next.
 _AFTER, _LAST = sa.bindparam("after", type_=Seq), sa.bindparam("last", type_=Seq)
 _WITHIN = {
     table: sa.select(table).where(table.c.seq > _AFTER, table.c.seq <= _LAST)
@@ -31,11 +35,49 @@ _WITHIN = {
 }
 
 
-class Tables:
-    """Give `check` every entry that comes `after`, in order."""
+class Fault(NamedTuple):
+    seq: float
+    text: str
 
-    def __init__(self, connection: sa.Connection, after: int) -> None:
-        self._connection, self._through = connection, after
+
+def raise_faults(faults: Sequence[Fault]) -> None:
+    if faults:
+        first = sorted(faults, key=lambda fault: fault.seq)[:FAULTS_SHOWN]
+        more = " There are more faults." if len(faults) > FAULTS_SHOWN else ""
+        raise IntegrityError(
+            " ".join(fault.text for fault in first) + more,
+            "Keep this copy as evidence, and restore the store from a backup.",
+        )
+
+
+def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    chunk, results = [], 0
+    for entry in entries:
+        chunk.append(entry)
+        if entry.kind in RESULT_KINDS:
+            results += entry.data["samples"]
+        if len(chunk) == CHUNK_ENTRIES or results >= CHUNK_RESULTS:
+            yield chunk
+            chunk, results = [], 0
+    if chunk:
+        yield chunk
+
+
+def objects_at_once(chunk: Iterable[Entry]) -> int:
+    """Give how many of these entries' objects may be fetched together."""
+    samples = [
+        entry.data["samples"] if entry.kind in RESULT_KINDS else SAMPLES_AT_ONCE
+        for entry in chunk
+        if entry.content["objects"]
+    ]
+    return max(SAMPLES_AT_ONCE // int(max([1, *samples])), OBJECTS_AT_ONCE)
+
+
+class Tables:
+    """Call `check` with each chunk of entries, in order."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self._connection, self._through = connection, 0
         self.objects = 0
 
     def check(self, entries: Sequence[Entry]) -> list[Fault]:
@@ -68,7 +110,7 @@ class Tables:
                     yield Fault(seq, f"The object {digest[:12]} of ledger entry {seq} was altered.")
                 elif digest in keep:
                     keep[digest] = content
-        # The rest must have been stored, and so checked, before this stretch.
+        # The rest must have been stored, and so checked, before this chunk.
         stored = stored_objects(self._connection, owners)
         earlier = {d for d, seq in stored.items() if isinstance(seq, int) and seq <= self._through}
         for digest in owners.keys() - earlier:
@@ -86,8 +128,10 @@ class Tables:
         ]
 
     def _rows(self, table: sa.Table, last: int, step: int = 0) -> sa.Result[*tuple[Any, ...]]:
-        span = {"after": self._through, "last": last}
-        return self._connection.execute(_WITHIN[table], span, execution_options={"yield_per": step})
+        bounds = {"after": self._through, "last": last}
+        return self._connection.execute(
+            _WITHIN[table], bounds, execution_options={"yield_per": step}
+        )
 
 
 def stray_rows(connection: sa.Connection, last: int) -> list[Fault]:

@@ -1,19 +1,64 @@
-"""Holds a whole store against its ledger."""
+"""Verifies a whole store against its ledger, and writes checkpoints."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from concord_contracts.errors import IntegrityError
 from concord_registry.access.signed_files import write_statement
 from concord_registry.audit import checkpoints
+from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
-from concord_registry.audit.faults import raise_faults
-from concord_registry.audit.spans import check_records
+from concord_registry.audit.tables import (
+    FAULTS_SHOWN,
+    Fault,
+    Tables,
+    chunks,
+    raise_faults,
+    stray_rows,
+)
+from concord_registry.ledger.entry import Entry
 from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
-from concord_registry.store.entries import read_head
+from concord_registry.store.entries import read_entries, read_head
+from concord_registry.store.records import Records
 from concord_registry.store.store import PathLike, Store
+
+
+def check_records(records: Records, pinned: Checkpoints) -> tuple[Chain, int]:
+    """Check the ledger, its objects and its look-up tables, in one pass.
+
+    Returns:
+        The chain at the ledger's head, and the number of objects.
+
+    Raises:
+        IntegrityError: something does not hold. The first bad entry is named first.
+    """
+    chain = Chain()
+    faults: list[Fault] = []
+    broken: list[Fault] = []
+
+    def intact_entries() -> Iterator[Entry]:
+        """Stop where the chain breaks, so that an earlier fault in a table is still found."""
+        try:
+            for entry in read_entries(connection):
+                chain.follow(entry)
+                if entry.seq in pinned.due:
+                    pinned.passing(chain)
+                yield entry
+            pinned.finish(chain)
+        except IntegrityError as error:
+            broken.append(Fault(chain.seq + 1, error.cause))
+
+    with records.reading() as connection:
+        tables = Tables(connection)
+        for chunk in chunks(intact_entries()):
+            faults += tables.check(chunk)
+            if len(faults) > FAULTS_SHOWN:
+                raise_faults(faults + broken)
+        raise_faults(faults + (broken or stray_rows(connection, chain.seq)))
+    return chain, tables.objects
 
 
 @dataclass(frozen=True)

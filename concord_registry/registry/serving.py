@@ -19,8 +19,7 @@ from concord_contracts.errors import (
 from concord_contracts.progress import quietly
 from concord_registry.access import people
 from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
-from concord_registry.audit.spans import check_records
-from concord_registry.audit.verification import Verification, verify
+from concord_registry.audit.verification import Verification, check_records, verify
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.identity import folded
 from concord_registry.ledger.state import Person
@@ -31,9 +30,8 @@ from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Actor, AnsweredError
 from concord_registry.trials import assign as assigning
 from concord_registry.trials.assignments import COLUMNS, look_up, table
-from concord_registry.trials.holds import held_error
-from concord_registry.trials.run_history import recorded_holds
-from concord_registry.trials.subjects import subject_pairs
+from concord_registry.trials.holds import held_error, recorded_holds
+from concord_registry.trials.runs import subject_pairs
 
 LONGEST_KEY = 255
 

@@ -1,1 +1,1 @@
-"""Trials: a protocol pins one version, and each subject gets one standing assignment."""
+"""Trials: a protocol pins one version, and each subject gets one current assignment."""

@@ -1,4 +1,4 @@
-"""Gives each subject one standing assignment, from a new run or a released one."""
+"""Gives each subject one current assignment, from a new run or a released one."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pandas as pd
 from concord_contracts.errors import InputError, PluginError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
-from concord_registry.access.approval import stating
+from concord_registry.access.approval import signed_reason
 from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
@@ -24,23 +24,23 @@ from concord_registry.trials.assignments import (
     Histories,
     Latest,
     duplicate_warnings,
-    holders,
     is_void,
     look_up,
+    sample_owners,
     table,
     values_digest,
 )
 from concord_registry.trials.holds import (
     Readings,
+    RunHistory,
     assay_faults,
     doubtful_subjects,
     held_error,
     misspelt_subjects,
+    recorded_holds,
     repeated_specimens,
 )
-from concord_registry.trials.run_history import Runs, recorded_holds
-from concord_registry.trials.runs import Pinned, Run, read_run
-from concord_registry.trials.subjects import subjects_of
+from concord_registry.trials.runs import Run, TrialSnapshot, read_run, subjects_of
 
 
 def assign(
@@ -68,12 +68,12 @@ def assign(
             transaction.require("assign", "operator")
             if run.passed:
                 readings = _readings(transaction, context, run, sources)
-                histories, fresh = _fresh(transaction, run, subjects, readings, about)
+                histories, fresh = _new_results(transaction, run, subjects, readings, about)
                 refusal = None
                 # A run of controls alone is worth recording; one that only repeats is not.
                 if fresh or not subjects:
                     mapped = mapping is not None
-                    refusal = _take(transaction, run, fresh, histories, readings, mapped)
+                    refusal = _record_run(transaction, run, fresh, histories, readings, mapped)
             else:
                 refusal = run.failure(run.record(transaction, subjects))
     if refusal:
@@ -85,18 +85,20 @@ def release(
     context: Context, name: str, seq: int, reason: str, about: dict[str, Any]
 ) -> pd.DataFrame:
     """Sign a held run's release, and assign those of its subjects who still lack its result."""
-    statement = stating("release", reason)
+    statement = signed_reason("release", reason)
     with context.store.writing() as transaction:
         transaction.require("release a held run", "approver")
-        pinned = Pinned.read(transaction, name)
-        runs = Runs(transaction, pinned.trial)
+        snapshot = TrialSnapshot.read(transaction, name)
+        runs = RunHistory(transaction, snapshot.trial)
         held = runs.releasable(seq)
-        scorer = context.scorers.load(transaction, transaction.state.versions[pinned.terms.version])
-        run = Run(pinned, Batch.recorded(transaction, held, scorer))
+        scorer = context.scorers.load(
+            transaction, transaction.state.versions[snapshot.terms.version]
+        )
+        run = Run(snapshot, Batch.recorded(transaction, held, scorer))
         run.confirm(transaction)
         subjects = dict(enumerate(held.data["subjects"]))
         readings = _readings(transaction, context, run, None)
-        histories, fresh = _fresh(transaction, run, subjects, readings, about)
+        histories, fresh = _new_results(transaction, run, subjects, readings, about)
         if not fresh:
             raise StateError("This run's subjects are assigned already.", "There is nothing to do.")
         # The approver vouches only for the causes that were given when the run was held.
@@ -109,7 +111,7 @@ def release(
             )
         data = {key: held.data[key] for key in ("version", "digest", "holds")} | statement
         data |= {"run": held.seq, "subjects": list(fresh.values())}
-        signed = transaction.append("release", data, trial=pinned.trial.id)
+        signed = transaction.append("release", data, trial=snapshot.trial.id)
         for row, subject in fresh.items():
             source = {"run": held.seq, "row": row, "release": signed.seq}
             _append(transaction, run, row, subject, histories, source)
@@ -118,7 +120,7 @@ def release(
     return _results(run, subjects, fresh, histories)
 
 
-def _fresh(
+def _new_results(
     transaction: Transaction,
     run: Run,
     subjects: Mapping[int, str],
@@ -126,7 +128,7 @@ def _fresh(
     about: dict[str, Any],
 ) -> tuple[Histories, dict[int, str]]:
     """Give the histories of the run's subjects and any related ones, and who has new values."""
-    trial, samples = run.pinned.confirm(transaction), run.batch.cohort.samples
+    trial, samples = run.snapshot.confirm(transaction), run.batch.cohort.samples
     ids = {*subjects.values(), *samples[list(subjects)]}
     values = {values_digest(run.batch.cohort.x[row]) for row in subjects}
     histories = look_up(transaction, trial, ids | values)
@@ -149,7 +151,7 @@ def _newcomers(fresh: Mapping[int, str], histories: Histories) -> list[str]:
     return [subject for subject in fresh.values() if folded(subject) not in histories]
 
 
-def _take(
+def _record_run(
     transaction: Transaction,
     run: Run,
     fresh: Mapping[int, str],
@@ -159,7 +161,7 @@ def _take(
 ) -> StateError | None:
     """Record the run and assign its subjects, or give the error that says why it is held."""
     run.confirm(transaction)
-    runs, new = Runs(transaction, run.pinned.trial), _newcomers(fresh, histories)
+    runs, new = RunHistory(transaction, run.snapshot.trial), _newcomers(fresh, histories)
     holds = [
         *assay_faults(runs, run, fresh),
         *repeated_specimens(runs, fresh, readings),
@@ -168,7 +170,7 @@ def _take(
     ]
     if holds:
         held = runs.held_before(run, fresh, holds) or run.record(transaction, fresh, holds)
-        return held_error(run.pinned.trial.name, held, holds)
+        return held_error(run.snapshot.trial.name, held, holds)
     recorded = run.record(transaction, fresh)
     for position, (row, subject) in enumerate(fresh.items()):
         _append(transaction, run, row, subject, histories, {"run": recorded.seq, "row": position})
@@ -186,14 +188,14 @@ def _append(
     """Append a subject's assignment, to the ledger and to their history."""
     history = histories.setdefault(folded(subject), [])
     outcome, attempt = run.outcome(row), len(history) + 1
-    left = run.pinned.terms.protocol.retests + 1 - attempt
+    left = run.snapshot.terms.protocol.retests + 1 - attempt
     data = outcome | {
         "subject": history[0].data["subject"] if history else subject,
         "attempt": attempt,
         "retests_left": left if outcome["call"] == NO_CALL else 0,
         "supersedes": history[-1].seq if history else None,
     }
-    history.append(transaction.append("assign", data | source, trial=run.pinned.trial.id))
+    history.append(transaction.append("assign", data | source, trial=run.snapshot.trial.id))
 
 
 def _results(
@@ -202,7 +204,7 @@ def _results(
     duplicates = duplicate_warnings(histories, set(map(folded, fresh.values())))
     for warning in duplicates:
         log.warning(warning)
-    results = table([histories[folded(s)][-1] for s in subjects.values()], run.pinned.trial)
+    results = table([histories[folded(s)][-1] for s in subjects.values()], run.snapshot.trial)
     results.attrs = {"new": len(fresh), "warnings": [*run.warnings, *duplicates]}
     return results
 
@@ -239,18 +241,18 @@ def _refuse_rescoring(
     histories: Histories,
     about: dict[str, Any],
 ) -> None:
-    standing = {s: histories[folded(s)][-1] for s in subjects.values() if folded(s) in histories}
-    if void := [subject for subject, entry in standing.items() if is_void(entry)]:
+    current = {s: histories[folded(s)][-1] for s in subjects.values() if folded(s) in histories}
+    if void := [subject for subject, entry in current.items() if is_void(entry)]:
         about["subjects"] = void
         raise StateError(
             f"The assignments of {some(void)} were made void. Nobody in this run was assigned.",
             "Leave them out. Only an approver can restore one, with `concord trial correct`.",
         )
-    retests = run.pinned.terms.protocol.retests
+    retests = run.snapshot.terms.protocol.retests
     if settled := [
         subject
         for subject in fresh.values()
-        if subject in standing and not Latest.of(standing[subject]).allows_retest(retests)
+        if subject in current and not Latest.of(current[subject]).allows_retest(retests)
     ]:
         about["subjects"] = settled
         raise StateError(
@@ -265,7 +267,7 @@ def _refuse_shared_samples(
     run: Run, fresh: Mapping[int, str], histories: Histories, about: dict[str, Any]
 ) -> None:
     """Otherwise a sample could be scored again under another subject, or without `--subjects`."""
-    held = holders(histories)
+    held = sample_owners(histories)
     for row, subject in fresh.items():
         sample = run.batch.cohort.samples[row]
         if others := [s for s in held.get(folded(sample), ()) if folded(s) != folded(subject)]:

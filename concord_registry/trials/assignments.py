@@ -30,7 +30,7 @@ COLUMNS = [
 
 
 class Latest(NamedTuple):
-    """What the rule needs to know of a subject's standing assignment."""
+    """What the rule needs to know of a subject's current assignment."""
 
     seq: int
     attempt: int
@@ -66,7 +66,7 @@ def check_succession(latest: Latest | None, entry: Entry, trial: Trial) -> None:
         raise entry.fault("gives an arm that the protocol does not give for its call")
 
 
-def gather(entries: Iterable[Entry], trial: Trial) -> Histories:
+def group_by_subject(entries: Iterable[Entry], trial: Trial) -> Histories:
     """Group a trial's assignments by subject, checking each against those before it."""
     histories: Histories = {}
     for entry in entries:
@@ -87,7 +87,7 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
     if others := subjects - set(map(folded, ids)):
         more = lookups.mentioning(connection, others, trial.id) - {entry.seq for entry in found}
         found = sorted([*found, *read_numbered(connection, more)], key=lambda entry: entry.seq)
-    histories = gather((e for e in found if folded(e.data["subject"]) in subjects), trial)
+    histories = group_by_subject((e for e in found if folded(e.data["subject"]) in subjects), trial)
     _check_enrolled(histories, lookups.first_assignments(connection, trial.id, subjects), trial)
     return histories
 
@@ -95,7 +95,9 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
 def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[Entry]]:
     """Give every subject's history, and the trial's runs and releases."""
     entries = read_checked(transaction.connection, trial=trial.id)
-    histories = gather((entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial)
+    histories = group_by_subject(
+        (entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial
+    )
     _check_enrolled(histories, lookups.first_assignments(transaction.connection, trial.id), trial)
     return histories, [entry for entry in entries if entry.kind in ("run", "release")]
 
@@ -120,7 +122,7 @@ def is_void(entry: Entry) -> bool:
     return entry.data["arm"] is None
 
 
-def holders(histories: Histories) -> dict[str, set[str]]:
+def sample_owners(histories: Histories) -> dict[str, set[str]]:
     """Give the subjects for whom each folded sample id is on record."""
     found: dict[str, set[str]] = {}
     for history in histories.values():
@@ -133,7 +135,7 @@ def holders(histories: Histories) -> dict[str, set[str]]:
 
 
 def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> list[str]:
-    """Name standing assignments that rest on identical values: all, or those of some subjects.
+    """Name current assignments that rest on identical values: all, or those of some subjects.
 
     The mending of a swap passes through this state, and a panel of very few genes cannot hold a
     run for it, as coarse values can be equal by chance.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_contracts.progress import log
-from concord_registry.access.approval import check_reason, stating
+from concord_registry.access.approval import check_reason, signed_reason
 from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
@@ -16,9 +16,9 @@ from concord_registry.readers.sources import Source
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
     duplicate_warnings,
-    holders,
     is_void,
     look_up,
+    sample_owners,
     table,
 )
 from concord_registry.trials.runs import Run, read_run
@@ -36,18 +36,18 @@ def correct_arm(
     ):
         transaction.require(ACTION, "approver")
         trial = transaction.state.trial(name)
-        standing = _standing(transaction, trial, subject)
+        current = _current_assignment(transaction, trial, subject)
         arms = {arm for terms in trial.terms for arm in terms["protocol"]["arms"].values()}
         if arm is not None and arm not in arms:
             raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
-        if arm == standing.data["arm"]:
+        if arm == current.data["arm"]:
             raise StateError(
                 f"The assignment of {subject} is so already.", "There is nothing to do."
             )
-        if is_void(standing):
+        if is_void(current):
             remedy = "Void that assignment first, or give this subject's own sample with --file."
-            _refuse_if_held(transaction, trial, standing, standing.data["sample"], remedy)
-        return _supersede(transaction, trial, standing, {"arm": arm, "rescored": False}, reason)
+            _refuse_if_held(transaction, trial, current, current.data["sample"], remedy)
+        return _supersede(transaction, trial, current, {"arm": arm, "rescored": False}, reason)
 
 
 def correct_values(
@@ -66,21 +66,21 @@ def correct_values(
             log.warning(warning)
         with context.store.writing() as transaction:
             transaction.require(ACTION, "approver")
-            trial = run.pinned.confirm(transaction)
-            standing = _standing(transaction, trial, subject)
-            row = _row(run, sample, standing)
+            trial = run.snapshot.confirm(transaction)
+            current = _current_assignment(transaction, trial, subject)
+            row = _row(run, sample, current)
             if sample is None and run.passed:
                 found = run.batch.cohort.samples[row]
                 remedy = "Check the file. To mend a swap, name the sample with --sample."
-                _refuse_if_held(transaction, trial, standing, found, remedy)
-            recorded = run.record(transaction, {row: standing.data["subject"]})
+                _refuse_if_held(transaction, trial, current, found, remedy)
+            recorded = run.record(transaction, {row: current.data["subject"]})
             if run.passed:
                 changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "rescored": True}
-                return _supersede(transaction, trial, standing, changes, reason)
+                return _supersede(transaction, trial, current, changes, reason)
     raise run.failure(recorded)
 
 
-def _standing(transaction: Transaction, trial: Trial, subject: str) -> Entry:
+def _current_assignment(transaction: Transaction, trial: Trial, subject: str) -> Entry:
     history = look_up(transaction, trial, [subject]).get(folded(subject))
     if history is None:
         raise NotFoundError(
@@ -91,35 +91,35 @@ def _standing(transaction: Transaction, trial: Trial, subject: str) -> Entry:
 
 
 def _refuse_if_held(
-    transaction: Transaction, trial: Trial, standing: Entry, sample: str, remedy: str
+    transaction: Transaction, trial: Trial, current: Entry, sample: str, remedy: str
 ) -> None:
     """Only an approver who names another subject's sample means to use it."""
-    held = holders(look_up(transaction, trial, [sample])).get(folded(sample), set())
-    if others := sorted(held - {standing.data["subject"]}):
+    held = sample_owners(look_up(transaction, trial, [sample])).get(folded(sample), set())
+    if others := sorted(held - {current.data["subject"]}):
         raise StateError(f"The sample {sample} is on record for {some(others)}.", remedy)
 
 
-def _row(run: Run, sample: str | None, standing: Entry) -> int:
+def _row(run: Run, sample: str | None, current: Entry) -> int:
     """Find the sample that was named; else the one on record, else the run's only one."""
     rows, samples = run.patient_rows, run.batch.cohort.samples
-    row = run.rows.get(folded(sample or standing.data["sample"]))
+    row = run.rows.get(folded(sample or current.data["sample"]))
     if row is not None and row in rows:
         return row
     if sample is None and len(rows) == 1:
         return rows[0]
     raise InputError(
-        f"Beside its controls, the run has no sample '{sample or standing.data['sample']}'.",
+        f"Beside its controls, the run has no sample '{sample or current.data['sample']}'.",
         f"Name the subject's sample with --sample. It has: {some(samples[rows]) or 'none'}.",
     )
 
 
 def _supersede(
-    transaction: Transaction, trial: Trial, standing: Entry, changes: dict[str, Any], reason: str
+    transaction: Transaction, trial: Trial, current: Entry, changes: dict[str, Any], reason: str
 ) -> pd.DataFrame:
-    data: dict[str, Any] = standing.data | changes | {"supersedes": standing.seq, "retests_left": 0}
-    entry = transaction.append("correct", data | stating("correct", reason), trial=trial.id)
+    data: dict[str, Any] = current.data | changes | {"supersedes": current.seq, "retests_left": 0}
+    entry = transaction.append("correct", data | signed_reason("correct", reason), trial=trial.id)
     corrected = table([entry], trial)
     related = look_up(transaction, trial, [data["subject"], data["sample"], data["values"]])
     warnings = duplicate_warnings(related, {folded(data["subject"])})
-    corrected.attrs = {"was": standing.data["arm"], "warnings": warnings}
+    corrected.attrs = {"was": current.data["arm"], "warnings": warnings}
     return corrected

@@ -12,7 +12,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
-from concord_registry.access.approval import append_reviewed, review, stating
+from concord_registry.access.approval import append_reviewed, review, signed_reason
 from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.ledger.entry import Entry
@@ -33,7 +33,7 @@ from concord_registry.trials.protocol import (
     check_fits,
     read_protocol,
 )
-from concord_registry.trials.runs import Pinned
+from concord_registry.trials.runs import TrialSnapshot
 
 
 def open_trial(
@@ -51,7 +51,9 @@ def close_trial(store: Store, name: str, reason: str) -> Trial:
     with store.writing() as transaction:
         transaction.require("close a trial", "approver")
         trial = transaction.state.trial(name)
-        transaction.append("close", {"trial": name, **stating("close", reason)}, trial=trial.id)
+        transaction.append(
+            "close", {"trial": name, **signed_reason("close", reason)}, trial=trial.id
+        )
     return transaction.state.trials[trial.id]
 
 
@@ -69,7 +71,7 @@ def amend_trial(
     """
     with context.store.writing() as transaction:
         transaction.require("amend a trial", "approver")
-        old = Pinned.read(transaction, name)
+        old = TrialSnapshot.read(transaction, name)
         old.trial.require_open()
         if isinstance(change, str):
             change = _carried_over(transaction, old.terms, change)
@@ -103,7 +105,7 @@ def _terms(
         digest=version.digest,
         thresholds=scorer.signature.thresholds,
         protocol=protocol,
-        **stating(kind, reason),
+        **signed_reason(kind, reason),
     )
     return terms, scorer
 
@@ -125,13 +127,13 @@ def _carried_over(transaction: Transaction, old: Terms, ref: str) -> Protocol:
 
 
 def _compare(transaction: Transaction, trial: Trial, terms: Terms, scorer: Scorer) -> pd.DataFrame:
-    """Give each standing assignment beside what the new terms make of its stored values."""
+    """Give each current assignment beside what the new terms make of its stored values."""
     histories, _ = read_all(transaction, trial)
-    standing = [history[-1] for history in histories.values() if not is_void(history[-1])]
-    compared = table(standing, trial)[["subject", "sample", "call", "arm", "score"]]
-    if not standing:
+    current = [history[-1] for history in histories.values() if not is_void(history[-1])]
+    compared = table(current, trial)[["subject", "sample", "call", "arm", "score"]]
+    if not current:
         return compared.assign(new_call="", new_arm="", new_score=0.0, reclassified=False, note="")
-    values, lacking = _stored_values(transaction, standing, scorer)
+    values, lacking = _stored_values(transaction, current, scorer)
     cohort = Cohort(pd.Index(compared["subject"], dtype=object), scorer.reads, values)
     batch = Batch.score(transaction.state.versions[terms.version], scorer, cohort)
     batch.record(transaction, "rescore", trial.id)
@@ -154,13 +156,13 @@ def _compare(transaction: Transaction, trial: Trial, terms: Terms, scorer: Score
 
 
 def _stored_values(
-    transaction: Transaction, standing: Sequence[Entry], scorer: Scorer
+    transaction: Transaction, current: Sequence[Entry], scorer: Scorer
 ) -> tuple[Floats, Positions]:
     """Give the stored values as `scorer` reads them, and how many of its features each lacks."""
-    values = np.full((len(standing), len(scorer.reads)), np.nan)
-    lacking = np.zeros(len(standing), dtype=np.intp)
+    values = np.full((len(current), len(scorer.reads)), np.nan)
+    lacking = np.zeros(len(current), dtype=np.intp)
     places: dict[int, list[int]] = {}
-    for place, entry in enumerate(standing):
+    for place, entry in enumerate(current):
         places.setdefault(entry.data["run"], []).append(place)
     reads = cache(
         lambda digest: _reads(Signature.from_bytes(transaction.get(digest, "A signature")))
@@ -169,7 +171,7 @@ def _stored_values(
         old, here = reads(run.data["digest"]), places[run.seq]
         digests = inputs(run.data, run.content["objects"])
         parts = [transaction.get(digest, "A run's input") for digest in digests]
-        stored = unpack_values(parts, len(old))[[standing[place].data["row"] for place in here]]
+        stored = unpack_values(parts, len(old))[[current[place].data["row"] for place in here]]
         columns = old.get_indexer(scorer.reads)
         values[here] = np.where(columns < 0, np.nan, stored[:, columns])
         lacking[here] = (~scorer.feature_reads.isin(old)).sum()

@@ -1,39 +1,115 @@
-"""A run: one laboratory batch of subjects' samples and the protocol's controls."""
+"""A run is one laboratory batch: its subjects' samples, their ids, and the protocol's controls."""
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, some
 from concord_registry.canonical import canonical
 from concord_registry.context import Context
-from concord_registry.identity import folded
+from concord_registry.identity import LONGEST_ID, folded, plain_spaces
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
-from concord_registry.readers.sources import Source
+from concord_registry.readers import Readers
+from concord_registry.readers.cells import MISSING
+from concord_registry.readers.sources import Source, label
+from concord_registry.readers.tables import column, read_table
 from concord_registry.scoring.batches import Batch, numbers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import values_digest
 from concord_registry.trials.protocol import Terms
-from concord_registry.trials.subjects import check_id
+
+# An error such as #REF!, or a long number that lost its last digits.
+SPREADSHEET_DAMAGE = re.compile(r"#[A-Z/0]+[!?]|\d([.,]\d+)?[Ee]\+\d+")
+
+
+def check_id(identifier: str) -> str:
+    """Give an id with plain spaces, or raise `InputError` if it can identify nobody."""
+    identifier = plain_spaces(identifier)
+    if hidden := [c for c in identifier if not c.isprintable()]:
+        name = unicodedata.name(hidden[0], "control character").lower()
+        raise InputError(
+            f"{identifier[:60]!r} cannot identify a subject or sample, as it holds an invisible "
+            f"character: U+{ord(hidden[0]):04X}, {name}.",
+            "Type the id again, without pasting it.",
+        )
+    if not identifier.strip() or len(identifier) > LONGEST_ID:
+        raise InputError(
+            f"{identifier[:60]!r} cannot identify a subject or sample in a trial.",
+            f"Use 1 to {LONGEST_ID} characters.",
+        )
+    if identifier.strip().lower() in MISSING or SPREADSHEET_DAMAGE.fullmatch(identifier.strip()):
+        raise InputError(
+            f"'{identifier}' is no id: it stands for a missing one, or a spreadsheet spoilt it.",
+            "Give the real id, and keep its column as text.",
+        )
+    return identifier
+
+
+def subjects_of(
+    samples: Mapping[int, str], source: Source | Mapping[str, str] | None, readers: Readers
+) -> dict[int, str]:
+    """Give the subject of each row's sample: by default, the sample's own id."""
+    if source is None:
+        return {row: check_id(sample) for row, sample in samples.items()}
+    known = _read_subjects(source, {folded(sample) for sample in samples.values()}, readers)
+    if lacking := [sample for sample in samples.values() if folded(sample) not in known]:
+        raise InputError(
+            f"No subject is given for the samples {some(lacking)}.",
+            "List every sample that is not one of the protocol's controls.",
+        )
+    subjects = {row: check_id(known[folded(sample)]) for row, sample in samples.items()}
+    last = {folded(subject): row for row, subject in subjects.items()}
+    if twice := [subject for row, subject in subjects.items() if last[folded(subject)] != row]:
+        raise InputError(
+            f"The run has several samples of the subjects {some(twice)}.",
+            "Give one sample for each subject.",
+        )
+    return subjects
+
+
+def subject_pairs(source: Source | Mapping[str, str], readers: Readers) -> list[tuple[Any, Any]]:
+    """Give each sample with its subject, as they are written."""
+    if isinstance(source, Mapping):
+        return list(source.items())
+    cells = read_table(source, readers=readers)
+    # The columns are never guessed by position: swapped, they would enrol the wrong ids.
+    samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
+    return list(zip(samples, subjects, strict=True))
+
+
+def _read_subjects(
+    source: Source | Mapping[str, str], wanted: set[str], readers: Readers
+) -> dict[str, str]:
+    known: dict[str, str] = {}
+    for sample, subject in subject_pairs(source, readers):
+        key, name = folded(str(sample)), str(subject).strip()
+        if pd.isna(sample) or pd.isna(subject) or key not in wanted:
+            continue
+        if folded(known.setdefault(key, name)) != folded(name):
+            raise InputError(f"The sample {sample} is given two subjects.", "Keep the right one.")
+    return known
 
 
 @dataclass(frozen=True)
-class Pinned:
+class TrialSnapshot:
     """A trial as it stood when a command began."""
 
     trial: Trial
     terms: Terms
 
     @classmethod
-    def read(cls, transaction: Transaction, name: str) -> Pinned:
+    def read(cls, transaction: Transaction, name: str) -> TrialSnapshot:
         trial = transaction.state.trial(name)
         return cls(trial, Terms.model_validate(trial.terms[-1]))
 
@@ -49,7 +125,7 @@ class Pinned:
 class Run:
     """A scored run. `notes` are the warnings that reading its files gave."""
 
-    pinned: Pinned
+    snapshot: TrialSnapshot
     batch: Batch
     notes: Sequence[str] = ()
 
@@ -67,13 +143,13 @@ class Run:
 
     @cached_property
     def control_rows(self) -> dict[str, int | None]:
-        return {name: self.rows.get(folded(name)) for name in self.pinned.terms.protocol.controls}
+        return {name: self.rows.get(folded(name)) for name in self.snapshot.terms.protocol.controls}
 
     @cached_property
     def former_controls(self) -> list[int]:
         """A laboratory may go on running a control that an amendment dropped. It is no subject."""
         names = {
-            folded(c) for each in self.pinned.trial.terms for c in each["protocol"]["controls"]
+            folded(c) for each in self.snapshot.trial.terms for c in each["protocol"]["controls"]
         }
         rows = {self.rows[name] for name in names if name in self.rows}
         return sorted(rows.difference(self.control_rows.values()))
@@ -97,7 +173,7 @@ class Run:
     def controls(self) -> list[dict[str, Any]]:
         """Each control's score against its range. One that is absent or a no-call fails."""
         found, scored = [], self.batch.scored
-        for name, allowed in self.pinned.terms.protocol.controls.items():
+        for name, allowed in self.snapshot.terms.protocol.controls.items():
             row = self.control_rows[name]
             score = None if row is None else numbers(scored.score[[row]])[0]
             if row is None:
@@ -123,7 +199,7 @@ class Run:
 
     def confirm(self, transaction: Transaction) -> None:
         """Raise `StateError` unless the trial can still assign subjects from this run."""
-        trial = self.pinned.confirm(transaction)
+        trial = self.snapshot.confirm(transaction)
         trial.require_open()
         try:
             transaction.state.require_locked(self.batch.version)
@@ -143,7 +219,7 @@ class Run:
         return self.batch.take(np.array(rows, dtype=np.intp)).record(
             transaction,
             "run",
-            self.pinned.trial.id,
+            self.snapshot.trial.id,
             subjects=list(subjects.values()),
             controls=self.controls,
             passed=self.passed,
@@ -154,7 +230,7 @@ class Run:
 
     def outcome(self, row: int) -> dict[str, Any]:
         """Give the part of an assignment that follows from a sample's values."""
-        terms, scored = self.pinned.terms, self.batch.scored
+        terms, scored = self.snapshot.terms, self.batch.scored
         score, percentile = numbers(np.array([scored.score[row], scored.percentile[row]]))
         return {
             "sample": self.batch.cohort.samples[row],
@@ -180,10 +256,10 @@ def read_run(
     """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
     with context.store.reading() as transaction:
         transaction.require(action, role)
-        pinned = Pinned.read(transaction, name)
-        version = transaction.state.versions[pinned.terms.version]
+        snapshot = TrialSnapshot.read(transaction, name)
+        version = transaction.state.versions[snapshot.terms.version]
         scorer = context.scorers.load(transaction, version)
     cohort = read_given(sources, scorer, context.readers)
     for sample in cohort.samples:
         check_id(sample)
-    return Run(pinned, Batch.score(version, scorer, cohort), cohort.notes)
+    return Run(snapshot, Batch.score(version, scorer, cohort), cohort.notes)

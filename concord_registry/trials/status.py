@@ -22,8 +22,8 @@ from concord_registry.trials.assignments import (
     read_all,
     table,
 )
+from concord_registry.trials.holds import recorded_holds
 from concord_registry.trials.protocol import Terms
-from concord_registry.trials.run_history import recorded_holds
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
@@ -35,9 +35,9 @@ WARNINGS_SHOWN = 5
 
 @dataclass(frozen=True)
 class TrialStatus:
-    """Counts are of standing assignments that are not void.
+    """Counts are of current assignments that are not void.
 
-    `assignments` has each subject's standing one, and `history` the superseded ones too.
+    `assignments` has each subject's current one, and `history` the superseded ones too.
     `holds` has a row for each cause of each held run, and `run_warnings` one for each warning.
     """
 

@@ -4,7 +4,6 @@ import zipfile
 from dataclasses import replace
 
 import pytest
-from concord_registry.store.keys import load_key
 
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry import Registry
@@ -12,6 +11,7 @@ from concord_registry.access.signed_files import write_statement
 from concord_registry.audit.bundles.layout import KIND, Manifest
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.entry import Entry
+from concord_registry.store.keys import load_key
 from tests.audit import forging
 from tests.trials.support import samples
 

@@ -1,8 +1,8 @@
 import json
 
 import pytest
-from concord_registry.store.keys import load_key
 
+from concord_registry.store.keys import load_key
 from tests.support import read_results
 
 

@@ -2,21 +2,17 @@ import random
 import re
 import shutil
 
-import joblib
 import pytest
 
 from concord_contracts.errors import IntegrityError
 from concord_registry import Registry
-from concord_registry.audit import chunks as stretches
-from concord_registry.audit import spans
-from concord_registry.audit.checkpoints import Checkpoints
+from concord_registry.audit import tables
 from concord_registry.store.records import metadata
 from tests.audit import forging
 from tests.support import sql
 from tests.trials.support import samples
 
 TABLES = ("entries", "objects", "mentions", "assignments")
-SERIAL = joblib.Parallel(1)
 
 
 def first_named(message):
@@ -63,65 +59,12 @@ def test_the_tamper_tests_know_every_table():
     assert set(metadata.tables) == {*TABLES, "alembic_version"}
 
 
-def split(monkeypatch, cores):
-    """Verify as on so many cores, though in this process."""
-    monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
-    monkeypatch.setenv("CONCORD_JOBS", str(cores))
-    monkeypatch.setattr(joblib, "Parallel", lambda *_: SERIAL)
-
-
-def verdict(records, checkpoint):
-    try:
-        chain, objects = spans.check_records(records, Checkpoints([checkpoint]))
-    except IntegrityError as error:
-        return str(error)
-    return chain.hash, chain.state, objects
-
-
 @pytest.mark.sqlite
-def test_spans_find_what_one_pass_finds_wherever_they_meet(registry, store, eventful, monkeypatch):
-    file, checkpoint = store / "records.db", eventful / "checkpoint.json"
-    records, entries = registry._store.records, forging.read(store)
-
-    def agreed(cores):
-        split(monkeypatch, 1)
-        whole = verdict(records, checkpoint)
-        split(monkeypatch, cores)
-        assert verdict(records, checkpoint) == whole
-        return whole
-
-    assert agreed(len(entries))[0] == entries[-1].hash
-    middle = len(entries) // 2
-    for entry in entries[middle - 2 : middle + 1]:
-        replaced = forging.rehashed(forging.with_data(entry, note="added"))
-        sql(file, "DELETE FROM entries WHERE seq = ?", entry.seq)
-        assert f"entry {entry.seq} is missing" in agreed(2)
-        forging.put(store, replaced)
-        assert first_named(agreed(2)) in (entry.seq, entry.seq + 1)
-        forging.put(store, entry)
-    forging.truncate(store, len(entries) - 1)
-    assert "pins entry" in agreed(2)
-
-
-@pytest.mark.sqlite
-@pytest.mark.parametrize("cores", [1, 2])
-def test_no_row_hides_between_two_stretches_or_spans(registry, store, monkeypatch, cores):
+def test_no_row_hides_between_two_chunks(registry, store, monkeypatch):
     middle = len(forging.read(store)) // 2
-    monkeypatch.setattr(stretches, "STRETCH_ENTRIES", middle)
-    split(monkeypatch, cores)
+    monkeypatch.setattr(tables, "CHUNK_ENTRIES", middle)
     sql(store / "records.db", "INSERT INTO mentions VALUES (?, 'planted')", middle + 0.5)
     with pytest.raises(IntegrityError, match="mentions disagrees"):
-        registry.ledger_checkpoint()
-
-
-@pytest.mark.slow
-def test_spans_are_checked_in_other_processes(registry, store, eventful, monkeypatch):
-    whole = registry.audit_verify(eventful / "checkpoint.json")
-    monkeypatch.setattr(spans, "SHORTEST_SPAN", 1)
-    monkeypatch.setenv("CONCORD_JOBS", "2")
-    assert registry.audit_verify(eventful / "checkpoint.json") == whole
-    sql(store / "records.db", "DELETE FROM mentions WHERE seq = ?", whole.entries - 1)
-    with pytest.raises(IntegrityError, match=f"disagrees with ledger entry {whole.entries - 1}"):
         registry.audit_verify()
 
 
@@ -130,8 +73,7 @@ def test_spans_are_checked_in_other_processes(registry, store, eventful, monkeyp
 def test_every_change_to_a_table_is_caught_and_its_entry_named(
     concord, store, monkeypatch, table, seed
 ):
-    monkeypatch.setattr(stretches, "STRETCH_ENTRIES", (7, 500)[seed % 2])
-    split(monkeypatch, (1, 5)[seed // 2])
+    monkeypatch.setattr(tables, "CHUNK_ENTRIES", (7, 500)[seed % 2])
     file, columns = store / "records.db", metadata.tables[table].c.keys()
     rows = [
         dict(zip(columns, row, strict=True))

@@ -6,12 +6,12 @@ import json
 from datetime import time
 
 import pytest
-from concord_registry.store.entries import read_numbered
 
 from concord_contracts.errors import IntegrityError, NotAllowedError, NotFoundError, RefusedError
 from concord_registry.audit.replay import replay
 from concord_registry.audit.selection import ledger_time
 from concord_registry.canonical import canonical, digest_of
+from concord_registry.store.entries import read_numbered
 from tests.audit.test_bundles import check, entries_of, files, resigned, unpack  # noqa: F401
 from tests.trials.support import samples
 from tests.trials.test_exchange import lab  # noqa: F401

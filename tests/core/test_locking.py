@@ -6,8 +6,6 @@ from importlib.metadata import EntryPoint
 
 import numpy as np
 import pytest
-from concord_registry.store.entries import insert_entries
-from concord_registry.store.keys import create_key, load_key
 
 from concord_contracts.errors import IntegrityError, PluginError, StateError, StoreError
 from concord_coxen.methods import CoxenPcr
@@ -17,6 +15,8 @@ from concord_registry.ledger import entry as ledger
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
+from concord_registry.store.entries import insert_entries
+from concord_registry.store.keys import create_key, load_key
 from tests.support import sql
 
 

@@ -2,11 +2,11 @@ import shutil
 from contextlib import closing
 
 import pytest
-from concord_registry.store.keys import create_key
 
 from concord_contracts.errors import StoreError
 from concord_registry import Registry
 from concord_registry.store import copy as copying
+from concord_registry.store.keys import create_key
 from tests.support import sql, study
 
 

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
-from concord_registry.store.entries import read_entries
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry import Registry
 from concord_registry.store import records
+from concord_registry.store.entries import read_entries
 from concord_registry.store.records import Records
 from tests.deploy.test_addresses import refusal
 from tests.servers import PASSWORD, SECRETS, free_port, postgres_server

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from concord_registry.store.keys import create_key
 from scipy import stats
 from statsmodels.duration.survfunc import survdiff
 
@@ -16,6 +15,7 @@ from concord_contracts.errors import InputError, NotAllowedError
 from concord_endorse.ssgsea import ssgsea
 from concord_registry import Registry
 from concord_registry.plugin_host.host import CommandHost, run_command
+from concord_registry.store.keys import create_key
 from tests.endorse.support import OUTCOME, prognosis, write_gmt
 
 

@@ -2,7 +2,6 @@ import os
 
 import numpy as np
 import pytest
-from concord_registry.store.keys import create_key
 
 from concord_contracts.method import Meaning, Thresholds
 from concord_registry import Registry
@@ -10,6 +9,7 @@ from concord_registry.reports.card import signature_card
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.card import score_cuts
+from concord_registry.store.keys import create_key
 from tests.reports.support import MARKUP, Page, resized, signature_of
 
 

@@ -4,11 +4,11 @@ import shutil
 
 import pandas as pd
 import pytest
-from concord_registry.store.keys import create_key
 
 from concord_contracts.errors import StateError
 from concord_contracts.simulation import patients
 from concord_registry import Registry
+from concord_registry.store.keys import create_key
 from tests.support import sql
 
 ROLES = ("author", "approver", "operator", "auditor")

@@ -23,7 +23,7 @@ def is_shared(entry: Entry) -> bool:
     return entry.kind in RULES and not entry.trial
 
 
-def may_leave(entry: Entry) -> bool:
+def is_exportable(entry: Entry) -> bool:
     """The refusal of a command that reads a cohort, as for leakage, can name its samples."""
     signing_or_scoring = (*RULES, "export", "score")
     return entry.kind != "refusal" or entry.data["action"] in signing_or_scoring

@@ -25,7 +25,7 @@ from concord_registry.plugins import Plugins
 from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike
-from concord_registry.trials.assignments import gather, history_table
+from concord_registry.trials.assignments import group_by_subject, history_table
 
 
 @dataclass(kw_only=True)
@@ -49,13 +49,13 @@ def check_bundle(
     with opened(path) as archive:
         text = archive.read(layout.MANIFEST)
         manifest, key = parse_statement(layout.KIND, Manifest, text, f"The manifest of {path.name}")
-        walk = _Walk(archive, manifest, owner)
-        walk.through(pinned)
-        chain = walk.chain
+        reader = _BundleReader(archive, manifest, owner)
+        reader.through(pinned)
+        chain = reader.chain
         if chain.seq != manifest.seq:
             raise archive.fault(f"The ledger ends at entry {chain.seq}, not {manifest.seq},")
         manifest.check(chain, key, "The manifest")
-        state = walk.finish()
+        state = reader.finish()
         # No bundle holds a validation's cohort.
         bodies = (entry for entry in _entries(archive) if entry.body and entry.kind != "validate")
         replayed = replay(bodies, chain.state, archive.objects, plugins)
@@ -67,7 +67,7 @@ def check_bundle(
         exported_by=chain.state.people[key].name,
         exported_at=manifest.time,
         entries=chain.seq,
-        signed_through=walk.signed_through,
+        signed_through=reader.signed_through,
         head=chain.hash,
     )
 
@@ -85,7 +85,7 @@ def _entries(archive: Archive) -> Iterator[Entry]:
         yield entry
 
 
-class _Walk:
+class _BundleReader:
     """One pass over a bundle's ledger."""
 
     def __init__(self, archive: Archive, manifest: Manifest, owner: str) -> None:
@@ -97,7 +97,7 @@ class _Walk:
     def through(self, pinned: Checkpoints) -> None:
         for entry in _entries(self._archive):
             if entry.body:
-                self._take(entry)
+                self._record_run(entry)
             else:
                 self.chain.follow_header(entry)
                 if entry.seq == 1 or layout.is_shared(entry):
@@ -106,7 +106,7 @@ class _Walk:
             pinned.passing(self.chain)
         pinned.finish(self.chain)
 
-    def _take(self, entry: Entry) -> None:
+    def _record_run(self, entry: Entry) -> None:
         # A header names its trial, so a trial's bodies are all there or none is.
         if entry.trial and entry.trial in self._withheld:
             raise self._withheld[entry.trial].fault("belongs to the trial, and was left out")
@@ -148,7 +148,7 @@ class _Walk:
     def _check_assignments(self, trial: Trial) -> None:
         """People read the table and not the ledger, so the two must say the same."""
         entries = (e for e in _entries(self._archive) if e.trial == trial.id)
-        histories = gather((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
+        histories = group_by_subject((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
         expected = to_csv(history_table(histories, trial))
         written = self._archive.read(layout.ASSIGNMENTS).decode()
         try:

@@ -16,8 +16,8 @@ from concord_registry.audit.bundles import layout
 from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.audit.chunks import objects_at_once, stretches
 from concord_registry.audit.selection import version_of
+from concord_registry.audit.tables import chunks, objects_at_once
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.entry import HEADER, Entry
 from concord_registry.outputs import replacing, to_csv
@@ -62,7 +62,7 @@ def _fill(
     def is_own(entry: Entry) -> bool:
         if version is None:
             return entry.trial == within
-        return not entry.trial and version_of(entry) == version.ref and layout.may_leave(entry)
+        return not entry.trial and version_of(entry) == version.ref and layout.is_exportable(entry)
 
     chain, own, digest = _write_ledger(archive, transaction, is_own)
     _write_objects(archive, transaction, own, [version.digest] if version else [])
@@ -118,7 +118,7 @@ def _write_objects(
             written.add(digest)
 
     write(also)
-    for stretch in stretches(read_numbered(transaction.connection, own)):
-        needed = (digest for entry in stretch for digest in layout.needed_objects(entry))
-        for batch in batched(needed, objects_at_once(stretch)):
+    for chunk in chunks(read_numbered(transaction.connection, own)):
+        needed = (digest for entry in chunk for digest in layout.needed_objects(entry))
+        for batch in batched(needed, objects_at_once(chunk)):
             write(batch)

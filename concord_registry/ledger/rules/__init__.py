@@ -29,7 +29,7 @@ TRIAL_KINDS = frozenset({"open", "amend", "correct", "release", "close"})
 
 
 def follow(state: LedgerState, entry: Entry) -> LedgerState:
-    """Give the standing after a signed entry, or refuse the entry."""
+    """Give the state after a signed entry, or refuse the entry."""
     return replace(RULES[entry.kind](state, entry), seq=entry.seq, after=entry.hash)
 
 
