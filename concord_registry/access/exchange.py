@@ -11,13 +11,13 @@ from concord_registry.access.approval import check_reason, sign
 from concord_registry.access.signed_files import read_statement, write_statement
 from concord_registry.context import Context
 from concord_registry.ledger.entry import MALFORMED, Entry
+from concord_registry.ledger.lineage import ancestors
 from concord_registry.ledger.rules.versions import check_carried
 from concord_registry.ledger.versions import Version, check_name
 from concord_registry.outputs import replacing
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.entries import read_checked
 from concord_registry.store.keys import read_public_key
-from concord_registry.store.lineage import lineage
 from concord_registry.store.store import PathLike, Store, Transaction
 
 KIND = "exported version"
@@ -66,7 +66,8 @@ def export_version(context: Context, ref: str, output: Path) -> Version:
 
 
 def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
-    line = {member.ref: member for member in lineage(transaction, version)}
+    members = [version, *ancestors(version, transaction.state.versions)]
+    line = {member.ref: member for member in members}
     validations = read_checked(transaction.connection, ["validate"])
     validated = {entry.data["cohort"] for entry in validations if entry.data["version"] in line}
     return sorted(validated.union(*(member.cohorts for member in line.values())))

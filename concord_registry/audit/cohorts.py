@@ -7,6 +7,7 @@ from collections.abc import Iterator, Set
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger.lineage import ancestors
 from concord_registry.scoring.batches import SHORTEST_DIGEST
 from concord_registry.store.arrays import sample_ids
 from concord_registry.store.entries import read_checked
@@ -53,11 +54,12 @@ def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
         if entry.data["cohort"].startswith(cohort):
             validated.setdefault(entry.data["version"], entry.seq)
     since: dict[str, int] = {}
-    # Versions are in the order of registration, so parents and components come first.
-    for ref, version in transaction.state.versions.items():
-        starts = [since[source] for source in (version.parent, *version.embeds) if source in since]
-        starts += [validated[ref]] if ref in validated else []
-        starts += [0] if any(digest.startswith(cohort) for digest in version.cohorts) else []
+    versions = transaction.state.versions
+    for ref, version in versions.items():
+        line = [version, *ancestors(version, versions)]
+        starts = [validated[member.ref] for member in line if member.ref in validated]
+        if any(digest.startswith(cohort) for member in line for digest in member.cohorts):
+            starts.append(0)
         if starts:
             since[ref] = min(starts)
     if not since:

@@ -12,6 +12,7 @@ from typing import Any
 
 from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
 from concord_registry.ledger.entry import GENESIS, Entry, now
+from concord_registry.ledger.lineage import components
 from concord_registry.ledger.versions import Version, resolve
 
 ROLES = ("author", "approver", "operator", "auditor")
@@ -186,22 +187,16 @@ class LedgerState:
 
     def is_stopped(self, version: Version) -> bool:
         """Whether the version, or one that it embeds, is retired."""
-        return any(each.state == "retired" for each in (version, *self.components(version)))
+        parts = components(version, self.versions)
+        return any(each.state == "retired" for each in (version, *parts))
 
     def require_components(self, version: Version) -> None:
-        for part in self.components(version):
+        for part in components(version, self.versions):
             if part.state == "retired":
                 raise StateError(
                     f"{version.ref} embeds {part.ref}, which is retired.",
                     "Train the combination again on locked components.",
                 )
-
-    def components(self, version: Version) -> list[Version]:
-        """Give the versions that a combination embeds. An import knows them only by digest."""
-        parts = [self.versions[ref] for ref in version.embeds]
-        if digests := {d for entry in version.imports for d in entry.data["components"]}:
-            parts += [other for other in self.versions.values() if other.digest in digests]
-        return parts + (self.components(self.versions[version.parent]) if version.parent else [])
 
     def with_person(self, person: Person) -> LedgerState:
         return replace(self, people={**self.people, person.key: person})

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from concord_contracts.errors import InputError
+from concord_registry.ledger.lineage import parents
 from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 from concord_registry.registry.browsing import read_card, stored_signature
@@ -22,15 +23,13 @@ class Reporting(Base):
         from concord_registry.reports.card import signature_card
 
         with self._store.reading() as transaction:
-            version = step = transaction.state.resolve(ref)
-            ancestors = []
-            while step.parent:
-                step = transaction.state.versions[step.parent]
-                ancestors.append(read_card(transaction, step))
+            version = transaction.state.resolve(ref)
+            line = parents(version, transaction.state.versions)
+            ancestors = [read_card(transaction, parent) for parent in line]
             card = read_card(transaction, version)
             signature = stored_signature(transaction, version.digest, version.ref)
             diagnostics = stored_diagnostics(transaction, version)
-            inherited = stored_diagnostics(transaction, step) if ancestors else []
+            inherited = stored_diagnostics(transaction, line[-1]) if line else []
         return signature_card(card, signature, diagnostics, ancestors, inherited)
 
     def diff(

@@ -5,6 +5,7 @@ from pydantic import TypeAdapter
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Diagnostic
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.lineage import parents
 from concord_registry.ledger.versions import Version
 from concord_registry.store.arrays import unpack_samples
 from concord_registry.store.entries import read_checked
@@ -28,19 +29,11 @@ def stored_samples(transaction: Transaction, version: Version, role: str) -> lis
 
 def stored_reference(transaction: Transaction, version: Version) -> Cohort | None:
     """Give the samples behind the version's reference, which a new threshold inherits."""
-    while not (found := stored_samples(transaction, version, "reference")) and version.parent:
-        version = transaction.state.versions[version.parent]
-    return found[0] if found else None
-
-
-def lineage(transaction: Transaction, version: Version) -> list[Version]:
-    """Give the version, then all that it came from: parents, components, and theirs."""
-    found = [version]
-    for member in found:
-        for ref in filter(None, [member.parent, *member.embeds]):
-            if ref not in (known.ref for known in found):
-                found.append(transaction.state.versions[ref])
-    return found
+    for member in (version, *parents(version, transaction.state.versions)):
+        found = stored_samples(transaction, member, "reference")
+        if found:
+            return found[0]
+    return None
 
 
 def looks(transaction: Transaction, name: str) -> list[Entry]:

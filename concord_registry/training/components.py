@@ -16,6 +16,7 @@ from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.context import Context
 from concord_registry.identity import same_samples
+from concord_registry.ledger.lineage import ancestors
 from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
 from concord_registry.readers import Readers
@@ -195,15 +196,13 @@ def _bridged(
 
 def _fitted_ids(transaction: Transaction, version: Version) -> set[str]:
     """The samples whose outcomes shaped a version, or any of its ancestors."""
-    ids = {
+    return {
         sample
+        for member in (version, *ancestors(version, transaction.state.versions))
         for role in ("training", "tuning")
-        for cohort in stored_samples(transaction, version, role)
+        for cohort in stored_samples(transaction, member, role)
         for sample in cohort.samples
     }
-    for ref in filter(None, [version.parent, *version.embeds]):
-        ids |= _fitted_ids(transaction, transaction.state.versions[ref])
-    return ids
 
 
 def _reused(role: Role, cohort: Cohort, seen: Mapping[str, set[str]]) -> list[str]:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from concord_contracts.cohort import Cohort
+from concord_registry.ledger.lineage import ancestors, is_imported
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.card import outline
 from concord_registry.signatures.document import Signature
-from concord_registry.store.lineage import lineage, looks, stored_samples
+from concord_registry.store.lineage import looks, stored_samples
 from concord_registry.store.store import Transaction
 
 FITTED = ("training", "tuning")
@@ -39,7 +40,7 @@ def seen_by(transaction: Transaction, version: Version) -> list[Seen]:
         # Another member answers for a child, for a combination, and for a version that came back.
         answered = member.embeds or any(
             other.digest == signature.provenance.parent
-            or (other.digest == member.digest and _imported(member) and not _imported(other))
+            or (other.digest == member.digest and is_imported(member) and not is_imported(other))
             for other, _ in line
         )
         if not (answered or held.get("training")):
@@ -71,23 +72,19 @@ def informed_thresholds(
 
 
 def _lineage(transaction: Transaction, version: Version) -> list[tuple[Version, Signature]]:
-    """Go on through imports, which name their kin only by digest: those may be in this store."""
-    line, found = lineage(transaction, version), []
-    for member in line:
+    """Give the version and its ancestors, each with its signature."""
+
+    def signature(member: Version) -> Signature:
         content = transaction.get(member.digest, f"The signature of {member.ref}")
-        found.append((member, signature := Signature.from_bytes(content)))
-        if _imported(member):
-            digests = {member.digest, *(digest for _, digest, _ in outline(signature))}
-            parents = {part.provenance.parent for part in _parts(signature)}
-            for other in transaction.state.versions.values():
-                if other.digest in digests | parents:
-                    refs = {known.ref for known in line}
-                    line += [kin for kin in lineage(transaction, other) if kin.ref not in refs]
-    return found
+        return Signature.from_bytes(content)
 
+    def named_digests(member: Version) -> set[str]:
+        whole = signature(member)
+        parents = {part.provenance.parent for part in _parts(whole) if part.provenance.parent}
+        return parents | {digest for _, digest, _ in outline(whole)}
 
-def _imported(version: Version) -> bool:
-    return not (version.parent or version.registration.data["samples"])
+    members = [version, *ancestors(version, transaction.state.versions, named_digests)]
+    return [(member, signature(member)) for member in members]
 
 
 def _parts(signature: Signature) -> list[Signature]:
