@@ -129,7 +129,7 @@ def _save_peer(folder: Path, registry: Registry) -> None:
     scorer = registry._load("bench")[1]
     features = scorer.signature.panel.features
     weights = np.array([scorer.signature.weights[name] for name in features]) / scorer.sd
-    intercept = scorer.unchecked(np.zeros((1, len(features))))[0]
+    intercept = scorer.model.score(np.zeros((1, len(features))))[0]
     terms = dict(zip(features, weights.tolist(), strict=True)), intercept
     (folder / "terms.json").write_text(json.dumps(terms))
     (folder / "linear.py").write_text(MODEL)

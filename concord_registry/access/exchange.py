@@ -77,7 +77,7 @@ def import_version(
     context: Context, file: Path, signer: PathLike, name: str | None, reason: str
 ) -> Version:
     """Verify the file wholly, and only then register and lock what it holds."""
-    from concord_registry.training.draft import Draft
+    from concord_registry.training.fit import Draft
     from concord_registry.training.register import register
 
     trusted, reason = read_public_key(signer), check_reason(reason)

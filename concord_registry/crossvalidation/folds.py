@@ -16,17 +16,15 @@ from scipy.linalg import qr
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Positions
 from concord_contracts.errors import FitError, InputError
-from concord_contracts.invariance import run_method
 from concord_contracts.method import Meaning
 from concord_contracts.shortcuts import Abridged, Rotatable
 from concord_registry.crossvalidation.duplicates import Place, find_copies
-from concord_registry.signatures.calls import Ranking, calls
-from concord_registry.signatures.qc.baseline import Baseline
-from concord_registry.training.adapt import moved
+from concord_registry.signatures.correction import Baseline, corrects, on_baseline
+from concord_registry.signatures.model import Predictor, Scaling
 from concord_registry.training.components import Inputs
-from concord_registry.training.correction import corrects, on_baseline
 from concord_registry.training.fit import choose_thresholds, fit_model, meanings
 from concord_registry.training.preprocess import Measured
+from concord_registry.training.reference import adapt_state
 from concord_registry.training.roles import ReferenceRole, assemble, scaled
 from concord_registry.training.study import Role, Study
 from concord_stats.scaling import moments
@@ -86,21 +84,26 @@ class Fold:
         """Fit, choose the threshold, and score the held-out samples by what the rest froze."""
         prepared, method = self.prepared(outcomes), self.study.method
         model = fit_model(self.study, prepared, kept=False)
-        fit, state = model.fit, model.state
+        fit, predictor = model.fit, Predictor(method, model.state)
         rest = prepared.reference.select(fit.features)
-        frozen = run_method(method, state, rest.x)
-        thresholds = choose_thresholds(self.study, prepared, model, frozen)[0]
+        reference = predictor.score(rest.x)
+        thresholds = choose_thresholds(self.study, prepared, model, reference)[0]
         if self.reference_role != self.folded[0]:
             # The held-out samples do not come from the reference's source, so they get a bridge.
-            state, rest = moved(method, state, fit.features, fit.weights, self.cohorts[self.folded])
-            frozen = run_method(method, state, rest.x)
-        scores = run_method(method, state, self.held.select(rest.features).x)
-        if not (np.isfinite(frozen).all() and np.isfinite(scores).all() and np.ptp(frozen) > 0):
+            source = self.cohorts[self.folded]
+            state, rest = adapt_state(method, model.state, fit.features, fit.weights, source)
+            predictor = Predictor(method, state)
+            reference = predictor.score(rest.x)
+        scores = predictor.score(self.held.select(rest.features).x)
+        if not (
+            np.isfinite(reference).all() and np.isfinite(scores).all() and np.ptp(reference) > 0
+        ):
             raise FitError(
                 "The model's scores are all the same, or not all finite.", "Check its parameters."
             )
-        percentiles, high = Ranking(frozen).percentile(scores), model.meaning.favourable == "high"
-        called = calls(thresholds, scores, percentiles)
+        frozen = predictor.freeze(reference, thresholds)
+        percentiles, called = frozen.percentile(scores), frozen.call(scores)
+        high = model.meaning.favourable == "high"
         best = thresholds.calls[-1 if high else 0]
         return HeldOut(scores, scores if high else -scores, percentiles, called, called == best)
 
@@ -173,10 +176,9 @@ class Plan:
         if self._correct:
             baseline = Baseline.of(rest)
             new, rest = on_baseline(new, baseline), on_baseline(rest, baseline)
-        if self.study.method.spec.input != "standardised":
-            return new
         mean, sd = moments(rest.x)
-        return replace(new, x=(new.x - mean) / np.where(sd > 0, sd, np.inf))
+        scaling = Scaling(self.study.method.spec.input, mean, np.where(sd > 0, sd, np.inf))
+        return replace(new, x=scaling.apply(new.x))
 
     def _copies_of(self, rows: Positions, place: Place) -> Positions:
         ours, theirs = self._copies[place]

@@ -18,7 +18,7 @@ from concord_registry.context import Context
 from concord_registry.crossvalidation.duplicates import Place
 from concord_registry.crossvalidation.estimates import chance_test, usable
 from concord_registry.crossvalidation.folds import Fold, Outcomes, Plan, workers
-from concord_registry.crossvalidation.splits import Scheme
+from concord_registry.crossvalidation.workflow import Scheme
 from concord_registry.documents import parse
 from concord_registry.readers import Readers
 from concord_registry.training.components import read_inputs

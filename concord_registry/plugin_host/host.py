@@ -13,7 +13,6 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
-from concord_contracts.invariance import run_method
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression
@@ -23,9 +22,8 @@ from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.tables import read_table
 from concord_registry.scoring.batches import Batch
-from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.verification import Scorer
-from concord_registry.training.adapt import adapted
+from concord_registry.training.bridge import bridged_model
 from concord_registry.training.components import read_inputs
 from concord_registry.training.fit import meanings
 from concord_registry.training.preprocess import Measured, read_measured
@@ -94,16 +92,13 @@ class CommandHost:
         _, scorer = self._load_to_score(ref)
         if bridged:
             source = Measured("The cohort", _filled(cohort), scorer.signature.panel)
-            state, inputs = adapted(scorer, source, min_coverage=0)
-            scores = run_method(scorer.method, state, inputs.x)
+            model, scores = bridged_model(scorer, source)
         else:
-            x = scorer.correct(aligned(cohort, _measured(scorer)).x)
-            scores = scorer.unchecked(x[:, : len(scorer.signature.panel.features)])
-        percentiles = (Ranking(scores) if bridged else scorer.ranking).percentile(scores)
-        called = calls(scorer.signature.thresholds, scores, percentiles)
-        return pd.DataFrame(
-            {"score": scores, "percentile": percentiles, "call": called}, cohort.samples
-        )
+            model = scorer.model
+            x = model.correct(aligned(cohort, _measured(scorer)).x)
+            scores = model.score(x[:, : len(scorer.signature.panel.features)])
+        columns = {"percentile": model.percentile(scores), "call": model.call(scores)}
+        return pd.DataFrame({"score": scores, **columns}, cohort.samples)
 
     def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
         version, scorer = self._load_to_score(ref)

@@ -86,7 +86,7 @@ class Authoring(Base):
     ) -> Version:
         """Register a draft that differs only in its thresholds, by default on the same scale."""
         from concord_registry.training.register import register
-        from concord_registry.training.rethreshold import rethreshold_signature
+        from concord_registry.training.workflows import rethreshold_signature
 
         with self._store.recording_refusal("rethreshold", ref=ref):
             parent, scorer = self._context.load(ref)

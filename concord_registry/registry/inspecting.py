@@ -37,7 +37,7 @@ class Inspecting(Base):
 
 def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     """Count the features as the signature has them, after its map and transform."""
-    from concord_registry.training.adapt import leaves
+    from concord_registry.signatures.path import leaves
 
     present: dict[str, bool] = {}
     weighted: set[str] = set()

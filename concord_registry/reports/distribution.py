@@ -16,9 +16,9 @@ from concord_contracts.diagnostics import Cell, Table
 from concord_registry.reports import style
 from concord_registry.reports.images import MOVABLE, shifted
 from concord_registry.reports.report import Plot
-from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.card import score_cuts
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.model import Ranking, calls
 
 
 def call_table(signature: Signature, digits: int = 4) -> Table:

@@ -20,7 +20,8 @@ from concord_registry.reports.card import CLAIM
 from concord_registry.reports.distribution import Backdrop, call_table
 from concord_registry.reports.folders import filling
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
-from concord_registry.signatures.card import cautions, outline, score_cuts, when
+from concord_registry.reports.wording import when
+from concord_registry.signatures.card import cautions, outline, score_cuts
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from concord_contracts.errors import some
-from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.model import Ranking
 
-STATISTICS = {"auc": "AUC", "c_index": "C-index", "spearman": "Spearman"}
 STANDARDISED = (
     "The reference arrived standardised or as log ratios, so QC cannot tell it from other such "
     "data. New samples must be scaled exactly as it was."
@@ -100,27 +99,6 @@ def describe_input(signature: Signature) -> str:
     sentinels = f", and {len(panel.sentinels):,} sentinels for QC" if panel.sentinels else ""
     transform = f"Concord applies {panel.transform}" if panel.transform else "no transform"
     return f"{len(panel.features):,} features{mapped}{sentinels}; {transform}"
-
-
-def statistic(headline: Mapping[str, Any]) -> str:
-    """Word a validation's main figure."""
-    name = STATISTICS.get(headline["name"], headline["name"])
-    estimate, low, high = (headline[key] for key in ("estimate", "low", "high"))
-    if estimate is None:
-        return f"{name} not computable"
-    interval = "" if low is None or high is None else f" ({low:.3f} to {high:.3f})"
-    return f"{name} {estimate:.3f}{interval}"
-
-
-def population(look: Mapping[str, Any]) -> str:
-    """Word a validation's cohort, so that a subgroup does not pass for the whole."""
-    columns = ", ".join(look["selected_by"])
-    return f"{look['source']}{f', selected by {columns}' if columns else ''}"
-
-
-def when(time: str) -> str:
-    """Word a ledger's time."""
-    return f"{time[:10]} {time[11:16]} UTC"
 
 
 def brief(value: object) -> str:

@@ -11,11 +11,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Positions, union
-from concord_contracts.invariance import run_method
-from concord_contracts.method import NO_CALL, Method
+from concord_contracts.method import Method
 from concord_contracts.readers import Unit
-from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.correction import LineFitter
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.model import FrozenModel, Predictor, Scaling
 from concord_registry.signatures.panel import Measurements, Preprocessor
 from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
 from concord_registry.signatures.qc.rule1 import Rule1
@@ -66,7 +66,7 @@ class ScoringPath:
         reference = signature.reference
         self.preprocessor = Preprocessor(signature.panel)
         self.mean, self.sd = np.array(reference.mean), np.array(reference.sd)
-        self.ranking = Ranking(np.array(reference.scores))
+        self.model = self._model()
         self._features = pd.Index(signature.panel.features, dtype=object)
         self._weights = np.array([signature.weights.get(f, 0.0) for f in signature.panel.features])
         self.rule = self._rule()
@@ -77,6 +77,17 @@ class ScoringPath:
             *([p.units for p in components] or [self.preprocessor.units])
         )
         self.columns = [self.reads.get_indexer(part.reads) for part in components]
+
+    def _model(self) -> FrozenModel:
+        signature, limits = self.signature, self.signature.reference.quality
+        count = len(signature.panel.features)
+        scaling = Scaling(signature.method.input, self.mean[:count], self.sd[:count])
+        correction = None
+        if limits is not None and limits.rule == 2 and limits.corrected:
+            measured = pd.Index(signature.panel.measured, dtype=object)
+            correction = LineFitter(limits.baseline, measured)
+        predictor = Predictor(self.method, signature.state, scaling, correction)
+        return predictor.freeze(np.array(signature.reference.scores), signature.thresholds)
 
     def _rule(self) -> Rule | None:
         signature, limits = self.signature, self.signature.reference.quality
@@ -97,38 +108,15 @@ class ScoringPath:
             [p.feature_reads for p in self.components] or [self.preprocessor.feature_reads]
         )
 
-    def correct(self, x: Floats) -> Floats:
-        """Undo each row's offset and slope, if the signature does.
-
-        `x` has the features and the sentinels as measured. Any further columns move with them.
-        """
-        return self.rule.correct(x) if self.rule else x
-
     def corrected(self, values: Floats) -> Floats:
         """Give the features and then the sentinels as scoring uses them, NaN where absent."""
-        return self.correct(self.preprocessor.measure(values).x)
+        return self.model.correct(self.preprocessor.measure(values).x)
 
     def measure(self, values: Floats) -> Floats:
         """Give the features' values, NaN where absent. A combination's are scores."""
         if not self.components:
             return self.corrected(values)[:, : len(self._features)]
-        return np.column_stack([p.unchecked(p.measure(v)) for p, v in self._parts(values)])
-
-    def inputs(self, x: Floats) -> Floats:
-        """Give the features' values as the method takes them; blanks take the reference mean."""
-        mean, sd = self.mean[: x.shape[1]], self.sd[: x.shape[1]]
-        x = np.where(np.isnan(x), mean, x)
-        return (x - mean) / sd if self.signature.method.input == "standardised" else x
-
-    def unchecked(self, x: Floats) -> Floats:
-        """Score the features' values whatever QC says."""
-        return run_method(self.method, self.signature.state, self.inputs(x))
-
-    def call(self, scores: Floats) -> NDArray[np.object_]:
-        """Give each score's call, or a no-call for NaN."""
-        labels = calls(self.signature.thresholds, scores, self.ranking.percentile(scores))
-        labels[np.isnan(scores)] = NO_CALL
-        return labels
+        return np.column_stack([p.model.score(p.measure(v)) for p, v in self._parts(values)])
 
     def score(self, values: Floats) -> Scored:
         """Give each sample its result, or a no-call and the reason."""
@@ -147,7 +135,9 @@ class ScoringPath:
         named = {
             c.name: column for c, column in zip(self.signature.components, parts.T, strict=True)
         }
-        return Scored(scores, self.ranking.percentile(scores), self.call(scores), reasons, named)
+        return Scored(
+            scores, self.model.percentile(scores), self.model.call(scores), reasons, named
+        )
 
     def skips_checks(self, values: Floats) -> Flags:
         """Mark the samples for which QC rule 1 would skip a check, for want of sentinels."""
@@ -168,7 +158,7 @@ class ScoringPath:
         passed = np.ones(len(values), dtype=bool)
         passed[list(faults)] = False
         if passed.any():
-            scores[passed] = self.unchecked(found.x[passed])
+            scores[passed] = self.model.score(found.x[passed])
         low, high = self.signature.meaning.bounds
         valid = np.isfinite(scores) & (scores >= low) & (scores <= high)
         for row in np.flatnonzero(passed & ~valid).tolist():
@@ -177,7 +167,7 @@ class ScoringPath:
         if ranges := found.ranges:
             rows = [row for row in ranges.names if valid[row]]
             least[rows], greatest[rows] = self.score_ranges(found.x, ranges, rows)
-            undecided = (self.call(least) != self.call(greatest)) | np.isnan(least)
+            undecided = (self.model.call(least) != self.model.call(greatest)) | np.isnan(least)
             for row in np.flatnonzero(valid & undecided).tolist():
                 faults[row] = (
                     "the call depends on features that are missing, out of range or at odds with "
@@ -202,13 +192,13 @@ class ScoringPath:
         if 0 < count * len(x) <= TRIAL_CELLS:
             trials = np.tile(x, (2, count, 1))
             trials[:, np.arange(count), columns] = low[columns], high[columns]
-            alone = self.unchecked(trials.reshape(2 * count, -1))
+            alone = self.model.score(trials.reshape(2 * count, -1))
             rising = alone[count:] >= alone[:count]
         else:
             rising = self._weights[columns] > 0
         together = np.tile(x, (3, 1))
         together[1:, columns] = np.where([rising, ~rising], low[columns], high[columns])
-        return np.concatenate([alone, self.unchecked(together)])
+        return np.concatenate([alone, self.model.score(together)])
 
     def _inspect(self, values: Floats, rule: Rule) -> Inspection:
         measured = self.preprocessor.measure(values)
@@ -246,3 +236,14 @@ class ScoringPath:
             for row, text in by_row.items():
                 joined.setdefault(row, []).append(f"{name}: {text}")
         return {row: "; ".join(parts) for row, parts in joined.items()}
+
+
+def leaves(path: ScoringPath) -> list[ScoringPath]:
+    """The signatures that read genes: this one, or a combination's components at any depth."""
+    return [leaf for part in path.components for leaf in leaves(part)] or [path]
+
+
+def measured_genes(paths: Sequence[ScoringPath]) -> list[str]:
+    """The features and sentinels of all their leaves, each once."""
+    panels = (leaf.signature.panel for path in paths for leaf in leaves(path))
+    return list(dict.fromkeys(gene for panel in panels for gene in panel.measured))

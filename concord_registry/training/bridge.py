@@ -4,30 +4,25 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from concord_contracts.cohort import Cohort
+from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.diagnostics import Table
 from concord_contracts.errors import FitError, some
-from concord_contracts.method import NO_CALL
+from concord_contracts.method import NO_CALL, State
 from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
-from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.correction import corrected, corrects
 from concord_registry.signatures.document import Component, Signature
-from concord_registry.signatures.path import Scored, ScoringPath
+from concord_registry.signatures.model import FrozenModel, Predictor
+from concord_registry.signatures.panel import Panel
+from concord_registry.signatures.path import Scored, ScoringPath, leaves, measured_genes
 from concord_registry.signatures.verification import Scorer, seal
-from concord_registry.training.adapt import (
-    adapted,
-    anchors,
-    as_scores,
-    bridged_scores,
-    leaves,
-    measured_genes,
-    naming,
-)
-from concord_registry.training.draft import Draft
+from concord_registry.training.fit import Draft
 from concord_registry.training.population import (
     call_changes,
     check_population,
@@ -35,7 +30,8 @@ from concord_registry.training.population import (
     score_measured,
 )
 from concord_registry.training.preprocess import Measured
-from concord_registry.training.reference import freeze, library_versions
+from concord_registry.training.reference import adapt_state, freeze, library_versions
+from concord_registry.training.roles import scaled
 from concord_stats import coexpression
 from concord_stats.resampling import one_thread
 
@@ -117,7 +113,7 @@ def _bridged(
         with naming(part.name):
             child = _bridged(path, part.digest, source, plugins, min_coverage, None)
         components.append(embed(part.name, child))
-        scores.append(bridged_scores(path, source))
+        scores.append(bridged_from_genes(path, source)[1])
     if components:
         source = as_scores(source, old.panel.features, scores)
     changes = {"intended_use": intended_use or old.intended_use, "components": components}
@@ -208,10 +204,9 @@ def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
     def called(lost: set[str]) -> object:
         # The sentinels stay, as each sample's offset and slope are measured on them.
         cohort = old.select(old.features[~old.features.isin(lost)])
-        scores = bridged_scores(
-            parent, Measured("The old reference", cohort, parent.signature.panel)
-        )
-        return calls(parent.signature.thresholds, scores, Ranking(scores).percentile(scores))
+        source = Measured("The old reference", cohort, parent.signature.panel)
+        model, scores = bridged_from_genes(parent, source)
+        return model.call(scores)
 
     return 0 if had == has else int(np.sum(called(set()) != called(had - has)))
 
@@ -227,3 +222,84 @@ def _coexpression(
     first, second = (coexpression.profiles(cohort.select(markers).x) for cohort in (old, new))
     median = float(np.median(coexpression.coefficients(first, second)))
     return median, coexpression.chance_median(first, second, np.random.default_rng(0))
+
+
+def as_scores(source: Measured, names: Sequence[str], scores: Sequence[Floats]) -> Measured:
+    """Give the source's samples as a combination sees them: a column for each component."""
+    features = pd.Index(list(names), dtype=object)
+    cohort = replace(source.cohort, features=features, x=np.column_stack(scores))
+    return Measured(source.name, cohort, Panel(features=list(names)))
+
+
+@contextmanager
+def naming(component: str, remedy: str = "") -> Iterator[None]:
+    """Say which component a refusal is about."""
+    try:
+        yield
+    except FitError as error:
+        raise FitError(f"Component {component}: {error.cause}", remedy or error.remedy) from None
+
+
+def adapted(parent: ScoringPath, source: Measured, min_coverage: float) -> tuple[State, Cohort]:
+    """Give the method's state for the source, and the scaled columns that it then reads."""
+    old = parent.signature
+    if corrects(parent.method.spec, source.cohort, anchors(old)):
+        source = source.with_cohort(corrected(source.cohort, anchors(old)))
+    cohort = scaled(_covered(old, source, min_coverage), old.method.input)
+    return adapt_state(
+        parent.method, old.state, old.panel.features, old.weights, cohort, source.name
+    )
+
+
+def anchors(parent: Signature) -> list[str]:
+    """Give the genes that a bridge takes as its anchors where it can."""
+    limits = parent.reference.quality
+    return limits.baseline.genes if limits and limits.rule == 2 else parent.panel.sentinels
+
+
+def _covered(old: Signature, source: Measured, min_coverage: float) -> Measured:
+    """Cut the source down to the signature's features that vary there, in their order."""
+    cohort = source.cohort
+    has = set(cohort.features[np.ptp(cohort.x, axis=0) > 0])
+    lost = [feature for feature in old.weights if feature not in has]
+    coverage = (len(old.weights) - len(lost)) / len(old.weights)
+    if coverage == 0:
+        raise FitError(
+            f"{source.name} has none of the weighted features. They have ids such as "
+            f"{some(lost, 3)}, and it has {some(cohort.features, 3)}.",
+            "Map its ids with --map, --from and --to.",
+        )
+    if coverage < min_coverage:
+        raise FitError(
+            f"{source.name} has {coverage:.1%} of the {len(old.weights)} weighted features, and a "
+            f"bridge needs {min_coverage:.0%}. Absent, constant or with blanks: {some(lost)}.",
+            "Check its ids, or accept the loss with --min-coverage. Or train again with this "
+            "source as the `reference`, which uses only the features that it has.",
+        )
+    return source.with_cohort(cohort.select([f for f in old.panel.features if f in has]))
+
+
+def bridged_model(
+    path: ScoringPath, source: Measured, min_coverage: float = 0
+) -> tuple[FrozenModel, Floats]:
+    """Give the model that a bridge to `source` would have, and its scores there, without QC.
+
+    The model takes scaled values. For a combination, `source` holds the components' scores.
+
+    Raises:
+        FitError: The source has less than `min_coverage` of the weighted features.
+    """
+    state, inputs = adapted(path, source, min_coverage)
+    predictor = Predictor(path.method, state)
+    scores = predictor.score(inputs.x)
+    return predictor.freeze(scores, path.signature.thresholds), scores
+
+
+def bridged_from_genes(
+    path: ScoringPath, source: Measured, min_coverage: float = 0
+) -> tuple[FrozenModel, Floats]:
+    """Do as `bridged_model`, but first bridge and score any components."""
+    if path.components:
+        scores = [bridged_from_genes(part, source, min_coverage)[1] for part in path.components]
+        source = as_scores(source, path.signature.panel.features, scores)
+    return bridged_model(path, source, min_coverage)

@@ -23,19 +23,12 @@ from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.path import ScoringPath, leaves, measured_genes
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Transaction
-from concord_registry.training.adapt import (
-    as_scores,
-    bridged_scores,
-    leaves,
-    measured_genes,
-    naming,
-)
-from concord_registry.training.bridge import embed
-from concord_registry.training.draft import Draft
+from concord_registry.training.bridge import as_scores, bridged_from_genes, embed, naming
+from concord_registry.training.fit import Draft
 from concord_registry.training.preprocess import Measured, read_measured
 from concord_registry.training.roles import StudyCohorts, read_cohorts
 from concord_registry.training.study import Role, Roles, Study
@@ -189,7 +182,7 @@ def _bridged(
     source, scores = read_measured(description, genes, readers=readers), []
     for name, path in parts.items():
         with naming(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
-            scores.append(bridged_scores(path, source, MIN_COVERAGE))
+            scores.append(bridged_from_genes(path, source, MIN_COVERAGE)[1])
     present = source.cohort.features[source.cohort.features.isin(genes)]
     return as_scores(source, list(parts), scores), source.cohort.select(present)
 

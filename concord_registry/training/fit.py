@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 from pydantic_core import from_json, to_json
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome
+from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.errors import FitError, some
-from concord_contracts.invariance import plain_state, run_fit, run_method
+from concord_contracts.invariance import plain_state, run_fit
 from concord_contracts.method import (
     Fit,
     Meaning,
@@ -21,17 +22,24 @@ from concord_contracts.method import (
     Youden,
 )
 from concord_registry.plugins import Plugins
-from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.document import Component, MethodSource, Provenance, Signature
-from concord_registry.signatures.verification import seal
-from concord_registry.training.adapt import moved
-from concord_registry.training.draft import Draft
-from concord_registry.training.reference import freeze, library_versions
+from concord_registry.signatures.model import Predictor, Ranking
+from concord_registry.signatures.verification import Scorer, seal
+from concord_registry.training.reference import adapt_state, freeze, library_versions
 from concord_registry.training.roles import StudyCohorts, prepare
 from concord_registry.training.study import Role, Study
 from concord_stats.performance import MEASURES, performance
 from concord_stats.resampling import one_thread
 from concord_stats.roc import youden
+
+
+@dataclass(frozen=True)
+class Draft:
+    """`samples` holds, by role, the unscaled values that leakage checks and bridges will need."""
+
+    scorer: Scorer
+    diagnostics: Sequence[Diagnostic] = ()
+    samples: Mapping[str, Sequence[Cohort]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -129,8 +137,8 @@ def _judge(
         )
     if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
         # Such a state holds the reference's scale, and each cohort is judged on its own.
-        state = moved(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
-    scores = run_method(study.method, state, cohorts.tuning.select(fit.features).x)
+        state = adapt_state(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
+    scores = Predictor(study.method, state).score(cohorts.tuning.select(fit.features).x)
     value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
     note = f"on the tuning cohort ({len(scores)} samples)"
     figure = (

@@ -17,8 +17,7 @@ from concord_contracts.errors import FitError
 from concord_contracts.method import NO_CALL
 from concord_registry.cohorts.load import aligned
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.path import Scored, ScoringPath
-from concord_registry.training.adapt import leaves, measured_genes
+from concord_registry.signatures.path import Scored, ScoringPath, leaves, measured_genes
 from concord_registry.training.preprocess import Measured
 
 # The median absolute z-score up to which values count as on the parent's scale. The reference's
@@ -126,7 +125,7 @@ def _without_preprocessing(path: ScoringPath) -> ScoringPath:
 def _features(path: ScoringPath, cohort: Cohort) -> Floats:
     """Give the values of the signature's features, NaN where absent. A combination's are scores."""
     if path.components:
-        return np.column_stack([p.unchecked(_features(p, cohort)) for p in path.components])
+        return np.column_stack([p.model.score(_features(p, cohort)) for p in path.components])
     return cohort.frame().reindex(columns=path.signature.panel.features).to_numpy()
 
 
@@ -140,4 +139,4 @@ def _on_scale(path: ScoringPath, cohort: Cohort) -> bool:
 
 
 def _calls_without_qc(path: ScoringPath, cohort: Cohort) -> NDArray[np.object_]:
-    return path.call(path.unchecked(_features(path, cohort)))
+    return path.model.call(path.model.score(_features(path, cohort)))

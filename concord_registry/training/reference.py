@@ -1,19 +1,21 @@
 """Freezes a reference cohort into the constants with which each patient is scored alone."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 
 import numpy as np
+import pandas as pd
 
-from concord_contracts.cohort import Floats
-from concord_contracts.errors import FitError
-from concord_contracts.invariance import check_invariance, run_method
-from concord_contracts.method import Method, State
+from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.errors import FitError, some
+from concord_contracts.invariance import check_invariance, run_adapt
+from concord_contracts.method import Adaptable, Method, State
+from concord_registry.signatures.correction import Baseline, corrected, corrects
 from concord_registry.signatures.document import Reference
+from concord_registry.signatures.model import Predictor, Scaling
 from concord_registry.signatures.panel import Panel
-from concord_registry.signatures.qc.baseline import Baseline
-from concord_registry.signatures.qc.calibration import Model, calibrate
-from concord_registry.training.correction import corrected, corrects
+from concord_registry.signatures.qc.calibration import FittedModel, calibrate
 from concord_registry.training.preprocess import Measured
 from concord_stats.scaling import moments
 
@@ -35,15 +37,13 @@ def freeze(
     cohort = corrected(raw, anchors) if correct else raw
     x = cohort.select(features).x
     mean, sd = moments(x)
-
-    def inputs(rows: Floats) -> Floats:
-        return (rows - mean) / sd if spec.input == "standardised" else rows
+    predictor = Predictor(method, state, Scaling(spec.input, mean, sd))
 
     def score(rows: Floats) -> Floats:
-        batches = (inputs(rows[start : start + BATCH]) for start in range(0, len(rows), BATCH))
-        return np.concatenate([run_method(method, state, batch) for batch in batches])
+        batches = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+        return np.concatenate([predictor.score(batch) for batch in batches])
 
-    check_invariance(method, state, inputs(x[:BATCH]))
+    check_invariance(method, state, predictor.inputs(x[:BATCH]))
     scores = score(x)
     if not np.isfinite(scores).all() or np.ptp(scores) == 0:
         raise FitError(
@@ -52,7 +52,7 @@ def freeze(
         )
     quality, sentinels = None, []
     if spec.input != "components":
-        model = Model(features, weights, score, scores)
+        model = FittedModel(features, weights, score, scores)
         quality = calibrate(raw, cohort, model, Baseline.of(raw, anchors), correct)
         sentinels = sorted(quality.genes().difference(features))
     sentinel_mean, sentinel_sd = moments(cohort.select(sentinels).x)
@@ -67,3 +67,25 @@ def freeze(
 
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in LIBRARIES}
+
+
+def adapt_state(
+    method: Method,
+    state: State,
+    features: Sequence[str],
+    weighted: Collection[str],
+    source: Cohort,
+    name: str = "The cohort to be scored",
+) -> tuple[State, Cohort]:
+    """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
+    wanted = pd.Index(list(features), dtype=object)
+    kept = np.flatnonzero(wanted.isin(source.features))
+    source = replace(source.select(wanted[kept]), outcome=None, covariates=None)
+    adaptable = isinstance(method, Adaptable) and source.features.isin(list(weighted)).any()
+    if len(kept) < len(wanted) and not adaptable:
+        raise FitError(
+            f"{name} lacks {some(wanted.delete(kept))}, and '{method.spec.name}' needs every "
+            "feature.",
+            "Use a source that has them all.",
+        )
+    return run_adapt(method, state, source, kept), source

@@ -13,12 +13,11 @@ from concord_contracts.progress import log
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
-from concord_registry.signatures.calls import calls
 from concord_registry.signatures.card import cautions
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import pack_samples
 from concord_registry.store.store import Store
-from concord_registry.training.draft import Draft
+from concord_registry.training.fit import Draft
 
 if TYPE_CHECKING:
     from concord_registry.mlflow_mirror.mirror import Listing
@@ -54,7 +53,7 @@ def register(
 def _warn_of_unused_calls(scorer: Scorer) -> None:
     """A cut on the wrong scale is valid, and would give every patient one call."""
     thresholds, scores = scorer.signature.thresholds, np.array(scorer.signature.reference.scores)
-    made = set(calls(thresholds, scores, scorer.ranking.percentile(scores)))
+    made = set(scorer.model.call(scores))
     if unused := [call for call in thresholds.calls if call not in made]:
         log.warning(
             f"No sample of the reference would be called {some(unused)}: its scores run from "

@@ -14,7 +14,7 @@ from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
-from concord_registry.training.correction import corrected, corrects
+from concord_registry.signatures.correction import corrected, corrects
 from concord_registry.training.preprocess import Measured, read_measured
 from concord_registry.training.study import Role, Roles
 from concord_stats.scaling import standardise

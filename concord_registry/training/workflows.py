@@ -1,20 +1,23 @@
 """Training and bridging from end to end: read, compute, and only then write."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pydantic import Field
 
-from concord_contracts.errors import FitError
+from concord_contracts.errors import FitError, InputError
+from concord_contracts.method import Scale, Thresholds
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version, check_name
+from concord_registry.plugins import Plugins
+from concord_registry.signatures.path import measured_genes
+from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.lineage import stored_reference
-from concord_registry.training.adapt import measured_genes
 from concord_registry.training.bridge import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
-from concord_registry.training.fit import fit_signature
+from concord_registry.training.fit import Draft, check_cuts, fit_signature
 from concord_registry.training.preprocess import measure, read_raw
 from concord_registry.training.register import register
 from concord_registry.training.roles import FEWEST_SAMPLES
@@ -63,3 +66,33 @@ def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
         request.representative,
     )
     return register(context.store, name, draft, parent)
+
+
+def rethreshold_signature(
+    parent: Scorer,
+    cuts: Sequence[float],
+    calls: Sequence[str] | None,
+    scale: Scale | None,
+    plugins: Plugins,
+) -> Draft:
+    """The calls and the scale are the parent's unless given."""
+    old = parent.signature
+    if calls is None and len(cuts) != len(old.thresholds.cuts):
+        raise InputError(
+            f"The version has the calls {', '.join(old.thresholds.calls)}, which do not fit "
+            f"{len(cuts)} cut(s).",
+            f"Name {len(cuts) + 1} calls, lowest first, with --calls.",
+        )
+    asked = {
+        "cuts": cuts,
+        "calls": calls or old.thresholds.calls,
+        "scale": scale or old.thresholds.scale,
+    }
+    thresholds = check_cuts(parse(Thresholds, asked, "the new thresholds"), old.meaning)
+    if thresholds == old.thresholds:
+        raise InputError(f"The version has those thresholds already: {thresholds}.", "Give others.")
+    provenance = old.provenance.model_copy(
+        update={"origin": "rethreshold", "parent": parent.digest}
+    )
+    changes = {"thresholds": thresholds, "metrics": [], "provenance": provenance}
+    return Draft(seal(old.model_copy(update=changes), plugins))

@@ -11,8 +11,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats
 from concord_registry.cohorts.load import aligned
 from concord_registry.signatures.panel import Panel, Preprocessor
-from concord_registry.signatures.path import ScoringPath
-from concord_registry.training.adapt import leaves
+from concord_registry.signatures.path import ScoringPath, leaves
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +24,12 @@ class Leaf:
     @cached_property
     def x(self) -> Floats:
         """The same after any correction, as scoring uses them."""
-        return self.path.correct(self.measured)
+        return self.path.model.correct(self.measured)
 
     def correct(self, others: Floats) -> Floats:
         """Correct other genes of the same samples alike. A constant gene stays constant."""
-        moved = self.path.correct(np.hstack([self.measured, others]))[:, self.measured.shape[1] :]
+        together = self.path.model.correct(np.hstack([self.measured, others]))
+        moved = together[:, self.measured.shape[1] :]
         return np.where(np.ptp(others, axis=0) == 0, others, moved)
 
     @property

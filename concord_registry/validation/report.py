@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Report, Section
 from concord_registry.reports.report import Part
-from concord_registry.signatures.card import cautions, when
+from concord_registry.reports.wording import when
+from concord_registry.signatures.card import cautions
 from concord_registry.validation import overviews, plots
 from concord_registry.validation.leakage import Match
 from concord_registry.validation.models import EFFECTS

@@ -11,9 +11,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats, Outcome, Positions
-from concord_contracts.invariance import run_method
 from concord_contracts.progress import track
-from concord_registry.signatures.calls import calls
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.validation.patients import Patients
 from concord_registry.validation.profiles import Leaf, weighted
@@ -36,9 +34,9 @@ class _Block:
         self.rows, self._columns = rows, np.flatnonzero(places >= 0)
         self.genes = places[self._columns]
         self._path, self._measured = path, leaf.measured[rows]
-        self._x = path.inputs(leaf.x[rows, : len(places)])
+        self._x = path.model.inputs(leaf.x[rows, : len(places)])
         marks = np.array([path.mean, path.mean + path.sd])[:, : len(places)]
-        self.mean, above = path.inputs(marks)[:, self._columns]
+        self.mean, above = path.model.inputs(marks)[:, self._columns]
         self.sd = above - self.mean
 
     def holding(self, values: Floats) -> Floats:
@@ -49,7 +47,7 @@ class _Block:
         """Give the inputs with these genes blank, which also takes them out of the correction."""
         x = self._measured.copy()
         x[:, self._columns[np.isin(self.genes, lost)]] = np.nan
-        return self._path.inputs(self._path.correct(x)[:, : self._x.shape[1]])
+        return self._path.model.inputs(self._path.model.correct(x)[:, : self._x.shape[1]])
 
 
 class Perturbations:
@@ -109,7 +107,7 @@ class Perturbations:
             alike = performance(scores, Outcome("activity", "score", patients.score))
             about = ("dropout_correlation", "Spearman with the full score", "", patients.n)
             yield Statistic(*about, *_spread(alike), note=note)
-        called = calls(patients.signature.thresholds, scores, self._path.ranking.percentile(scores))
+        called = self._path.model.call(scores)
         changed = (called != patients.call[:, None]).mean(axis=0)
         about = ("dropout_calls_changed", "Share of calls that change", "", patients.n)
         yield Statistic(*about, *_spread(changed), note=note)
@@ -135,8 +133,8 @@ class Perturbations:
 def _rescore(path: ScoringPath, inputs: Iterator[Floats]) -> Floats:
     """Score whatever QC says, from each leaf's inputs in the order of `measured_leaves`."""
     if not path.components:
-        return run_method(path.method, path.signature.state, next(inputs))
-    return path.unchecked(np.column_stack([_rescore(part, inputs) for part in path.components]))
+        return path.model.score_inputs(next(inputs))
+    return path.model.score(np.column_stack([_rescore(part, inputs) for part in path.components]))
 
 
 def _spread(values: Floats) -> tuple[float, float, float]:

@@ -6,8 +6,9 @@ import pytest
 from concord_contracts.errors import IntegrityError
 from concord_coxen.methods import CoxenPcr
 from concord_registry.plugins import Plugins
-from concord_registry.signatures.calls import Ranking
-from concord_registry.signatures.qc import baseline, network, rule2
+from concord_registry.signatures import correction
+from concord_registry.signatures.model import Ranking
+from concord_registry.signatures.qc import network, rule2
 from concord_registry.signatures.qc.rule import Rule
 from concord_registry.signatures.verification import Scorer, seal
 
@@ -62,7 +63,7 @@ def scaled(owner, name, factor):
         ((rule2, "MOST_SENTINELS_MISSING", 0.2), "limits"),
         ((Rule, "failures", lambda self, statistics: {}), "verdicts"),
         ((np, "searchsorted", lambda a, v, side: SEARCH(a, v)), "calls"),
-        ((baseline, "CLIP", 3), "known answers"),
+        ((correction, "CLIP", 3), "known answers"),
     ],
 )
 def test_a_change_anywhere_in_the_path_is_seen(scorer, monkeypatch, change, step):

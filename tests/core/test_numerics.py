@@ -12,7 +12,7 @@ from concord_contracts.cohort import Outcome
 from concord_contracts.method import Thresholds
 from concord_coxen.pcr import choose_model, pcr_path
 from concord_registry.schemas import check_expression
-from concord_registry.signatures.calls import Ranking, calls
+from concord_registry.signatures.model import Ranking, calls
 from concord_stats import coexpression, markers
 from concord_stats.resampling import all_cores, folds, run_tasks
 from concord_stats.roc import youden

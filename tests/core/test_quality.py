@@ -183,7 +183,7 @@ def test_a_value_in_range_but_at_odds_with_its_partners_does_not_decide_a_call(f
     gene = max(few.signature.weights, key=lambda f: abs(few.signature.weights[f]))
     failed = many.assign(**{gene: many[gene].mean() - 5 * many[gene].std()})
     result, values = scored(few, failed), failed[few.reads].to_numpy()
-    unchecked = few.call(few.unchecked(few.measure(values)))
+    unchecked = few.model.call(few.model.score(few.measure(values)))
     assert np.mean(unchecked != scored(few, many).call) > 0.2
     assert wrong(few, many, failed) <= 0.01
     assert "at odds" in " ".join(result.reason)
@@ -221,7 +221,7 @@ def test_missing_features_take_the_mean_up_to_the_limit_and_are_named(scorer, va
     x[0, :allowed], x[1, : allowed + 1], x[2] = np.nan, np.nan, np.nan
     result, filled = scorer.score(x), scorer.measure(x[:1])
     filled[0, :allowed] = scorer.mean[:allowed]
-    assert result.score[0] == scorer.unchecked(filled)[0]
+    assert result.score[0] == scorer.model.score(filled)[0]
     assert all(feature in result.reason[0] for feature in features[:allowed])
     assert result.call[1:].tolist() == ["no-call", "no-call"]
     assert features[0] in result.reason[1]

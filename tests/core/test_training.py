@@ -31,7 +31,7 @@ def study_file(tmp_path, simulated):
 
 def test_the_signature_finds_the_planted_response(scorer):
     many = patients(2000, seed=7)
-    scores = scorer.unchecked(many.expression[scorer.signature.panel.features].to_numpy())
+    scores = scorer.model.score(many.expression[scorer.signature.panel.features].to_numpy())
     assert auc(scores, many.clinical["response"].to_numpy() == 1) > 0.75
 
 

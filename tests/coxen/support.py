@@ -39,7 +39,7 @@ def measured(expression):
 
 
 def scores(scorer, expression):
-    return scorer.unchecked(scorer.measure(expression[scorer.reads].to_numpy()))
+    return scorer.model.score(scorer.measure(expression[scorer.reads].to_numpy()))
 
 
 def scrambled(expression, genes=None, seed=0):

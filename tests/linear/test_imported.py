@@ -52,7 +52,7 @@ def imported(description):
 
 
 def scores(scorer):
-    return scorer.unchecked(X[scorer.signature.panel.features].to_numpy())
+    return scorer.model.score(X[scorer.signature.panel.features].to_numpy())
 
 
 @pytest.mark.parametrize(

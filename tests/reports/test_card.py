@@ -7,8 +7,8 @@ from concord_contracts.method import Meaning, Thresholds
 from concord_registry import Registry
 from concord_registry.reports.card import signature_card
 from concord_registry.reports.distribution import call_table, distribution
-from concord_registry.signatures.calls import Ranking, calls
 from concord_registry.signatures.card import score_cuts
+from concord_registry.signatures.model import Ranking, calls
 from concord_registry.store.keys import create_key
 from tests.reports.support import MARKUP, Page, resized, signature_of
 

@@ -196,7 +196,7 @@ def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients
     for _ in range(3):
         lost = genes.index[rng.permutation(len(genes))[: round(len(genes) / 3)]]
         values = expression.assign(**dict.fromkeys(lost, np.nan))[scorer.reads].to_numpy()
-        scores = scorer.unchecked(scorer.measure(values))
+        scores = scorer.model.score(scorer.measure(values))
         areas.append(roc_auc_score(clinical["response"], scores))
     assert result.get("dropout").estimate == pytest.approx(np.median(areas), abs=1e-12)
 

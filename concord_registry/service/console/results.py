@@ -20,9 +20,9 @@ from concord_registry.service.console import sessions
 from concord_registry.service.console.views import go, page
 from concord_registry.service.context import Caller, service
 from concord_registry.service.errors import Problem, explain
-from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.card import cautions, score_cuts
 from concord_registry.signatures.document import Signature
+from concord_registry.signatures.model import Ranking
 
 router = APIRouter()
 

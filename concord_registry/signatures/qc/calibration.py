@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
-from concord_registry.signatures.calls import Ranking
 from concord_registry.signatures.card import heaviest
+from concord_registry.signatures.correction import SLOPES, Baseline, LineFitter
+from concord_registry.signatures.model import Ranking
 from concord_registry.signatures.qc import network
-from concord_registry.signatures.qc.baseline import SLOPES, Baseline, LineFitter
 from concord_registry.signatures.qc.network import Comparison, Network
 from concord_registry.signatures.qc.rule import Limits
 from concord_registry.signatures.qc.rule2 import DISTANCE_CLIP, Rule2Limits, Skew, tails
@@ -33,7 +33,7 @@ USUAL_SLOPES = (0.8, 1.25)
 
 
 @dataclass(frozen=True)
-class Model:
+class FittedModel:
     """What QC protects. `score` takes the features' values, and gave the reference its `scores`."""
 
     features: Sequence[str]
@@ -43,7 +43,7 @@ class Model:
 
 
 def calibrate(
-    raw: Cohort, cohort: Cohort, model: Model, baseline: Baseline, corrected: bool
+    raw: Cohort, cohort: Cohort, model: FittedModel, baseline: Baseline, corrected: bool
 ) -> Rule2Limits:
     """Freeze the limits.
 
@@ -144,7 +144,7 @@ def _skew(x: Floats) -> Skew | None:
     return Skew(weights=(total / n / variance).tolist(), least=least)
 
 
-def _network(cohort: Cohort, model: Model) -> Network | None:
+def _network(cohort: Cohort, model: FittedModel) -> Network | None:
     """Learn the network on all samples, and its limits out of fold."""
     heavy = heaviest(model.weights)[:HEAVY]
     others = cohort.features[network.candidates(cohort.x)].difference(heavy, sort=False)
@@ -168,7 +168,7 @@ def _network(cohort: Cohort, model: Model) -> Network | None:
 
 
 def _tolerance(
-    cohort: Cohort, model: Model, heavy: list[str], surprise: Floats, changes: Floats
+    cohort: Cohort, model: FittedModel, heavy: list[str], surprise: Floats, changes: Floats
 ) -> float:
     """Doubt the reference's most surprising values in turn, until that costs too many calls.
 

@@ -78,10 +78,6 @@ class Rule(ABC):
     def __init__(self, genes: Genes, standardised: bool) -> None:
         self.genes, self.standardised = genes, standardised
 
-    def correct(self, x: Floats) -> Floats:
-        """Undo whatever the rule removes from a sample before it is scored."""
-        return x
-
     @abstractmethod
     def statistics(self, x: Floats) -> Statistics:
         """Compute every statistic that `limits` names."""

@@ -17,7 +17,7 @@ from pydantic import Field
 
 from concord_contracts.cohort import Flags, Floats
 from concord_contracts.data import Data
-from concord_registry.signatures.qc.baseline import Baseline, LineFitter
+from concord_registry.signatures.correction import Baseline, LineFitter
 from concord_registry.signatures.qc.network import Network, Regressions
 from concord_registry.signatures.qc.rule import Genes, Inspection, Limits, Ranges, Rule, Statistics
 from concord_registry.signatures.qc.statistics import distance, floored, identical_share
@@ -141,9 +141,6 @@ class Rule2(Rule):
         if frozen.skew:
             self.limits["skew"] = frozen.skew.least, np.inf
         self.limits["outliers"] = 0, genes.max_missing
-
-    def correct(self, x: Floats) -> Floats:
-        return self._lines.fit(x).undo(x) if self._corrected else x
 
     def statistics(self, x: Floats) -> Statistics:
         return self._examine(x).statistics

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from pydantic import Field
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.data import Data
+from concord_contracts.method import Spec
 from concord_registry.signatures.qc.statistics import median
 from concord_stats.scaling import moments
 from concord_stats.sums import ordered_sum
@@ -105,3 +106,29 @@ class LineFitter:
             step = ordered_sum(weighted * centred) / spread if self._sloped else 0
             offset, tilt = offset + ordered_sum(weighted) / total - step * middle, tilt + step
         return Lines(self._centre, offset, 1 + tilt)
+
+
+def corrects(spec: Spec, reference: Cohort, anchors: Collection[str] = ()) -> bool:
+    """Say whether a signature of this method and reference undoes offsets and slopes.
+
+    A method that fits nothing must give its author's scores, so its inputs stay as they are. So do
+    values without a slope: a small panel's, and those that arrived standardised.
+    """
+    fitted = bool(spec.training) and spec.input != "components"
+    return fitted and Baseline.of(reference, anchors).sloped
+
+
+def corrected(cohort: Cohort, anchors: Collection[str] = ()) -> Cohort:
+    """Put every sample on the cohort's own baseline. A constant feature stays constant."""
+    result = on_baseline(cohort, Baseline.of(cohort, anchors))
+    if result is not cohort:
+        constant = np.ptp(cohort.x, axis=0) == 0
+        result.x[:, constant] = cohort.x[:, constant]
+    return result
+
+
+def on_baseline(cohort: Cohort, baseline: Baseline) -> Cohort:
+    """Put every sample on this baseline, if it has a slope."""
+    if not baseline.sloped:
+        return cohort
+    return replace(cohort, x=LineFitter(baseline, cohort.features).fit(cohort.x).undo(cohort.x))

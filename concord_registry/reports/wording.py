@@ -1,0 +1,27 @@
+"""Short texts for times and validations, shared by pages, the console and the command line."""
+
+from collections.abc import Mapping
+from typing import Any
+
+STATISTICS = {"auc": "AUC", "c_index": "C-index", "spearman": "Spearman"}
+
+
+def statistic(headline: Mapping[str, Any]) -> str:
+    """Word a validation's main figure."""
+    name = STATISTICS.get(headline["name"], headline["name"])
+    estimate, low, high = (headline[key] for key in ("estimate", "low", "high"))
+    if estimate is None:
+        return f"{name} not computable"
+    interval = "" if low is None or high is None else f" ({low:.3f} to {high:.3f})"
+    return f"{name} {estimate:.3f}{interval}"
+
+
+def population(look: Mapping[str, Any]) -> str:
+    """Word a validation's cohort, so that a subgroup does not pass for the whole."""
+    columns = ", ".join(look["selected_by"])
+    return f"{look['source']}{f', selected by {columns}' if columns else ''}"
+
+
+def when(time: str) -> str:
+    """Word a ledger's time."""
+    return f"{time[:10]} {time[11:16]} UTC"
