@@ -25,8 +25,8 @@ from concord_registry import Registry
 from concord_registry.cohorts.expression import read_values
 from concord_registry.signatures import drift
 from concord_registry.signatures.verification import Scorer
+from concord_registry.stats.likeness import repeats
 from concord_registry.store.keys import create_key
-from concord_stats.likeness import repeats
 
 DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 RUN, RUNS, TRIALS = 10, 200, 20

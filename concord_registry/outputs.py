@@ -1,12 +1,13 @@
-"""Tables as CSV or JSON, and the one writer of output files."""
+"""Tables as CSV or JSON, and the one writer of output files and folders."""
 
 from __future__ import annotations
 
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import contextmanager
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -117,3 +118,36 @@ def _check_replaceable(path: Path, checked: str | None) -> None:
 
 def _unwritable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot write {path}: {error.strerror}.", "Choose another place.")
+
+
+@contextmanager
+def private_folder(folder: Path) -> Iterator[None]:
+    """Make a private folder before the work that fills it, and remove it if that work fails."""
+    try:
+        new = not folder.exists()
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to the folder {folder}: {error.strerror}.", "Choose another place."
+        ) from None
+    try:
+        yield
+    except BaseException:
+        if new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def file_stems(titles: Iterable[str]) -> list[str]:
+    """Turn titles into file names that are safe on any system, and all different."""
+    stems: list[str] = []
+    for title in titles:
+        name = stem = re.sub(r"[^a-z0-9]+", "-", title.lower())[:60].strip("-") or "untitled"
+        copy = 1
+        while name in stems:
+            copy += 1
+            name = f"{stem}-{copy}"
+        stems.append(name)
+    return stems

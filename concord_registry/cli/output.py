@@ -19,7 +19,7 @@ from concord_contracts.errors import InputError
 from concord_registry.cli.layout import fields, lay_out
 from concord_registry.cli.options import Format, wants_json
 from concord_registry.cli.streams import printable, result_stream, say
-from concord_registry.outputs import replacing, to_csv, to_records
+from concord_registry.outputs import private_folder, replacing, to_csv, to_records
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -177,7 +177,5 @@ def output_folder(path: Path | None) -> Iterator[None]:
     if path is None:
         yield
         return
-    from concord_registry.reports.folders import filling
-
-    with filling(path):
+    with private_folder(path):
         yield

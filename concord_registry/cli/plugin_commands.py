@@ -35,7 +35,7 @@ from concord_registry.cli.output import (
     table_file,
 )
 from concord_registry.cli.streams import say
-from concord_registry.outputs import replacing, to_csv
+from concord_registry.outputs import file_stems, replacing, to_csv
 from concord_registry.plugins import Offer, Plugins
 
 if TYPE_CHECKING:
@@ -206,8 +206,6 @@ def _save_tables(
     diagnostics: "Sequence[Diagnostic]", folder: Path, inputs: Sequence[Path], output: Path | None
 ) -> None:
     """Write each table as CSV. Files are named by title, so clashes can be checked only now."""
-    from concord_registry.reports.formats import file_stems
-
     tables = [diagnostic for diagnostic in diagnostics if diagnostic.kind == "table"]
     paths = [folder / f"{stem}.csv" for stem in file_stems(table.title for table in tables)]
     for path in paths:

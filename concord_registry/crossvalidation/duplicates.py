@@ -9,8 +9,8 @@ from concord_contracts.cohort import Cohort, Flags, Positions
 from concord_contracts.progress import log
 from concord_registry.identity import same_samples
 from concord_registry.signatures.qc.statistics import evenly_spaced
+from concord_registry.stats import likeness
 from concord_registry.training.study import Role
-from concord_stats import likeness
 
 Place: TypeAlias = tuple[Role, int]
 """A cohort of a study: its role, and its number within that role."""

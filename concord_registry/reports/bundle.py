@@ -1,44 +1,44 @@
-"""A bundle's front page."""
+"""The front page of an audit bundle, for a trial or for a version."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from concord_registry.access import people
-from concord_registry.audit.bundles import layout
-from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
 from concord_registry.reports import Facts, Headline, Report, Section
 from concord_registry.reports.trial import FOLD, titled
 from concord_registry.signatures.document import Signature
-from concord_registry.trials.status import TrialStatus
 
 ROWS_SHOWN = 2000
 
 
-def trial_index(
-    state: LedgerState, head: Checkpoint, status: TrialStatus, log: pd.DataFrame
-) -> Report:
-    report = status.report()
-    refs = dict.fromkeys(terms["version"] for terms in status.trial.terms)
-    files = {layout.ASSIGNMENTS: "Every assignment, superseded ones too"}
+@dataclass(frozen=True)
+class Contents:
+    """`facts` describe the export and its files. `log` has a row for each entry in the bundle."""
+
+    facts: Mapping[str, object]
+    versions: Sequence[Version]
+    people: pd.DataFrame
+    log: pd.DataFrame
+
+
+def trial_index(status: Report, contents: Contents) -> Report:
+    """Extend a trial's status report with the bundle's contents, signings and log."""
+    log = contents.log
     sections = [
-        _contents(head, files),
-        *report.sections,
-        _signings(state, [state.versions[ref] for ref in refs]),
+        _about(contents),
+        *status.sections,
+        _signings(contents),
         _log(log[log["kind"] != "assign"], "Assignments are listed above."),
     ]
-    return replace(report, kind="Audit bundle", sections=sections)
+    return replace(status, kind="Audit bundle", sections=sections)
 
 
-def version_index(
-    state: LedgerState, head: Checkpoint, version: Version, content: bytes, log: pd.DataFrame
-) -> Report:
-    signature, kinds = Signature.from_bytes(content), log["kind"].value_counts()
+def version_index(version: Version, signature: Signature, contents: Contents) -> Report:
+    kinds = contents.log["kind"].value_counts()
     return Report(
         version.ref,
         kind="Audit bundle",
@@ -57,39 +57,28 @@ def version_index(
             "Calls": str(signature.thresholds),
             "Digest": version.digest,
         },
-        sections=[_contents(head, {}), _signings(state, [version]), _log(log)],
+        sections=[_about(contents), _signings(contents), _log(contents.log)],
     )
 
 
-def _contents(head: Checkpoint, more: dict[str, str]) -> Section:
-    facts = {
-        "Exported": f"{head.time[:19].replace('T', ' ')} by {head.person}",
-        "Last ledger entry": head.seq,
-        "Its hash": head.hash,
-        **more,
-        layout.LOG: "These entries, with a row for each result",
-        layout.LEDGER: "Every header of the ledger; the bodies of these entries, and of signings "
-        "about people and versions",
-        layout.OBJECTS: "The signatures, and the inputs and results to replay",
-        layout.MANIFEST: "The exporter's signature over all of this",
-    }
+def _about(contents: Contents) -> Section:
     advice = (
         "This page proves nothing by itself. Get the public key of the store's owner by another "
         "route, and run: concord audit verify-bundle BUNDLE --owner-key OWNER.pub"
     )
-    return Section("This bundle", [advice, Facts(facts)])
+    return Section("This bundle", [advice, Facts(contents.facts)])
 
 
-def _signings(state: LedgerState, versions: Iterable[Version]) -> Section:
+def _signings(contents: Contents) -> Section:
     signings = pd.DataFrame(
         [
             (v.ref, s.action, s.signer, s.time, s.reason, " ".join(s.accepted_cautions), s.entry)
-            for v in versions
+            for v in contents.versions
             for s in v.signings
         ],
         columns=["version", "action", "person", "time", "reason", "accepted_cautions", "entry"],
     )
-    admitted = people.listing(state)
+    admitted = contents.people.copy()
     for name in ("admitted", "revoked"):
         admitted[name] = [time and time[:10] for time in admitted[name]]
     return Section("Who signed", [titled("Versions", signings), titled("People", admitted)])
@@ -97,6 +86,6 @@ def _signings(state: LedgerState, versions: Iterable[Version]) -> Section:
 
 def _log(log: pd.DataFrame, note: str = "") -> Section:
     if len(log) > ROWS_SHOWN:
-        note += f" These are the first {ROWS_SHOWN:,} of {len(log):,}; {layout.LOG} has all."
+        note += f" These are the first {ROWS_SHOWN:,} of {len(log):,}; log.csv has all."
     shown = log[["seq", "time", "kind", "person", "detail"]].rename(columns={"seq": "entry"})
     return Section("Ledger", [titled("Entries", shown.head(ROWS_SHOWN), note.strip())], FOLD)

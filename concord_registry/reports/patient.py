@@ -16,9 +16,9 @@ from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import track
 from concord_registry.ledger.entry import Entry
+from concord_registry.outputs import private_folder
 from concord_registry.reports.card import CLAIM
 from concord_registry.reports.distribution import Backdrop, call_table
-from concord_registry.reports.folders import filling
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
 from concord_registry.reports.wording import when
 from concord_registry.signatures.card import cautions, outline, score_cuts
@@ -90,7 +90,7 @@ class PatientPages(Mapping[str, Report]):
     def save(self, folder: str | os.PathLike[str]) -> dict[str, Path]:
         """Write every page, and give each sample's file."""
         names = self.file_names()
-        with filling(Path(folder)):
+        with private_folder(Path(folder)):
             return {
                 sample: self[sample].save(Path(folder, names[sample]))
                 for sample in track(self, len(self), "Writing pages")

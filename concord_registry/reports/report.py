@@ -14,10 +14,8 @@ from matplotlib.figure import Figure
 
 from concord_contracts.diagnostics import Boxes, Curves, Diagnostic, Heatmap
 from concord_contracts.errors import InputError
-from concord_registry.outputs import replacing
+from concord_registry.outputs import file_stems, private_folder, replacing
 from concord_registry.reports.diagnostics import draw
-from concord_registry.reports.folders import filling
-from concord_registry.reports.formats import file_stems
 from concord_registry.reports.images import ImageFormat, image, inline
 from concord_registry.reports.pages import render
 from concord_registry.reports.style import literal
@@ -123,7 +121,7 @@ class Report:
             raise InputError(f"Plots cannot be written as '{format}'.", "Choose svg or png.")
         images = {name: image(figure, format) for name, figure in self.figures().items()}
         paths = [Path(folder, f"{name}.{format}") for name in images]
-        with filling(Path(folder)):
+        with private_folder(Path(folder)):
             for path, content in zip(paths, images.values(), strict=True):
                 with replacing(path) as draft:
                     draft.write_bytes(content)

@@ -1,7 +1,9 @@
-"""A trial's status as a page."""
+"""The report of a trial's status: its protocol, accrual, controls, holds and subjects."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,46 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from concord_contracts.diagnostics import Table
+from concord_contracts.method import Thresholds
 from concord_registry.ledger.entry import Entry
 from concord_registry.reports import Facts, Headline, Plot, Report, Section, style
-from concord_registry.trials.protocol import Terms
-from concord_registry.trials.status import TrialStatus
 
 FOLD = 25
 SHARES = ("share", "no_call_rate", "positivity")
-SHOWN = ["subject", "sample", "call", "arm", "score", "borderline", "signature", "time", "entry"]
-CHANGES = ["subject", "sample", "call", "arm", "person", "time", "correction", "stands", "entry"]
+ASSIGNMENT_COLUMNS = [
+    "subject",
+    "sample",
+    "call",
+    "arm",
+    "score",
+    "borderline",
+    "signature",
+    "time",
+    "entry",
+]
+HISTORY_COLUMNS = [
+    "subject",
+    "sample",
+    "call",
+    "arm",
+    "person",
+    "time",
+    "correction",
+    "stands",
+    "entry",
+]
 
 
-def status_report(status: TrialStatus) -> Report:
-    summary = status.summary
+def status_report(
+    summary: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    terms: Mapping[str, Any],
+    signings: Sequence[Entry],
+) -> Report:
+    """Build the report from the `summary` and the tables of a `TrialStatus`.
+
+    `terms` are those in force, and `signings` the trial's opening, amendments and closing.
+    """
     called = summary["subjects"] - summary["no_calls"]
     stopped = (
         f"{summary['signature']}, or a version that it embeds, is retired. Nobody can be "
@@ -50,11 +79,11 @@ def status_report(status: TrialStatus) -> Report:
         ],
         cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
         sections=[
-            _protocol(status),
-            _accrual(status),
-            _controls(status),
-            _runs(status),
-            *_subjects(status),
+            _protocol(terms, signings),
+            _accrual(tables["accrual"], tables["arms"]),
+            _controls(tables["controls"]),
+            _runs(summary["trial"], tables["holds"], tables["run_warnings"]),
+            *_subjects(tables["assignments"], tables["history"]),
         ],
     )
 
@@ -64,7 +93,7 @@ def _percent(share: float | None) -> str | None:
 
 
 def titled(title: str, frame: pd.DataFrame, note: str = "") -> Table:
-    """Give a table for people: times to the second, shares as percentages, plain headings."""
+    """Format a frame for reading: times to the second, shares as percentages, plain headings."""
     shown = frame.copy()
     for name in shown.columns:
         if name == "time":
@@ -79,101 +108,107 @@ def titled(title: str, frame: pd.DataFrame, note: str = "") -> Table:
     return Table.of(title, shown.set_axis(headings, axis=1), note)
 
 
-def _protocol(status: TrialStatus) -> Section:
-    terms = Terms.model_validate(status.trial.terms[-1])
-    protocol = terms.protocol
-    zone = f"within {protocol.borderline:g} of a cut" if protocol.borderline else "none"
+def _protocol(terms: Mapping[str, Any], signings: Sequence[Entry]) -> Section:
+    protocol = terms["protocol"]
+    arms = [f"{call} \N{RIGHTWARDS ARROW} {arm}" for call, arm in protocol["arms"].items()]
+    controls = [
+        f"{name}: {r['low']:g} to {r['high']:g}" for name, r in protocol["controls"].items()
+    ]
+    margin = protocol["borderline"]
     facts = {
-        "Version": terms.version,
-        "Digest": terms.digest,
-        "Calls": str(terms.thresholds),
-        "Arms": [f"{call} \N{RIGHTWARDS ARROW} {arm}" for call, arm in protocol.arms.items()],
-        "Controls": [f"{c}: {r.low:g} to {r.high:g}" for c, r in protocol.controls.items()]
-        or "none",
-        "Borderline": zone,
-        "Retests of a no-call": protocol.retests,
+        "Version": terms["version"],
+        "Digest": terms["digest"],
+        "Calls": str(Thresholds(**terms["thresholds"])),
+        "Arms": arms,
+        "Controls": controls or "none",
+        "Borderline": f"within {margin:g} of a cut" if margin else "none",
+        "Retests of a no-call": protocol["retests"],
     }
-    signings = pd.DataFrame(map(_signing, status.trial.history))
     note = "Each version, with its calls, applied until the next signing."
-    return Section("Protocol in force", [Facts(facts), titled("Signings", signings, note)])
+    table = titled("Signings", pd.DataFrame(map(_signing, signings)), note)
+    return Section("Protocol in force", [Facts(facts), table])
 
 
 def _signing(entry: Entry) -> dict[str, Any]:
-    terms = None if entry.kind == "close" else Terms.model_validate(entry.data)
+    terms = None if entry.kind == "close" else entry.data
     return {
         "action": entry.kind,
-        "version": terms and terms.version,
-        "calls": terms and str(terms.thresholds),
+        "version": terms and terms["version"],
+        "calls": terms and str(Thresholds(**terms["thresholds"])),
         "person": entry.content["person"],
         "time": entry.time,
         "reason": entry.data["reason"],
-        "accepted_cautions": terms and " ".join(terms.accepted_cautions),
+        "accepted_cautions": terms and " ".join(terms.get("accepted_cautions", ())),
         "entry": entry.seq,
     }
 
 
-def _accrual(status: TrialStatus) -> Section:
-    accrual = status.accrual
+def _accrual(accrual: pd.DataFrame, arms: pd.DataFrame) -> Section:
     if accrual.empty:
         return Section("Accrual", ["Nobody has been assigned."])
     return Section(
         "Accrual",
         [
-            titled("Arms", status.arms),
-            _accrual_plot(status),
-            _rates_plot(status),
+            titled("Arms", arms),
+            _accrual_plot(accrual, arms),
+            _rates_plot(accrual),
             titled("By period", accrual, "A subject counts in the period of their first sample."),
         ],
         FOLD,
     )
 
 
-def _periods(axes: Axes, accrual: pd.DataFrame) -> None:
-    ticks = range(0, len(accrual), -(-len(accrual) // 3))
+def _label_periods(axes: Axes, accrual: pd.DataFrame) -> None:
+    ticks = range(0, len(accrual), math.ceil(len(accrual) / 3))
     axes.set_xticks(ticks, [accrual["from"][tick] for tick in ticks])
     axes.set_xlim(-0.9, len(accrual) - 0.1)
 
 
-def _accrual_plot(status: TrialStatus) -> Plot:
+def _accrual_plot(accrual: pd.DataFrame, arms: pd.DataFrame) -> Plot:
     figure, axes = style.canvas(style.HALF, 2.4)
-    accrual, below, key = status.accrual, np.zeros(len(status.accrual)), []
-    for index, arm in enumerate(status.arms["arm"]):
+    below, key = np.zeros(len(accrual)), []
+    for index, arm in enumerate(arms["arm"]):
         total = accrual[f"arm_{arm}"].cumsum().to_numpy()
         bars = axes.bar(range(len(total)), total, bottom=below, color=style.colour(index))
         below = below + total
         key.append((bars[0], arm))
-    _periods(axes, accrual)
+    _label_periods(axes, accrual)
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_ylabel("subjects so far")
     style.legend(figure, key)
     return Plot("Accrual by arm", figure)
 
 
-def _rates_plot(status: TrialStatus) -> Plot:
+def _rates_plot(accrual: pd.DataFrame) -> Plot:
     figure, axes = style.canvas(style.HALF, 2.4)
     key = []
-    for index, (name, label) in enumerate([("positivity",) * 2, ("no_call_rate", "no-calls")]):
+    labels = {"positivity": "positivity", "no_call_rate": "no-calls"}
+    for index, (name, label) in enumerate(labels.items()):
         look = {"color": style.colour(index + 2), "marker": style.MARKERS[index], "markersize": 4}
-        (line,) = axes.plot(status.accrual[name].to_numpy(), clip_on=False, **look)  # type: ignore[arg-type]
+        (line,) = axes.plot(accrual[name].to_numpy(), clip_on=False, **look)  # type: ignore[arg-type]
         key.append((line, label))
-    _periods(axes, status.accrual)
+    _label_periods(axes, accrual)
     axes.set_ylim(0, 1)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     style.legend(figure, key)
     return Plot("Positivity and no-calls in each period", figure)
 
 
-def _controls(status: TrialStatus) -> Section:
-    if status.controls.empty:
+def _controls(controls: pd.DataFrame) -> Section:
+    if controls.empty:
         return Section("Controls", [])
-    plots = [_control_plot(str(name), runs) for name, runs in status.controls.groupby("control")]
-    return Section("Controls", [*plots, titled("Each run", status.controls)], FOLD)
+    plots = [_control_plot(str(name), runs) for name, runs in controls.groupby("control")]
+    return Section("Controls", [*plots, titled("Each run", controls)], FOLD)
 
 
-def _runs(status: TrialStatus) -> Section:
-    note = f"An approver can run: concord trial release {status.trial.name} ENTRY --reason TEXT"
-    tables = [("Held runs", status.holds, note), ("Warnings", status.run_warnings, "")]
-    return Section("Holds and warnings", [titled(*t) for t in tables if len(t[1])], FOLD)
+def _runs(trial: str, holds: pd.DataFrame, warnings: pd.DataFrame) -> Section:
+    note = f"An approver can run: concord trial release {trial} ENTRY --reason TEXT"
+    tables = [("Held runs", holds, note), ("Warnings", warnings, "")]
+    return Section(
+        "Holds and warnings",
+        [titled(title, rows, text) for title, rows, text in tables if len(rows)],
+        FOLD,
+    )
 
 
 def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
@@ -192,15 +227,18 @@ def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
     return Plot(name, figure, f"Absent or a no-call in {unscored} run(s)." if unscored else "")
 
 
-def _subjects(status: TrialStatus) -> list[Section]:
-    history = status.history
+def _subjects(assignments: pd.DataFrame, history: pd.DataFrame) -> list[Section]:
     changed = history[history["subject"].duplicated(keep=False)].sort_values(["subject", "entry"])
-    changes = titled("Every assignment of these subjects", changed[CHANGES], "No arm means void.")
+    changes = titled(
+        "Every assignment of these subjects", changed[HISTORY_COLUMNS], "No arm means void."
+    )
     return [
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(
             "Subjects",
-            [titled("Standing assignments", status.assignments[SHOWN])] if len(history) else [],
+            [titled("Standing assignments", assignments[ASSIGNMENT_COLUMNS])]
+            if len(history)
+            else [],
             FOLD,
         ),
     ]

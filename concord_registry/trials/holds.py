@@ -17,13 +17,13 @@ from concord_registry.scoring.batches import Batch
 from concord_registry.signatures import drift
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.signatures.verification import Scorer
+from concord_registry.stats.likeness import repeats
 from concord_registry.store.attachments import attachment
 from concord_registry.store.entries import read_checked
 from concord_registry.store.indexes import latest_enrolment
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import is_void, look_up, values_digest
 from concord_registry.trials.runs import Run
-from concord_stats.likeness import repeats
 
 Readings = Callable[[str], Batch | None]
 """Given a version, the run as that version reads and scores it, if it can."""

@@ -57,7 +57,9 @@ class TrialStatus:
     def report(self) -> Report:
         from concord_registry.reports.trial import status_report
 
-        return status_report(self)
+        tables = {name: getattr(self, name) for name in TABLES}
+        terms = Terms.model_validate(self.trial.terms[-1]).model_dump()
+        return status_report(self.summary, tables, terms, self.trial.history)
 
 
 def status(transaction: Transaction, trial: Trial) -> TrialStatus:

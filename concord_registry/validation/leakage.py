@@ -12,9 +12,16 @@ from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError, some
 from concord_registry.identity import same_samples
 from concord_registry.signatures.qc.statistics import evenly_spaced
+from concord_registry.stats import likeness
+from concord_registry.stats.likeness import (
+    ALIKE,
+    ENOUGH_FEATURES,
+    FEWEST_FEATURES,
+    SAME,
+    SUSPECT,
+    bar,
+)
 from concord_registry.validation.ancestry import FITTED, Seen
-from concord_stats import likeness
-from concord_stats.likeness import ALIKE, ENOUGH_FEATURES, FEWEST_FEATURES, SAME, SUSPECT, bar
 
 ITSELF = "this cohort"
 OVERLAP = 3

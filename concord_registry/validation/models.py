@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from concord_contracts.cohort import Outcome
+from concord_registry.stats.regression import Regression, independent_columns, regress
 from concord_registry.validation.patients import Patients, nobody
 from concord_registry.validation.statistic import Statistic, Z
-from concord_stats.regression import Regression, independent_columns, regress
 
 EFFECTS = {
     "response": ("odds_ratio", "Odds ratio"),

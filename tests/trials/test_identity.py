@@ -6,7 +6,7 @@ import pytest
 
 from concord_contracts.errors import InputError, StateError
 from concord_registry.identity import is_control_name, near_misses
-from concord_stats.likeness import repeats
+from concord_registry.stats.likeness import repeats
 from tests.trials.support import ARMS, CONTROL, held, protocol, samples, unlogged, with_control
 
 

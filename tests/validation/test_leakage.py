@@ -7,9 +7,9 @@ import pytest
 from concord_contracts.cohort import Cohort
 from concord_contracts.simulation import patients
 from concord_registry import Registry
+from concord_registry.stats import likeness
 from concord_registry.validation.ancestry import Seen
 from concord_registry.validation.leakage import LeakageError, find_leakage
-from concord_stats import likeness
 from tests.support import cohort, study
 from tests.validation.support import disguised, joined, words
 

@@ -34,3 +34,18 @@ def needed_objects(entry: Entry) -> list[str]:
     if entry.kind in RESULT_KINDS:
         return [entry.data["digest"], *entry.content["objects"]]
     return [entry.data["digest"]] if entry.kind in ("open", "amend") else []
+
+
+def describe(head: Checkpoint, of_trial: bool) -> dict[str, object]:
+    """Describe an export and its files, for the bundle's front page."""
+    return {
+        "Exported": f"{head.time[:19].replace('T', ' ')} by {head.person}",
+        "Last ledger entry": head.seq,
+        "Its hash": head.hash,
+        **({ASSIGNMENTS: "Every assignment, superseded ones too"} if of_trial else {}),
+        LOG: "These entries, with a row for each result",
+        LEDGER: "Every header of the ledger; the bodies of these entries, and of signings "
+        "about people and versions",
+        OBJECTS: "The signatures, and the inputs and results to replay",
+        MANIFEST: "The exporter's signature over all of this",
+    }

@@ -10,6 +10,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile
 import pandas as pd
 
 from concord_contracts.errors import InputError
+from concord_registry.access import people
 from concord_registry.access.signed_files import write_statement
 from concord_registry.audit import log
 from concord_registry.audit.bundles import layout
@@ -21,6 +22,7 @@ from concord_registry.audit.tables import chunks, objects_at_once
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.entry import HEADER, Entry
 from concord_registry.outputs import replacing, to_csv
+from concord_registry.signatures.document import Signature
 from concord_registry.store.entries import read_entries, read_numbered
 from concord_registry.store.records import batched
 from concord_registry.store.store import Store, Transaction
@@ -54,7 +56,7 @@ def _trial_id(transaction: Transaction, trial: str | None) -> str:
 def _fill(
     archive: ZipFile, transaction: Transaction, trial: str | None, ref: str | None
 ) -> Manifest:
-    from concord_registry.reports.bundle import trial_index, version_index
+    from concord_registry.reports.bundle import Contents, trial_index, version_index
 
     state, within = transaction.state, _trial_id(transaction, trial)
     version = None if ref is None else state.resolve(ref)
@@ -73,13 +75,18 @@ def _fill(
         return pd.DataFrame(rows, columns=log.COLUMNS)
 
     texts = {layout.LOG: to_csv(table(by_result=True))}
+    facts, admitted = layout.describe(head, of_trial=version is None), people.listing(state)
     if version is None:
         course = status(transaction, state.trials[within])
         texts[layout.ASSIGNMENTS] = to_csv(course.history)
-        report = trial_index(state, head, course, table(by_result=False))
+        refs = dict.fromkeys(terms["version"] for terms in course.trial.terms)
+        versions = [state.versions[pinned] for pinned in refs]
+        contents = Contents(facts, versions, admitted, table(by_result=False))
+        report = trial_index(course.report(), contents)
     else:
         content = transaction.get(version.digest, f"The signature of {version.ref}")
-        report = version_index(state, head, version, content, table(by_result=False))
+        contents = Contents(facts, [version], admitted, table(by_result=False))
+        report = version_index(version, Signature.from_bytes(content), contents)
     texts[layout.INDEX] = report.html()
     files = {layout.LEDGER: digest}
     for name, text in texts.items():
