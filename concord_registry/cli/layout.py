@@ -1,7 +1,7 @@
 """Fits a table to a terminal, wrapping its sentences but not its numbers or ids.
 
-Rich's table is not used. At 80 columns it breaks a result's sample id over three lines, and it is
-over 30 times slower: 1.6 s for 2,000 results.
+Rich's table cannot do this. At 80 columns it breaks a result's sample id over three lines. With
+`no_wrap` it cuts ids, scores and calls short, and drops the column of reasons.
 """
 
 from __future__ import annotations
@@ -57,12 +57,12 @@ def lay_out(frame: pd.DataFrame, width: int) -> list[str]:
     if not columns:
         return []
     same: list[Column] = []
-    if _least(columns) > width and len(frame):
+    if _min_width(columns) > width and len(frame):
         same = [column for column in columns[1:] if len(set(column.cells)) == 1]
         same = same if len(frame) == 1 else [c for c in same if not c.numeric]
         columns = [column for column in columns if all(column is not c for c in same)]
     under: list[Column] = []
-    if _least(columns) > width:
+    if _min_width(columns) > width:
         under = [column for column in columns[1:] if column.prose]
         columns = [columns[0], *(column for column in columns[1:] if not column.prose)]
     first, *others = _blocks(columns, width)
@@ -104,7 +104,7 @@ def _cell(column: str, value: object) -> str:
     return text[:SHORT_DIGEST] if column in ("digest", "hash") else text
 
 
-def _least(columns: list[Column]) -> int:
+def _min_width(columns: list[Column]) -> int:
     widths = [min(column.width, PROSE) if column.prose else column.width for column in columns]
     return sum(widths) + len(GAP) * (len(columns) - 1)
 
@@ -112,7 +112,7 @@ def _least(columns: list[Column]) -> int:
 def _blocks(columns: list[Column], width: int) -> list[list[Column]]:
     blocks = [columns[:2]]
     for column in columns[2:]:
-        if _least([*blocks[-1], column]) <= width:
+        if _min_width([*blocks[-1], column]) <= width:
             blocks[-1].append(column)
         else:
             blocks.append([columns[0], column])
@@ -121,7 +121,7 @@ def _blocks(columns: list[Column], width: int) -> list[list[Column]]:
 
 def _block(columns: list[Column], under: list[Column], width: int) -> list[str]:
     prose = [column for column in columns if column.prose]
-    spare = max(width - _least(columns), 0)
+    spare = max(width - _min_width(columns), 0)
     for done, column in enumerate(sorted(prose, key=lambda column: column.width)):
         more = min(max(column.width - PROSE, 0), spare // (len(prose) - done))
         column.width, spare = PROSE + more, spare - more

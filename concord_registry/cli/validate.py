@@ -36,7 +36,7 @@ from concord_registry.cli.output import (
 from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
-    from concord_registry.validation.result import Validation
+    from concord_registry.validation.workflow import Validation
 
 app = typer.Typer()
 
@@ -179,7 +179,7 @@ def validate(
 
 
 def _emit_validation(context: typer.Context, result: Validation) -> None:
-    from concord_registry.validation.statistic import for_reading
+    from concord_registry.stats.findings import for_reading
 
     if wants_json(context):
         emit_json(result.to_dict())

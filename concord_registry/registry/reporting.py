@@ -14,7 +14,7 @@ from concord_registry.store.lineage import stored_diagnostics
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
-    from concord_registry.reports.diff import Comparison
+    from concord_registry.validation.comparison import Comparison
 
 
 class Reporting(Base):
@@ -48,7 +48,7 @@ class Reporting(Base):
         """
         from concord_registry.cohorts.description import CohortDescription
         from concord_registry.documents import parse
-        from concord_registry.reports.diff import compare
+        from concord_registry.validation.comparison import compare
 
         if expression is None:
             if clinical is not None or where or exclude:

@@ -9,7 +9,7 @@ from concord_registry.readers.sources import Source
 from concord_registry.registry.base import Base
 
 if TYPE_CHECKING:
-    from concord_registry.validation.result import Validation
+    from concord_registry.validation.workflow import Validation
 
 
 class Validating(Base):

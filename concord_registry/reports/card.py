@@ -37,9 +37,13 @@ def signature_card(
     ancestors: Sequence[Card],
     inherited: Sequence[Diagnostic] = (),
 ) -> Report:
-    """`ancestors` start with the parent. `inherited` are the diagnostics of the last of them."""
-    ref, looks = f"{card['name']}:{card['version']}", card["validations"]
-    counts = {basis: sum(look["basis"] == basis for look in looks) for basis in BASES}
+    """Build a version's card.
+
+    `ancestors` are the cards of its parent, that one's parent and so on. `inherited` are the
+    diagnostics of the oldest, which is the version that was trained.
+    """
+    ref, validations = f"{card['name']}:{card['version']}", card["validations"]
+    counts = {basis: sum(found["basis"] == basis for found in validations) for basis in BASES}
     counts["more of other versions"] = len(card["other_validations"])
     besides = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
     unit = "Components" if signature.components else "Features"
@@ -53,7 +57,7 @@ def signature_card(
             ),
             Headline(unit, f"{len(card['features']):,}", f"{len(card['weights']):,} carry weight"),
             Headline("Reference", f"{signature.reference.samples:,}", "samples"),
-            Headline("Validations", len(looks), besides),
+            Headline("Validations", len(validations), besides),
         ],
         cautions=[*filter(None, [card["stopped"]]), *card["cautions"]],
         facts={
@@ -85,23 +89,23 @@ def _thresholds(signature: Signature) -> list[Part]:
 
 
 def _validations(card: Card) -> list[Part]:
-    def table(title: str, looks: Sequence[Card], note: str) -> Table:
+    def table(title: str, validations: Sequence[Card], note: str) -> Table:
         """Only the table of other versions has a `title`."""
         rows: list[list[Cell]] = [
             [
-                look["entry"],
-                look["version"] if title else when(look["time"]),
-                f"{population(look)} ({look['cohort'][:12]})",
-                look["outcome"],
-                look["n"],
-                statistic(look["headline"]),
-                look["basis"],
+                found["entry"],
+                found["version"] if title else when(found["time"]),
+                f"{population(found)} ({found['cohort'][:12]})",
+                found["outcome"],
+                found["n"],
+                statistic(found["headline"]),
+                found["basis"],
             ]
-            for look in looks
+            for found in validations
         ]
         second = "Version" if title else "Time"
         columns = ["Entry", second, "Cohort", "Outcome", "n", "Result (95% CI)", "Basis"]
-        bases = {look["basis"] for look in looks}
+        bases = {found["basis"] for found in validations}
         note += "".join(f" {text}" for basis, text in BASES.items() if basis in bases)
         return Table(title=title, note=note, columns=columns, rows=rows)
 
@@ -174,7 +178,7 @@ def _signings(card: Card) -> list[Part]:
 
 
 def _signer(event: Card) -> str:
-    return f"{event['person']}{' (other store)' * event['imported']}"
+    return f"{event['person']}{' (other store)' if event['imported'] else ''}"
 
 
 def _imported(card: Card) -> bool:
@@ -231,7 +235,7 @@ def _quality(signature: Signature) -> list[Part]:
 
 
 def _training(first: Card, found: Sequence[Diagnostic]) -> Section:
-    """A bridge or a new threshold fits nothing, so the weights answer to the first version."""
+    """Show the oldest ancestor's training, as a bridge or a new threshold keeps its weights."""
     ref = f"{first['name']}:{first['version']}"
     lead = f"The weights come from {ref}. These figures are of its own reference and thresholds."
     return Section(f"Training of {ref}", [lead, *_diagnostics(first, found)], fold=MOST_ROWS)

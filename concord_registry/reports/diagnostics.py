@@ -48,7 +48,7 @@ def _curves(curves: Curves) -> Figure:
 
 
 def _series(axes: Axes, series: Series, index: int) -> Artist:
-    """Dashes and markers vary with the colour, for a grey printer."""
+    """Draw one series. Dashes and markers vary with the colour, for a grey printer."""
     x, y, shade = series.x, series.y, colour(index)
     points, steps = series.style == "points" or len(x) == 1, series.style == "steps"
     if series.low is not None and series.high is not None:
@@ -84,7 +84,7 @@ def _boxes(boxes: Boxes) -> Figure:
         ]
         axes.set_xticks(range(len(labels)), labels)
     else:
-        figure.set_figheight(2.9 + _name(axes.xaxis, [box.label for box in boxes.boxes]))
+        figure.set_figheight(2.9 + _label_ticks(axes.xaxis, [box.label for box in boxes.boxes]))
     axes.set(xlim=(-0.6, count - 0.4), ylabel=textwrap.fill(boxes.y_label, 32))
     axes.grid(axis="y", color=style.FAINT, linewidth=0.6)
     style.guides(axes, y=boxes.y_marks)
@@ -95,7 +95,7 @@ def _boxes(boxes: Boxes) -> Figure:
 
 
 def _box(axes: Axes, box: Box, position: int, shade: str) -> None:
-    """Drawn by hand, as `Axes.boxplot` imports pyplot and picks a backend, perhaps a window's."""
+    """Draw one box by hand, as `Axes.boxplot` imports pyplot, which may start a GUI backend."""
     (stats,) = boxplot_stats(np.array(box.values))
     low, high = stats["q1"], stats["q3"]
     corner, fill = (position - 0.25, low), (shade, 0.15)
@@ -125,8 +125,8 @@ def _heatmap(heatmap: Heatmap) -> Figure:
         aspect="auto",
         interpolation="nearest",
     )
-    _name(axes.yaxis, heatmap.rows)
-    figure.set_figheight(height + _name(axes.xaxis, heatmap.columns))
+    _label_ticks(axes.yaxis, heatmap.rows)
+    figure.set_figheight(height + _label_ticks(axes.xaxis, heatmap.columns))
     axes.spines[:].set_visible(False)
     bar = figure.colorbar(image, shrink=min(1, 2.5 / height), aspect=18, pad=0.02)
     bar.set_label(textwrap.fill(heatmap.value_label, 28), fontsize=SIZE, color=INK)
@@ -135,14 +135,14 @@ def _heatmap(heatmap: Heatmap) -> Figure:
     return figure
 
 
-def _name(axis: Axis, names: Sequence[str]) -> float:
-    """Label each position if the labels can be read. Give the inches that upright ones take."""
+def _label_ticks(axis: Axis, names: Sequence[str]) -> float:
+    """Label the ticks, unless there are too many. Return the inches that rotated labels need."""
     across = axis is axis.axes.xaxis
     if len(names) > (45 if across else MOST_LABELS) or not any(names):
         axis.set_ticks([])
         return 0
     labels = [shorten(name, 24) for name in names]
     longest = max(map(len, labels))
-    upright = across and (longest + 1) * len(labels) > 65
-    axis.set_ticks(range(len(labels)), labels, rotation=90 * upright, fontsize=SIZE - 2)
-    return 0.06 * longest * upright
+    rotated = across and (longest + 1) * len(labels) > 65
+    axis.set_ticks(range(len(labels)), labels, rotation=90 * rotated, fontsize=SIZE - 2)
+    return 0.06 * longest * rotated

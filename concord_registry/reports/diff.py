@@ -1,166 +1,61 @@
-"""What changed between two versions, and whose calls that changes."""
+"""The report that compares two versions."""
 
-from __future__ import annotations
-
-from collections import Counter
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
 
 import pandas as pd
 
-from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Table
-from concord_contracts.method import NO_CALL
-from concord_registry.canonical import canonical
-from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.load import aligned, read_for
-from concord_registry.context import Context
-from concord_registry.ledger.versions import Version
-from concord_registry.outputs import to_records
-from concord_registry.signatures.differences import changed_features, changes
-from concord_registry.signatures.document import Signature
-from concord_registry.signatures.verification import Scorer
+from concord_registry.reports import style
+from concord_registry.reports.diagnostics import MOST_VECTOR_POINTS
+from concord_registry.reports.report import Plot, Report, Section
 
-if TYPE_CHECKING:
-    from concord_registry.reports import Report
+FOLD = 15
 
 
-@dataclass(frozen=True)
-class Reclassification:
-    """`counts` has the old version's calls as rows, and the new version's as columns.
-
-    `no_calls` has a sentence for each version that gave any, with its commonest reason.
-    """
-
-    counts: pd.DataFrame
-    cohort: str
-    no_calls: list[str]
-
-    @property
-    def n(self) -> int:
-        return int(self.counts.to_numpy().sum())
-
-    @property
-    def changed(self) -> int | None:
-        """How many samples' calls differ, or None if the versions name their calls differently."""
-        old, new = set(self.counts.index), set(self.counts.columns)
-        if old & new == {NO_CALL}:
-            return None
-        return self.n - sum(int(self.counts[call][call]) for call in old & new)
-
-    def to_dict(self) -> dict[str, Any]:
-        counts = self.counts.to_dict("index")
-        return {"cohort": self.cohort, "n": self.n, "changed": self.changed, "counts": counts}
-
-    def __str__(self) -> str:
-        if self.changed is None:
-            return f"The versions share no call, so the {self.n:,} samples are only cross-counted."
-        return f"{self.changed:,} of {self.n:,} samples change call ({self.changed / self.n:.1%})."
+def diff_report(
+    title: str,
+    summary: str,
+    facts: Mapping[str, object],
+    changes: pd.DataFrame,
+    features: pd.DataFrame,
+    reclassification: Table | None,
+) -> Report:
+    """Build the report from the tables of a `Comparison`."""
+    differing = Table.of("Each feature that differs", features)
+    return Report(
+        title=title,
+        kind="Comparison of versions",
+        summary=summary,
+        facts=facts,
+        sections=[
+            Section("Reclassification", [reclassification] if reclassification else []),
+            Section("Changes", [Table.of("Changes", changes)]),
+            Section("Features", [*_plots(features), differing] if differing.rows else [], FOLD),
+        ],
+    )
 
 
-@dataclass(frozen=True, repr=False)
-class Comparison:
-    """`changes` has a row for each aspect that differs, and `features` for each feature."""
-
-    old: Version
-    new: Version
-    changes: pd.DataFrame
-    features: pd.DataFrame
-    reclassification: Reclassification | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "old": {"version": self.old.ref, "digest": self.old.digest},
-            "new": {"version": self.new.ref, "digest": self.new.digest},
-            "identical": self.old.digest == self.new.digest,
-            "changes": to_records(self.changes),
-            "features": to_records(self.features),
-            "reclassification": self.reclassification and self.reclassification.to_dict(),
-        }
-
-    @property
-    def summary(self) -> str:
-        pair = f"{self.old.ref} and {self.new.ref}"
-        if self.old.digest == self.new.digest:
-            return f"{pair} are the same signature."
-        return f"{pair} differ in {', '.join(self.changes['part'].unique())}."
-
-    def __repr__(self) -> str:
-        return f"<{self.summary}>"
-
-    def cross_table(self) -> Table | None:
-        if self.reclassification is None:
-            return None
-        counts = self.reclassification.counts.add_prefix("new: ").rename_axis("old call")
-        note = " ".join([str(self.reclassification), *self.reclassification.no_calls])
-        return Table.of("Reclassification", counts.reset_index(), note)
-
-    def report(self) -> Report:
-        from concord_registry.reports import Report, Section
-        from concord_registry.reports.changes import feature_plots
-
-        cross, features = self.cross_table(), Table.of("Each feature that differs", self.features)
-        return Report(
-            title=f"{self.old.ref} to {self.new.ref}",
-            kind="Comparison of versions",
-            summary=self.summary,
-            facts={
-                "Old": [f"{self.old.ref} ({self.old.state})", self.old.digest],
-                "New": [f"{self.new.ref} ({self.new.state})", self.new.digest],
-                **({"Cohort": self.reclassification.cohort} if self.reclassification else {}),
-            },
-            sections=[
-                Section("Reclassification", [cross] if cross else []),
-                Section("Changes", [Table.of("Changes", self.changes)]),
-                Section(
-                    "Features",
-                    [*feature_plots(self.features), features] if features.rows else [],
-                    15,
-                ),
-            ],
-        )
-
-
-def compare(
-    context: Context, old: str, new: str, cohort: CohortDescription | None = None
-) -> Comparison:
-    """Without a cohort this takes neither a key nor the methods' plugins."""
-    with context.store.reading() as transaction:
-        first, second = transaction.state.resolve(old), transaction.state.resolve(new)
-        before, after = (
-            Signature.from_bytes(transaction.get(v.digest, f"The signature of {v.ref}"))
-            for v in (first, second)
-        )
-        features = changed_features(before, after)
-        found = Comparison(first, second, changes(before, after, features), features)
-        if cohort is None:
-            return found
-        transaction.require("compare versions on a cohort", "author")
-        a, b = context.scorers.load(transaction, first), context.scorers.load(transaction, second)
-    samples = read_for(cohort, a, b, readers=context.readers)
-    counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
-    found = replace(found, reclassification=counted)
-    content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})
-    with context.store.writing() as transaction:
-        transaction.require("compare versions on a cohort", "author")
-        for ref, digest in {first.ref: first.digest, second.ref: second.digest}.items():
-            data = {"command": "diff", "version": ref, "digest": digest}
-            transaction.append("analysis", data, [content])
-    return found
-
-
-def _reclassify(versions: list[tuple[str, Scorer]], cohort: Cohort) -> Reclassification:
-    called, no_calls = [], {}
-    for ref, scorer in versions:
-        scored = scorer.score(aligned(cohort, scorer.reads).x)
-        called.append(pd.Categorical(scored.call, [*scorer.signature.thresholds.calls, NO_CALL]))
-        if reasons := Counter(scored.reason[scored.call == NO_CALL]):
-            commonest = reasons.most_common(1)[0][0]
-            no_calls[ref] = f"{ref} gives {reasons.total():,} no-call(s), such as: {commonest}."
-    before, after = called
-    counts = [
-        [int(((before == a) & (after == b)).sum()) for b in after.categories]
-        for a in before.categories
+def _plots(features: pd.DataFrame) -> list[Plot]:
+    """Plot the weights and the reference means, each only if it changed."""
+    weights = features[["old_weight", "new_weight"]].fillna(0)
+    means = features[["old_mean", "new_mean"]].dropna()
+    candidates = [
+        ("Weights", weights, "A feature that a version lacks is drawn at zero."),
+        ("Reference means", means, "Of the features that both versions read."),
     ]
-    table = pd.DataFrame(counts, before.categories, after.categories)
-    return Reclassification(table, cohort.digest, list(no_calls.values()))
+    return [
+        _new_against_old(title, pairs, note)
+        for title, pairs, note in candidates
+        if (pairs.iloc[:, 0] != pairs.iloc[:, 1]).any()
+    ]
+
+
+def _new_against_old(title: str, pairs: pd.DataFrame, note: str) -> Plot:
+    figure, axes = style.canvas(style.HALF, 3.0)
+    old, new = pairs.to_numpy().T
+    axes.plot(old, new, "o", ms=3.5, mew=0, alpha=0.7, rasterized=len(old) > MOST_VECTOR_POINTS)
+    limits = axes.get_xlim(), axes.get_ylim()
+    axes.axline((0, 0), slope=1, color=style.MUTED, linewidth=0.9, linestyle="dashed")
+    axes.set(xlim=limits[0], ylim=limits[1], xlabel="Old", ylabel="New")
+    axes.locator_params(nbins=5)
+    return Plot(title, figure, f"{note} On the dashed line nothing changed.")

@@ -14,14 +14,14 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from concord_contracts.cohort import Floats
 from concord_contracts.diagnostics import Cell, Table
 from concord_registry.reports import style
-from concord_registry.reports.images import MOVABLE, shifted
-from concord_registry.reports.report import Plot
+from concord_registry.reports.report import MOVABLE, Plot
 from concord_registry.signatures.card import score_cuts
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.model import Ranking, calls
 
 
 def call_table(signature: Signature, digits: int = 4) -> Table:
+    """Tabulate each call's range, and how many reference samples get it."""
     thresholds, scores = signature.thresholds, np.array(signature.reference.scores)
     called = calls(thresholds, scores, Ranking(scores).percentile(scores))
     spans = {"Score": _spans(score_cuts(signature), digits)}
@@ -83,8 +83,12 @@ def distribution(
     return figure
 
 
-class Backdrop(Plot):
-    """The distribution drawn once for all a batch's pages, with the mark at the first cut."""
+class SharedPlot(Plot):
+    """The distribution, drawn once for all the pages of a batch, with the mark at the first cut.
+
+    Each page moves the mark by editing the SVG. Drawing a plot takes 90 ms and moving the mark
+    under 1 ms, so this saves a minute and a half for 1,000 patients.
+    """
 
     def __init__(self, title: str, signature: Signature) -> None:
         self.signature, self._marked = signature, score_cuts(signature)[0]
@@ -93,34 +97,39 @@ class Backdrop(Plot):
     def draw(self, score: float) -> Figure:
         return distribution(self.signature, score, height=2.0)
 
-    def marking(self, score: float) -> Plot:
-        # Writing the SVG lays the figure out, so it comes before any position is asked for.
+    def marked_at(self, score: float) -> Plot:
+        """Give the plot with the mark at `score`. A score beyond the axes is drawn afresh."""
+        # Positions are valid only after the figure is laid out, which writing the SVG does.
         svg, axes = self.svg, self.figure.axes[0]
         if not axes.dataLim.containsx(score):
             return Plot(self.title, self.draw(score))
         across = axes.transData - self.figure.transFigure
         start, end = across.transform([(self._marked, 0), (score, 0)])[:, 0]
-        return _Marked(self, score, shifted(svg, (end - start) * self.width))
+        points = 72 * ((end - start) * self.width)
+        tag = f'<g class="{MOVABLE}"'
+        moved = str(svg).replace(tag, f'{tag} transform="translate({points:.6f})"')
+        return _MarkedPlot(self, score, Markup(moved))
 
 
-class _Marked(Plot):
+class _MarkedPlot(Plot):
     """A page needs only the SVG, so the figure is drawn when somebody asks for it."""
 
-    def __init__(self, backdrop: Backdrop, score: float, svg: Markup) -> None:
-        self.title, self.note, self.svg = backdrop.title, backdrop.note, svg
-        self.width, self.height = backdrop.width, backdrop.height
-        self._backdrop, self._score = backdrop, score
+    def __init__(self, shared: SharedPlot, score: float, svg: Markup) -> None:
+        self.title, self.note, self.svg = shared.title, shared.note, svg
+        self.width, self.height = shared.width, shared.height
+        self._shared, self._score = shared, score
 
     @cached_property
     def figure(self) -> Figure:
-        return style.literal(self._backdrop.draw(self._score))
+        return style.literal(self._shared.draw(self._score))
 
 
 def shade(signature: Signature, index: int) -> tuple[str, float]:
-    """The favourable end is blue and the other vermilion, and they differ in grey too."""
+    """Give a call's colour and opacity: blue if most favourable, and vermilion if least."""
     last = len(signature.thresholds.cuts)
     rank = last - index if signature.meaning.favourable == "high" else index
-    hue = style.colour(0 if rank == 0 else 1 if rank == last else rank + 1)
+    hue = style.colour({0: 0, last: 1}.get(rank, rank + 1))
+    # The opacity varies too, so that the calls differ on a grey printer.
     return hue, 0.7 - 0.35 * rank / last
 
 

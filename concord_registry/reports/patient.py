@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 import os
 import re
 from collections import Counter
@@ -18,14 +17,14 @@ from concord_contracts.progress import track
 from concord_registry.ledger.entry import Entry
 from concord_registry.outputs import private_folder
 from concord_registry.reports.card import CLAIM
-from concord_registry.reports.distribution import Backdrop, call_table
+from concord_registry.reports.distribution import SharedPlot, call_table
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
 from concord_registry.reports.wording import when
 from concord_registry.signatures.card import cautions, outline, score_cuts
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 
-PAGE_HEIGHT, FIXED_HEIGHT = 710, 620
+PAGE_HEIGHT = 710
 NO_RESULT = (
     "A no-call has no score, and says nothing about the patient's outcome, either way. "
     "Correct the cause, and score the sample again."
@@ -36,7 +35,7 @@ NO_RESULT = (
 class PatientPages(Mapping[str, Report]):
     """The pages of one recorded scoring, by sample id. Each is made when it is asked for.
 
-    `recorded` holds the results as the ledger has them; `rows` finds a sample.
+    `recorded` holds the results as the ledger has them; `rows` gives each sample's row.
     """
 
     signature: Signature
@@ -44,7 +43,7 @@ class PatientPages(Mapping[str, Report]):
     recorded: Scored
     rows: Mapping[str, int]
     warnings: Sequence[str] = ()
-    # Those of the warnings that arose later, and name no other patient.
+    # The warnings that arose after the scoring, such as a retirement. They name no other patient.
     since: Sequence[str] = ()
 
     def __len__(self) -> int:
@@ -73,7 +72,7 @@ class PatientPages(Mapping[str, Report]):
             sections=[result, Section("Signature and record", [Facts(self._record())])],
             footer=self._footer,
         )
-        return replace(page, print_scale=_one_page(page))
+        return replace(page, print_scale=_print_scale(page))
 
     def file_names(self) -> dict[str, str]:
         """Name each page so that none replaces another, even where file names ignore case.
@@ -97,8 +96,8 @@ class PatientPages(Mapping[str, Report]):
             }
 
     @cached_property
-    def _backdrop(self) -> Backdrop:
-        return Backdrop("Score and reference", self.signature)
+    def _shared_plot(self) -> SharedPlot:
+        return SharedPlot("Score and reference", self.signature)
 
     @cached_property
     def _cautions(self) -> list[str]:
@@ -128,7 +127,7 @@ class PatientPages(Mapping[str, Report]):
             Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
             Headline("Percentile", f"{percentile:.{digits}g}", among),
         ]
-        plot = self._backdrop.marking(score)
+        plot = self._shared_plot.marked_at(score)
         parts: list[Part] = [plot, call_table(signature, digits)]
         if signature.components:
             rows: list[list[Cell]] = [
@@ -154,8 +153,8 @@ def _no_call(reason: str) -> tuple[list[Headline], Section]:
     return [headline], Section("Why there is no call", [Facts({"Reason": reason}), NO_RESULT])
 
 
-def _one_page(page: Report) -> float:
-    """Give a scale at which the page fits A4 and Letter, so that long text is never cut.
+def _print_scale(page: Report) -> float:
+    """Give a scale at which the page fits one sheet of A4 or Letter.
 
     Heights are in points, rounded up from those of the stylesheet.
     """
@@ -175,11 +174,7 @@ def _one_page(page: Report) -> float:
             used += sum(3 + height(value, 65) for value in part.values.values())
         else:
             used += 20 + 72 * part.height if isinstance(part, Plot) else height(part, 85)
-    # Smaller text also takes fewer lines: solve fixed * scale + text * scale ** 2 = PAGE_HEIGHT.
-    tables = [part for s in page.sections for part in s.parts if isinstance(part, Table)]
-    fixed = FIXED_HEIGHT + 17 * sum(len(table.rows) for table in tables)
-    text = max(used - fixed, 1)
-    return min(1.0, (math.sqrt(fixed**2 + 4 * text * PAGE_HEIGHT) - fixed) / (2 * text))
+    return min(1.0, PAGE_HEIGHT / used)
 
 
 def telling_digits(score: float, percentile: float, signature: Signature) -> int:

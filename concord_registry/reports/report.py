@@ -1,13 +1,16 @@
-"""A report as data, and the ways to write it out."""
+"""A report as data, and how it is written as HTML and its plots as SVG or PNG."""
 
 from __future__ import annotations
 
+import hashlib
+import io
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 from markupsafe import Markup
 from matplotlib.figure import Figure
@@ -16,9 +19,15 @@ from concord_contracts.diagnostics import Boxes, Curves, Diagnostic, Heatmap
 from concord_contracts.errors import InputError
 from concord_registry.outputs import file_stems, private_folder, replacing
 from concord_registry.reports.diagnostics import draw
-from concord_registry.reports.images import ImageFormat, image, inline
 from concord_registry.reports.pages import render
 from concord_registry.reports.style import literal
+
+ImageFormat: TypeAlias = Literal["svg", "png"]
+
+DPI = 200
+MOVABLE = "movable"
+"""The `gid` of the one artist that a patient's page moves; see `distribution.SharedPlot`."""
+
 
 LONG_TABLE = 20
 
@@ -38,7 +47,7 @@ class Plot:
 
     @cached_property
     def svg(self) -> Markup:
-        return inline(self.figure, self.title)
+        return _inline_svg(self.figure, self.title)
 
 
 @dataclass(frozen=True)
@@ -59,12 +68,12 @@ class Headline:
 
 
 Part: TypeAlias = Diagnostic | Plot | Facts | str
-"""Text is a paragraph."""
+"""What a section holds. A string is a paragraph."""
 
 
 @dataclass(frozen=True)
 class Section:
-    """Rows of a table beyond `fold` are one click away on screen, and are not printed."""
+    """A titled run of parts. Table rows beyond `fold` are collapsed on screen, and not printed."""
 
     title: str
     parts: Sequence[Part]
@@ -73,7 +82,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Report:
-    """`kind` says what sort of document it is, and `summary` is its first paragraph."""
+    """A document of sections. `kind` says what sort it is, and `summary` opens it."""
 
     title: str
     kind: str = "Report"
@@ -119,7 +128,7 @@ class Report:
     def save_plots(self, folder: str | os.PathLike[str], format: ImageFormat = "svg") -> list[Path]:
         if format not in ("svg", "png"):
             raise InputError(f"Plots cannot be written as '{format}'.", "Choose svg or png.")
-        images = {name: image(figure, format) for name, figure in self.figures().items()}
+        images = {name: _image(figure, format) for name, figure in self.figures().items()}
         paths = [Path(folder, f"{name}.{format}") for name in images]
         with private_folder(Path(folder)):
             for path, content in zip(paths, images.values(), strict=True):
@@ -147,3 +156,27 @@ def _plotted(part: Part) -> Part:
     if isinstance(part, Curves | Boxes | Heatmap):
         return Plot(part.title, draw(part), part.note)
     return part
+
+
+def _image(figure: Figure, format: ImageFormat) -> bytes:
+    buffer = io.BytesIO()
+    no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"]) if format == "svg" else None
+    figure.savefig(buffer, format=format, dpi=DPI, metadata=no_metadata)
+    return buffer.getvalue()
+
+
+def _inline_svg(figure: Figure, label: str) -> Markup:
+    """Give an `<svg>` element that can share a page with others.
+
+    matplotlib's style rule would apply to the whole page, and its ids are either random or the
+    same in every figure. Ids are renamed after the content, so a report is reproducible.
+    """
+    svg = _image(figure, "svg").decode()
+    svg = re.sub(r"<!--.*?-->|<style.*?</style>", "", svg[svg.index("<svg") :], flags=re.S)
+    svg = svg.replace(f' id="{MOVABLE}"', f' class="{MOVABLE}"')
+    names = {name: n for n, name in enumerate(re.findall(r' id="([^"]+)"', svg))}
+    pattern = re.compile(r'( id="|href="#|url\(#)([^")]+)')
+    prefix = hashlib.sha256((label + pattern.sub("", svg)).encode()).hexdigest()[:6]
+    svg = pattern.sub(lambda found: f"{found[1]}p{prefix}-{names.get(found[2])}", svg)
+    svg = re.sub(r"\s+", " ", svg)
+    return Markup('<svg role="img" aria-label="{}"').format(label) + Markup(svg[len("<svg") :])

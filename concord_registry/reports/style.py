@@ -1,5 +1,6 @@
 """The one plot style. It is set on each figure, so threads share neither pyplot nor rcParams."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,9 +17,9 @@ MARKERS = ("o", "s", "^", "D", "v")
 DIVERGING = "RdBu_r"
 INK, MUTED, FAINT = "#1f2933", "#52606d", "#e1e6eb"
 SIZE = 9
-"""Of text, in points."""
+"""The size of text, in points."""
 WIDTH = 7.0
-"""Of a printed page's text, in inches. Two figures of `HALF` sit side by side."""
+"""The width of a printed page's text, in inches. Two figures of `HALF` sit side by side."""
 HALF = 3.4
 
 
@@ -57,11 +58,11 @@ def guides(axes: Axes, x: Sequence[float] = (), y: Sequence[float] = ()) -> None
 
 
 def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """Put a key above the axes, where it covers no data. It makes room for itself."""
+    """Put a legend above the axes, where it covers no data, and make the figure taller for it."""
     labels = [shorten(label, int(figure.get_figwidth() * 12)) for _, label in entries]
     widest = 0.55 + 0.07 * max(map(len, labels))
     columns = max(1, min(len(labels), int(figure.get_figwidth() / widest)))
-    figure.set_figheight(figure.get_figheight() + 0.18 * -(-len(labels) // columns))
+    figure.set_figheight(figure.get_figheight() + 0.18 * math.ceil(len(labels) / columns))
     figure.legend(
         [handle for handle, _ in entries],
         labels,

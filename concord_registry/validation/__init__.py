@@ -1,1 +1,1 @@
-"""Scores and outcomes in; leakage checks, statistics and a report out."""
+"""Workflows that judge versions: validation on a cohort, and the comparison of two."""

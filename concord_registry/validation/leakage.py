@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Flags
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError
 from concord_registry.identity import same_samples
 from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.stats import likeness
+from concord_registry.stats.findings import ITSELF, Leakage, Match
 from concord_registry.stats.likeness import (
     ALIKE,
     ENOUGH_FEATURES,
@@ -23,23 +23,7 @@ from concord_registry.stats.likeness import (
 )
 from concord_registry.validation.ancestry import FITTED, Seen
 
-ITSELF = "this cohort"
 OVERLAP = 3
-NAMED = 20
-
-
-@dataclass(frozen=True)
-class Match:
-    """`sample` is, or is like, `other` of the cohort `source`. `r` is None if only ids were met."""
-
-    sample: str
-    other: str
-    source: str
-    by: str
-    r: float | None
-
-    def __str__(self) -> str:
-        return self.sample if self.sample == self.other else f"{self.sample} (as {self.other})"
 
 
 class LeakageError(InputError):
@@ -48,49 +32,13 @@ class LeakageError(InputError):
     matches: Sequence[Match] = ()
 
 
-@dataclass
-class Leakage:
-    """`leaked` samples make a result apparent, and `gaps` unverified; `alike` ones only warn."""
-
-    leaked: list[Match] = field(default_factory=list)
-    alike: list[Match] = field(default_factory=list)
-    checks: list[str] = field(default_factory=list)
-    gaps: list[str] = field(default_factory=list)
-    allowed: list[str] = field(default_factory=list)
-
-    @property
-    def samples(self) -> list[str]:
-        return list(dict.fromkeys(match.sample for match in self.leaked))
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.gaps + [
-            f"{len(found)} sample(s) resemble another in {source}, and were kept: "
-            + some(f"{m.sample} and {m.other} (r = {m.r:.2f})" for m in found)
-            + "."
-            for source, found in _by_source(self.alike).items()
-        ]
-
-    def summary(self) -> str:
-        return " ".join(
-            f"{len(found)} sample(s) {'repeat within' if source == ITSELF else 'are in'} {source}: "
-            f"{some(found, NAMED)}."
-            for source, found in _by_source(self.leaked).items()
-        )
-
-    def refusal(self, lead: str, remedy: str) -> LeakageError:
-        if any(match.by == "id" for match in self.leaked):
-            remedy += " If other patients merely have the same ids, rename them."
-        error = LeakageError(f"{lead} {self.summary()}", remedy)
-        error.matches = self.leaked
-        return error
-
-
-def _by_source(matches: Sequence[Match]) -> dict[str, list[Match]]:
-    groups: dict[str, list[Match]] = {}
-    for match in matches:
-        groups.setdefault(match.source, []).append(match)
-    return groups
+def leakage_error(leakage: Leakage, lead: str, remedy: str) -> LeakageError:
+    """Build the refusal, whose message starts with `lead` and names the leaked samples."""
+    if any(match.by == "id" for match in leakage.leaked):
+        remedy += " If other patients merely have the same ids, rename them."
+    error = LeakageError(f"{lead} {leakage.summary()}", remedy)
+    error.matches = leakage.leaked
+    return error
 
 
 def find_leakage(

@@ -13,9 +13,8 @@ import pandas as pd
 from concord_contracts.cohort import Floats, Outcome, Positions
 from concord_contracts.progress import track
 from concord_registry.signatures.path import ScoringPath
-from concord_registry.validation.patients import Patients
+from concord_registry.stats.findings import Patients, Statistic
 from concord_registry.validation.profiles import Leaf, weighted
-from concord_registry.validation.statistic import Statistic
 from concord_stats.performance import performance
 from concord_stats.scaling import moments
 

@@ -1,95 +1,142 @@
-"""A validation from end to end: read, check, compute, and record before any result leaves."""
+"""A validation from end to end: read, check for leakage, compute, and record.
+
+Every validation is written to the ledger before its result is returned, so that none can be
+tried and then hidden. Its main figures are also attached to the version in MLflow.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from concord_contracts.errors import StoreError
 from concord_contracts.progress import log
+from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version
+from concord_registry.outputs import to_records
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.verification import Scorer
-from concord_registry.validation.activity import activity_statistics
+from concord_registry.stats.findings import Basis, Findings, Leakage, Statistic
+from concord_registry.stats.models import SCORE, model_statistics
+from concord_registry.stats.outcomes import (
+    activity_statistics,
+    response_statistics,
+    survival_statistics,
+)
+from concord_registry.store.arrays import pack_values
+from concord_registry.store.lineage import looks
+from concord_registry.store.store import Store
 from concord_registry.validation.ancestry import informed_thresholds, seen_by
-from concord_registry.validation.intake import Intake, take_in
-from concord_registry.validation.models import model_statistics
+from concord_registry.validation.inputs import Inputs, Request, read_inputs
 from concord_registry.validation.profiles import heaviest
-from concord_registry.validation.record import record
-from concord_registry.validation.request import Request
-from concord_registry.validation.response import response_statistics
-from concord_registry.validation.result import Validation
 from concord_registry.validation.robustness import Perturbations
-from concord_registry.validation.statistic import Statistic
-from concord_registry.validation.survival import survival_statistics
 from concord_stats.resampling import one_thread
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from concord_registry.reports import Report
+
+# The only per-call figures that go to MLflow. Others could be a single patient's value.
+SHARED_PER_CALL = ("sensitivity", "specificity", "ppv", "npv")
 CHANCE = {"auc": 0.5, "c_index": 0.5, "spearman": 0.0}
+
+
+class Validation(Findings):
+    """A validation's findings, with its report."""
+
+    def report(self) -> Report:
+        """Give the report: `save` writes its HTML, and `save_plots` its SVG or PNG files."""
+        return self._report
+
+    def figures(self) -> dict[str, Figure]:
+        return self._report.figures()
+
+    @cached_property
+    def _report(self) -> Report:
+        # matplotlib is slow to import.
+        from concord_registry.reports.validation import validation_report
+
+        return validation_report(self)
 
 
 @one_thread()
 def validate(context: Context, ref: str, asked: Mapping[str, Any]) -> Validation:
+    """Validate a version on a cohort, and record it. `asked` holds the fields of a `Request`.
+
+    Raises LeakageError if the cohort is not independent and `leaked` is "refuse", and InputError
+    if the files cannot be used or no sample is left to analyse.
+    """
     version, scorer = context.load(ref)
     request = parse(Request, asked, "the validation")
     with context.store.reading() as transaction:
         seen = seen_by(transaction, version)
-    intake = take_in(request, version.ref, scorer, seen, context.readers)
-    analysed = intake.cohort.samples[intake.analysed].tolist()
+    inputs = read_inputs(request, version.ref, scorer, seen, context.readers)
+    analysed = inputs.cohort.samples[inputs.analysed].tolist()
     with context.store.reading() as transaction:
-        intake.leakage.gaps.extend(informed_thresholds(transaction, version, analysed))
-    result = record(context.store, version, _result(request, version, scorer, intake), intake)
+        inputs.leakage.gaps.extend(informed_thresholds(transaction, version, analysed))
+    result = _record(context.store, version, _result(request, version, scorer, inputs), inputs)
     for warning in result.warnings:
         log.warning(warning)
     return result
 
 
-def _result(request: Request, version: Version, scorer: Scorer, intake: Intake) -> Validation:
-    statistics, scored = _statistics(request, scorer, intake), intake.scored
-    apparent = bool(intake.leakage.leaked) and request.leaked == "apparent"
-    reasons = pd.Series(scored.reason, intake.cohort.samples)[np.isnan(scored.score)]
+def _result(request: Request, version: Version, scorer: Scorer, inputs: Inputs) -> Validation:
+    statistics, scored = _statistics(request, scorer, inputs), inputs.scored
+    apparent = bool(inputs.leakage.leaked) and request.leaked == "apparent"
+    reasons = pd.Series(scored.reason, inputs.cohort.samples)[np.isnan(scored.score)]
     files = {"expression", "clinical", "map", "transform", "repeats"}
     return Validation(
         version=version.ref,
         digest=version.digest,
         state=version.state,
-        source=intake.selection.source,
-        cohort=intake.selection.whole.digest,
+        source=inputs.selection.source,
+        cohort=inputs.selection.whole.digest,
         outcome=f"{request.outcome.kind}: {', '.join(request.outcome.by_role.values())}",
         asked=request.model_dump(exclude=files, exclude_defaults=True),
-        basis="apparent" if apparent else "unverified" if intake.leakage.gaps else "independent",
-        flow=intake.flow,
+        basis=_basis(apparent, inputs.leakage),
+        flow=inputs.flow,
         statistics=statistics,
-        leakage=intake.leakage,
-        warnings=_warnings(scorer, intake, statistics[0], apparent),
-        patients=intake.patients,
-        expression=heaviest(intake.leaves),
+        leakage=inputs.leakage,
+        warnings=_warnings(scorer, inputs, statistics[0], apparent),
+        patients=inputs.patients,
+        expression=heaviest(inputs.leaves),
         no_calls={str(sample): reason for sample, reason in reasons.items()},
     )
 
 
-def _statistics(request: Request, scorer: Scorer, intake: Intake) -> list[Statistic]:
-    patients = intake.patients
+def _basis(apparent: bool, leakage: Leakage) -> Basis:
+    if apparent:
+        return "apparent"
+    return "unverified" if leakage.gaps else "independent"
+
+
+def _statistics(request: Request, scorer: Scorer, inputs: Inputs) -> list[Statistic]:
+    patients = inputs.patients
     by_kind = {
         "response": response_statistics(patients),
         "survival": survival_statistics(patients, request.landmarks),
         "activity": activity_statistics(patients),
     }
     own = list(by_kind[patients.outcome.kind])
-    perturbed = Perturbations(scorer, intake.leaves, patients, own[0])
+    perturbed = Perturbations(scorer, inputs.leaves, patients, own[0])
     return [
         *own,
         *model_statistics(patients),
-        *perturbed.random_signatures(intake.genes),
+        *perturbed.random_signatures(inputs.genes),
         *perturbed.dropout(),
     ]
 
 
-def _warnings(scorer: Scorer, intake: Intake, headline: Statistic, apparent: bool) -> list[str]:
-    leakage, scored, warnings = intake.leakage, intake.scored, []
+def _warnings(scorer: Scorer, inputs: Inputs, headline: Statistic, apparent: bool) -> list[str]:
+    leakage, scored, warnings = inputs.leakage, inputs.scored, []
     if leakage.leaked:
         lead = "These figures are apparent." if apparent else "Leaked samples were left out."
         warnings.append(f"{lead} {leakage.summary()}")
@@ -98,8 +145,80 @@ def _warnings(scorer: Scorer, intake: Intake, headline: Statistic, apparent: boo
             "The score runs against its declared direction in this cohort, and was not flipped. "
             "Check that the outcome is coded the right way round."
         )
-    if filled := int(np.sum(scored.reason[intake.analysed] != "")):
+    filled = int(np.sum(scored.reason[inputs.analysed] != ""))
+    if filled:
         warnings.append(f"{filled} sample(s) lack some features, which took the reference mean.")
-    if drifted := drift(scorer, intake.cohort.x, scored):
+    drifted = drift(scorer, inputs.cohort.x, scored)
+    if drifted:
         warnings.append(drifted)
     return warnings + leakage.warnings
+
+
+def _record(store: Store, version: Version, result: Validation, inputs: Inputs) -> Validation:
+    """Append the validation to the ledger, and return it with its entry and time."""
+    headline = result.headline
+    data = {
+        "version": result.version,
+        "digest": result.digest,
+        "source": result.source,
+        "cohort": result.cohort,
+        "n": result.n,
+        "basis": result.basis,
+        "outcome": result.outcome,
+        # Only the columns: a card is for anyone, and a condition's value may be a sample's id.
+        "selected_by": sorted({*result.asked.get("where", ()), *result.asked.get("exclude", ())}),
+        "headline": {key: getattr(headline, key) for key in ("name", "estimate", "low", "high")},
+    }
+    inputs = [_samples(inputs), *pack_values(inputs.cohort.x)]
+    with store.writing() as transaction:
+        transaction.require("validate", "author")
+        result = replace(result, look=len(looks(transaction, version.name)) + 1)
+        stored = {key: value for key, value in result.to_dict().items() if key != "entry"}
+        entry = transaction.append("validate", data, [canonical(stored), *inputs])
+    result = replace(result, entry=entry.seq, time=entry.time)
+    _attach(store, version, result, data)
+    return result
+
+
+def _samples(inputs: Inputs) -> bytes:
+    """Give a row for each selected sample, in the order of the stored inputs."""
+    cohort, scored = inputs.cohort, inputs.scored
+    columns = {
+        "sample": cohort.samples,
+        "score": scored.score,
+        "call": scored.call,
+        "outcome": cohort.y.values,
+        "event": cohort.y.event,
+        "analysed": inputs.analysed,
+    }
+    clinical = inputs.selection.clinical
+    return canonical(
+        {"samples": to_records(pd.DataFrame(columns)), "clinical": to_records(clinical)}
+    )
+
+
+def _attach(store: Store, version: Version, result: Validation, data: dict[str, object]) -> None:
+    """Attach a summary in MLflow. Anyone there can see it, so it has no sample's id or value."""
+    shown = [
+        statistic
+        for statistic in result.statistics
+        if statistic.name in SHARED_PER_CALL or not statistic.of or statistic.of == SCORE
+    ]
+    summary = {key: value for key, value in data.items() if key != "source"}
+    summary |= {"flow": asdict(result.flow), "statistics": [asdict(s) for s in shown]}
+    headline, prefix = result.headline, f"validation.{result.entry}.{result.basis}"
+    figures = {
+        "n": result.n,
+        headline.name: headline.estimate,
+        f"{headline.name}_low": headline.low,
+        f"{headline.name}_high": headline.high,
+    }
+    metrics = {f"{prefix}.{key}": value for key, value in figures.items() if value is not None}
+    try:
+        store.catalogue.attach(
+            version, {f"validations/{result.entry}.json": canonical(summary)}, metrics
+        )
+    except StoreError as error:
+        log.warning(f"The validation is recorded, but MLflow does not show it. {error.cause}")
+    else:
+        store.mirror()

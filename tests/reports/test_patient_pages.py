@@ -5,7 +5,7 @@ import pytest
 
 from concord_contracts.errors import InputError
 from concord_registry.reports import Plot
-from concord_registry.reports.distribution import Backdrop
+from concord_registry.reports.distribution import SharedPlot
 from tests.reports.support import MARKUP, Page, signature_of
 from tests.support import read_results
 
@@ -61,11 +61,13 @@ def test_a_mark_moved_on_the_shared_plot_is_where_a_new_drawing_puts_it(registry
         "reference": signature.reference.model_copy(update={"scores": scores.tolist()}),
         "meaning": signature.meaning.model_copy(update={"unit": unit}),
     }
-    backdrop = Backdrop("Plot", signature.model_copy(update=changes))
+    shared_plot = SharedPlot("Plot", signature.model_copy(update=changes))
     for score, shared in ((scores.max(), True), (scores.max() * 9, False)):
-        plot = backdrop.marking(score)
+        plot = shared_plot.marked_at(score)
         assert ("translate" in plot.svg.split('"movable"')[1][:25]) == shared
-        assert mark(plot.svg) == pytest.approx(mark(Plot("", backdrop.draw(score)).svg), abs=0.01)
+        assert mark(plot.svg) == pytest.approx(
+            mark(Plot("", shared_plot.draw(score)).svg), abs=0.01
+        )
 
 
 def test_filled_features_and_a_later_retirement_are_cautions(registry, new_patients):

@@ -6,7 +6,7 @@ import pytest
 from concord_contracts.method import Meaning, Thresholds
 from concord_registry import Registry
 from concord_registry.signatures.model import calls
-from concord_registry.validation.patients import Patients
+from concord_registry.stats.findings import Patients
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 
 from concord_contracts.cohort import Outcome
+from concord_registry.stats.models import SCORE, model_statistics
+from concord_registry.stats.outcomes import (
+    activity_statistics,
+    response_statistics,
+    survival_statistics,
+)
 from concord_registry.stats.regression import regress
-from concord_registry.validation.activity import activity_statistics
-from concord_registry.validation.models import SCORE, model_statistics
-from concord_registry.validation.response import response_statistics
-from concord_registry.validation.survival import survival_statistics
 from tests.validation.support import by_name, response, survival, words
 
 RESPONSE, SURVIVAL = ("--response", "response"), ("--time", "months", "--event", "died")

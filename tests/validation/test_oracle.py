@@ -7,11 +7,13 @@ from pytest import approx
 from scipy import stats
 
 from concord_contracts.cohort import Outcome
+from concord_registry.stats.models import SCORE, model_statistics
+from concord_registry.stats.outcomes import (
+    activity_statistics,
+    response_statistics,
+    survival_statistics,
+)
 from concord_registry.stats.regression import regress
-from concord_registry.validation.activity import activity_statistics
-from concord_registry.validation.models import SCORE, model_statistics
-from concord_registry.validation.response import response_statistics
-from concord_registry.validation.survival import survival_statistics
 from concord_stats.performance import c_index, c_index_se
 from concord_stats.roc import delong_se, roc_curve, youden
 from concord_stats.survival import kaplan_meier

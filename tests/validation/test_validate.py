@@ -11,12 +11,12 @@ from sklearn.metrics import roc_auc_score
 from concord_contracts.errors import InputError, NotAllowedError, StoreError
 from concord_registry import Registry
 from concord_registry.reports import Report
+from concord_registry.reports.validation_plots import scores_by_outcome
 from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_entries
 from concord_registry.store.keys import create_key
 from concord_registry.store.store import Transaction
 from concord_registry.validation import robustness
-from concord_registry.validation.plots import scores_by_outcome
 from tests.validation.support import words
 
 RESPONSE = "--response", "response"

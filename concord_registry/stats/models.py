@@ -10,9 +10,9 @@ import pandas as pd
 from scipy.stats import spearmanr
 
 from concord_contracts.cohort import Outcome
+from concord_registry.stats.findings import Patients, Statistic
+from concord_registry.stats.outcomes import Z, nobody_called
 from concord_registry.stats.regression import Regression, independent_columns, regress
-from concord_registry.validation.patients import Patients, nobody
-from concord_registry.validation.statistic import Statistic, Z
 
 EFFECTS = {
     "response": ("odds_ratio", "Odds ratio"),
@@ -41,8 +41,9 @@ def model_statistics(patients: Patients) -> Iterator[Statistic]:
     if patients.call_obstacle:
         yield Statistic(name, label, "between calls", patients.n, note=patients.call_obstacle)
     else:
-        for call in (call for call, members in patients.groups.items() if not members.any()):
-            yield Statistic(name, label, call, 0, note=nobody(call))
+        for call, members in patients.groups.items():
+            if not members.any():
+                yield Statistic(name, label, call, 0, note=nobody_called(call))
     if len(patients.covariates.columns):
         yield from _adjusted(patients, score, calls)
     if patients.arm is not None:
@@ -50,7 +51,7 @@ def model_statistics(patients: Patients) -> Iterator[Statistic]:
 
 
 def _score_term(patients: Patients) -> pd.DataFrame:
-    """The SD is the frozen reference's, so that the figure means the same in every cohort."""
+    """Scale the score by the reference's SD, so that an effect means the same in every cohort."""
     spread = patients.linear(np.array(patients.signature.reference.scores)).std(ddof=1)
     return pd.DataFrame({SCORE: patients.linear(patients.score) / spread})
 
@@ -69,7 +70,7 @@ def _indicators(values: pd.Series[str], levels: Sequence[str], prefix: str) -> p
 
 
 def _levels(values: pd.Series[str]) -> list[str]:
-    """The commonest comes first, as it is the steadiest to compare with."""
+    """List the levels, commonest first: the first is the baseline for the others."""
     counts = values.value_counts().sort_index()
     return list(counts.sort_values(ascending=False, kind="stable").index)
 
@@ -82,7 +83,8 @@ def _covariate_terms(covariates: pd.DataFrame) -> pd.DataFrame:
         elif values.nunique() > 1:
             parts.append(_indicators(values, _levels(values), f"{name}: "))
         else:
-            # It has no indicator, but must still be reported and leave out those who lack it.
+            # One level gives no indicator. A column of zeros keeps it in the report, and
+            # still leaves out the patients who lack it.
             parts.append(values.map(lambda _: 0.0, na_action="ignore"))
     return pd.concat(parts, axis=1)
 
@@ -102,7 +104,7 @@ def _fit(terms: pd.DataFrame, outcome: Outcome) -> Model:
 
 
 def _cases(outcome: Outcome) -> tuple[int, str]:
-    """Count what limits the size of a model."""
+    """Count the cases that limit a model's number of terms, and say what they are."""
     if outcome.event is not None:
         return int(outcome.event.sum()), "event(s)"
     if outcome.kind == "activity":
@@ -183,7 +185,8 @@ def _interaction(
 ) -> Iterator[Statistic]:
     about = "interaction", "Treatment-by-call interaction"
     arms = _indicators(arm, sorted(arm.dropna().unique()), "arm ")
-    if why := patients.call_obstacle or ("there are not two arms" if arms.empty else ""):
+    if patients.call_obstacle or arms.empty:
+        why = patients.call_obstacle or "there are not two arms"
         yield Statistic(*about, "", int(arm.count()), note=why)
         return
     main = pd.concat([arms, calls], axis=1)

@@ -1,4 +1,4 @@
-"""Reads and scores a cohort, checks it for leakage, and counts who is left out and why."""
+"""Reads and scores a validation's cohort, checks it for leakage, and counts who is left out."""
 
 from __future__ import annotations
 
@@ -6,25 +6,27 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
 import pandas as pd
+from pydantic import Field, PositiveFloat, model_validator
 
 from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
+from concord_registry.cohorts.description import CohortDescription, OutcomeColumns, Tables
 from concord_registry.cohorts.expression import read_expression, read_values, tell
 from concord_registry.cohorts.load import join_clinical
 from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
+from concord_registry.stats.findings import Flow, Leakage, Patients
 from concord_registry.validation.ancestry import Seen
-from concord_registry.validation.leakage import Leakage, find_leakage
-from concord_registry.validation.patients import Patients
+from concord_registry.validation.leakage import find_leakage, leakage_error
 from concord_registry.validation.profiles import Leaf, measured_leaves, profiles, transformed
-from concord_registry.validation.request import Request
 
 MOST_LEVELS = 12
 CHOICES = (
@@ -33,16 +35,23 @@ CHOICES = (
 )
 
 
-@dataclass(frozen=True)
-class Flow:
-    """Each sample received is counted once: under the first reason that leaves it out."""
+class Request(CohortDescription):
+    """What a validation is asked to do."""
 
-    received: int
-    excluded: int
-    no_outcome: int
-    leaked: int
-    no_call: int
-    analysed: int
+    clinical: Tables
+    outcome: OutcomeColumns
+    arm: str | None = None
+    landmarks: list[PositiveFloat] = Field(default=[], max_length=12)
+    leaked: Literal["refuse", "exclude", "apparent"] = "refuse"
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.landmarks and self.outcome.kind != "survival":
+            raise ValueError("`landmarks` are for `time` and `event`")
+        both = set(self.outcome.by_role.values()) & {*self.covariates, self.arm}
+        if both:
+            raise ValueError(f"'{both.pop()}' is the outcome, so it cannot be a covariate or arm")
+        return self
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,8 +70,12 @@ class Selection:
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
-    """`cohort` and `scored` cover the selection; `patients`, `leaves` and `genes` the analysed."""
+class Inputs:
+    """A cohort that is scored and checked.
+
+    `cohort` and `scored` have every selected sample, and `analysed` flags those that count.
+    `patients`, `leaves` and `genes` (all the file's genes) have only the analysed samples.
+    """
 
     selection: Selection
     cohort: Cohort
@@ -75,9 +88,10 @@ class Intake:
     genes: Floats
 
 
-def take_in(
+def read_inputs(
     request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen], readers: Readers
-) -> Intake:
+) -> Inputs:
+    """Read and score the cohort, and check it against the cohorts `seen` by the version."""
     selection = _select(request, scorer, readers)
     whole = selection.whole
     lead = f"{selection.source} is not an independent cohort for {ref} (leakage)."
@@ -88,7 +102,7 @@ def take_in(
     known, called = whole.y.known, ~np.isnan(scored.score)
     leakage = find_leakage(profiles(parts, genes), whole.digest, called, known, seen)
     if leakage.leaked and request.leaked == "refuse":
-        raise leakage.refusal(lead, CHOICES)
+        raise leakage_error(leakage, lead, CHOICES)
     dropped = whole.samples.isin(leakage.samples if request.leaked == "exclude" else [])
     analysed = known & ~dropped & called
     flow = Flow(
@@ -103,12 +117,12 @@ def take_in(
     patients = _patients(request, scorer, selection, scored, analysed)
     parts = [Leaf(leaf.path, leaf.measured[analysed]) for leaf in parts]
     pool = parts[0].correct(genes.to_numpy()[analysed])
-    return Intake(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
+    return Inputs(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 
 
 def _select(request: Request, scorer: Scorer, readers: Readers) -> Selection:
     clinical, file = Clinical(request.clinical, readers), request.expression
-    # The file is read again to be scored, which says whatever bears on the scores.
+    # The file is read again for scoring, and that reading gives the warnings.
     with quietly():
         whole = read_expression(file, scorer.reads, clinical.samples, scorer.units, readers=readers)
     clinical.key_to(whole.samples)
@@ -136,11 +150,13 @@ def _values(
     try:
         values = read_values([request.expression], scorer, readers=readers)
     except InputError as error:
-        # Say this first, or the user would bridge to the cohort only to be refused then.
+        # Report leakage first. Otherwise the user would bridge to this cohort, in vain.
         known = whole.y.known
         leakage = find_leakage(whole.frame(), whole.digest, np.ones_like(known), known, seen)
         if leakage.leaked and request.leaked == "refuse":
-            raise leakage.refusal(lead, f"{error.cause} Validate on other patients.") from None
+            raise leakage_error(
+                leakage, lead, f"{error.cause} Validate on other patients."
+            ) from None
         raise
     tell(values.notes)
     x = values.x[values.samples.get_indexer(whole.samples)]
@@ -151,13 +167,13 @@ def _patients(
     request: Request, scorer: Scorer, selection: Selection, scored: Scored, rows: Flags
 ) -> Patients:
     outcome, arm = selection.whole.y.take(rows), selection.arm
-    turned = request.outcome.sensitive == "low"
+    low_is_sensitive = request.outcome.sensitive == "low"
     return Patients(
         scorer.signature,
         scored.score[rows],
         scored.call[rows],
         outcome,
-        replace(outcome, values=-outcome.values) if turned else outcome,
+        replace(outcome, values=-outcome.values) if low_is_sensitive else outcome,
         selection.covariates[rows].reset_index(drop=True),
         None if arm is None else arm[rows].reset_index(drop=True),
     )

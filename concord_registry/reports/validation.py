@@ -6,14 +6,12 @@ from collections.abc import Sequence
 
 from concord_contracts.diagnostics import Table
 from concord_registry.reports import Facts, Headline, Report, Section
+from concord_registry.reports import validation_plots as plots
 from concord_registry.reports.report import Part
 from concord_registry.reports.wording import when
 from concord_registry.signatures.card import cautions
-from concord_registry.validation import overviews, plots
-from concord_registry.validation.leakage import Match
-from concord_registry.validation.models import EFFECTS
-from concord_registry.validation.result import Validation
-from concord_registry.validation.statistic import Statistic, for_reading
+from concord_registry.stats.findings import Findings, Match, Statistic, for_reading
+from concord_registry.stats.models import EFFECTS
 
 FOLD = 15
 BESIDE_THE_HEADLINE = {
@@ -21,7 +19,7 @@ BESIDE_THE_HEADLINE = {
     "survival": ("hazard_ratio",),
     "activity": ("slope",),
 }
-# By how the statistics' names start. What is left is about the outcome itself.
+# Each table takes the statistics whose names start so. The rest go in the outcome's own table.
 TABLES = {
     "Alone": tuple(name for name, _ in EFFECTS.values()),
     "With the covariates": ("adjusted_", "added_value"),
@@ -36,7 +34,7 @@ FOOTER = (
 )
 
 
-def validation_report(result: Validation) -> Report:
+def validation_report(result: Findings) -> Report:
     signature = result.patients.signature
     missing = [] if result.headline.computed else result.not_computed[:1]
     return Report(
@@ -52,9 +50,9 @@ def validation_report(result: Validation) -> Report:
         },
         cautions=[*missing, *result.warnings, *cautions(signature)],
         sections=[
-            Section("Patient flow", [overviews.patient_flow(result)]),
-            *_findings(result),
-            Section("Clustered heat map", _present(overviews.heat_map(result))),
+            Section("Patient flow", [plots.patient_flow(result)]),
+            *_statistics(result),
+            Section("Clustered heat map", _present(plots.heat_map(result))),
             Section("Independence", _independence(result), FOLD),
             Section("No-calls", _no_calls(result), FOLD),
             Section("Record", [_record(result)]),
@@ -67,7 +65,7 @@ def _present(*parts: Part | None) -> list[Part]:
     return [part for part in parts if part is not None]
 
 
-def _headlines(result: Validation) -> list[Headline]:
+def _headlines(result: Findings) -> list[Headline]:
     names = BESIDE_THE_HEADLINE[result.patients.outcome.kind]
     cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.label}")]
     for statistic in (result.headline, *map(result.get, names)):
@@ -77,18 +75,19 @@ def _headlines(result: Validation) -> list[Headline]:
     return cards
 
 
-def _outcome(result: Validation) -> list[str]:
+def _outcome(result: Findings) -> list[str]:
     asked, lines = result.asked, [result.outcome]
-    if positive := asked["outcome"].get("positive"):
+    positive, sensitive = asked["outcome"].get("positive"), asked["outcome"].get("sensitive")
+    if positive:
         lines.append(f"counted where it is {' or '.join(positive)}")
-    if sensitive := asked["outcome"].get("sensitive"):
+    if sensitive:
         lines.append(f"{sensitive} is sensitive")
     for key, word in (("where", "only"), ("exclude", "without")):
         lines += [f"{word} {name} = {' or '.join(v)}" for name, v in asked.get(key, {}).items()]
     return lines
 
 
-def _findings(result: Validation) -> list[Section]:
+def _statistics(result: Findings) -> list[Section]:
     patients, kind = result.patients, result.patients.outcome.kind
     others = sum(TABLES.values(), ROBUSTNESS)
     own = _table("Statistics", [s for s in result.statistics if not s.name.startswith(others)])
@@ -104,7 +103,7 @@ def _findings(result: Validation) -> list[Section]:
         drawn += [plots.survival_curves(result)]
     return [
         Section(kind.capitalize(), _present(*drawn, plots.scores_by_outcome(patients), own)),
-        Section("Regression", _present(overviews.forest(result), *models)),
+        Section("Regression", _present(plots.forest(result), *models)),
         Section("Random and missing genes", _present(robustness)),
     ]
 
@@ -119,7 +118,7 @@ def _table(title: str, statistics: Sequence[Statistic]) -> Table | None:
     return Table.of(title, frame.loc[:, (frame != "").any()], note)
 
 
-def _independence(result: Validation) -> list[Part]:
+def _independence(result: Findings) -> list[Part]:
     leakage = result.leakage
     fate = "kept" if result.basis == "apparent" else "left out"
     return _present(
@@ -141,13 +140,13 @@ def _matches(title: str, matches: Sequence[Match]) -> Table | None:
     )
 
 
-def _no_calls(result: Validation) -> list[Part]:
+def _no_calls(result: Findings) -> list[Part]:
     rows = result.no_calls.items()
     table = Table(title="", columns=["sample", "reason"], rows=[list(row) for row in rows])
     return [table] if rows else []
 
 
-def _record(result: Validation) -> Facts:
+def _record(result: Findings) -> Facts:
     return Facts(
         {
             "Version": f"{result.version}, {result.state} when validated",

@@ -1,0 +1,207 @@
+"""The statistics of each kind of outcome: a response, a time to an event, and a drug's activity.
+
+Each public function yields its headline first. A statistic that cannot be computed is still
+yielded, with a note that says why.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri
+from scipy.stats import binomtest, kruskal, mannwhitneyu, spearmanr
+from statsmodels.stats.weightstats import CompareMeans, DescrStatsW
+
+from concord_contracts.cohort import Flags, Floats, Positions
+from concord_registry.stats.findings import Patients, Statistic
+from concord_stats.markers import correlation
+from concord_stats.performance import c_index, c_index_se, follow_up
+from concord_stats.roc import auc, delong_se
+from concord_stats.survival import kaplan_meier, log_rank
+
+Z = float(ndtri(0.975))
+RESAMPLES = 2000
+FEWEST_RESAMPLED = 8
+
+
+def response_statistics(patients: Patients) -> Iterator[Statistic]:
+    responded = patients.outcome.values == 1
+    yield _auc(patients, responded)
+    yield _difference(patients, responded)
+    yield _proportion("response_rate", "Response rate", "", int(responded.sum()), patients.n, "")
+    for calls, positive in patients.positives.items():
+        yield from _at_cut(patients, calls, positive, responded)
+    for call, members in patients.groups.items():
+        counts = int(responded[members].sum()), int(members.sum())
+        yield _proportion("response_rate", "Response rate", call, *counts, nobody_called(call))
+
+
+def _auc(patients: Patients, responded: Flags) -> Statistic:
+    about, scores = ("auc", "AUC", "", patients.n), patients.benefit
+    if patients.obstacle:
+        return Statistic(*about, note=patients.obstacle)
+    area = float(auc(scores, responded))
+    p = float(mannwhitneyu(scores[responded], scores[~responded]).pvalue)
+    if min(responded.sum(), (~responded).sum()) < 2:
+        return Statistic(*about, area, p=p, note="no interval: one class has a single patient")
+    se = delong_se(scores, responded)
+    if se == 0:
+        return Statistic(*about, area, p=p, note="no interval: DeLong's variance is zero")
+    return Statistic(*about, *_clipped_interval(area, se), p, "DeLong interval; rank-sum test")
+
+
+def _difference(patients: Patients, responded: Flags) -> Statistic:
+    what = "log score" if patients.signature.meaning.unit == "ratio" else "score"
+    about = ("score_difference", f"Mean {what}, responders minus others", "", patients.n)
+    yes, no = (patients.linear(patients.score[members]) for members in (responded, ~responded))
+    if min(len(yes), len(no)) < 2 or np.ptp(yes) == np.ptp(no) == 0:
+        why = patients.obstacle or "it takes two patients in each class, and scores that differ"
+        return Statistic(*about, note=why)
+    means = CompareMeans.from_data(yes, no)
+    limits, p = means.tconfint_diff(usevar="unequal"), means.ttest_ind(usevar="unequal")[1]
+    return Statistic(*about, float(yes.mean() - no.mean()), limits[0], limits[1], p, "Welch t-test")
+
+
+def _at_cut(
+    patients: Patients, calls: str, positive: Flags, responded: Flags
+) -> Iterator[Statistic]:
+    def among(name: str, label: str, right: Flags, group: Flags, if_empty: str) -> Statistic:
+        return _proportion(
+            name, label, calls, int((right & group).sum()), int(group.sum()), if_empty
+        )
+
+    yield among("sensitivity", "Sensitivity", positive, responded, patients.obstacle)
+    yield among("specificity", "Specificity", ~positive, ~responded, patients.obstacle)
+    ppv = among("ppv", "PPV", responded, positive, nobody_called(calls))
+    if positive.any() and not patients.obstacle:
+        test = binomtest(int(responded[positive].sum()), int(positive.sum()), responded.mean())
+        ppv = replace(
+            ppv, p=test.pvalue, note=f"{ppv.note}; binomial test against the response rate"
+        )
+    yield ppv
+    yield among("npv", "NPV", ~responded, ~positive, f"everyone was called {calls}")
+
+
+def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Iterator[Statistic]:
+    time, event = follow_up(patients.outcome)
+    yield _concordance(patients, time, event)
+    yield _log_rank(patients, time, event)
+    yield _proportion("event_rate", "Share with an event", "", int(event.sum()), patients.n, "")
+    landmarks = sorted(set(landmarks)) or round_times(time)[1:].tolist()
+    for call, members in patients.groups.items():
+        counts = int(event[members].sum()), int(members.sum())
+        yield _proportion("event_rate", "Share with an event", call, *counts, nobody_called(call))
+        if members.any():
+            yield from _survival_of_call(call, time[members], event[members], landmarks)
+
+
+def round_times(time: Floats) -> Floats:
+    """Give 0 and two to five evenly spaced round times within the follow-up."""
+    longest = time.max() or 1.0
+    steps = 10 ** np.floor(np.log10(longest / 6)) * np.array([1, 2, 5, 10])
+    step = steps[steps > longest / 6][0]
+    times: Floats = np.round(step * np.arange(longest // step + 1), 12)
+    return times
+
+
+def _concordance(patients: Patients, time: Floats, event: Floats) -> Statistic:
+    about = ("c_index", "C-index", "", patients.n)
+    if patients.obstacle:
+        return Statistic(*about, note=patients.obstacle)
+    c = float(c_index(patients.benefit, time, event))
+    se = c_index_se(patients.benefit, time, event)
+    if event.sum() < 2 or se == 0:
+        return Statistic(*about, c, note="no interval: there are too few events")
+    return Statistic(*about, *_clipped_interval(c, se), note="Harrell's C; jackknife interval")
+
+
+def _log_rank(patients: Patients, time: Floats, event: Floats) -> Statistic:
+    about = ("log_rank", "Log-rank chi-square between calls", "", patients.n)
+    if patients.call_obstacle:
+        return Statistic(*about, note=patients.call_obstacle)
+    chi_square, freedom, p = log_rank(time, event, patients.call)
+    if not freedom:
+        return Statistic(*about, note="only one call was still followed at the first event")
+    return Statistic(*about, chi_square, p=p, note=f"{freedom} degree(s) of freedom")
+
+
+def _survival_of_call(
+    call: str, time: Floats, event: Floats, landmarks: Sequence[float]
+) -> Iterator[Statistic]:
+    curve = kaplan_meier(time, event)
+    median = curve.median()
+    if np.isnan(median[0]):
+        yield Statistic("median_survival", "Median survival", call, len(time), note="not reached")
+    else:
+        yield Statistic("median_survival", "Median survival", call, len(time), *median)
+    for landmark in landmarks:
+        about = ("landmark_survival", "Survival", f"{call}, at {landmark:g}", len(time))
+        step = curve.step_at(landmark)
+        if landmark > time.max() and curve.survival[step] > 0:
+            yield Statistic(*about, note="nobody with this call was followed so long")
+        else:
+            estimate, low, high = (float(c[step]) for c in (curve.survival, curve.low, curve.high))
+            note = f"{np.sum(time >= landmark)} at risk"
+            yield Statistic(*about, estimate, low, high, note=note)
+
+
+def activity_statistics(patients: Patients) -> Iterator[Statistic]:
+    yield _spearman(patients)
+    groups = {call: patients.observed.values[members] for call, members in patients.groups.items()}
+    about = ("activity_by_call", "Kruskal-Wallis H between calls", "", patients.n)
+    if patients.call_obstacle:
+        yield Statistic(*about, note=patients.call_obstacle)
+    else:
+        test = kruskal(*(values for values in groups.values() if len(values)))
+        yield Statistic(*about, float(test.statistic), p=float(test.pvalue))
+    for call, values in groups.items():
+        about = ("mean_activity", "Mean activity", call, len(values))
+        if len(values) > 1:
+            yield Statistic(*about, float(values.mean()), *DescrStatsW(values).tconfint_mean())
+        elif len(values):
+            yield Statistic(*about, float(values[0]), note="no interval: a single sample")
+        else:
+            yield Statistic(*about, note=nobody_called(call))
+
+
+def _spearman(patients: Patients) -> Statistic:
+    about = ("spearman", "Spearman correlation with sensitivity", "", patients.n)
+    scores, activity = patients.benefit, patients.outcome.values
+    if patients.obstacle or patients.n < 3 or np.ptp(scores) == 0:
+        why = patients.obstacle or "it takes three samples, and scores that differ"
+        return Statistic(*about, note=why)
+    test = spearmanr(scores, activity)
+    rho, p = float(test.statistic), float(test.pvalue)
+    if patients.n < FEWEST_RESAMPLED:
+        return Statistic(*about, rho, note=f"no interval or test under {FEWEST_RESAMPLED} samples")
+    low, high = np.quantile(_bootstrap_spearman(scores, activity), [0.025, 0.975])
+    return Statistic(*about, rho, low, high, p, f"percentile interval of {RESAMPLES} resamples")
+
+
+def _bootstrap_spearman(scores: Floats, activity: Floats) -> list[Floats]:
+    draws = np.random.default_rng(0).integers(len(scores), size=(len(scores), RESAMPLES)).T
+    x, y = (np.unique(values, return_inverse=True)[1] for values in (scores, activity))
+    return [correlation(_ranks(x[rows]), _ranks(y[rows])) for rows in draws]
+
+
+def _ranks(levels: Positions) -> Floats:
+    """Give mid-ranks by counting, so that no resample needs a sort."""
+    counts = np.bincount(levels)
+    return (np.cumsum(counts) - (counts - 1) / 2)[levels]
+
+
+def _proportion(name: str, label: str, of: str, count: int, total: int, if_empty: str) -> Statistic:
+    """Give a proportion with its exact (Clopper-Pearson) interval."""
+    if not total:
+        return Statistic(name, label, of, 0, note=if_empty)
+    low, high = binomtest(count, total).proportion_ci()
+    return Statistic(name, label, of, total, count / total, low, high, note=f"{count} of {total}")
+
+
+def _clipped_interval(estimate: float, se: float) -> tuple[float, float, float]:
+    """Give an estimate and its normal limits, clipped to 0 and 1."""
+    return estimate, max(estimate - Z * se, 0), min(estimate + Z * se, 1)
+
+
+def nobody_called(call: str) -> str:
+    return f"nobody was called {call}"
