@@ -6,7 +6,7 @@ from typing import Any
 from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
 from concord_registry.ledger.versions import Version
-from concord_registry.reports.wording import population, statistic
+from concord_registry.ledger.wording import population, statistic
 from concord_registry.signatures.card import cautions
 from concord_registry.signatures.document import Signature
 from concord_registry.store.lineage import looks

@@ -56,7 +56,7 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
 def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
     from concord_registry.access.approval import describe_validation
-    from concord_registry.reports.wording import when
+    from concord_registry.ledger.wording import when
     from concord_registry.signatures.card import heaviest
 
     weights, provenance = card["weights"], card["provenance"]

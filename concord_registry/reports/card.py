@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 from matplotlib.figure import Figure
 
 from concord_contracts.diagnostics import Cell, Diagnostic, Table
+from concord_registry.ledger.wording import population, statistic, when
 from concord_registry.reports import style
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
-from concord_registry.reports.wording import population, statistic, when
 from concord_registry.signatures.card import brief, heaviest, outline
 from concord_registry.signatures.document import Signature
 

@@ -15,11 +15,11 @@ from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import track
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.wording import when
 from concord_registry.outputs import private_folder
 from concord_registry.reports.card import CLAIM
 from concord_registry.reports.distribution import SharedPlot, call_table
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
-from concord_registry.reports.wording import when
 from concord_registry.signatures.card import cautions, outline, score_cuts
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from concord_contracts.diagnostics import Table
+from concord_registry.ledger.wording import when
 from concord_registry.reports import Facts, Headline, Report, Section
 from concord_registry.reports import validation_plots as plots
 from concord_registry.reports.report import Part
-from concord_registry.reports.wording import when
 from concord_registry.signatures.card import cautions
 from concord_registry.stats.findings import Findings, Match, Statistic, for_reading
 from concord_registry.stats.models import EFFECTS

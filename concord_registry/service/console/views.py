@@ -11,8 +11,8 @@ from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.state import ROLES
+from concord_registry.ledger.wording import when
 from concord_registry.reports.pages import environment
-from concord_registry.reports.wording import when
 from concord_registry.service.console import sessions
 from concord_registry.service.errors import Problem
 from concord_registry.trials.status import READERS
