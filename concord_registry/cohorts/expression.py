@@ -1,4 +1,15 @@
-"""Reads expression values: all of them, or just those that a signature reads."""
+"""Reads expression from files, frames and requests into a `Cohort`.
+
+`read_expression` reads every feature, for training. `read_values` and `read_records` read only
+the ids that a signature needs, for scoring. A file goes through four steps:
+
+1. `readers.sources.reading` parses its format into a grid of cells.
+2. `layout.find_layout` finds the samples, the features and the values in the grid.
+3. `matrix.Matrix` converts the wanted cells, and `features` puts them in the wanted order.
+4. The cohort is checked against its schema.
+
+What the user should know is returned in the cohort's `notes`, for the caller to show or record.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +38,7 @@ from concord_registry.readers.cells import NO_NUMBER
 from concord_registry.readers.labels import is_tally, lost_to_dates
 from concord_registry.readers.limits import check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
-from concord_registry.schemas import check_expression
+from concord_registry.schemas import check_expression, check_samples
 
 
 class Needs(Protocol):
@@ -55,26 +66,35 @@ def read_expression(
     *,
     readers: Readers = BUILT_IN,
 ) -> Cohort:
-    """Read every feature. Ids that are expected among `features` or `samples` orient the file.
+    """Read every feature of one or more sources.
 
-    `repeats` says how a feature's rows combine, whatever the file shows.
+    Args:
+        source: A file, a folder of files, a frame, an AnnData, or a list of them.
+        features: Ids that are expected among the features, which help to orient the table.
+        samples: Ids that are expected among the samples, likewise.
+        units: The kind of value to take from a file that has several.
+        repeats: How a feature's rows combine, whatever the file shows.
+        readers: The file formats to try.
+
+    Raises:
+        InputError: A source cannot be read for certain.
     """
     expected = Expected(matcher(sorted(features)), units, samples)
-    parts = []
+    parts, notes = [], []
     for part in each_source([source]):
         with reading(part, readers, wanted=expected.features) as (grid, _):
             matrix = open_matrix(grid, part, expected)
             if repeats:
                 matrix.layout = replace(matrix.layout, combine=repeats)
-            tell(matrix.notes)
-            ids = own_ids(matrix)
-            x = told(matrix.gather(exactly(ids)), matrix.name)
-        parts.append(Cohort(_index(matrix.samples), _index(ids), x))
+            ids, id_notes = own_ids(matrix)
+            gathered = matrix.gather(exactly(ids))
+        notes += [*matrix.notes, *id_notes, *gathered.notes(matrix.name)]
+        parts.append(Cohort(_index(matrix.samples), _index(ids), gathered.x))
     # Arrow would keep the memory that it parsed in, through all of training.
     pa.default_memory_pool().release_unused()
     cohort = parts[0] if len(parts) == 1 else _stacked(parts)
-    check_expression(cohort.frame(), label(source))
-    return cohort
+    check_expression(cohort, label(source))
+    return replace(cohort, notes=tuple(notes))
 
 
 def _stacked(parts: list[Cohort]) -> Cohort:
@@ -100,23 +120,25 @@ def read_values(
             try:
                 matrix = open_matrix(grid, source, expected)
             except UnorientedError as error:
-                raise (
-                    error if error.matched else _no_match(label(source), needed, error.found)
-                ) from None
+                if error.matched:
+                    raise
+                raise _no_match(label(source), needed, error.found) from None
             _check_count(len(samples) + len(matrix.samples), most)
             notes += matrix.notes
             notes += check_coverage(
                 matrix.name, matrix.ids, expected.features, needed, matrix.samples
             )
-            gathered = _resolved(matrix.gather(expected.features.match), matrix.name, needed)
+            gathered = _check_resolved(matrix.gather(expected.features.match), matrix.name, needed)
             readings.append(_describe(source, form, grid, matrix, gathered))
         blocks.append(gathered.x)
         notes += gathered.notes(matrix.name)
         samples += matrix.samples
-    return replace(_batch(samples, reads, blocks), readings=tuple(readings), notes=tuple(notes))
+    cohort = _batch(samples, reads, blocks)
+    check_samples(cohort, "The batch")
+    return replace(cohort, readings=tuple(readings), notes=tuple(notes))
 
 
-def _resolved(gathered: Gathered, name: str, needed: pd.Index[str]) -> Gathered:
+def _check_resolved(gathered: Gathered, name: str, needed: pd.Index[str]) -> Gathered:
     """Refuse a source whose rows of a scored feature could be either summed or averaged."""
     if unresolved := [feature for feature in gathered.unresolved if feature in needed]:
         raise InputError(
@@ -163,13 +185,17 @@ def read_records(
         ids, values = tuple(map(str.strip, record)), list(record.values())
         match = wanted.match(ids)
         gathered = match.gather(_row(values, match.positions, sample, ids))
-        blocks.append(_resolved(gathered, name, needs.feature_reads).x)
+        blocks.append(_check_resolved(gathered, name, needs.feature_reads).x)
         notes += gathered.notes(name)
     if len(records) > 1:
         ids = tuple(dict.fromkeys(name.strip() for record in records.values() for name in record))
     if records:
         notes += check_coverage(name, ids, wanted, needs.feature_reads, list(records))
     cohort = _batch([sample.strip() for sample in records], needs.reads, blocks)
+    # One sample cannot repeat an id. Its values meet their schema in `Batch.check`, with those of
+    # concurrent requests: checking each request alone would add half to the service's work.
+    if len(records) > 1:
+        check_samples(cohort, "The batch")
     return replace(cohort, notes=tuple(dict.fromkeys(notes)))
 
 
@@ -182,7 +208,7 @@ def _check_count(samples: int, most: int | None) -> None:
 
 
 def _row(values: Sequence[object], positions: list[int], sample: str, ids: Sequence[str]) -> Floats:
-    """Convert plain numbers at once. Anything else is looked at one by one."""
+    """Convert one record's values: all at once if they are plain numbers, else one by one."""
     picked = values if len(positions) == len(values) else [values[at] for at in positions]
     if {float, int, type(None)}.issuperset(map(type, picked)):
         with suppress(OverflowError):
@@ -205,7 +231,7 @@ def _number(value: object, sample: str, feature: str) -> float:
 
 
 def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source]:
-    """Open out lists, and folders with a file or a quantifier's folder for each sample."""
+    """Expand lists and folders. A folder holds files, or quantifiers' output folders."""
     for source in sources:
         if isinstance(source, Sequence) and not isinstance(source, str | bytes):
             yield from each_source(source)
@@ -228,14 +254,15 @@ def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
     return Matrix(name, grid, find_layout(grid, name, path, expected))
 
 
-def own_ids(matrix: Matrix) -> list[str]:
-    """The file's features, once each, without any totals."""
+def own_ids(matrix: Matrix) -> tuple[list[str], list[str]]:
+    """Return the file's features, once each and without totals, and a note of any unnamed ones."""
     named = [name for name in matrix.ids if name.lower() not in NO_NUMBER]
-    if unnamed := len(matrix.ids) - len(named):
-        log.warning(f"{matrix.name}: left out {unnamed:,} feature(s) without an id.")
-    if not (ids := [name for name in dict.fromkeys(named) if not is_tally(name)]):
+    ids = [name for name in dict.fromkeys(named) if not is_tally(name)]
+    if not ids:
         raise InputError(f"{matrix.name} names no feature.", "Give each its id.")
-    return ids
+    unnamed = len(matrix.ids) - len(named)
+    notes = [f"{matrix.name}: left out {unnamed:,} feature(s) without an id."] if unnamed else []
+    return ids, notes
 
 
 def check_coverage(
@@ -247,7 +274,7 @@ def check_coverage(
 ) -> list[str]:
     """Refuse a source that has none of the needed ids, or in which some have become dates.
 
-    Gives a note if only ids that are not needed have become dates.
+    Returns a note if only ids that are not needed have become dates.
     """
     match = wanted.match(ids)
     if len(match.columns) == len(wanted.known):
@@ -277,15 +304,9 @@ def _no_match(name: str, needed: Collection[str], found: str) -> InputError:
 
 
 def tell(notes: Iterable[str]) -> None:
-    """Show a reader's notes to the user, as warnings."""
+    """Log a reader's notes as warnings."""
     for note in notes:
         log.warning(note)
-
-
-def told(gathered: Gathered, name: str) -> Floats:
-    """Give the values, and show the notes on them."""
-    tell(gathered.notes(name))
-    return gathered.x
 
 
 def _index(ids: Sequence[str]) -> pd.Index[str]:
@@ -296,8 +317,4 @@ def _batch(samples: list[str], reads: pd.Index[str], blocks: list[Floats]) -> Co
     if not blocks:
         raise InputError("There are no samples to read.", "Give at least one.")
     x = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
-    cohort = Cohort(_index(samples), reads, x)
-    # Each source has been checked cell by cell, which leaves ids that repeat between them.
-    if len(blocks) > 1:
-        check_expression(cohort.frame(), "The batch")
-    return cohort
+    return Cohort(_index(samples), reads, x)

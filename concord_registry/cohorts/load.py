@@ -1,4 +1,7 @@
-"""Turns a cohort's description into a Cohort, still in the file's own ids and scale."""
+"""Builds the cohort that a study or a command describes: expression joined to clinical data.
+
+The values stay on the file's own scale. These functions log the readers' notes as warnings.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell, told
+from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell
 from concord_registry.cohorts.features import matcher
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
@@ -33,6 +36,7 @@ def load_cohort(
     cohort = read_expression(
         description.expression, features, samples, units, description.repeats, readers=readers
     )
+    tell(cohort.notes)
     if clinical is not None:
         clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
@@ -92,19 +96,21 @@ def join_clinical(cohort: Cohort, clinical: Clinical, description: CohortDescrip
 
 
 def aligned(cohort: Cohort, reads: pd.Index[str]) -> Cohort:
-    """Give the cohort exactly the columns in `reads`, matched as at scoring, or else blank."""
+    """Return the cohort with just the columns in `reads`, matched as in scoring, or else blank."""
     match = matcher(reads).match(tuple(cohort.features))
     x = match.gather(cohort.x.take(match.positions, axis=1)).x
     return replace(cohort, features=reads, x=x)
 
 
 def respelt(cohort: Cohort, features: Collection[str], name: str) -> Cohort:
-    """Give the ids that stand for any of `features` that spelling, and leave the rest."""
+    """Rename each id that matches one of `features` to that spelling, and leave the rest."""
     wanted, ids = matcher(sorted(features)), cohort.features
     match = wanted.match(tuple(ids))
     if set(match.found) == set(ids[match.positions]):
         return cohort
-    x = told(match.gather(cohort.x.take(match.positions, axis=1)), name)[:, match.columns]
+    gathered = match.gather(cohort.x.take(match.positions, axis=1))
+    tell(gathered.notes(name))
+    x = gathered.x[:, match.columns]
     others = np.delete(np.arange(len(ids)), match.positions)
     names = pd.Index([*match.found, *ids[others]], dtype=object)
     joined = replace(cohort, features=names, x=np.hstack([x, cohort.x[:, others]]))

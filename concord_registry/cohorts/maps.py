@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from concord_contracts.errors import InputError
 from concord_contracts.genes import gene_key
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.readers import BUILT_IN, Readers
@@ -13,12 +12,13 @@ from concord_registry.readers.cells import NO_NUMBER
 from concord_registry.readers.labels import plain
 from concord_registry.readers.sources import label
 from concord_registry.readers.tables import column, read_table
+from concord_registry.schemas import check_map
 
 _FORMER_NAMES = re.compile(r"(?:prev|previous|alias)(?:symbols?)?|aliases|synonyms")
 
 
 def read_map(columns: MapColumns, readers: Readers = BUILT_IN) -> dict[str, list[str]]:
-    """Give each feature's source ids, sorted."""
+    """Return each feature's source ids, sorted. Raises InputError if the map has none."""
     heads, name = (columns.source, columns.target), label(columns.file)
     table = read_table(columns.file, only=heads, readers=readers)
     sources, targets = (column(table, head, name) for head in heads)
@@ -28,12 +28,8 @@ def read_map(columns: MapColumns, readers: Readers = BUILT_IN) -> dict[str, list
         if target
     ]
     renames = _FORMER_NAMES.fullmatch(plain(columns.source))
-    pairs = _renamed(rows) if renames else _probed(rows)
-    if not pairs:
-        raise InputError(
-            f"No row of {name} has both '{columns.source}' and '{columns.target}'.",
-            "Check the map's `from` and `to` columns.",
-        )
+    pairs = _symbol_pairs(rows) if renames else _probe_pairs(rows)
+    check_map(pairs, name, columns.source, columns.target)
     grouped: dict[str, list[str]] = {}
     for source, target in sorted(pairs):
         grouped.setdefault(target, []).append(source)
@@ -46,7 +42,7 @@ def _parts(cell: str, separator: str) -> set[str]:
     return {part.removesuffix(".0") if part[:-2].isdecimal() else part for part in parts}
 
 
-def _probed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
+def _probe_pairs(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
     """A probe of several genes counts only for those that have no probe of their own."""
     own = {target for source, targets in rows if source and len(targets) == 1 for target in targets}
     return {
@@ -58,8 +54,8 @@ def _probed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
     }
 
 
-def _renamed(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
-    """A gene goes by its symbol, and by former ones that no other gene has a claim to."""
+def _symbol_pairs(rows: list[tuple[str, set[str]]]) -> set[tuple[str, str]]:
+    """Pair each gene with its symbol, and with former symbols that no other gene has had."""
     current = {target for _, targets in rows for target in targets}
     former = {
         (name, target)

@@ -12,7 +12,7 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_contracts.progress import log
 from concord_contracts.readers import Unit
-from concord_registry.cohorts.expression import open_matrix, own_ids, tell, told
+from concord_registry.cohorts.expression import open_matrix, own_ids, tell
 from concord_registry.cohorts.features import exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, Expected
 from concord_registry.cohorts.matrix import Matrix
@@ -28,7 +28,11 @@ COUNTS, UNLOGGED = "counts", "not logged, such as TPM, FPKM or intensities"
 
 @dataclass(frozen=True)
 class Survey:
-    """`facts` are plain data. `x` is samples x the ids asked for, and `dated` those now dates."""
+    """`facts` are plain data. `x` is samples x the ids asked for.
+
+    `dated` has those of the ids that a spreadsheet turned into dates. `guessed` says that the
+    orientation is a guess.
+    """
 
     facts: dict[str, Any]
     x: Floats
@@ -43,19 +47,23 @@ def survey(
     *,
     readers: Readers = BUILT_IN,
 ) -> Survey:
-    """A large file's values are judged from an even spread of its features."""
+    """Describe a source, and read the ids in `reads`. A large file's features are sampled."""
     wanted = matcher(reads)
     with reading(source, readers, wanted=wanted) as (grid, form):
         matrix = open_matrix(grid, source, Expected(wanted, units, guess=True))
-        tell(matrix.notes)
+        ids, id_notes = own_ids(matrix)
+        tell([*matrix.notes, *id_notes])
         if matrix.layout.chosen:
             log.info(f"{matrix.name}: read the column {matrix.layout.chosen}.")
-        ids = own_ids(matrix)
         spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
         # Repeated rows are reported as such, so they should not show as blanks too.
         averaging = Matrix(matrix.name, grid, replace(matrix.layout, combine="mean"))
         values = averaging.gather(exactly(spread)).x
-        x = told(matrix.gather(wanted.match), matrix.name) if wanted.known else values[:, :0]
+        x = values[:, :0]
+        if wanted.known:
+            gathered = matrix.gather(wanted.match)
+            tell(gathered.notes(matrix.name))
+            x = gathered.x
     blank = np.isnan(values)
     present = values[~blank]
     spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3

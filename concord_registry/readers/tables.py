@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, quoted, some, suggest
+from concord_contracts.progress import log
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import MISSING, Numbers, is_word, text_of
 from concord_registry.readers.header import by_cell_line
@@ -37,6 +38,8 @@ def read_table(
     name = label(source)
     with reading(source, readers, clinical=True) as (grid, form):
         cells = grid.text(range(len(grid.header)), MOST_ROWS)
+    for note in grid.notes:
+        log.warning(note)
     if isinstance(grid, RowGrid) and grid.headerless:
         raise InputError(
             f"{name} has no header: its first row begins with {some(cells[0][:1])} and a number.",

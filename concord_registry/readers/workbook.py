@@ -13,7 +13,6 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.genes import GeneMatcher
-from concord_contracts.progress import log
 from concord_registry.readers.cells import is_number, text_of
 from concord_registry.readers.header import find_table, opening
 from concord_registry.readers.labels import head_of
@@ -30,10 +29,7 @@ def read(path: Path) -> RowGrid:
     sheets = _sheets(path)
     numeric = [number for number, sheet in sheets.items() if _has_numbers(path.name, sheet)]
     candidates = numeric or list(sheets)
-    grid = _grid(path.name, sheets, candidates[0], candidates)
-    for note in grid.notes:
-        log.warning(note)
-    return grid
+    return _grid(path.name, sheets, candidates[0], candidates)
 
 
 def read_features(path: Path, wanted: GeneMatcher) -> RowGrid:

@@ -12,6 +12,7 @@ from concord_contracts.errors import NotFoundError, StateError
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.versions import Version
+from concord_registry.schemas import RESULTS
 from concord_registry.scoring.batches import (
     about,
     numbers,
@@ -44,6 +45,7 @@ class Answer:
 
     def frame(self) -> pd.DataFrame:
         frame = pd.DataFrame(result_columns(self.version, self.samples, self.scored))
+        RESULTS.validate(frame, inplace=True)
         frame.attrs = self.about()
         return frame
 

@@ -15,7 +15,7 @@ from concord_registry.canonical import canonical
 from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.sources import Source
-from concord_registry.schemas import RESULTS
+from concord_registry.schemas import RESULTS, SCORED, check_values
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
@@ -62,14 +62,15 @@ class Batch:
         return [warning] if warning else []
 
     def check(self) -> pd.DataFrame:
-        """Hold the results to their schema."""
+        """Check the input values and the results against their schemas."""
+        check_values(self.cohort.x, "The request")
         frame = pd.DataFrame(result_columns(self.version, self.cohort.samples, self.scored))
-        RESULTS.validate(frame, inplace=True)
+        SCORED.validate(frame, inplace=True)
         return frame
 
     def frame(self) -> pd.DataFrame:
         """Give the results, with the score's meaning and any warning in `attrs`."""
-        frame = self.check()
+        frame = RESULTS.validate(self.check())
         frame.attrs = about(self.scorer.signature, self.drift())
         return frame
 

@@ -15,6 +15,7 @@ from concord_registry.canonical import digest_of
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import RESTORE, Entry
 from concord_registry.ledger.state import Trial
+from concord_registry.schemas import ASSIGNMENTS
 from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.indexes import ASSIGNING_KINDS
@@ -23,10 +24,8 @@ from concord_registry.store.store import Transaction
 Histories = dict[str, list[Entry]]
 """By folded subject, their assignments in order. The last one stands."""
 
-COLUMNS = [
-    *("subject", "sample", "call", "arm", "score", "percentile", "borderline", "reason"),
-    *("attempt", "retests_left", "correction", "trial", "signature", "digest", "entry", "time"),
-]
+
+COLUMNS = list(ASSIGNMENTS.columns)
 
 
 class Latest(NamedTuple):
@@ -161,8 +160,7 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
 
 def table(entries: Sequence[Entry], trial: Trial) -> pd.DataFrame:
     rows = [_row(entry) | {"trial": trial.name} for entry in entries]
-    numbers = {"score": float, "percentile": float, "borderline": bool}
-    return pd.DataFrame(rows, columns=COLUMNS).astype(numbers)
+    return ASSIGNMENTS.validate(pd.DataFrame(rows, columns=COLUMNS))
 
 
 def history_table(histories: Histories, trial: Trial) -> pd.DataFrame:

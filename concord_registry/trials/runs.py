@@ -22,6 +22,7 @@ from concord_registry.readers import Readers
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.sources import Source, label
 from concord_registry.readers.tables import column, read_table
+from concord_registry.schemas import check_subjects
 from concord_registry.scoring.batches import Batch, numbers
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
@@ -69,12 +70,7 @@ def subjects_of(
             "List every sample that is not one of the protocol's controls.",
         )
     subjects = {row: check_id(known[folded(sample)]) for row, sample in samples.items()}
-    last = {folded(subject): row for row, subject in subjects.items()}
-    if twice := [subject for row, subject in subjects.items() if last[folded(subject)] != row]:
-        raise InputError(
-            f"The run has several samples of the subjects {some(twice)}.",
-            "Give one sample for each subject.",
-        )
+    check_subjects(samples.values(), subjects.values())
     return subjects
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from concord_contracts.cohort import Outcome
+from concord_contracts.cohort import Cohort, Outcome
 from concord_contracts.method import Thresholds
 from concord_coxen.pcr import choose_model, pcr_path
 from concord_registry.schemas import check_expression
@@ -139,8 +139,8 @@ def test_the_moments_of_a_wide_matrix_have_the_bits_of_any_few_columns():
 
 
 def test_a_checked_matrix_is_freed_without_a_collection():
-    frame = pd.DataFrame(np.ones((2, 2)))
-    check_expression(frame, "it")
-    alive = weakref.ref(frame)
-    del frame
+    x = np.ones((2, 2))
+    check_expression(Cohort(pd.Index(["a", "b"]), pd.Index(["A", "B"]), x), "it")
+    alive = weakref.ref(x)
+    del x
     assert alive() is None

@@ -102,8 +102,10 @@ def test_repeats_of_an_unknown_kind_are_refused_or_left_out(caplog):
     assert values(frame, "BC").iloc[0].tolist() == [3, 4]
     sentinel = read_values([frame], Preprocessor(Panel(features=["B"], sentinels=["A"])))
     np.testing.assert_array_equal(sentinel.x, [[3, NAN]])
-    np.testing.assert_array_equal(read_expression(frame.iloc[:3]).x, [[NAN, 3]])
-    assert "not known to be counts, TPM or probes: A" in caplog.text
+    whole = read_expression(frame.iloc[:3])
+    np.testing.assert_array_equal(whole.x, [[NAN, 3]])
+    assert "not known to be counts, TPM or probes: A" in whole.notes[0]
+    assert caplog.text == ""
 
 
 @pytest.mark.parametrize("date", ["2-Sep", "Sep-02", "2020-09-02 00:00:00", "9/2/2020", "44076"])
