@@ -48,7 +48,7 @@ def start(folder: Path) -> None:
 
 def fill(registry: Registry, results: int, per_entry: int) -> None:
     """Record distinct samples as scoring does, but with many entries to a commit."""
-    version, scorer = registry._load("bench")
+    version, scorer = registry._context.load("bench")
     base = read_values([patients(1000).expression], scorer)
     rng = np.random.default_rng(0)
     for first in range(0, results, 10_000):

@@ -126,7 +126,7 @@ def _concord(folder: Path, registry: Registry, record: dict) -> Load:
 def _save_peer(folder: Path, registry: Registry) -> None:
     import mlflow.pyfunc
 
-    scorer = registry._load("bench")[1]
+    scorer = registry._context.load("bench")[1]
     features = scorer.signature.panel.features
     weights = np.array([scorer.signature.weights[name] for name in features]) / scorer.sd
     intercept = scorer.model.score(np.zeros((1, len(features))))[0]

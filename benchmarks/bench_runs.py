@@ -70,7 +70,7 @@ class Bench:
         self.owner.people_add("second", folder / "second.pub", "approver")
         self.second = Registry(folder / "store", folder / "second")
         self.second.approve("bench", "benchmark", accept_cautions=True)
-        self.scorer: Scorer = self.owner._load("bench")[1]
+        self.scorer: Scorer = self.owner._context.load("bench")[1]
         self._names = (f"T{n}" for n in count())
 
     def open(self) -> str:

@@ -60,7 +60,7 @@ def _trained(folder):
 def _cold(folder, registry):
     import mlflow
 
-    signature = registry._load("sim")[1].signature
+    signature = registry._context.load("sim")[1].signature
     features, reference = signature.panel.features, signature.reference
     scale = [values[: len(features)] for values in (reference.mean, reference.sd)]
     state = json.dumps([features, *scale, signature.state["weights"], signature.state["intercept"]])

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from concord_contracts.errors import NotFoundError, StateError
+from concord_contracts.errors import InputError, NotFoundError, StateError, some
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.versions import Version
@@ -23,7 +23,7 @@ from concord_registry.scoring.batches import (
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
 from concord_registry.store.entries import read_numbered
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import Store, Transaction
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,38 @@ def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> An
     return Answer(entry, version, signature, samples, scored, warnings + since, True, since)
 
 
-def scoring_entry(transaction: Transaction, seq: int) -> Entry:
+def stored_signature(transaction: Transaction, digest: str, ref: str) -> Signature:
+    """Read a signature in order to describe it. Only a `Scorer` may score."""
+    return Signature.from_bytes(transaction.get(digest, f"The signature of {ref}"))
+
+
+def read_answer(store: Store, seq: int) -> Answer:
+    """Read the results of the scoring in a ledger entry, as `Registry.results` does."""
+    with store.reading() as transaction:
+        entry = _scoring_entry(transaction, seq)
+        signature = stored_signature(transaction, entry.data["digest"], entry.data["version"])
+        return recorded(transaction, entry, signature)
+
+
+def recorded_rows(store: Store, results: pd.DataFrame) -> tuple[Answer, dict[str, int]]:
+    """Find the recorded answer behind a frame of results, and each sample's row in it."""
+    remedy = "Give the frame that `score` returned, or some of its rows."
+    foreign = InputError("These are not the results of one scoring in this store.", remedy)
+    try:
+        answer = read_answer(store, results.attrs.get("entry", 0))
+    except NotFoundError:
+        raise foreign from None
+    if not {"sample", "digest"} <= set(results.columns):
+        raise foreign
+    if (results["digest"] != answer.version.digest).any():
+        raise foreign
+    rows = {sample: row for row, sample in enumerate(answer.samples)}
+    if unknown := [sample for sample in results["sample"] if sample not in rows]:
+        raise InputError(f"Ledger entry {answer.entry.seq} did not score {some(unknown)}.", remedy)
+    return answer, {sample: rows[sample] for sample in results["sample"]}
+
+
+def _scoring_entry(transaction: Transaction, seq: int) -> Entry:
     """Give the entry of a scoring, to the person who asked for it or to an auditor."""
     person = transaction.require("read results", *SCORING_ROLES, "auditor")
     if transaction.head and 0 < seq <= transaction.head.seq:

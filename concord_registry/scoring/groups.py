@@ -16,6 +16,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import ConcordError, StoreError
+from concord_contracts.progress import log
 from concord_registry.context import Context
 from concord_registry.ledger.rules import SCORING_ROLES
 from concord_registry.ledger.state import TokenError
@@ -41,6 +42,16 @@ class _Job:
     cohort: Cohort = field(init=False)
     notes: list[str] = field(init=False)
     batch: Batch = field(init=False)
+
+
+def score_one(context: Context, request: Request) -> Answer:
+    """Score a single request. Its refusal is raised, and its warnings are logged."""
+    (outcome,) = score_together(context, [request])
+    if isinstance(outcome, Exception):
+        raise outcome
+    for warning in outcome.warnings:
+        log.warning(warning)
+    return outcome
 
 
 def score_together(context: Context, requests: Sequence[Request]) -> list[Answer | Exception]:

@@ -11,6 +11,7 @@ from concord_contracts.errors import InputError, withholding
 from concord_registry.cohorts.expression import read_records, read_values
 from concord_registry.readers import Readers
 from concord_registry.readers.sources import Source
+from concord_registry.scoring.batches import several
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.store import Actor
 
@@ -23,17 +24,16 @@ UNNAMED = "unnamed upload"
 
 @dataclass(frozen=True)
 class Request:
-    """`most` limits its samples. A `remote` one is never told a value, in an error or a note."""
+    """`most` limits its samples. A token is never told a value, in an error or a note."""
 
     actor: Actor
     ref: str
     values: Records | Sequence[Source]
     expect: str | None = None
     most: int | None = None
-    remote: bool = False
 
     def read(self, scorer: Scorer, readers: Readers) -> tuple[Cohort, list[str]]:
-        if not self.remote:
+        if not self.actor.is_token:
             cohort = read_given(self.values, scorer, readers, self.most)
             return cohort, list(cohort.notes)
         with withholding(scorer.reads):
@@ -44,6 +44,10 @@ class Request:
                 "Name the file after its sample.",
             )
         return cohort, list(cohort.notes)
+
+
+def as_values(expression: Source | Sequence[Source] | Records) -> Records | Sequence[Source]:
+    return expression if isinstance(expression, Mapping) else several(expression)
 
 
 def read_given(

@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from concord_registry.registry.serving import LONGEST_KEY
+from concord_registry.store.store import LONGEST_KEY
 
 
 class Error(BaseModel):

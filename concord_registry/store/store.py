@@ -7,7 +7,7 @@ import getpass
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +23,7 @@ from concord_contracts.errors import (
     StoreError,
 )
 from concord_contracts.progress import log
-from concord_registry.canonical import digest_of
+from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
 from concord_registry.ledger import rules
 from concord_registry.ledger.entry import Entry
@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from concord_registry.mlflow_mirror.mirror import Catalogue
 
 PathLike = str | os.PathLike[str]
+LONGEST_KEY = 255
 
 _CONTENT = sa.select(records.objects.c.content).where(
     records.objects.c.digest == sa.bindparam("digest")
@@ -56,6 +57,10 @@ class Actor:
     key: str
     signer: Key | None = None
     request: str | None = None
+
+    @property
+    def is_token(self) -> bool:
+        return self.signer is None
 
     def require_signer(self) -> Key:
         if self.signer is None:
@@ -216,6 +221,18 @@ class Store:
     def actor(self) -> Actor:
         key = load_key(self._key_file)
         return Actor(key.public, key)
+
+    def actor_for(self, idempotency_key: str | None) -> Actor:
+        """Give the actor, with the digest under which their request is recorded at most once."""
+        if idempotency_key is None:
+            return self.actor
+        if not 0 < len(idempotency_key) <= LONGEST_KEY:
+            raise InputError(
+                f"An idempotency key has 1 to {LONGEST_KEY} characters.", "Use a UUID."
+            )
+        # Keys belong to a person's name, so that they outlast a token.
+        person = self.known.people.get(self.actor.key) or self.state().bearer(self.actor.key)
+        return replace(self.actor, request=digest_of(canonical([person.name, idempotency_key])))
 
     def has_key(self) -> bool:
         return has_key(self._key_file)

@@ -76,7 +76,7 @@ def test_a_bundle_has_no_patient_from_outside_it(files, check, registry, tmp_pat
 
     def holds(bundle, frame):
         """Whether any of the samples' ids is there, or a run of their values."""
-        reads = registry._load("sim:1")[1].reads
+        reads = registry._context.load("sim:1")[1].reads
         marks = [name.encode() for name in frame.index]
         marks += [row[:4].astype("<f8").tobytes() for row in frame[reads].to_numpy()]
         return any(mark in content for mark in marks for content in bundle.values())

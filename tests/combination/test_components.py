@@ -203,7 +203,7 @@ def test_a_bridge_moves_every_component_as_its_own_bridge_would(
     assert report["pair: simulatin: weighted features lost"] == 14
     assert report["fictinib: median COXEN coefficient"] > 0.5
 
-    old = discovery.expression[registry._load("nested")[1].reads]
+    old = discovery.expression[registry._context.load("nested")[1].reads]
     fewer = registry.bridge("nested", old.drop(columns=lost), name="fewer", representative=True)
     registry.lock(fewer.ref, "for the tests")
     before, after = (registry.score(name, old).call for name in ("nested", "fewer"))

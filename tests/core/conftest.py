@@ -6,7 +6,7 @@ from concord_registry import Registry
 @pytest.fixture(scope="session")
 def scorer(template):
     """The verified signature of `sim:1`, for tests that need no record."""
-    return Registry(template)._load("sim:1")[1]
+    return Registry(template)._context.load("sim:1")[1]
 
 
 @pytest.fixture(scope="session")

@@ -25,7 +25,7 @@ def released(tmp_path_factory, environment):
 
 
 def test_the_statistics_are_the_released_ones(released):
-    scorer = released._load("coxen-pcr:1")[1]
+    scorer = released._context.load("coxen-pcr:1")[1]
     x = EXPRESSION.iloc[:2][scorer.reads].to_numpy().copy()
     x[1] *= 0.9
     x[1, -3:] = np.nan
@@ -57,7 +57,7 @@ def test_the_no_calls_are_the_released_ones(released, spoil, no_calls):
 
 @pytest.mark.parametrize("ref", ["coxen-pcr:1", "combination-independence:1"])
 def test_a_file_without_the_sentinels_is_refused(released, ref):
-    scorer = released._load(ref)[1]
+    scorer = released._context.load(ref)[1]
     sentinels = scorer.reads.difference(scorer.feature_reads)
     with pytest.raises(InputError, match="sentinel genes"):
         released.score(ref, EXPRESSION.drop(columns=sentinels))

@@ -44,9 +44,22 @@ from concord_registry import Registry
 registry = Registry("registry_store")  # and key=PATH
 ```
 
-Each command is one call. A table may be a path, a DataFrame or an AnnData. Refusals raise
-`concord_contracts.errors.RefusedError`, and integrity failures `IntegrityError`; both have a
-`cause` and a `remedy`. Messages go to the logger `concord`.
+Each command is one call. A table may be a path, a DataFrame or an AnnData. A `ref` is `NAME` or
+`NAME:VERSION`, and a `reason` goes into the ledger. Messages go to the logger `concord`.
+
+Errors are in `concord_contracts.errors`. Each has a `cause`, a `remedy`, and the offending `values`
+that they quote. Any call may raise these; a call's entry gives only what is particular to it.
+
+| error | means |
+|---|---|
+| `InputError` | a file or an argument cannot be used |
+| `NotFoundError` | there is no such store, version, trial or method |
+| `NotAllowedError` | you lack the role |
+| `StateError` | the present state does not allow it |
+| `PluginError` | a plugin is missing or broken |
+| `StoreError` | the store cannot be reached or written |
+| `RefusedError` | the base class of all the above |
+| `IntegrityError` | stored data or installed code no longer match the record |
 """
 
 
@@ -84,15 +97,22 @@ def _described(parameter):
 
 
 def api():
+    """Give Registry's methods in the order of its source, under its `# --- ` headings."""
     sections = [API]
-    for part in Registry.__mro__:
-        for name, call in vars(part).items():
-            if inspect.isfunction(call) and not name.startswith("_"):
-                own = list(inspect.signature(call).parameters.values())[1:]
-                bare = inspect.Signature([p.replace(annotation=p.empty) for p in own])
-                signature = re.sub(r"\w*Path\(", "Path(", str(bare))
-                sections.append(f"## {name}\n\n`{name}{signature}`\n\n{inspect.getdoc(call)}\n")
+    parts = re.findall(r"^    # --- (.+)|^    def ([a-z]\w*)", inspect.getsource(Registry), re.M)
+    for heading, name in parts:
+        sections.append(f"## {heading}\n" if heading else _method(name))
     return "\n".join(sections)
+
+
+def _method(name):
+    call = getattr(Registry, name)
+    signature = inspect.signature(call)
+    own = [p.replace(annotation=p.empty) for p in list(signature.parameters.values())[1:]]
+    returned = re.sub(r"\w+\.", "", signature.return_annotation)
+    return (
+        f"### {name}\n\n`{name}{inspect.Signature(own)} -> {returned}`\n\n{inspect.getdoc(call)}\n"
+    )
 
 
 PAGES = {"commands.md": commands, "api.md": api}

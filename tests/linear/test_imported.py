@@ -178,7 +178,7 @@ def test_a_bridge_keeps_the_scores_on_another_scale_and_drops_what_is_absent(reg
     # One patient's offset is beyond the limit, but the reference has a score for everyone.
     assert results.count() == 59
     np.testing.assert_allclose(results.dropna(), expected[results.notna()], rtol=1e-10)
-    frozen = registry._load(ref)[1].signature.reference.scores
+    frozen = registry._context.load(ref)[1].signature.reference.scores
     np.testing.assert_allclose(frozen, np.sort(expected), rtol=1e-10)
     assert registry.score(ref, elsewhere.iloc[[11]])["score"][0] == results[11]
 

@@ -25,7 +25,7 @@ class Page(HTMLParser):
 
 
 def signature_of(registry, ref):
-    return registry._load(ref)[1].signature
+    return registry._context.load(ref)[1].signature
 
 
 def resized(registry, ref, count):

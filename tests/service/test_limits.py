@@ -10,6 +10,7 @@ import pytest
 
 from concord_contracts.errors import InputError, StoreError
 from concord_registry import Registry
+from concord_registry.readers import BUILT_IN
 from concord_registry.store.records import Records
 from concord_stats.linear import Linear
 from tests.service.support import SCORE, bearer, body, entries, upload
@@ -125,7 +126,7 @@ def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, 
     junk = [*values, "", "inf", '"', "Total", "TPM", "sample", "feature", "value", genes[0]]
     wide = [["id", "P", "Q"], *([gene, "7.31337", "31337"] for gene in genes)]
     long = [["sample", "feature", "value"], *(["P", gene, "7.31337"] for gene in genes)]
-    scorer, file, refusals = registry._load("sim:1")[1], tmp_path / "a.txt", set()
+    scorer, file, refusals = registry._context.load("sim:1")[1], tmp_path / "a.txt", set()
     request = registry.as_token(tokens["all"]).request("sim:1", [file])
     for _ in range(200):
         rows = [list(row) for row in rng.choice([wide, long, list(zip(*wide, strict=True))])]
@@ -135,7 +136,7 @@ def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, 
             row[rng.randrange(len(row))] = rng.choice(junk)
         file.write_text("\n".join(map(rng.choice(",;\t ").join, rows)))
         try:
-            said = str(request.read(scorer)[1])
+            said = str(request.read(scorer, BUILT_IN)[1])
         except InputError as error:
             said = str(error)
             refusals.add(error.remedy)

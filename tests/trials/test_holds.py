@@ -18,7 +18,7 @@ MANY = patients(2000, seed=7, prefix="P").expression
 
 @pytest.fixture
 def scorer(registry):
-    return registry._load("sim:1")[1]
+    return registry._context.load("sim:1")[1]
 
 
 @pytest.fixture

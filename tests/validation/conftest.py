@@ -12,7 +12,7 @@ from concord_registry.stats.findings import Patients
 @pytest.fixture(scope="session")
 def signature(template):
     registry = Registry(template)
-    yield registry._load("sim:1")[1].signature
+    yield registry._context.load("sim:1")[1].signature
     registry.close()
 
 

@@ -124,7 +124,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     assert (entry.data["version"], entry.data["cohort"]) == ("sim-draft:1", result.cohort)
     assert json.loads(objects[0])["statistics"] == result.to_dict()["statistics"]
 
-    version, scorer = registry._load("sim-draft")
+    version, scorer = registry._context.load("sim-draft")
     replayed = scorer.score(unpack_values(objects[2:], len(scorer.reads))).score
     stored = [row["score"] for row in json.loads(objects[1])["samples"]]
     assert [None if np.isnan(score) else score for score in replayed] == stored
@@ -188,7 +188,10 @@ def test_random_genes_are_corrected_as_the_signatures_own_are(registry, new_pati
 
 def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients, monkeypatch):
     monkeypatch.setattr(robustness, "DROPOUTS", 3)
-    expression, scorer = new_patients.expression.drop(index=DOUBTED), registry._load("sim")[1]
+    expression, scorer = (
+        new_patients.expression.drop(index=DOUBTED),
+        registry._context.load("sim")[1],
+    )
     clinical = new_patients.clinical.drop(index=DOUBTED)
     result = registry.validate("sim", expression, clinical, response="response")
     genes = pd.Series(scorer.signature.weights).abs().sort_values(ascending=False, kind="stable")

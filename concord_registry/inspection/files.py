@@ -1,4 +1,4 @@
-"""Inspecting files."""
+"""`concord inspect`: what an expression file holds, how it fits a version, and what to do next."""
 
 from __future__ import annotations
 
@@ -10,35 +10,28 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import some
 from concord_registry.cohorts.summary import COUNTS, UNLOGGED, Survey, survey
+from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.sources import Source
-from concord_registry.registry.base import Base
-from concord_registry.signatures.path import ScoringPath
+from concord_registry.signatures.path import ScoringPath, leaves
 
 # The QC checks that fail for want of genes. The others fail on the values.
 COVERAGE_CHECKS = ("missing", "sentinels")
 
 
-class Inspecting(Base):
-    def inspect(self, expression: Source, *, against: str | None = None) -> dict[str, Any]:
-        """Describe an expression file, and how well it covers the version `against`.
-
-        Nothing is scored or recorded. `next` lists what to do.
-        """
-        if against is None:
-            found = survey(expression, readers=self._context.readers)
-            return found.facts | {"next": [*_about_file(found), *_for_training(found.facts)]}
-        version, scorer = self._context.load(against)
-        found = survey(expression, scorer.reads, scorer.units, readers=self._context.readers)
-        coverage = {"signature": version.ref} | _coverage(scorer, found.x)
-        steps = [*_about_file(found), *_for_scoring(found, coverage, version)]
-        return found.facts | {"coverage": coverage, "next": steps}
+def inspect_file(context: Context, expression: Source, against: str | None) -> dict[str, Any]:
+    if against is None:
+        found = survey(expression, readers=context.readers)
+        return found.facts | {"next": [*_about_file(found), *_for_training(found.facts)]}
+    version, scorer = context.load(against)
+    found = survey(expression, scorer.reads, scorer.units, readers=context.readers)
+    coverage = {"signature": version.ref} | _coverage(scorer, found.x)
+    steps = [*_about_file(found), *_for_scoring(found, coverage, version)]
+    return found.facts | {"coverage": coverage, "next": steps}
 
 
 def _coverage(scorer: ScoringPath, values: Floats) -> dict[str, Any]:
     """Count the features as the signature has them, after its map and transform."""
-    from concord_registry.signatures.path import leaves
-
     present: dict[str, bool] = {}
     weighted: set[str] = set()
     short: set[int] = set()

@@ -1,0 +1,112 @@
+"""Lists, describes and compares versions. This needs neither a key nor their plugins."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.errors import InputError, StateError
+from concord_registry.context import Context
+from concord_registry.ledger.lineage import parents
+from concord_registry.ledger.versions import Version
+from concord_registry.readers.sources import Source
+from concord_registry.scoring.answers import stored_signature
+from concord_registry.signatures.card import describe
+from concord_registry.store.lineage import looks, stored_diagnostics
+from concord_registry.store.store import Store, Transaction
+
+if TYPE_CHECKING:
+    from concord_registry.reports import Report
+    from concord_registry.validation.comparison import Comparison
+
+
+def list_versions(store: Store) -> pd.DataFrame:
+    versions = sorted(store.state().versions.values(), key=lambda v: (v.name, v.number))
+    columns = ["name", "version", "state", "method", "parent", "registered", "digest"]
+    rows = [_identity(v) | {"method": v.registration.data["method"]} for v in versions]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def show(store: Store, ref: str) -> dict[str, Any]:
+    with store.reading() as transaction:
+        return _card(transaction, transaction.state.resolve(ref))
+
+
+def diagnostics(store: Store, ref: str) -> list[Diagnostic]:
+    with store.reading() as transaction:
+        return stored_diagnostics(transaction, transaction.state.resolve(ref))
+
+
+def report(store: Store, ref: str) -> Report:
+    # The reports import matplotlib, which `show` and `list` should not wait for.
+    from concord_registry.reports.card import signature_card
+
+    with store.reading() as transaction:
+        version = transaction.state.resolve(ref)
+        line = parents(version, transaction.state.versions)
+        ancestors = [_card(transaction, parent) for parent in line]
+        card = _card(transaction, version)
+        signature = stored_signature(transaction, version.digest, version.ref)
+        diagnostics = stored_diagnostics(transaction, version)
+        inherited = stored_diagnostics(transaction, line[-1]) if line else []
+    return signature_card(card, signature, diagnostics, ancestors, inherited)
+
+
+def diff(
+    context: Context, old: str, new: str, expression: Source | None, selection: Mapping[str, Any]
+) -> Comparison:
+    """Compare two versions. `selection` has the cohort's `clinical`, `where` and `exclude`."""
+    from concord_registry.cohorts.description import CohortDescription
+    from concord_registry.documents import parse
+    from concord_registry.validation.comparison import compare
+
+    if expression is None:
+        if selection["clinical"] is not None or selection["where"] or selection["exclude"]:
+            raise InputError("There is no cohort to choose from.", "Give an expression file.")
+        return compare(context, old, new)
+    with context.store.recording_refusal("diff", ref=new):
+        cohort = parse(CohortDescription, {"expression": expression, **selection}, "the cohort")
+        return compare(context, old, new, cohort)
+
+
+def _card(transaction: Transaction, version: Version) -> dict[str, Any]:
+    return {
+        **_identity(version),
+        **describe(stored_signature(transaction, version.digest, version.ref)),
+        "stopped": _stopped(transaction, version),
+        "history": [asdict(signing) for signing in version.signings],
+        **_validations(transaction, version),
+    }
+
+
+def _stopped(transaction: Transaction, version: Version) -> str | None:
+    """Say why a locked version cannot score, as when it embeds a retired one."""
+    try:
+        transaction.state.require_components(version)
+    except StateError as error:
+        return error.cause
+    return None
+
+
+def _validations(transaction: Transaction, version: Version) -> dict[str, list[dict[str, Any]]]:
+    """Sort the name's validations by digest, into this signature's and its other versions'."""
+    found: dict[str, list[dict[str, Any]]] = {"validations": [], "other_validations": []}
+    for entry in looks(transaction, version.name):
+        key = "validations" if entry.data["digest"] == version.digest else "other_validations"
+        found[key].append({"entry": entry.seq, "time": entry.time, **entry.data})
+    return found
+
+
+def _identity(version: Version) -> dict[str, Any]:
+    return {
+        "name": version.name,
+        "version": version.number,
+        "state": version.state,
+        "digest": version.digest,
+        "parent": version.parent,
+        "registered": version.registration.time,
+    }

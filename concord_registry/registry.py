@@ -1,0 +1,876 @@
+"""The Python API. The command line, the service and the MLflow model all call it.
+
+A method here names the action, has any refusal recorded, and calls a workflow in the package that
+does the work. Its docstring is its entry in docs/api.md. Workflows that need SciPy, matplotlib or
+MLflow are imported inside the method, so that scoring starts quickly.
+"""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from concord_contracts.diagnostics import Diagnostic
+from concord_contracts.errors import (
+    InputError,
+    IntegrityError,
+    NotFoundError,
+    StateError,
+    withholding,
+)
+from concord_contracts.method import Scale
+from concord_contracts.progress import log, quietly
+from concord_registry.access import exchange, people
+from concord_registry.access.approval import check_reason, sign
+from concord_registry.audit.as_of import as_of
+from concord_registry.audit.bundles.layout import Manifest
+from concord_registry.audit.bundles.verify import BundleCheck, check_bundle
+from concord_registry.audit.bundles.write import write_bundle
+from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
+from concord_registry.audit.log import read_log
+from concord_registry.audit.replay import Replay, replay
+from concord_registry.audit.selection import Filters, Moment, select
+from concord_registry.audit.verification import (
+    Verification,
+    check_records,
+    verify,
+    write_checkpoint,
+)
+from concord_registry.context import Context, Scorers
+from concord_registry.identity import folded
+from concord_registry.inspection import versions
+from concord_registry.inspection.files import inspect_file
+from concord_registry.ledger.state import Person, Trial
+from concord_registry.ledger.versions import Version
+from concord_registry.plugin_host.methods import check_method, describe_methods
+from concord_registry.plugins import Plugins
+from concord_registry.readers.sources import Source
+from concord_registry.scoring.answers import (
+    Answer,
+    read_answer,
+    recorded_rows,
+)
+from concord_registry.scoring.batches import several
+from concord_registry.scoring.groups import score_one, score_together
+from concord_registry.scoring.requests import Records, Request, as_values
+from concord_registry.signatures.card import cautions
+from concord_registry.store import backup as upkeep
+from concord_registry.store.backup import Copy, Upgrade
+from concord_registry.store.databases import OutdatedError
+from concord_registry.store.entries import read_numbered
+from concord_registry.store.store import Actor, AnsweredError, PathLike, Store
+from concord_registry.trials import assign as assigning
+from concord_registry.trials import correct as correcting
+from concord_registry.trials import lifecycle as governing
+from concord_registry.trials import status
+from concord_registry.trials.assignments import COLUMNS, look_up, table
+from concord_registry.trials.holds import held_error, recorded_holds
+from concord_registry.trials.protocol import ProtocolSource, read_protocol
+from concord_registry.trials.runs import subject_pairs
+from concord_registry.trials.status import TrialStatus
+
+if TYPE_CHECKING:
+    from concord_registry.crossvalidation.workflow import Crossvalidation
+    from concord_registry.reports import Report
+    from concord_registry.reports.patient import PatientPages
+    from concord_registry.training.study import StudySource
+    from concord_registry.validation.comparison import Comparison
+    from concord_registry.validation.workflow import Validation
+
+
+class Registry:
+    """A store, as one person uses it.
+
+    `store` defaults to CONCORD_STORE, then ./registry_store. `key` is the file of the person's
+    signing key, and defaults to CONCORD_KEY, then the user's own. `plugins` defaults to those
+    that are installed.
+    """
+
+    def __init__(
+        self,
+        store: PathLike | None = None,
+        key: PathLike | None = None,
+        *,
+        plugins: Plugins | None = None,
+    ) -> None:
+        plugins = plugins or Plugins()
+        self._context = Context(Store(store, key), plugins, Scorers(plugins))
+
+    @classmethod
+    def _of(cls, context: Context) -> Self:
+        registry = cls.__new__(cls)
+        registry._context = context
+        return registry
+
+    @property
+    def _store(self) -> Store:
+        return self._context.store
+
+    # --- Making versions
+
+    def train(self, study: StudySource) -> Version:
+        """Train a study and register the result as a draft. Takes the author role.
+
+        `study` is a file, or a mapping of the same keys in which a table may be a DataFrame. The
+        same study again returns the same version. Raises `FitError` if the data support no model.
+        """
+        from concord_registry.training.workflows import train
+
+        with self._store.recording_refusal("train"):
+            self._context.require("train", "author")
+            return train(self._context, study)
+
+    def bridge(
+        self,
+        ref: str,
+        expression: Source,
+        *,
+        clinical: Source | Sequence[Source] | None = None,
+        where: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+        map: Mapping[str, Any] | None = None,
+        transform: str | None = None,
+        min_coverage: float = 0.8,
+        min_samples: int = 20,
+        name: str | None = None,
+        intended_use: str | None = None,
+        representative: bool = False,
+    ) -> Version:
+        """Register a draft with the same weights and thresholds, and `expression` as its reference.
+
+        Takes the author role. `clinical`, `where`, `exclude`, `map` and `transform` are as in a
+        study's cohort. The draft keeps its parent's `name` and `intended_use` unless they are
+        given, and `diagnostics` returns the bridge's report. Raises `FitError` if the cohort has
+        fewer than `min_samples`, or covers less of the signature than `min_coverage`.
+
+        A bridge is for another assay, never for another population. If it would change the calls
+        that its parent gives these samples, it raises `FitError`, unless `representative` states
+        that they are like the intended population. The signature keeps that statement.
+        """
+        from concord_registry.training.workflows import bridge
+
+        request = {
+            "expression": expression,
+            "clinical": clinical,
+            "where": where or {},
+            "exclude": exclude or {},
+            "map": map,
+            "transform": transform,
+            "min_coverage": min_coverage,
+            "min_samples": min_samples,
+            "name": name,
+            "intended_use": intended_use,
+            "representative": representative,
+        }
+        with self._store.recording_refusal("bridge", ref=ref):
+            self._context.require("bridge", "author")
+            return bridge(self._context, ref, request)
+
+    def rethreshold(
+        self,
+        ref: str,
+        cuts: Sequence[float],
+        reason: str,
+        *,
+        calls: Sequence[str] | None = None,
+        scale: Scale | None = None,
+    ) -> Version:
+        """Register a draft that differs from `ref` only in its thresholds. Takes the author role.
+
+        `calls` names the ranges between the `cuts`, from low to high. `scale` is "score" or
+        "percentile". Both default to the parent's.
+        """
+        from concord_registry.training.register import register
+        from concord_registry.training.workflows import rethreshold_signature
+
+        with self._store.recording_refusal("rethreshold", ref=ref):
+            parent, scorer = self._context.load(ref)
+            draft = rethreshold_signature(scorer, cuts, calls, scale, self._context.plugins)
+            return register(self._store, parent.name, draft, parent, reason=check_reason(reason))
+
+    def lock(self, ref: str, reason: str) -> Version:
+        """Verify a draft and sign it as frozen, so that it can score. Takes the author role.
+
+        Logs the version's cautions. Raises `StateError` if it is not a draft.
+        """
+        with self._store.recording_refusal("lock", ref=ref):
+            version, scorer = self._context.load(ref)
+            locked = sign(self._store, "lock", version, reason)
+        for caution in cautions(scorer.signature):
+            log.warning(caution)
+        return locked
+
+    def approve(self, ref: str, reason: str, *, accept_cautions: bool = False) -> Version:
+        """Verify a version that someone else locked, and sign it as approved.
+
+        Takes the approver role. A version with a caution, or with no independent validation,
+        raises a `StateError` that lists them, unless `accept_cautions` is true. The signing
+        records their text.
+        """
+        with self._store.recording_refusal("approve", ref=ref):
+            version, _ = self._context.load(ref)
+            return sign(self._store, "approve", version, reason, accept_cautions=accept_cautions)
+
+    def retire(self, ref: str, reason: str) -> Version:
+        """Stop a version, and any combination that embeds it, from scoring. Its records stay."""
+        with self._store.recording_refusal("retire", ref=ref):
+            return sign(self._store, "retire", self._store.state().resolve(ref), reason)
+
+    def export(self, ref: str, output: PathLike) -> Version:
+        """Write a locked version and its signings to the file `output`, signed with your key.
+
+        Takes the author, approver or auditor role. Raises `StateError` if it is not locked.
+        """
+        with self._store.recording_refusal("export", ref=ref):
+            return exchange.export_version(self._context, ref, Path(output))
+
+    def import_(
+        self, file: PathLike, signer: PathLike, *, name: str | None = None, reason: str = "imported"
+    ) -> Version:
+        """Verify an exported version, and lock it here. Takes the author role.
+
+        `signer` is the exporter's public key; any other raises `IntegrityError`. The version keeps
+        its digest, and takes this store's next number under its own name, or under `name`.
+        """
+        with self._store.recording_refusal("import"):
+            self._context.require("import a version", "author")
+            return exchange.import_version(self._context, Path(file), signer, name, reason)
+
+    # --- Measuring performance
+
+    def crossvalidate(
+        self,
+        studies: StudySource | Sequence[StudySource],
+        *,
+        folds: int = 5,
+        repeats: int = 2,
+        permutations: int = 0,
+    ) -> Crossvalidation:
+        """Refit one or more studies inside the same outer folds, and judge the held-out samples.
+
+        The tuning cohort is folded, or without one the training cohort. Its covariates, if any are
+        given, add a baseline. `permutations` of its outcomes give a p-value. Nothing is recorded.
+        """
+        from concord_registry.crossvalidation.workflow import crossvalidate
+
+        scheme = {"folds": folds, "repeats": repeats, "permutations": permutations}
+        return crossvalidate(self._context, _as_list(studies), scheme)
+
+    def screen(
+        self, study: StudySource, drugs: str | Sequence[str] = "all", *, folds: int = 5
+    ) -> pd.DataFrame:
+        """Cross-validate a study for each of the `drugs` in its training table.
+
+        Returns a row for each drug, best first. Nothing is recorded.
+        """
+        from concord_registry.crossvalidation.screen import screen
+
+        names = None if drugs == "all" else _as_list(drugs)
+        return screen(self._context, study, names, folds)
+
+    def validate(
+        self,
+        ref: str,
+        expression: Source,
+        clinical: Source | Sequence[Source],
+        *,
+        response: str | None = None,
+        time: str | None = None,
+        event: str | None = None,
+        activity: str | None = None,
+        sensitive: str | None = None,
+        positive: str | Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+        covariates: str | Sequence[str] = (),
+        arm: str | None = None,
+        landmarks: Sequence[float] = (),
+        leaked: str = "refuse",
+    ) -> Validation:
+        """Test a version, or a draft, against outcomes at its frozen threshold, and record that.
+
+        Takes the author role. Name the clinical table's `response`, or `time` and `event`, or
+        `activity` with `sensitive` as "high" or "low". `positive` gives the values that count as a
+        response or event. `where` and `exclude` choose samples, `covariates` are adjusted for,
+        `arm` names the treatment column, and `landmarks` are times to report survival at. A list
+        of `clinical` tables is joined through the id columns that they share.
+
+        Samples that trained or tuned the version or its ancestors, or that repeat, raise
+        `LeakageError`, unless `leaked` is "exclude" or "apparent".
+        """
+        from concord_registry.validation.workflow import validate
+
+        outcome = {
+            "response": response,
+            "time": time,
+            "event": event,
+            "activity": activity,
+            "sensitive": sensitive,
+            "positive": positive,
+        }
+        asked = {
+            "expression": expression,
+            "clinical": clinical,
+            "outcome": outcome,
+            "where": where or {},
+            "exclude": exclude or {},
+            "covariates": covariates,
+            "arm": arm,
+            "landmarks": landmarks,
+            "leaked": leaked,
+        }
+        with self._store.recording_refusal("validate", ref=ref):
+            self._context.require("validate", "author")
+            return validate(self._context, ref, asked)
+
+    # --- Scoring
+
+    def score(
+        self,
+        ref: str,
+        expression: Source | Sequence[Source] | Records,
+        *,
+        expect: str | None = None,
+        key: str | None = None,
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        """Score with a locked version, and record the results before returning them.
+
+        Takes the operator or author role. `expression` is a table, a list of them, or
+        `{sample: {feature: value}}`. Under an idempotency `key` the results are recorded once, and
+        a retry returns the first answer.
+
+        Returns a row for each `sample`, with its `score`, `percentile`, `call` and `reason`, and
+        the `signature` and its `digest`. `attrs` hold the score's `meaning`, the `thresholds`, any
+        `warnings` and the ledger `entry`.
+
+        Raises `StateError` if the version is not locked or the `key` was used for other values,
+        `IntegrityError` if its digest does not start with `expect`, and `TooLargeError` for more
+        than `most` samples.
+        """
+        self._store.require_exists()
+        request = self.request(ref, expression, expect=expect, key=key, most=most)
+        return score_one(self._context, request).frame()
+
+    def request(
+        self,
+        ref: str,
+        values: Source | Sequence[Source] | Records,
+        *,
+        expect: str | None = None,
+        key: str | None = None,
+        most: int | None = None,
+    ) -> Request:
+        """Make this person's request for `score_many`. The arguments are those of `score`."""
+        return Request(self._store.actor_for(key), ref, as_values(values), expect, most)
+
+    def score_many(self, requests: Sequence[Request]) -> builtins.list[Answer | Exception]:
+        """Score several people's requests in one commit.
+
+        Returns an `Answer` for each request, or the error that it would have raised alone. An
+        answer's `frame()` is what `score` returns. Raises `StoreError` if the commit fails.
+        """
+        return score_together(self._context, requests)
+
+    def results(self, entry: int) -> Answer:
+        """Return the results that a ledger `entry` recorded: your own, or as an auditor anyone's.
+
+        Raises `NotFoundError` if the entry is not a scoring.
+        """
+        return read_answer(self._store, entry)
+
+    def patient_pages(self, results: pd.DataFrame) -> PatientPages:
+        """Return a one-page report for each row of what `score` returned, by sample id.
+
+        The pages show what the ledger recorded, whatever has since been done to the frame. Raises
+        `InputError` if the rows are not from one scoring in this store.
+        """
+        from concord_registry.reports.patient import PatientPages
+
+        answer, rows = recorded_rows(self._store, results)
+        return PatientPages(
+            answer.signature, answer.entry, answer.scored, rows, answer.warnings, answer.since
+        )
+
+    # --- Inspecting files and versions
+
+    def inspect(self, expression: Source, *, against: str | None = None) -> dict[str, Any]:
+        """Describe an expression file, and its `coverage` of the version `against`.
+
+        Returns what `concord inspect --json` prints, in which `next` lists what to do. Nothing is
+        scored or recorded.
+        """
+        return inspect_file(self._context, expression, against)
+
+    def list(self) -> pd.DataFrame:
+        """Return a row for each version, with its `state`, `method`, `parent` and `digest`."""
+        return versions.list_versions(self._store)
+
+    def show(self, ref: str) -> dict[str, Any]:
+        """Describe a version as `concord show --json` does. This works without its plugin."""
+        return versions.show(self._store, ref)
+
+    def diagnostics(self, ref: str) -> builtins.list[Diagnostic]:
+        """Return the tables and curves from a version's training or bridge."""
+        return versions.diagnostics(self._store, ref)
+
+    def report(self, ref: str) -> Report:
+        """Return a version's card, to `save` as HTML or to take the `figures` from."""
+        return versions.report(self._store, ref)
+
+    def diff(
+        self,
+        old: str,
+        new: str,
+        expression: Source | None = None,
+        *,
+        clinical: Source | Sequence[Source] | None = None,
+        where: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+    ) -> Comparison:
+        """Say what changed between two versions and, given `expression`, how many calls change.
+
+        That count takes the author role, and is recorded in the ledger as an analysis. `where` and
+        `exclude` choose its samples by their rows in `clinical`.
+        """
+        selection = {"clinical": clinical, "where": where or {}, "exclude": exclude or {}}
+        return versions.diff(self._context, old, new, expression, selection)
+
+    # --- Trials
+
+    def trial_open(
+        self, protocol: ProtocolSource, reason: str = "opened", *, accept_cautions: bool = False
+    ) -> Trial:
+        """Open a trial on a locked, approved version. Takes the approver role.
+
+        `protocol` is a file or a mapping. As for `approve`, a caution that you have not accepted
+        before raises `StateError`, unless `accept_cautions` is true.
+        """
+        with self._store.recording_refusal("open"):
+            return governing.open_trial(self._context, protocol, reason, accept_cautions)
+
+    def trial_assign(
+        self,
+        trial: str,
+        expression: Source | Sequence[Source],
+        subjects: Source | Mapping[str, str] | None = None,
+    ) -> pd.DataFrame:
+        """Score one run, and assign each of its subjects an arm. Takes the operator role.
+
+        `expression`, `key` and `most` are as for `score`; under a `key`, not even a failed run is
+        recorded twice. `subjects` maps samples to subjects, as a mapping or a table with the
+        columns `sample` and `subject`.
+
+        Returns each subject's current assignment. `attrs` hold how many are `new`, and any
+        `warnings`. A run that fails its controls or is held assigns nobody: it is recorded, and
+        `StateError` gives the causes and its ledger entry.
+        """
+        return assigning.assign(self._context, trial, several(expression), subjects)
+
+    def trial_release(self, trial: str, entry: int, reason: str) -> pd.DataFrame:
+        """Sign the release of the held run in a ledger `entry`, and assign its subjects.
+
+        Takes the approver role, and returns what `trial_assign` does. A drift that is released
+        becomes the trial's baseline. Raises `NotFoundError` if the entry is no held run of this
+        trial, and `StateError` if later records rule the release out.
+        """
+        with self._store.recording_refusal("release", trial=trial) as about:
+            return assigning.release(self._context, trial, entry, reason, about)
+
+    def trial_correct(
+        self,
+        trial: str,
+        subject: str,
+        reason: str,
+        *,
+        arm: str | None = None,
+        expression: Source | Sequence[Source] | None = None,
+        sample: str | None = None,
+        void: bool = False,
+    ) -> pd.DataFrame:
+        """Supersede a subject's assignment, and return the new one. Takes the approver role.
+
+        Give exactly one of another `arm`, the right `expression`, and `void`. `sample` names the
+        subject's sample in `expression`. Raises `NotFoundError` for an unknown subject.
+        """
+        if (arm is not None) + (expression is not None) + void != 1:
+            raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
+        if expression is not None:
+            return correcting.correct_values(
+                self._context, trial, subject, several(expression), sample, reason
+            )
+        if sample is not None:
+            raise InputError("--sample names a sample in --file.", "Give that file too.")
+        return correcting.correct_arm(self._store, trial, subject, arm, reason)
+
+    def trial_amend(
+        self,
+        trial: str,
+        ref: str | None = None,
+        *,
+        reason: str,
+        protocol: ProtocolSource | None = None,
+        dry_run: bool = False,
+        accept_cautions: bool = False,
+    ) -> pd.DataFrame:
+        """Move a trial to another approved version, or to a whole new `protocol`.
+
+        Takes the approver role. Earlier assignments stand. Each is returned beside what the new
+        terms make of its stored values, and whether it would be `reclassified`. A `dry_run` only
+        makes that comparison. `accept_cautions` is as for `trial_open`.
+        """
+        with self._store.recording_refusal("amend", trial=trial):
+            change = ref if protocol is None else read_protocol(protocol)
+            if change is None or (ref is not None and protocol is not None):
+                raise InputError("An amendment takes a version or --protocol.", "Give one.")
+            return governing.amend_trial(
+                self._context, trial, change, reason, dry_run, accept_cautions
+            )
+
+    def trial_close(self, trial: str, reason: str) -> Trial:
+        """End a trial for good, and sign for all of its records. Takes the approver role."""
+        with self._store.recording_refusal("close", trial=trial):
+            return governing.close_trial(self._store, trial, reason)
+
+    def trial_status(self, trial: str) -> TrialStatus:
+        """Return accrual, arm counts, no-calls, positivity and control scores over time.
+
+        Takes the operator, approver or auditor role.
+        """
+        with self._store.reading() as transaction:
+            transaction.require("see a trial's status", *status.READERS)
+            return status.status(transaction, transaction.state.trial(trial))
+
+    def trial_list(self) -> pd.DataFrame:
+        """Return a row for each trial, with its state and the version that it pins.
+
+        Takes the operator, approver or auditor role.
+        """
+        with self._store.reading() as transaction:
+            transaction.require("list trials", *status.READERS)
+            return status.listing(transaction.state)
+
+    def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:
+        """Return a subject's assignments in order, with the digest of their input `values`.
+
+        The last is the current one. Takes the operator or auditor role. Raises `NotFoundError`
+        for an unknown subject.
+        """
+        with self._store.reading() as transaction:
+            transaction.require("look up a subject", "operator", "auditor")
+            found = transaction.state.trial(trial)
+            history = look_up(transaction, found, [subject]).get(folded(subject))
+        if not history:
+            raise NotFoundError(f"{trial} has no subject '{subject}'.", "Check the id.")
+        return table(history, found).assign(values=[entry.data["values"] for entry in history])
+
+    # --- People
+
+    def people_add(
+        self, name: str, public_key: PathLike, roles: str | Sequence[str], reason: str = "admitted"
+    ) -> Person:
+        """As the owner, admit a key, or give it further roles.
+
+        `public_key` is a `.pub` file or its line. The roles are author, approver, operator and
+        auditor.
+        """
+        with self._store.recording_refusal("people add"):
+            return people.admit(self._store, name, public_key, _as_list(roles), reason)
+
+    def people_token(
+        self, name: str, roles: str | Sequence[str], days: float = 90, reason: str = "issued"
+    ) -> people.Token:
+        """As the owner, issue a token that lasts for `days`. Its `secret` cannot be shown again."""
+        with self._store.recording_refusal("people token"):
+            return people.issue(self._store, name, _as_list(roles), days, reason)
+
+    def people_revoke(
+        self,
+        name: str,
+        roles: str | Sequence[str] = (),
+        reason: str = "revoked",
+        *,
+        token: str | None = None,
+    ) -> Person:
+        """As the owner, withdraw some roles, or all, from a person's key and tokens.
+
+        Their signings stay valid. `token`, a secret or the start of its key, narrows it to that
+        token. Raises `StateError` for a role that they do not have.
+        """
+        with self._store.recording_refusal("people revoke"):
+            return people.revoke(self._store, name, _as_list(roles), reason, token)
+
+    def people_list(self) -> pd.DataFrame:
+        """Return a row for each key and token that was ever admitted, with its roles now."""
+        return people.listing(self._store.state())
+
+    def people_key(self) -> str:
+        """Return your own public key, for an owner to admit. This needs no store."""
+        return self._store.actor.require_signer().public
+
+    def as_token(self, secret: str) -> Self:
+        """Return this registry as a token's holder uses it.
+
+        Each call on it checks the token afresh, and raises `NotAllowedError` if it is unknown,
+        expired or revoked. A token cannot sign. Where an error or a warning quotes a file, the
+        digits of what may be a patient's value show as `#`.
+        """
+        store = self._store.acting(Actor(people.token_key(secret)))
+        return self._of(replace(self._context, store=store))
+
+    def bearer(self, *, fresh: bool = True) -> Person:
+        """Return the token's person. Unless `fresh`, go by what was last read, without I/O."""
+        state = self._store.state() if fresh else self._store.known
+        return state.bearer(self._store.actor.key)
+
+    # --- Auditing
+
+    def audit_log(
+        self,
+        *,
+        version: str | None = None,
+        trial: str | None = None,
+        subject: str | None = None,
+        person: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        cohort: str | None = None,
+        kind: str | None = None,
+        before: int | None = None,
+        last: int | None = None,
+    ) -> pd.DataFrame:
+        """Return the ledger's entries that pass every filter, or the `last` so many rows.
+
+        Takes the auditor role. `subject` is a subject or sample id, which an operator may look up
+        too. `cohort` is a digest, and finds the versions made from that cohort or validated on it,
+        and whom they scored. With those two, each result has a row of its own. `before` is an
+        entry's number, for paging.
+        """
+        filters = Filters(version, trial, subject, person, since, until, cohort, kind, before)
+        return read_log(self._store, filters, last)
+
+    def audit_as_of(
+        self, time: Moment, version: str | None = None, *, trial: str | None = None
+    ) -> pd.DataFrame:
+        """Return each version's state, thresholds and signers at a `time`. A date means its end."""
+        return as_of(self._store, time, version, trial)
+
+    def audit_verify(self, checkpoint: PathLike | Sequence[PathLike] = ()) -> Verification:
+        """Check the hash chain, the signings, the objects, the indexes and MLflow's copy.
+
+        The ledger must extend each `checkpoint` file, and have the `pinned` entry, which is its
+        number and hash. A token needs the auditor role. Returns counts of what was checked. Raises
+        `IntegrityError`, which names the first bad entry.
+        """
+        return verify(self._store, _as_list(checkpoint))
+
+    def audit_checkpoint(self, output: PathLike) -> Checkpoint:
+        """Verify the records, and return their head. Takes the auditor role.
+
+        With `output`, the head is signed and written there, to keep apart from the store. Raises
+        `IntegrityError` if `output` is an earlier checkpoint that the ledger does not extend.
+        """
+        return write_checkpoint(self._store, Path(output))
+
+    def audit_replay(
+        self,
+        *,
+        version: str | None = None,
+        trial: str | None = None,
+        subject: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> Replay:
+        """Recompute recorded results from their stored inputs. Takes the auditor role.
+
+        The filters are those of `audit_log`. Raises `IntegrityError` if a result differs.
+        """
+        filters = Filters(version, trial, subject, since=since, until=until)
+        with self._store.reading() as transaction:
+            transaction.require("replay results", "auditor")
+            fetch = partial(transaction.get_many, what="A signature, input or result")
+            return replay(
+                select(transaction, filters), transaction.state, fetch, self._context.plugins
+            )
+
+    def audit_export(
+        self, output: PathLike, *, trial: str | None = None, version: str | None = None
+    ) -> Manifest:
+        """Write one archive with the records of a `trial`, or of a `version` outside trials.
+
+        Takes the auditor role, and returns the archive's manifest.
+        """
+        with self._store.recording_refusal("audit export", trial=trial, ref=version):
+            return write_bundle(self._store, Path(output), trial, version)
+
+    def audit_verify_bundle(
+        self, file: PathLike, owner_key: PathLike, checkpoint: PathLike | Sequence[PathLike] = ()
+    ) -> BundleCheck:
+        """Check and replay an archive against the owner's public key, and any `checkpoint` files.
+
+        This needs no store. Raises `IntegrityError` if anything differs.
+        """
+        return check_bundle(Path(file), owner_key, self._context.plugins, _as_list(checkpoint))
+
+    # --- Plugins
+
+    def methods(self, name: str | None = None) -> builtins.list[dict[str, Any]]:
+        """Describe the installed methods and their parameters, or just the one called `name`.
+
+        Logs a warning for each plugin that is broken.
+        """
+        return describe_methods(self._context.plugins, name)
+
+    def plugin_new(self, folder: PathLike) -> builtins.list[Path]:
+        """Write an installable package with a working method, named after its new `folder`.
+
+        Returns the files. Raises `InputError` if the folder is not empty, or the name is taken.
+        """
+        from concord_registry.plugin_host.scaffold import write_plugin
+
+        return write_plugin(Path(folder), self._context.plugins)
+
+    def plugin_check(self, method: str) -> pd.DataFrame:
+        """Run the conformance checks on an installed method.
+
+        Returns a row for each `check`, with whether it `passed`, and any `cause` and `remedy`.
+        """
+        return check_method(self._context.plugins, method)
+
+    def run(self, command: str, /, *arguments: Any, **options: Any) -> builtins.list[Diagnostic]:
+        """Run a plugin's command, such as `doses`, and return its tables and curves.
+
+        A command that scores takes the author role, and is recorded as an analysis.
+        """
+        from concord_registry.plugin_host.host import run_command
+
+        chosen = self._context.plugins.command(command).item
+        return run_command(self._context, chosen, arguments, options)
+
+    # --- The store
+
+    def store_backup(self, folder: PathLike | None = None) -> Copy:
+        """Copy the store as it is at one moment into a new folder, while others go on using it.
+
+        Takes the auditor role. The copy is an embedded store, whatever servers this one is on.
+        `folder` defaults to ./concord-backup-TIME. Raises `InputError` if it is not empty.
+        """
+        folder = folder or f"concord-backup-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
+        return upkeep.back_up(self._store, Path(folder))
+
+    def store_restore(self, backup: PathLike) -> Copy:
+        """Verify the embedded store in the folder `backup`, and copy it here.
+
+        There must be no store here yet. Raises `IntegrityError` if the backup does not verify.
+        """
+        from concord_registry.store.copy import embedded_store
+
+        source = embedded_store(Path(backup))
+        with closing(source.records), ExitStack() as stack:
+            try:
+                verify(source)
+            except OutdatedError:
+                verify(source := stack.enter_context(upkeep.upgraded_copy(source.folder)))
+            return upkeep.copy(source, self._store)
+
+    def store_upgrade(self) -> Upgrade:
+        """Bring the records and the embedded MLflow database up to the installed releases.
+
+        Returns the records' schema `before` and `after`.
+        """
+        return upkeep.upgrade(self._store)
+
+    def prepare_service(self) -> people.Token | None:
+        """Make the store if there is none, and issue its owner a token to sign in with.
+
+        Returns None if you are not the owner, or have had a token that has yet to expire.
+        """
+        if not self._store.records.exists():
+            self._store.create()
+        return people.welcome(self._store)
+
+    def ready(self) -> None:
+        """Raise `StoreError` if the ledger cannot be read, or `IntegrityError` for a bad head."""
+        self._store.state()
+
+    def close(self) -> None:
+        """Close the database's files, as before moving the store."""
+        self._store.records.close()
+
+    def assign_request(
+        self,
+        trial: str,
+        values: Records | Sequence[Source],
+        subjects: Source | Mapping[str, str] | None = None,
+        *,
+        key: str | None = None,
+        most: int | None = None,
+    ) -> pd.DataFrame:
+        """Do as `trial_assign` does. Under a `key`, not even a failed run is recorded twice."""
+        store = self._store.acting(self._store.actor_for(key))
+        with store.recording_refusal("assign", trial=trial):
+            with store.reading() as transaction:
+                transaction.require("assign", "operator")
+                version = transaction.state.versions[transaction.state.trial(trial).ref]
+                scorer = self._context.scorers.load(transaction, version)
+            # Whatever scoring would refuse is refused here, in the same guarded words.
+            _, notes = self.request(version.ref, values, most=most).read(
+                scorer, self._context.readers
+            )
+            if subjects is not None:
+                # Values may have been attached in its place.
+                with quietly(), withholding(()):
+                    subject_pairs(subjects, self._context.readers)
+        try:
+            with quietly():
+                results = assigning.assign(
+                    replace(self._context, store=store), trial, values, subjects, notes
+                )
+        except AnsweredError as repeat:
+            if not repeat.entry.data["passed"]:
+                raise StateError(
+                    "The run failed its controls, and assigned nobody.",
+                    f"It is recorded as ledger entry {repeat.entry.seq}. Repeat the run.",
+                ) from None
+            if repeat.entry.data.get("holds"):
+                with store.reading() as transaction:
+                    holds = recorded_holds(transaction, repeat.entry)
+                raise held_error(trial, repeat.entry, holds) from None
+            results = pd.DataFrame(columns=COLUMNS)
+            results.attrs = {"new": 0, "warnings": notes}
+        return results
+
+    def ledger_checkpoint(self) -> Checkpoint:
+        """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""
+        with self._store.reading() as transaction:
+            transaction.require("take a checkpoint", "auditor")
+        chain, _ = check_records(self._store.records, Checkpoints(()))
+        return Checkpoint.of(chain, self._store.actor.key, "take a checkpoint")
+
+    def ledger_check(self, pinned: tuple[int, str] | None = None) -> Verification:
+        """As an auditor, do as `audit_verify` does. An entry may be `pinned` to its hash."""
+        self._context.require("verify the ledger", "auditor")
+        found = verify(self._store)
+        if pinned:
+            seq, expected = pinned
+            with self._store.reading() as transaction:
+                entries = read_numbered(transaction.connection, [seq])
+                if not 0 < seq <= found.entries or next(entries).hash != expected:
+                    raise IntegrityError(
+                        f"Ledger entry {seq} is missing, or not the one that the checkpoint pins.",
+                        REMEDY,
+                    )
+        return found
+
+
+def _as_list(given: Any) -> Sequence[Any]:
+    """Let an argument be one item or several."""
+    return given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
