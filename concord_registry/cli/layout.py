@@ -130,7 +130,8 @@ def _block(columns: list[Column], under: list[Column], width: int) -> list[str]:
     for row in range(len(columns[0].cells)):
         lines += _row(columns, [column.cells[row] for column in columns])
         for column in under:
-            if text := column.cells[row]:
+            text = column.cells[row]
+            if text:
                 named = text if len(under) == 1 else f"{column.name}: {text}"
                 lines += [f"{GAP * 3}{line}" for line in _wrap(named, max(width - 6, PROSE))]
     return lines

@@ -48,7 +48,7 @@ def _alike(ours: Cohort, theirs: Cohort, itself: bool) -> Flags:
     x = ours.select(shared).x
     if itself:
         r = likeness.within(x)
-        return r + r.T >= likeness.bar(likeness.SAME, len(shared))
+        return r + r.T >= likeness.limit_for(likeness.SAME, len(shared))
     # A false match costs one fitting sample in one fold, so the lower limit will do.
     r = likeness.between(x, theirs.select(shared).x, [np.arange(len(x))])
-    return r >= likeness.bar(likeness.ALIKE, len(shared))
+    return r >= likeness.limit_for(likeness.ALIKE, len(shared))

@@ -1,8 +1,8 @@
 """Recognises a sample by its values, even when it was renamed, reordered or processed anew.
 
-Plain correlation cannot: patients share so much biology that strangers reach 0.89, while true
-copies fall to 0.66. So each cohort is standardised by gene, each sample is centred, the main
-components are projected out, and what is left, which is the sample's own, is correlated.
+Plain correlation cannot: patients share so much biology that unrelated ones reach 0.89, while
+true copies fall to 0.66. So each cohort is standardised by gene, each sample is centred, the main
+principal components are projected out, and the residuals are correlated.
 """
 
 from typing import Any
@@ -12,19 +12,24 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Positions
 
+# Correlations at which two samples are the same, are alike, and are the same if cohorts overlap.
 SAME, ALIKE, SUSPECT = 0.95, 0.7, 0.5
+# A comparison is weak under the first number of features, and is not made under the second.
 ENOUGH_FEATURES, FEWEST_FEATURES = 100, 20
+# The most principal components to project out.
 COMPONENTS = 20
 # With fewer samples, standardising them by each other leaves little of any one.
 FEWEST_TO_SCALE = 5
+# The plain correlation of a likely pair of copies, and the stricter limit that `within` then uses.
 TWINS, CERTAIN = 0.9, 0.98
+# Rows compared at a time, which bounds the memory used.
 BLOCK = 256
 # For `repeats`: the fewest features that tell anyone apart, and the samples that give components.
 FEWEST_TO_TELL, BASIS = 5, 300
 
 
-def bar(r: float, features: int) -> float:
-    """Raise a limit for few features, so that chance passes it as rarely as with enough."""
+def limit_for(r: float, features: int) -> float:
+    """Raise the limit `r` when there are few features, so that chance matches stay as rare."""
     if features >= ENOUGH_FEATURES:
         return r
     return float(np.tanh(np.arctanh(r) * np.sqrt(ENOUGH_FEATURES / features)))
@@ -47,9 +52,9 @@ def between(new: Floats, stored: Floats, groups: list[Positions]) -> Floats:
         if len(rows) and len(first) >= FEWEST_TO_SCALE:
             borrowed = _residuals(_scaled(new[rows], new[first]), axes) @ known.T
             r[rows] = np.maximum(r[rows], borrowed)
-    # On the stored cohort's own scale, an unaltered copy shows whatever company it is in.
+    # On the stored cohort's own scale, an unaltered copy is found whatever else is in `new`.
     verbatim = _residuals(_scaled(new, stored), axes) @ known.T
-    return np.where(verbatim >= bar(SAME, new.shape[1]), np.maximum(verbatim, r), r)
+    return np.where(verbatim >= limit_for(SAME, new.shape[1]), np.maximum(verbatim, r), r)
 
 
 def within(x: Floats) -> Floats:
@@ -61,15 +66,19 @@ def within(x: Floats) -> Floats:
     plain, usual = _residuals(z, np.empty((z.shape[1], 0))), _residuals(z, _axes(z))
     blocks = [slice(start, start + BLOCK) for start in range(0, len(x), BLOCK)]
     # In a small cohort a pair of copies makes a component of its own, and vanishes with it. So
-    # look again with components in which only one of them has a say. That view is keener than
-    # the one for which SAME was set, so it takes more to convict.
+    # compare again, with components computed without the later copy. That is more sensitive than
+    # the comparison for which SAME was set, so a match must reach CERTAIN.
     twin = _later_twins(plain, blocks)
-    keen = _residuals(z, _axes(z[~twin])) if twin.any() else usual
+    sensitive = _residuals(z, _axes(z[~twin])) if twin.any() else usual
     found = np.zeros((len(x), len(x)))
     for rows in blocks:
-        r, by_usual, by_keen = (view[rows] @ view[: rows.stop].T for view in (plain, usual, keen))
-        by_keen = np.where(by_keen >= CERTAIN, by_keen, np.minimum(by_keen, SAME - 0.01))
-        r = np.where(r > 0.999, r, np.maximum(by_usual, by_keen))
+        r, by_usual, by_sensitive = (
+            view[rows] @ view[: rows.stop].T for view in (plain, usual, sensitive)
+        )
+        by_sensitive = np.where(
+            by_sensitive >= CERTAIN, by_sensitive, np.minimum(by_sensitive, SAME - 0.01)
+        )
+        r = np.where(r > 0.999, r, np.maximum(by_usual, by_sensitive))
         found[rows, : rows.stop] = np.tril(r, rows.start - 1)
     return found
 
@@ -115,14 +124,14 @@ def _views(z: Floats, rows: Positions, usable: Flags) -> list[tuple[Floats, Floa
     count = min(COMPONENTS, len(basis) // 10, width // 5)
     rest = basis - centre - (basis - centre) @ level @ level.T
     main = np.linalg.svd(rest, full_matrices=False)[2][:count].T
-    # The fewer components are out, the more strangers still share.
+    # With fewer components projected out, unrelated samples correlate more.
     limit = float(np.interp(count, [0, 8], [TWINS, ALIKE]))
     plans = [(level, TWINS if several else SAME), (np.hstack([level, main]), limit)]
     views, squares = [], np.einsum("ij,ij->i", z, z) - 2 * z @ centre + centre @ centre
     for axes, r in plans[: 2 if count else 1]:
         along = z @ axes - centre @ axes
         lengths = np.sqrt(np.maximum(squares - np.einsum("ij,ij->i", along, along), 1e-3))
-        views.append((_residuals(z[rows] - centre, axes), centre, bar(r, width) * lengths))
+        views.append((_residuals(z[rows] - centre, axes), centre, limit_for(r, width) * lengths))
     return views
 
 
@@ -139,7 +148,7 @@ def _later_twins(unit: Floats, blocks: list[slice]) -> Flags:
 
 
 def _scaled(x: Floats, by: Floats) -> Floats:
-    """Standardise the genes as in `by`, and centre each sample. A blank counts for nothing."""
+    """Standardise the genes as in `by`, and centre each sample. A blank becomes zero."""
     present = np.maximum((~np.isnan(by)).sum(axis=0), 1)
     mean = np.nansum(by, axis=0) / present
     sd = np.sqrt(np.nansum((by - mean) ** 2, axis=0) / present)

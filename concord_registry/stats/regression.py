@@ -76,7 +76,7 @@ def _least_squares(z: Floats, y: Floats) -> tuple[Floats, Floats, float]:
 
 
 def _maximise(likelihood: Likelihood, terms: int) -> tuple[Floats, Floats, float]:
-    """Newton's method, halving a step that loses. A term that runs away gets no standard error."""
+    """Newton's method with step halving. A coefficient that diverges gets no standard error."""
     beta, step, best, settled = np.zeros(terms), np.zeros(terms), -np.inf, False
     for _ in range(MOST_STEPS):
         value, gradient, information = likelihood(beta + step)
@@ -84,7 +84,7 @@ def _maximise(likelihood: Likelihood, terms: int) -> tuple[Floats, Floats, float
             step /= 2
             continue
         beta, best = beta + step, value
-        # So that a term which the data say nothing about leaves the others solvable.
+        # The small ridge keeps the matrix invertible when the data say nothing about a term.
         covariance = np.linalg.inv(information + NEGLIGIBLE * np.eye(terms))
         if settled:
             se = np.sqrt(np.diag(covariance))
@@ -104,7 +104,10 @@ def _logistic(z: Floats, y: Floats) -> Likelihood:
 
 
 def _cox(z: Floats, time: Floats, event: Floats) -> Likelihood:
-    """The k-th of d tied events, from 0, has a risk set that lacks k / d of each of them."""
+    """Efron's partial likelihood.
+
+    The k-th of d tied events, counted from 0, has a risk set that lacks k / d of each of them.
+    """
     times, moment = np.unique(time, return_inverse=True)
     events = np.sort(moment[event == 1])
     gone = (np.arange(len(events)) - np.searchsorted(events, events)) / np.bincount(events)[events]

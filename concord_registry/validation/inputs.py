@@ -24,8 +24,7 @@ from concord_registry.readers.sources import label
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.stats.findings import Flow, Leakage, Patients
-from concord_registry.validation.ancestry import Seen
-from concord_registry.validation.leakage import find_leakage, leakage_error
+from concord_registry.validation.leakage import UsedCohort, find_leakage, leakage_error
 from concord_registry.validation.profiles import Leaf, measured_leaves, profiles, transformed
 
 MOST_LEVELS = 12
@@ -89,7 +88,7 @@ class Inputs:
 
 
 def read_inputs(
-    request: Request, ref: str, scorer: Scorer, seen: Sequence[Seen], readers: Readers
+    request: Request, ref: str, scorer: Scorer, seen: Sequence[UsedCohort], readers: Readers
 ) -> Inputs:
     """Read and score the cohort, and check it against the cohorts `seen` by the version."""
     selection = _select(request, scorer, readers)
@@ -143,7 +142,7 @@ def _values(
     lead: str,
     scorer: Scorer,
     whole: Cohort,
-    seen: Sequence[Seen],
+    seen: Sequence[UsedCohort],
     readers: Readers,
 ) -> Cohort:
     """Read what the signature reads just as scoring does, so that the scores are the same."""

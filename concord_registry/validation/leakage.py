@@ -1,8 +1,15 @@
-"""Finds the samples of a cohort that a version has seen before, and those that repeat."""
+"""Checks that a validation cohort is independent of a version.
+
+A sample has leaked if it is, by id or by values, in a cohort that the version or one of its
+ancestors was trained or tuned on, or if it repeats another sample of its own cohort. A check that
+cannot be made is recorded as a gap, and leaves independence unverified.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -10,6 +17,10 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError
 from concord_registry.identity import same_samples
+from concord_registry.ledger.lineage import ancestors, is_imported
+from concord_registry.ledger.versions import Version
+from concord_registry.signatures.card import outline
+from concord_registry.signatures.document import Signature
 from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.stats import likeness
 from concord_registry.stats.findings import ITSELF, Leakage, Match
@@ -19,11 +30,93 @@ from concord_registry.stats.likeness import (
     FEWEST_FEATURES,
     SAME,
     SUSPECT,
-    bar,
+    limit_for,
 )
-from concord_registry.validation.ancestry import FITTED, Seen
+from concord_registry.store.lineage import looks, stored_samples
+from concord_registry.store.store import Transaction
 
+FITTED = ("training", "tuning")
+"""The roles of cohorts whose outcomes a version has seen."""
 OVERLAP = 3
+"""Two cohorts are taken to overlap once this many samples are alike."""
+
+
+@dataclass(frozen=True)
+class UsedCohort:
+    """A cohort that a version used. If its samples are not stored, `digests` may identify it."""
+
+    version: str
+    role: str
+    cohort: Cohort | None
+    digests: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"the {self.role} cohort of {self.version}"
+
+
+def cohorts_used_by(transaction: Transaction, version: Version) -> list[UsedCohort]:
+    """Give every cohort of the version and its ancestors, those that were fitted on first."""
+    found, line = [], _lineage(transaction, version)
+    for member, signature in line:
+        held = member.registration.data["samples"]
+        for role in held:
+            found += [
+                UsedCohort(member.ref, role, c) for c in stored_samples(transaction, member, role)
+            ]
+        # A version needs no samples of its own if they are stored under its parent, its
+        # components, or the original of a re-import.
+        stored_elsewhere = member.embeds or any(
+            other.digest == signature.provenance.parent
+            or (other.digest == member.digest and is_imported(member) and not is_imported(other))
+            for other, _ in line
+        )
+        if not (stored_elsewhere or held.get("training")):
+            sources = [part.provenance.cohorts for part in _parts(signature)]
+            digests = [d for cohorts in sources for role in FITTED for d in cohorts.get(role, [])]
+            found.append(UsedCohort(member.ref, " or ".join(FITTED), None, digests))
+    return sorted(found, key=lambda seen: not seen.role.startswith(FITTED))
+
+
+def threshold_warnings(
+    transaction: Transaction, version: Version, samples: Collection[str]
+) -> Iterator[str]:
+    """Yield a warning for each threshold that was set after a validation on these samples."""
+    for member, signature in _lineage(transaction, version):
+        # A combination reads its components' scores, so their thresholds do not matter.
+        if signature.provenance.origin != "rethreshold" or member.embeds != version.embeds:
+            continue
+        for earlier in looks(transaction, member.name):
+            if earlier.seq > member.registration.seq:
+                break
+            rows = json.loads(transaction.get(earlier.content["objects"][1], "A validation"))
+            again = {r["sample"] for r in rows["samples"] if r["analysed"]} & set(samples)
+            if again:
+                yield (
+                    f"The threshold of {member.ref} was set after {len(again)} of these samples "
+                    f"had been seen (ledger entry {earlier.seq}). If they informed it, the figures by "
+                    "call are apparent."
+                )
+                break
+
+
+def _lineage(transaction: Transaction, version: Version) -> list[tuple[Version, Signature]]:
+    """Give the version and its ancestors, each with its signature."""
+
+    def signature(member: Version) -> Signature:
+        content = transaction.get(member.digest, f"The signature of {member.ref}")
+        return Signature.from_bytes(content)
+
+    def named_digests(member: Version) -> set[str]:
+        whole = signature(member)
+        parents = {part.provenance.parent for part in _parts(whole) if part.provenance.parent}
+        return parents | {digest for _, digest, _ in outline(whole)}
+
+    members = [version, *ancestors(version, transaction.state.versions, named_digests)]
+    return [(member, signature(member)) for member in members]
+
+
+def _parts(signature: Signature) -> list[Signature]:
+    return [signature, *(part for _, _, part in outline(signature))]
 
 
 class LeakageError(InputError):
@@ -42,29 +135,33 @@ def leakage_error(leakage: Leakage, lead: str, remedy: str) -> LeakageError:
 
 
 def find_leakage(
-    profiles: pd.DataFrame, digest: str, called: Flags, counted: Flags, seen: Sequence[Seen]
+    profiles: pd.DataFrame, digest: str, called: Flags, counted: Flags, seen: Sequence[UsedCohort]
 ) -> Leakage:
-    """Check the `counted` samples. The others only help to standardise the cohort."""
+    """Check a cohort's `profiles` (samples by features) against those `seen`, and against itself.
+
+    Only the `counted` samples are reported; the others help to standardise the cohort. `called`
+    flags those that passed QC, and `digest` is the cohort's.
+    """
     found, comparable = Leakage(), _comparable(profiles, slice(None))
     for earlier in seen:
         if earlier.cohort is None:
-            _add_unheld(found, profiles.index[counted], digest, earlier)
+            _check_digest(found, profiles.index[counted], digest, earlier)
             continue
-        shared = _spread(
+        shared = _thinned(
             profiles, comparable[comparable.isin(earlier.cohort.features)].sort_values()
         )
         same, alike = _compare(shared, called, counted, earlier.cohort, str(earlier))
         known = set(found.samples)
         same = [match for match in same if match.sample not in known]
         if earlier.role in FITTED:
-            _add(found, same, alike, shared.shape[1], str(earlier))
+            _add_check(found, same, alike, shared.shape[1], str(earlier))
         elif same:
             found.allowed.append(
                 f"{len(same)} sample(s) are in {earlier}. That use read no outcomes, so it is "
                 "allowed."
             )
-    own = _spread(profiles, _comparable(profiles, called & counted))[called & counted]
-    _add(found, *_repeats(own), own.shape[1], ITSELF)
+    own = _thinned(profiles, _comparable(profiles, called & counted))[called & counted]
+    _add_check(found, *_repeats(own), own.shape[1], ITSELF)
     if called.sum() < likeness.FEWEST_TO_SCALE:
         found.gaps.append(
             f"The leakage check is weak: with under {likeness.FEWEST_TO_SCALE} samples, only a "
@@ -75,7 +172,8 @@ def find_leakage(
     return found
 
 
-def _add_unheld(found: Leakage, samples: pd.Index[str], digest: str, earlier: Seen) -> None:
+def _check_digest(found: Leakage, samples: pd.Index[str], digest: str, earlier: UsedCohort) -> None:
+    """Where the earlier samples are not stored, only the very same cohort can be recognised."""
     if digest in earlier.digests:
         found.leaked += [Match(s, s, str(earlier), "cohort digest", None) for s in samples]
     else:
@@ -85,7 +183,9 @@ def _add_unheld(found: Leakage, samples: pd.Index[str], digest: str, earlier: Se
         )
 
 
-def _add(found: Leakage, same: list[Match], alike: list[Match], width: int, source: str) -> None:
+def _add_check(
+    found: Leakage, same: list[Match], alike: list[Match], width: int, source: str
+) -> None:
     found.leaked += same
     found.alike += alike
     what = "for repeats within this cohort" if source == ITSELF else f"against {source}"
@@ -107,7 +207,7 @@ def _comparable(profiles: pd.DataFrame, rows: Flags | slice) -> pd.Index[str]:
     return profiles.columns.take(np.flatnonzero(blanks.sum(axis=0) * 2 <= len(blanks)))
 
 
-def _spread(profiles: pd.DataFrame, features: pd.Index[str]) -> pd.DataFrame:
+def _thinned(profiles: pd.DataFrame, features: pd.Index[str]) -> pd.DataFrame:
     return profiles[features[evenly_spaced(len(features))]]
 
 
@@ -129,9 +229,9 @@ def _compare(
     groups = [np.flatnonzero(called), np.flatnonzero(~called)]
     r = likeness.between(profiles.to_numpy(), stored.select(shared).x, groups)
     best = r.max(axis=1)
-    alike = best >= bar(ALIKE, len(shared))
+    alike = best >= limit_for(ALIKE, len(shared))
     # Where cohorts do overlap, copies that were processed anew fall well below ALIKE.
-    copied = counted & (best >= bar(SUSPECT if alike.sum() >= OVERLAP else SAME, len(shared)))
+    copied = counted & (best >= limit_for(SUSPECT if alike.sum() >= OVERLAP else SAME, len(shared)))
     other = np.where(named & ~copied, namesake, r.argmax(axis=1))
     by = np.select([named & copied, named], ["id and values", "id"], "values")
 
@@ -145,14 +245,15 @@ def _compare(
 
 
 def _repeats(profiles: pd.DataFrame) -> tuple[list[Match], list[Match]]:
-    """Of a set of repeats, the first counts as the original."""
+    """Give the samples that repeat an earlier one, and those merely like one."""
     samples, width = profiles.index, profiles.shape[1]
     if width < FEWEST_FEATURES or len(samples) < 2:
         return [], []
     same: list[Match] = []
     alike: list[Match] = []
     for sample, r in zip(samples, likeness.within(profiles.to_numpy()), strict=True):
-        if (best := float(r.max())) >= bar(ALIKE, width):
+        best = float(r.max())
+        if best >= limit_for(ALIKE, width):
             match = Match(sample, samples[int(r.argmax())], ITSELF, "values", round(best, 4))
-            (same if best >= bar(SAME, width) else alike).append(match)
+            (same if best >= limit_for(SAME, width) else alike).append(match)
     return same, alike

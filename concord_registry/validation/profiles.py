@@ -16,14 +16,17 @@ from concord_registry.signatures.path import ScoringPath, leaves
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """A signature that reads genes, with its features and then its sentinels as `measured`."""
+    """A signature that reads genes: the version itself, or a component of a combination.
+
+    `measured` has the samples' values of its features, and then of its QC sentinels.
+    """
 
     path: ScoringPath
     measured: Floats
 
     @cached_property
     def x(self) -> Floats:
-        """The same after any correction, as scoring uses them."""
+        """`measured` after the signature's correction, as scoring uses it."""
         return self.path.model.correct(self.measured)
 
     def correct(self, others: Floats) -> Floats:
@@ -45,7 +48,7 @@ def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
 
 
 def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
-    """Give all that a file holds, under the panel's transform."""
+    """Apply the panel's transform to all of a file's features."""
     if like.transform is None:
         return whole.frame()
     features = list(whole.features)
@@ -70,9 +73,9 @@ def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:
     return _joined([*frames, others])
 
 
-def heaviest(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
+def top_gene_z_scores(parts: list[Leaf], count: int = 40) -> pd.DataFrame:
     """Give the values of the genes with most weight, in SDs from the reference mean."""
-    genes, frames = weighted(parts)[:count], []
+    genes, frames = weighted_genes(parts)[:count], []
     for leaf in parts:
         columns = np.flatnonzero(pd.Index(leaf.features).isin(genes))
         z = (leaf.x[:, columns] - leaf.path.mean[columns]) / leaf.path.sd[columns]
@@ -89,7 +92,7 @@ def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
     return joined
 
 
-def weighted(parts: list[Leaf]) -> pd.Index[str]:
+def weighted_genes(parts: list[Leaf]) -> pd.Index[str]:
     """Give the genes that carry weight, heaviest first."""
     weights = pd.concat([pd.Series(leaf.path.signature.weights).abs() for leaf in parts])
     return weights.sort_values(ascending=False, kind="stable").index.unique()

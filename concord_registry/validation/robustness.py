@@ -1,4 +1,4 @@
-"""What the score is worth against random genes, and without a third of its own.
+"""Robustness: performance against random signatures, and with a third of the genes missing.
 
 Both work by swapping or blanking columns, so they serve every method and refit nothing.
 """
@@ -14,12 +14,12 @@ from concord_contracts.cohort import Floats, Outcome, Positions
 from concord_contracts.progress import track
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.stats.findings import Patients, Statistic
-from concord_registry.validation.profiles import Leaf, weighted
+from concord_registry.validation.profiles import Leaf, weighted_genes
 from concord_stats.performance import performance
 from concord_stats.scaling import moments
 
 MOST_DRAWS, FEWEST_DRAWS, DROPOUTS = 999, 99, 100
-# Between those limits, the random signatures go through about this many values.
+# Within those limits, draw as many random signatures as take about this many values in all.
 BUDGET = 100_000_000
 BLOCK_CELLS = 1 << 21
 UNSCORED = "the method gives no score for such values"
@@ -38,7 +38,7 @@ class _Block:
         self.mean, above = path.model.inputs(marks)[:, self._columns]
         self.sd = above - self.mean
 
-    def holding(self, values: Floats) -> Floats:
+    def with_values(self, values: Floats) -> Floats:
         self._x[:, self._columns] = values
         return self._x
 
@@ -50,13 +50,13 @@ class _Block:
 
 
 class Perturbations:
-    """`headline` is the signature's own figure on these patients."""
+    """Rescores the patients with changed genes. `headline` is the signature's own performance."""
 
     def __init__(
         self, path: ScoringPath, parts: list[Leaf], patients: Patients, headline: Statistic
     ) -> None:
         self._path, self._parts, self._patients, self._headline = path, parts, patients, headline
-        self._genes, self._width = weighted(parts), sum(len(leaf.features) for leaf in parts)
+        self._genes, self._width = weighted_genes(parts), sum(len(leaf.features) for leaf in parts)
 
     def random_signatures(self, pool: Floats) -> Iterator[Statistic]:
         """Give the weights to columns drawn from `pool`, each scaled as the gene it replaces."""
@@ -72,7 +72,7 @@ class Perturbations:
         def swapped(block: _Block, drawn: Positions) -> Floats:
             columns = drawn[block.genes]
             z = (pool[block.rows].take(columns, axis=1) - mean[columns]) / sd[columns]
-            return block.holding(z * block.sd + block.mean)
+            return block.with_values(z * block.sd + block.mean)
 
         count = int(np.clip(BUDGET // (n * self._width), FEWEST_DRAWS, MOST_DRAWS))
         draws = [rng.choice(usable, size, replace=False) for _ in range(count)]
@@ -130,7 +130,7 @@ class Perturbations:
 
 
 def _rescore(path: ScoringPath, inputs: Iterator[Floats]) -> Floats:
-    """Score whatever QC says, from each leaf's inputs in the order of `measured_leaves`."""
+    """Score without QC, from each leaf's inputs in the order of `measured_leaves`."""
     if not path.components:
         return path.model.score_inputs(next(inputs))
     return path.model.score(np.column_stack([_rescore(part, inputs) for part in path.components]))

@@ -33,9 +33,9 @@ from concord_registry.stats.outcomes import (
 from concord_registry.store.arrays import pack_values
 from concord_registry.store.lineage import looks
 from concord_registry.store.store import Store
-from concord_registry.validation.ancestry import informed_thresholds, seen_by
 from concord_registry.validation.inputs import Inputs, Request, read_inputs
-from concord_registry.validation.profiles import heaviest
+from concord_registry.validation.leakage import cohorts_used_by, threshold_warnings
+from concord_registry.validation.profiles import top_gene_z_scores
 from concord_registry.validation.robustness import Perturbations
 from concord_stats.resampling import one_thread
 
@@ -77,11 +77,11 @@ def validate(context: Context, ref: str, asked: Mapping[str, Any]) -> Validation
     version, scorer = context.load(ref)
     request = parse(Request, asked, "the validation")
     with context.store.reading() as transaction:
-        seen = seen_by(transaction, version)
+        seen = cohorts_used_by(transaction, version)
     inputs = read_inputs(request, version.ref, scorer, seen, context.readers)
     analysed = inputs.cohort.samples[inputs.analysed].tolist()
     with context.store.reading() as transaction:
-        inputs.leakage.gaps.extend(informed_thresholds(transaction, version, analysed))
+        inputs.leakage.gaps.extend(threshold_warnings(transaction, version, analysed))
     result = _record(context.store, version, _result(request, version, scorer, inputs), inputs)
     for warning in result.warnings:
         log.warning(warning)
@@ -107,7 +107,7 @@ def _result(request: Request, version: Version, scorer: Scorer, inputs: Inputs) 
         leakage=inputs.leakage,
         warnings=_warnings(scorer, inputs, statistics[0], apparent),
         patients=inputs.patients,
-        expression=heaviest(inputs.leaves),
+        expression=top_gene_z_scores(inputs.leaves),
         no_calls={str(sample): reason for sample, reason in reasons.items()},
     )
 

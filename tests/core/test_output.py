@@ -50,7 +50,8 @@ def test_results_are_utf_8_whatever_the_locale(store, tmp_path, new_patients):
 def test_a_closed_stdout_is_refused_before_any_work(store):
     process = start("--store", store, "list", preexec_fn=lambda: os.close(1))
     _, err = process.communicate()
-    assert (process.returncode, "Standard output is closed" in err) == (2, True), err
+    assert process.returncode == 2, err
+    assert "Standard output is closed" in err
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,8 @@ def test_no_output_replaces_a_key_or_another_store(concord, template, tmp_path, 
     for file in files:
         before = file.read_bytes()
         ran = concord(*command, "-o", file)
-        assert (ran.code, "which no output replaces" in ran.err) == (2, True), ran.err
+        assert ran.code == 2, ran.err
+        assert "which no output replaces" in ran.err
         assert file.read_bytes() == before
     assert concord(*command, "-o", other / "records.db-wal").code == 2
 

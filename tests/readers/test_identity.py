@@ -8,8 +8,7 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.genes import GeneMatcher
 from concord_registry.crossvalidation.duplicates import find_copies
 from concord_registry.identity import folded, near_misses, respellings, same_samples
-from concord_registry.validation.ancestry import Seen
-from concord_registry.validation.leakage import find_leakage
+from concord_registry.validation.leakage import Seen, find_leakage
 
 PAIRS = [
     ("p1", "P1", True),

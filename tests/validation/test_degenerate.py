@@ -67,7 +67,8 @@ def test_an_empty_call_group(validate, registry, new_patients, tmp_path):
 def test_unusable_requests_are_refused(validate, new_patients, tmp_path, change, options, said):
     page = tmp_path / "report.html"
     ran = validate(*RESPONSE, *options, "-o", page, clinical=change(new_patients.clinical))
-    assert (ran.code, ran.out, page.exists()) == (2, "", False)
+    assert (ran.code, ran.out) == (2, ""), ran.err
+    assert not page.exists()
     assert said in ran.err
 
 

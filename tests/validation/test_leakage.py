@@ -8,8 +8,7 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.simulation import patients
 from concord_registry import Registry
 from concord_registry.stats import likeness
-from concord_registry.validation.ancestry import Seen
-from concord_registry.validation.leakage import LeakageError, find_leakage
+from concord_registry.validation.leakage import LeakageError, UsedCohort, find_leakage
 from tests.support import cohort, study
 from tests.validation.support import disguised, joined, words
 
@@ -32,7 +31,7 @@ def check(new, stored=None):
     """The check alone, against one tuning cohort."""
     held = [] if stored is None else [Cohort(stored.index, stored.columns, stored.to_numpy())]
     everyone = np.ones(len(new), dtype=bool)
-    return find_leakage(new, "", everyone, everyone, [Seen("v:1", "tuning", c) for c in held])
+    return find_leakage(new, "", everyone, everyone, [UsedCohort("v:1", "tuning", c) for c in held])
 
 
 def noisy(frame, sd):
@@ -63,7 +62,7 @@ def test_a_rescaled_copy_is_found_though_it_is_the_only_no_call(discovery, new_p
     new = 2 * pd.concat([copy, new_patients.expression]) + np.arange(copy.shape[1]) % 7
     stored = Cohort(discovery.expression.index, copy.columns, discovery.expression.to_numpy())
     called, everyone = new.index != "copy", np.ones(len(new), dtype=bool)
-    found = find_leakage(new, "", called, everyone, [Seen("v:1", "tuning", stored)])
+    found = find_leakage(new, "", called, everyone, [UsedCohort("v:1", "tuning", stored)])
     assert [match.sample for match in found.leaked] == ["copy"]
 
 

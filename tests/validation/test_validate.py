@@ -26,7 +26,7 @@ MARKUP = "<img src=x onerror=alert(1)>$\\bad{$"
 
 
 def recorded(registry, kind):
-    with registry._store.reading() as transaction:
+    with registry._context.store.reading() as transaction:
         return [
             (entry, [transaction.get(digest, "") for digest in entry.content["objects"]])
             for entry in read_entries(transaction.connection, [kind])
@@ -112,8 +112,8 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
 ):
     # MLflow caches by run id, which a copy of a store shares with the original.
     original = Registry(template)
-    before = original._store.catalogue.snapshot("sim-draft", 1)
-    catalogue = registry._store.catalogue
+    before = original._context.store.catalogue.snapshot("sim-draft", 1)
+    catalogue = registry._context.store.catalogue
     attach = catalogue.attach = Mock(wraps=catalogue.attach)
     tables = new_patients.expression, new_patients.clinical
     registry.validate("sim-draft", *tables, time="months", event="died")
@@ -129,7 +129,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     stored = [row["score"] for row in json.loads(objects[1])["samples"]]
     assert [None if np.isnan(score) else score for score in replayed] == stored
 
-    shown = registry._store.catalogue.snapshot(version.name, version.number)
+    shown = registry._context.store.catalogue.snapshot(version.name, version.number)
     assert (
         float(shown[f"metric validation.{entry.seq}.independent.auc"]) == result.headline.estimate
     )
@@ -139,7 +139,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
     assert len(list(store.rglob("validations/*.json"))) == 2
-    assert original._store.catalogue.snapshot("sim-draft", 1) == before
+    assert original._context.store.catalogue.snapshot("sim-draft", 1) == before
     original.close()
 
 
@@ -149,7 +149,8 @@ def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path
 
     monkeypatch.setattr(Transaction, "append", full)
     ran = validate(*RESPONSE, "-o", tmp_path / "report.html", "--plots", tmp_path / "plots")
-    assert (ran.code, ran.out, "AUC" in ran.err) == (2, "", False)
+    assert (ran.code, ran.out) == (2, ""), ran.err
+    assert "AUC" not in ran.err
     assert not (tmp_path / "report.html").exists()
     assert not (tmp_path / "plots").exists()
 
