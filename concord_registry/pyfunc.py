@@ -13,7 +13,7 @@ import pandas as pd
 from mlflow.pyfunc import scoring_server
 
 from concord_registry import Registry
-from concord_registry.store.databases.sqlite import FILE
+from concord_registry.store.sqlite import FILE
 
 _parse_csv: Callable[..., pd.DataFrame] = scoring_server.parse_csv_input
 # The path or the text of the CSV that MLflow parsed for the present request.

@@ -64,7 +64,7 @@ from concord_registry.scoring.requests import Records, Request, as_values
 from concord_registry.signatures.card import cautions
 from concord_registry.store import backup as upkeep
 from concord_registry.store.backup import Copy, Upgrade
-from concord_registry.store.databases import OutdatedError
+from concord_registry.store.database import OutdatedError
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Actor, AnsweredError, PathLike, Store
 from concord_registry.trials import assign as assigning

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from concord_contracts.simulation import cell_lines, patients
-from concord_registry.store.databases.postgres import Postgres
+from concord_registry.store.postgres import Postgres
 
 ORACLE = Path(__file__).parent / "oracle"
 # The stores whose records this test has moved to PostgreSQL: the URL of each folder.

@@ -14,8 +14,8 @@ from filelock import FileLock
 from mlflow.store.db.utils import _get_alembic_config, _initialize_tables, _verify_schema
 
 from concord_contracts.errors import StoreError
-from concord_registry.store.databases import OutdatedError
-from concord_registry.store.databases.sqlite import connect, copy_pages, drafting
+from concord_registry.store.database import OutdatedError
+from concord_registry.store.sqlite import connect, copy_pages, drafting
 
 FILE, ARTIFACTS = "mlflow.db", "artifacts"
 

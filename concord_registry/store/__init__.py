@@ -1,1 +1,1 @@
-"""The records database with its ledger, the MLflow catalogue, and people's keys."""
+"""The records database, which holds the ledger and its objects, and people's key files."""

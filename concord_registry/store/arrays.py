@@ -30,17 +30,20 @@ def pack_samples(cohort: Cohort) -> list[bytes]:
 
     The first has no rows of values, so that looking for a sample reads little.
     """
-    x, step = cohort.x, max(OBJECT_BYTES // (4 * len(cohort.features)), 1)
+    x = cohort.x
+    step = max(OBJECT_BYTES // (4 * len(cohort.features)), 1)
     ids = {"samples": cohort.samples.to_numpy(str), "features": cohort.features.to_numpy(str)}
     return [_archive(x[:0], **ids), *(_archive(x[i : i + step]) for i in range(0, len(x), step))]
 
 
 def _archive(x: Floats, **ids: Any) -> bytes:
-    np.savez(stream := io.BytesIO(), x=x.astype("<f4"), **ids)
+    stream = io.BytesIO()
+    np.savez(stream, x=x.astype("<f4"), **ids)
     return stream.getvalue()
 
 
 def sample_ids(first: bytes) -> list[str]:
+    """Give a cohort's sample ids from the first object that `pack_samples` made."""
     return list(np.load(io.BytesIO(first))["samples"].tolist())
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from concord_contracts.errors import InputError
 from concord_registry.ledger.entry import GENESIS
-from concord_registry.store.databases import OutdatedError
-from concord_registry.store.databases.sqlite import flush, store_errors
+from concord_registry.store.database import OutdatedError
+from concord_registry.store.sqlite import flush, store_errors
 from concord_registry.store.store import Store
 
 

@@ -13,8 +13,7 @@ from concord_contracts.errors import StateError
 from concord_registry.ledger.entry import Entry
 from concord_registry.mlflow_mirror.database import ARTIFACTS
 from concord_registry.mlflow_mirror.mirror import Catalogue
-from concord_registry.store import records
-from concord_registry.store.databases import sqlite
+from concord_registry.store import records, sqlite
 from concord_registry.store.entries import read_head
 from concord_registry.store.records import Records
 from concord_registry.store.store import Store

@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.canonical import digest_of
 from concord_registry.ledger.entry import RESTORE
-from concord_registry.store.databases import Database, OutdatedError
-from concord_registry.store.databases.sqlite import FILE, Sqlite
+from concord_registry.store.database import Database, OutdatedError
+from concord_registry.store.sqlite import FILE, Sqlite
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ objects = sa.Table(
     sa.Column("content", sa.LargeBinary, nullable=False),
     sa.Index("objects_by_entry", "seq"),
 )
-# The next two tables only speed up look-ups. See lookups.py.
+# The next two tables only speed up look-ups. See indexes.py.
 mentions = sa.Table(
     "mentions",
     metadata,
@@ -86,7 +86,7 @@ class Records:
         self._checked = False
 
     def __reduce__(self) -> tuple[type["Records"], tuple[Path, str]]:
-        """Another process opens connections of its own."""
+        """Pickle only the address, as another process must open its own connections."""
         return Records, (self._folder, self._url)
 
     @cached_property
@@ -100,7 +100,7 @@ class Records:
                 "Unset the variable to use that, or give another folder to use the server.",
             )
         try:
-            from concord_registry.store.databases.postgres import Postgres
+            from concord_registry.store.postgres import Postgres
         except ImportError:
             raise StoreError(
                 "CONCORD_DATABASE_URL is set, and the PostgreSQL driver is not installed.",
@@ -116,7 +116,7 @@ class Records:
         return self.database.exists()
 
     def create(self, fill: Callable[[sa.Connection], None] | None = None) -> bool:
-        """Make the database, with any rows that `fill` adds, unless it exists. Say if it did."""
+        """Make the database, with any rows that `fill` adds. Give False if it exists."""
         if self.exists():
             return False
         # Scoring must not import Alembic.
@@ -134,7 +134,8 @@ class Records:
         from concord_registry.store.migrations import migrate
 
         with self.database.transaction(writing=True) as connection:
-            if (found := _known_schema(connection)) != SCHEMA:
+            found = _known_schema(connection)
+            if found != SCHEMA:
                 migrate(connection, SCHEMA)
         return found, SCHEMA
 
@@ -151,6 +152,7 @@ class Records:
         return self._transaction(writing=True)
 
     def close(self) -> None:
+        # Asking for `database` would open it.
         if "database" in vars(self):
             self.database.close()
 
@@ -159,7 +161,8 @@ class Records:
         with self.database.transaction(writing) as connection:
             # A newer release may upgrade the store under a running service.
             if writing or not self._checked:
-                if (found := _known_schema(connection)) != SCHEMA:
+                found = _known_schema(connection)
+                if found != SCHEMA:
                     raise OutdatedError(
                         f"This store has {_named(found)}, and this release reads {_named(SCHEMA)}.",
                         "Run `concord store upgrade`.",

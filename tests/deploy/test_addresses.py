@@ -7,7 +7,7 @@ import pytest
 
 from concord_contracts.errors import RefusedError
 from concord_registry import Registry
-from concord_registry.store.databases.address import connection_settings
+from concord_registry.store.postgres import connection_settings
 from tests.servers import SECRETS, free_port
 
 
@@ -83,7 +83,7 @@ def test_a_missing_extra_is_named(monkeypatch):
 
     monkeypatch.setenv("CONCORD_DATABASE_URL", f"postgresql://me@127.0.0.1:{free_port()}/x")
     monkeypatch.setenv("CONCORD_DASK_SCHEDULER", f"tcp://127.0.0.1:{free_port()}")
-    for module in ("concord_stats.cluster", "concord_registry.store.databases.postgres"):
+    for module in ("concord_stats.cluster", "concord_registry.store.postgres"):
         monkeypatch.delitem(sys.modules, module, raising=False)
     for module in ("psycopg", "distributed"):
         monkeypatch.setitem(sys.modules, module, None)

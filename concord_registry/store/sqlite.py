@@ -13,14 +13,16 @@ from filelock import FileLock
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.ledger.entry import RESTORE
-from concord_registry.store.databases import WAIT_SECONDS
+from concord_registry.store.database import WAIT_SECONDS
 
 FILE = "records.db"
-# It holds patients' values.
+# The file holds patients' values, so other users may not read it.
 PRIVATE = 0o660
 
 
 class Sqlite:
+    """The `Database` in a folder."""
+
     def __init__(self, folder: Path) -> None:
         self._folder, self.place = folder, str(folder)
         self._engine = _engine(folder / FILE)
@@ -41,7 +43,7 @@ class Sqlite:
                 yield connection
 
     def adopt(self, source: sqlite3.Connection) -> bool:
-        """Become a copy of what the connection sees, unless this exists. Say if it did."""
+        """Create this database as a copy of what `source` sees. Give False if it exists."""
         with self._draft() as draft:
             if draft is not None:
                 copy_pages(source, draft)
@@ -98,7 +100,7 @@ def _engine(file: Path, pool: type[sa.Pool] = sa.QueuePool) -> sa.Engine:
 
 
 def _archive_engine(file: Path) -> sa.Engine:
-    # No pool: such a connection would never notice that the file's owner has written to it.
+    # An immutable connection never notices later writes, so none is kept in a pool.
     return sa.create_engine(
         sa.URL.create("sqlite", database=file.as_uri(), query={"uri": "true", "immutable": "1"}),
         connect_args={"isolation_level": None},

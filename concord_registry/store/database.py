@@ -21,7 +21,8 @@ class Database(Protocol):
     def place(self) -> str:
         """Where it is, for messages. Never a password."""
 
-    def exists(self) -> bool: ...
+    def exists(self) -> bool:
+        """Whether it holds a store."""
 
     def creating(self) -> AbstractContextManager[sa.Connection | None]:
         """Give an empty database to fill, which appears whole or not at all; None if it exists."""
@@ -30,6 +31,7 @@ class Database(Protocol):
         """Open one consistent view, or the only write transaction, which ends durably."""
 
     def exclusive(self) -> AbstractContextManager[object]:
-        """Take a lock that a killed process gives up, and that holds up no transaction."""
+        """Take a lock between processes. It blocks no transaction, and a kill releases it."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close its connections. It opens new ones if it is used again."""
