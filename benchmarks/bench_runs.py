@@ -156,7 +156,7 @@ def require(met: bool, what: str) -> None:
 
 def z_scores(frame: pd.DataFrame, reference: pd.DataFrame) -> Any:
     """Give up to 300 genes on a reference's scale, as a profile has them."""
-    genes = reference.columns[:: -(-reference.shape[1] // drift.WATCHED)]
+    genes = reference.columns[:: -(-reference.shape[1] // drift.PROFILE_GENES)]
     sd = reference[genes].std()
     z = (frame[genes] - reference[genes].mean()) / sd.clip(lower=sd.median() / 2)
     return z.clip(-drift.LARGEST_Z, drift.LARGEST_Z).to_numpy(np.float16)

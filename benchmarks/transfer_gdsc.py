@@ -105,7 +105,7 @@ def _transfer(
     try:
         with quietly():
             cohorts = whole.prepared(outcomes)
-            model = fit_model(whole.study, cohorts, kept=False)
+            model = fit_model(whole.study, cohorts, stored=False)
     except FitError:
         return np.nan
     nci60 = cohorts.reference.select(model.fit.features)

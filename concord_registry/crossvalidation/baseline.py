@@ -1,4 +1,4 @@
-"""What the clinical covariates alone can predict, as a study that is folded like any other."""
+"""The baseline of a cross-validation: a regression on the clinical covariates alone."""
 
 from dataclasses import replace
 
@@ -23,7 +23,7 @@ MOST_LEVELS = 50
 
 
 class Covariates(Linear):
-    """A linear, logistic or Cox model, with a penalty just enough to survive a rare level."""
+    """A linear, logistic or Cox model, with a small penalty so that a rare level can be fitted."""
 
     spec = Spec(
         name="covariates",
@@ -40,7 +40,7 @@ class Covariates(Linear):
             features=features,
             weights=dict(zip(features, weights.tolist(), strict=True)),
             thresholds=Youden(calls=("unfavourable", "favourable")),
-            # The fitted scores may choose the cut, as the outer fold judges it.
+            # In-sample scores may choose the cut, since it is then tested on the outer fold.
             out_of_fold=Linear().score(linear_state(weights, 0), cohort.x),
         )
 
@@ -78,7 +78,7 @@ def baseline_plan(plans: list[Plan]) -> Plan | None:
 
 
 def _design(table: pd.DataFrame) -> pd.DataFrame:
-    """Give each level a column. A blank is a level too, so that no sample leaves the comparison."""
+    """Make a design matrix. Blanks get an indicator column, so that no sample is left out."""
     columns: dict[str, pd.Series[float]] = {}
     for name, column in table.items():
         if column.dtype != object:

@@ -12,27 +12,27 @@ from concord_registry.signatures.qc.statistics import evenly_spaced
 from concord_registry.stats import likeness
 from concord_registry.training.study import Role
 
-Place: TypeAlias = tuple[Role, int]
+CohortKey: TypeAlias = tuple[Role, int]
 """A cohort of a study: its role, and its number within that role."""
 
 
 def find_copies(
-    cohorts: Mapping[Place, Cohort], folded: Place
-) -> dict[Place, tuple[Positions, Positions]]:
+    cohorts: Mapping[CohortKey, Cohort], folded: CohortKey
+) -> dict[CohortKey, tuple[Positions, Positions]]:
     """Give for each cohort the pairs of a folded row and its own row that are one sample."""
     ours, found = cohorts[folded], {}
-    for place, theirs in cohorts.items():
-        same = _alike(ours, theirs, place == folded)
+    for key, theirs in cohorts.items():
+        same = _alike(ours, theirs, key == folded)
         for row, namesakes in enumerate(same_samples(ours.samples, theirs.samples)):
             same[row, namesakes] = True
         rows, columns = np.nonzero(same)
-        found[place] = rows, columns
-        if place != folded and same.any():
+        found[key] = rows, columns
+        if key != folded and same.any():
             log.info(
-                f"{same.any(axis=1).sum()} {folded[0]} sample(s) are also in a {place[0]} cohort, "
+                f"{same.any(axis=1).sum()} {folded[0]} sample(s) are also in a {key[0]} cohort, "
                 "by id or by their values. Each leaves it while held out."
             )
-        elif place == folded and (repeated := (same.sum(axis=1) > 1).sum()):
+        elif key == folded and (repeated := (same.sum(axis=1) > 1).sum()):
             log.warning(
                 f"{repeated} {folded[0]} samples repeat one another's values or ids. None is "
                 "fitted while its copy is held out, but each counts in the figures."

@@ -1,7 +1,7 @@
-"""From the folds' figures to an estimate, its interval and its test.
+"""Turns the folds' performance into an estimate, its interval and its test.
 
-Figures are taken within folds and then averaged. Each fold's model has a scale and an intercept of
-its own, so pooling their scores would bias the figure downwards, on noise to below chance.
+Performance is measured within folds and then averaged. Each fold's model has its own scale and
+intercept, so pooling their scores would bias the estimate downwards, on noise to below chance.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ def usable(outcome: Outcome) -> bool:
     return len(outcome.values) >= FEWEST_HELD and bool(_order(outcome).any())
 
 
-def figure(merit: Floats | None, outcome: Outcome) -> float:
-    """A fold whose fit was refused predicts nothing, so it counts as chance."""
-    return CHANCE[outcome.kind] if merit is None else float(performance(merit, outcome))
+def fold_performance(oriented: Floats | None, outcome: Outcome) -> float:
+    """Give the AUC, C-index or Spearman correlation. A failed fit (None) counts as chance."""
+    return CHANCE[outcome.kind] if oriented is None else float(performance(oriented, outcome))
 
 
 def corrected_t(figures: Floats, folds: int) -> tuple[float, float, float]:
@@ -39,23 +39,23 @@ def corrected_t(figures: Floats, folds: int) -> tuple[float, float, float]:
 
 
 def chance_test(folds: Sequence[tuple[Floats | None, Outcome]]) -> tuple[float, float]:
-    """Give the mean figure of one round of folds, and the one-sided p that it is only chance.
+    """Give the folds' mean performance, and the one-sided p-value against chance.
 
-    Any two samples meet twice, each once fitted while the other is held out. That about doubles
-    the variance under chance, which a test of held-out scores as if they were new would miss.
+    Of any two samples, each is fitted while the other is held out. That about doubles the variance
+    under chance, which a test that took held-out scores as independent would miss.
     """
-    mean = float(np.mean([figure(*fold) for fold in folds]))
-    variance = 2 * sum(null_variance(merit, y) for merit, y in folds if merit is not None)
+    mean = float(np.mean([fold_performance(*fold) for fold in folds]))
+    variance = 2 * sum(null_variance(oriented, y) for oriented, y in folds if oriented is not None)
     excess = (mean - CHANCE[folds[0][1].kind]) * len(folds)
     return mean, float(ndtr(-excess / np.sqrt(variance))) if variance else 1.0
 
 
-def null_variance(merit: Floats, outcome: Outcome) -> float:
-    """Give the figure's variance over all orders of the scores (Daniels, Biometrika 33:129)."""
-    n = len(merit)
+def null_variance(oriented: Floats, outcome: Outcome) -> float:
+    """Give the variance of the performance over all permutations (Daniels, Biometrika 33:129)."""
+    n = len(oriented)
     if outcome.kind == "activity":
-        return float(np.ptp(merit) > 0) / (n - 1)
-    signs = _order(outcome), np.sign(merit[:, None] - merit)
+        return float(np.ptp(oriented) > 0) / (n - 1)
+    signs = _order(outcome), np.sign(oriented[:, None] - oriented)
     pairs = [np.abs(sign).sum() for sign in signs]
     triples = [(s.sum(axis=1) ** 2).sum() - count for s, count in zip(signs, pairs, strict=True)]
     variance = (4 * triples[0] * triples[1] / (n - 2) + 2 * pairs[0] * pairs[1]) / (n * (n - 1))

@@ -18,7 +18,7 @@ from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Outcome, Po
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.method import Meaning
 from concord_contracts.shortcuts import Abridged, Rotatable
-from concord_registry.crossvalidation.duplicates import Place, find_copies
+from concord_registry.crossvalidation.duplicates import CohortKey, find_copies
 from concord_registry.signatures.correction import Baseline, corrects, on_baseline
 from concord_registry.signatures.model import Predictor, Scaling
 from concord_registry.training.components import Inputs
@@ -29,16 +29,16 @@ from concord_registry.training.roles import ReferenceRole, assemble, scaled
 from concord_registry.training.study import Role, Study
 from concord_stats.scaling import moments
 
-Outcomes: TypeAlias = Mapping[Place, Outcome | None]
+Outcomes: TypeAlias = Mapping[CohortKey, Outcome | None]
 """Outcomes for all of a cohort's samples, in place of the study's. None leaves the cohort out."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Results for held-out samples. `merit` is the score, turned so that higher is better."""
+    """Results for held-out samples. `oriented` is the score, negated if lower is better."""
 
     score: Floats
-    merit: Floats
+    oriented: Floats
     percentile: Floats
     call: NDArray[np.object_]
     favourable: Flags
@@ -46,22 +46,29 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Fold:
-    """A study's cohorts, scaled without the held-out samples, and the `rows` that each kept.
+    """A study's cohorts, scaled without the held-out samples.
 
-    Once `rotated`, it counts the features that its coordinates `stand_for`.
+    Attributes:
+        folded: The cohort from which samples are held out.
+        rows: The rows that each cohort kept.
+        held: The held-out samples, scaled with constants from the rest.
+        original_features: The number of features before `rotated`, if that was applied.
     """
 
     study: Study
     components: Sequence[Meaning]
     reference_role: ReferenceRole
-    folded: Place
-    cohorts: Mapping[Place, Cohort]
-    rows: Mapping[Place, Positions]
+    folded: CohortKey
+    cohorts: Mapping[CohortKey, Cohort]
+    rows: Mapping[CohortKey, Positions]
     held: Cohort
-    stand_for: int | None = None
+    original_features: int | None = None
 
     def rotated(self) -> Fold:
-        """Give a fold that predicts the same from fewer columns, where the method allows it."""
+        """Project the features on the span of the training samples, if the method allows it.
+
+        A method such as ridge then makes the same predictions from far fewer columns.
+        """
         method = self.study.method
         panels = [cohort for (role, _), cohort in self.cohorts.items() if role == "training"]
         if not (isinstance(method, Rotatable) and method.rotatable and len(panels) == 1):
@@ -74,16 +81,22 @@ class Fold:
         axes = qr(panel.select(shared).x.T, mode="economic", check_finite=False)[0]
         names = pd.Index([f"axis {number}" for number in range(axes.shape[1])], dtype=object)
 
-        def turned(cohort: Cohort) -> Cohort:
+        def projected(cohort: Cohort) -> Cohort:
             return replace(cohort, features=names, x=cohort.select(shared).x @ axes)
 
-        cohorts = {place: turned(cohort) for place, cohort in self.cohorts.items()}
-        return replace(self, cohorts=cohorts, held=turned(self.held), stand_for=len(shared))
+        cohorts = {key: projected(cohort) for key, cohort in self.cohorts.items()}
+        return replace(
+            self, cohorts=cohorts, held=projected(self.held), original_features=len(shared)
+        )
 
     def predict(self, outcomes: Outcomes) -> HeldOut:
-        """Fit, choose the threshold, and score the held-out samples by what the rest froze."""
+        """Fit the study, choose its thresholds, and score the held-out samples.
+
+        Raises:
+            FitError: The study cannot be fitted on this fold.
+        """
         prepared, method = self.prepared(outcomes), self.study.method
-        model = fit_model(self.study, prepared, kept=False)
+        model = fit_model(self.study, prepared, stored=False)
         fit, predictor = model.fit, Predictor(method, model.state)
         rest = prepared.reference.select(fit.features)
         reference = predictor.score(rest.x)
@@ -108,21 +121,23 @@ class Fold:
         return HeldOut(scores, scores if high else -scores, percentiles, called, called == best)
 
     def prepared(self, outcomes: Outcomes) -> Cohorts:
+        """Give the cohorts as the method's `fit` takes them, with `outcomes` put in."""
         ready: dict[Role, list[Cohort]] = {}
-        for place, cohort in self.cohorts.items():
-            if place in outcomes:
-                if (outcome := outcomes[place]) is None:
+        for key, cohort in self.cohorts.items():
+            if key in outcomes:
+                if (outcome := outcomes[key]) is None:
                     continue
-                cohort = replace(cohort, outcome=outcome.take(self.rows[place]))
-            ready.setdefault(place[0], []).append(cohort)
+                cohort = replace(cohort, outcome=outcome.take(self.rows[key]))
+            ready.setdefault(key[0], []).append(cohort)
         return assemble(ready, self.reference_role, self.study.method.spec, self.components)
 
 
 class Plan:
-    """A study that is ready to be folded.
+    """A study's cohorts, read and scaled once, from which its folds are made.
 
-    The tuning cohort is folded where there is one: it is the population that the signature is for,
-    and its outcomes choose the model. Otherwise the (first) training cohort is.
+    Samples are held out of the tuning cohort if there is one: it is the population that the
+    signature is for, and its outcomes choose the model. Otherwise they are held out of the first
+    training cohort. `folded` names that cohort.
     """
 
     def __init__(self, study: Study, inputs: Inputs) -> None:
@@ -131,8 +146,8 @@ class Plan:
             study = replace(study, params=study.method.abridged(study.params))
         self.study, self.components = study, meanings(inputs.components)
         self.reference_role = cohorts.reference_role
-        self.folded: Place = ("tuning" if "tuning" in cohorts.by_role else "training", 0)
-        self.measured: dict[Place, Measured] = {
+        self.folded: CohortKey = ("tuning" if "tuning" in cohorts.by_role else "training", 0)
+        self.measured: dict[CohortKey, Measured] = {
             (role, number): measured
             for role, group in cohorts.by_role.items()
             for number, measured in enumerate(group)
@@ -152,18 +167,20 @@ class Plan:
         return self.measured[self.folded].cohort
 
     def whole(self) -> Fold:
+        """Give the fold that holds nothing out."""
         return self.without(np.empty(0, dtype=np.intp))
 
     def without(self, held: Positions) -> Fold:
         """Take rows of the folded cohort, and their copies, out of every cohort."""
-        kind, cohorts, rows = self.study.method.spec.input, dict(self._scaled), {}
+        kind = self.study.method.spec.input
+        cohorts, rows = dict(self._scaled), {}
         gone = self._copies_of(held, self.folded)
-        for place, measured in self.measured.items():
+        for key, measured in self.measured.items():
             count = len(measured.cohort.samples)
-            rows[place] = np.setdiff1d(np.arange(count), self._copies_of(gone, place))
-            if len(rows[place]) < count:
-                rest = measured.with_cohort(measured.cohort.take(rows[place]))
-                cohorts[place] = scaled(rest, kind, self._correct)
+            rows[key] = np.setdiff1d(np.arange(count), self._copies_of(gone, key))
+            if len(rows[key]) < count:
+                rest = measured.with_cohort(measured.cohort.take(rows[key]))
+                cohorts[key] = scaled(rest, kind, self._correct)
         new = self.cohort.take(held)
         if len(held):
             new = self._as_new_patients(new, self.cohort.take(rows[self.folded]))
@@ -180,8 +197,8 @@ class Plan:
         scaling = Scaling(self.study.method.spec.input, mean, np.where(sd > 0, sd, np.inf))
         return replace(new, x=scaling.apply(new.x))
 
-    def _copies_of(self, rows: Positions, place: Place) -> Positions:
-        ours, theirs = self._copies[place]
+    def _copies_of(self, rows: Positions, key: CohortKey) -> Positions:
+        ours, theirs = self._copies[key]
         return theirs[np.isin(ours, rows)]
 
 
@@ -194,5 +211,5 @@ def require_outcomes(study: Study) -> None:
 
 
 def workers(fits: int) -> Literal["threads", "processes"]:
-    """Processes take seconds to start, and then do not wait for each other's Python."""
+    """Choose processes only for many fits: they take seconds to start, but do not share the GIL."""
     return "processes" if fits > 100 else "threads"

@@ -1,4 +1,4 @@
-"""One study over many drugs. The cohorts are read, folded and scaled once, for all of them."""
+"""Cross-validates one study for each of many drugs, reading and scaling the cohorts once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from concord_contracts.progress import log, quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.context import Context
-from concord_registry.crossvalidation.duplicates import Place
+from concord_registry.crossvalidation.duplicates import CohortKey
 from concord_registry.crossvalidation.estimates import chance_test, usable
 from concord_registry.crossvalidation.folds import Fold, Outcomes, Plan, workers
 from concord_registry.crossvalidation.workflow import Scheme
@@ -76,14 +76,23 @@ def screen(
     drugs: Sequence[str] | None,
     count: int,
 ) -> pd.DataFrame:
+    """Cross-validate the study in `count` folds for each of `drugs`, or for all if None.
+
+    Returns:
+        A row of `COLUMNS` for each drug, in order of p-value. A drug that cannot be fitted has
+        only a `reason`.
+
+    Raises:
+        InputError: The study has no table of drugs, or a drug is not in it.
+    """
     count = parse(Scheme, {"folds": count, "repeats": 1, "permutations": 0}, "the screen").folds
     study = read_study(source, context.plugins)
     tables = _drug_tables(study, context.readers)
     # A misspelling is refused before the cohorts are read.
     _chosen(tables["training", 0], drugs)
     plan = Plan(study, read_inputs(context, study))
-    for place, drug_table in tables.items():
-        drug_table.join(plan.measured[place].cohort)
+    for key, drug_table in tables.items():
+        drug_table.join(plan.measured[key].cohort)
     names = _chosen(tables["training", 0], drugs)
     shared = _fold(plan, count, plan.folded in tables)
     items = [_outcomes(plan, tables, name) for name in names]
@@ -99,8 +108,11 @@ def screen(
     return table.astype(dict.fromkeys(["rank", "n", "features"], "Int64"))
 
 
-def _drug_tables(study: Study, readers: Readers) -> dict[Place, DrugTable]:
-    """Every training panel follows the drug, and so does a tuning cohort that names the same."""
+def _drug_tables(study: Study, readers: Readers) -> dict[CohortKey, DrugTable]:
+    """Give the tables of the cohorts whose outcome changes with the drug.
+
+    Those are the training cohorts, and a tuning cohort whose outcome names the same column.
+    """
     roles = study.file.cohorts
     first = roles.training[0].outcome if roles.training else None
     if first is None or first.kind == "survival":
@@ -108,7 +120,7 @@ def _drug_tables(study: Study, readers: Readers) -> dict[Place, DrugTable]:
             f"{study.file.name} is not trained on a drug's activity or response.",
             "A screen needs a training cohort whose `clinical` table has a column for each drug.",
         )
-    following: dict[Place, CohortDescription] = {
+    following: dict[CohortKey, CohortDescription] = {
         ("training", number): panel for number, panel in enumerate(roles.training)
     }
     tuning = roles.tuning
@@ -137,28 +149,29 @@ def _chosen(table: DrugTable, drugs: Sequence[str] | None) -> list[str]:
 
 
 def _fold(plan: Plan, count: int, follows: bool) -> Screen:
+    """Make the folds. `follows` says whether the held-out outcome changes with the drug."""
     outcome, role = plan.cohort.y, plan.folded[0]
     judge = "its own column" if follows else f"'{outcome.label}'"
     log.info(f"Each drug is judged against {judge}, in {count} folds of the {role} cohort.")
     for caution in plan.cautions:
         log.warning(caution)
-    # Folds that serve every drug cannot be balanced for any one.
+    # The folds serve every drug, so they cannot be stratified by one drug's outcome.
     strata = replace(outcome, values=np.zeros_like(outcome.values)) if follows else outcome
-    dealt = folds(strata, count, np.random.default_rng(plan.study.file.seed))
-    parts = [np.flatnonzero(dealt == number) for number in range(count)]
+    fold_of = folds(strata, count, np.random.default_rng(plan.study.file.seed))
+    parts = [np.flatnonzero(fold_of == number) for number in range(count)]
     with quietly():
         made = [(plan.without(held).rotated(), held) for held in parts]
         return Screen(plan.whole().rotated(), outcome, made)
 
 
-def _outcomes(plan: Plan, tables: Mapping[Place, DrugTable], drug: str) -> Outcomes | str:
+def _outcomes(plan: Plan, tables: Mapping[CohortKey, DrugTable], drug: str) -> Outcomes | str:
     """Give the drug's outcomes, or why it has none. A further panel may lack the drug."""
     try:
         return {
-            place: None
-            if place[1] and drug not in table.drugs
-            else table.outcome(drug, plan.measured[place].cohort)
-            for place, table in tables.items()
+            key: None
+            if key[1] and drug not in table.drugs
+            else table.outcome(drug, plan.measured[key].cohort)
+            for key, table in tables.items()
         }
     except InputError as error:
         return error.cause
@@ -174,21 +187,22 @@ def _screen_drug(
     outcome = outcomes.get(whole.folded) or shared.outcome
     row: dict[str, Any] = {"n": int(outcome.known.sum())}
     try:
-        model = fit_model(whole.study, whole.prepared(outcomes), kept=False)
-        row["features"] = whole.stand_for or len(model.fit.weights)
-        return row | _judge(shared, outcomes, outcome)
+        model = fit_model(whole.study, whole.prepared(outcomes), stored=False)
+        row["features"] = whole.original_features or len(model.fit.weights)
+        return row | _crossvalidate_drug(shared, outcomes, outcome)
     except RefusedError as error:
         return row | {"reason": error.cause}
 
 
-def _judge(shared: Screen, outcomes: Outcomes, outcome: Outcome) -> dict[str, Any]:
+def _crossvalidate_drug(shared: Screen, outcomes: Outcomes, outcome: Outcome) -> dict[str, Any]:
     results: list[tuple[Floats | None, Outcome]] = []
     refusals = []
     for fold, held in shared.folds:
         known = outcome.known[held]
-        if usable(seen := outcome.take(held[known])):
+        seen = outcome.take(held[known])
+        if usable(seen):
             try:
-                results.append((fold.predict(outcomes).merit[known], seen))
+                results.append((fold.predict(outcomes).oriented[known], seen))
             except FitError as error:
                 results.append((None, seen))
                 refusals.append(error.cause)

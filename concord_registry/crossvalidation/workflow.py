@@ -1,4 +1,10 @@
-"""Cross-validation from end to end: study files in, figures and held-out scores out."""
+"""Cross-validates one or more studies on identical folds.
+
+1. `make_splits` assigns the samples that the studies share to folds.
+2. `refit` refits each study without each fold, and scores that fold (folds.py).
+3. `permute` repeats that with shuffled outcomes, for a p-value.
+4. The folds' performance becomes estimates and comparisons (estimates.py).
+"""
 
 from __future__ import annotations
 
@@ -22,7 +28,7 @@ from concord_registry.crossvalidation.estimates import (
     CHANCE,
     FEWEST_HELD,
     corrected_t,
-    figure,
+    fold_performance,
     usable,
 )
 from concord_registry.crossvalidation.folds import Fold, HeldOut, Plan, require_outcomes, workers
@@ -33,8 +39,8 @@ from concord_registry.training.study import Study, StudySource, read_study
 from concord_stats.performance import MEASURES
 from concord_stats.resampling import all_cores, folds, one_thread, run_tasks
 
-# Permutations of one fold share its scaling; more to a task would leave cores idle at the end.
-PERMUTATIONS_A_TASK = 10
+# A task's permutations share one fold's scaling. Larger tasks would leave cores idle at the end.
+PERMUTATIONS_PER_TASK = 10
 LEVEL = 0.05
 
 
@@ -45,62 +51,68 @@ class Scheme(Data):
 
 
 @dataclass(frozen=True)
-class Contest:
-    """The samples that all studies can hold out, and their fold in each repeat (a row each)."""
+class Splits:
+    """The studies, the samples that they all have, and those samples' folds.
+
+    Attributes:
+        fold_of: Each sample's fold number, with a row for each repeat.
+    """
 
     plans: Sequence[Plan]
     scheme: Scheme
     seed: int
     samples: pd.Index[str]
     outcome: Outcome
-    dealt: Positions
+    fold_of: Positions
 
     def held(self, repeat: int, number: int) -> Positions:
-        return np.flatnonzero(self.dealt[repeat] == number)
+        """Give the positions of the samples that one fold holds out."""
+        return np.flatnonzero(self.fold_of[repeat] == number)
 
-    def parts(self, repeats: int | None = None) -> list[tuple[int, int]]:
-        """List the repeat and number of each fold that can give a figure."""
+    def usable_folds(self, repeats: int | None = None) -> list[tuple[int, int]]:
+        """List the repeat and number of each fold whose outcomes can measure performance."""
         pairs = product(range(repeats or self.scheme.repeats), range(self.scheme.folds))
         return [pair for pair in pairs if usable(self.outcome.take(self.held(*pair)))]
 
     def rows(self, plan: Plan) -> Positions:
+        """Give the samples' rows in one study's cohort."""
         return plan.cohort.samples.get_indexer(self.samples)
 
     def shuffled(self, permutation: int) -> Positions:
-        """Reorder the samples within the first repeat's folds, which so stay balanced."""
-        rng, order = (
-            np.random.default_rng([self.seed, 1, permutation]),
-            np.arange(len(self.samples)),
-        )
+        """Permute the samples within each fold of the first repeat, so folds stay stratified."""
+        rng = np.random.default_rng([self.seed, 1, permutation])
+        order = np.arange(len(self.samples))
         for number in range(self.scheme.folds):
             held = self.held(0, number)
             order[held] = rng.permutation(held)
         return order
 
 
-def deal(plans: Sequence[Plan], scheme: Scheme) -> Contest:
-    """Check that the studies can be compared, and deal folds by the first one's seed."""
+def make_splits(plans: Sequence[Plan], scheme: Scheme) -> Splits:
+    """Check that the studies can be compared, and assign folds by the first one's seed."""
     for plan in plans:
-        # Says once what every fold would, and refuses what `train` would.
+        # This gives the warnings and errors of `train` once, and not in every fold.
         plan.whole().prepared({})
     samples, outcome = _common(plans)
     _check_size(outcome, scheme.folds)
     seed = plans[0].study.file.seed
     rng = np.random.default_rng(seed)
-    dealt = np.array([folds(outcome, scheme.folds, rng) for _ in range(scheme.repeats)])
-    contest = Contest(plans, scheme, seed, samples, outcome, dealt)
-    if len(contest.parts(1)) < 2:
+    fold_of = np.array([folds(outcome, scheme.folds, rng) for _ in range(scheme.repeats)])
+    splits = Splits(plans, scheme, seed, samples, outcome, fold_of)
+    if len(splits.usable_folds(1)) < 2:
         raise FitError(
             f"'{outcome.label}' varies within too few folds to give a figure.", "Use fewer --folds."
         )
-    return contest
+    return splits
 
 
 def _common(plans: Sequence[Plan]) -> tuple[pd.Index[str], Outcome]:
+    """Give the samples that every study has, and their outcome, which must be the same in all."""
     known = [plan.cohort.samples[plan.cohort.y.known] for plan in plans]
     samples = known[0]
     for plan, theirs in zip(plans, known, strict=True):
-        if len(samples := samples[samples.isin(theirs)]) < FEWEST_SAMPLES:
+        samples = samples[samples.isin(theirs)]
+        if len(samples) < FEWEST_SAMPLES:
             raise InputError(
                 f"{plan.study.file.name} would hold out other samples ({some(theirs, 3)}) than "
                 f"{plans[0].study.file.name} ({some(known[0], 3)}), so they cannot be compared.",
@@ -136,13 +148,13 @@ def _check_size(outcome: Outcome, count: int) -> None:
         )
 
 
-def refit(contest: Contest) -> list[list[HeldOut | FitError]]:
-    """Give each study's results in each of the contest's `parts`, or why its fit was refused."""
-    parts = contest.parts()
-    items = [(study, *part) for study in range(len(contest.plans)) for part in parts]
-    done = run_tasks(_refit, contest, items, contest.seed, "Cross-validating", workers(len(items)))
+def refit(splits: Splits) -> list[list[HeldOut | FitError]]:
+    """Give each study's results in each usable fold, or the error that stopped its fit."""
+    parts = splits.usable_folds()
+    items = [(study, *part) for study in range(len(splits.plans)) for part in parts]
+    done = run_tasks(_refit, splits, items, splits.seed, "Cross-validating", workers(len(items)))
     results = [done[start : start + len(parts)] for start in range(0, len(done), len(parts))]
-    for plan, own in zip(contest.plans, results, strict=True):
+    for plan, own in zip(splits.plans, results, strict=True):
         refused, name = [r for r in own if isinstance(r, FitError)], plan.study.file.name
         if len(refused) == len(own):
             raise FitError(
@@ -158,43 +170,41 @@ def refit(contest: Contest) -> list[list[HeldOut | FitError]]:
 
 @quietly()
 def _refit(
-    contest: Contest, item: tuple[int, int, int], rng: np.random.Generator
+    splits: Splits, item: tuple[int, int, int], rng: np.random.Generator
 ) -> HeldOut | FitError:
-    plan = contest.plans[item[0]]
+    plan = splits.plans[item[0]]
     try:
-        return plan.without(contest.rows(plan)[contest.held(*item[1:])]).predict({})
+        return plan.without(splits.rows(plan)[splits.held(*item[1:])]).predict({})
     except FitError as error:
         return error.with_traceback(None)
 
 
-def permute(contest: Contest) -> Floats:
-    """Give the first repeat's figure with shuffled outcomes, as studies x permutations."""
-    numbers, parts = range(contest.scheme.permutations), contest.parts(1)
-    batches = [numbers[i : i + PERMUTATIONS_A_TASK] for i in numbers[::PERMUTATIONS_A_TASK]]
-    shape = (len(contest.plans), len(parts), len(numbers))
+def permute(splits: Splits) -> Floats:
+    """Give the first repeat's mean performance with shuffled outcomes: studies x permutations."""
+    numbers, parts = range(splits.scheme.permutations), splits.usable_folds(1)
+    batches = [numbers[i : i + PERMUTATIONS_PER_TASK] for i in numbers[::PERMUTATIONS_PER_TASK]]
+    shape = (len(splits.plans), len(parts), len(numbers))
     items = list(product(range(shape[0]), [number for _, number in parts], batches))
     prefer = workers(int(np.prod(shape)))
-    done = run_tasks(_permute, contest, items, contest.seed, "Permuting", prefer)
+    done = run_tasks(_permute, splits, items, splits.seed, "Permuting", prefer)
     figures: Floats = np.array([f for batch in done for f in batch]).reshape(shape).mean(axis=1)
     return figures
 
 
 @quietly()
-def _permute(
-    contest: Contest, item: tuple[int, int, range], rng: np.random.Generator
-) -> list[float]:
-    plan, held = contest.plans[item[0]], contest.held(0, item[1])
-    rows, figures = contest.rows(plan), []
+def _permute(splits: Splits, item: tuple[int, int, range], rng: np.random.Generator) -> list[float]:
+    plan, held = splits.plans[item[0]], splits.held(0, item[1])
+    rows, figures = splits.rows(plan), []
     fold: Fold | None = None
     for permutation in item[2]:
-        shuffled, order = contest.shuffled(permutation), np.arange(len(plan.cohort.samples))
+        shuffled, order = splits.shuffled(permutation), np.arange(len(plan.cohort.samples))
         order[rows] = rows[shuffled]
         try:
             fold = fold or plan.without(rows[held]).rotated()
-            merit = fold.predict({plan.folded: plan.cohort.y.take(order)}).merit
+            oriented = fold.predict({plan.folded: plan.cohort.y.take(order)}).oriented
         except FitError:
-            merit = None
-        figures.append(figure(merit, contest.outcome.take(shuffled[held])))
+            oriented = None
+        figures.append(fold_performance(oriented, splits.outcome.take(shuffled[held])))
     return figures
 
 
@@ -215,26 +225,37 @@ def crossvalidate(
     sources: Sequence[StudySource],
     asked: Mapping[str, int],
 ) -> Crossvalidation:
+    """Cross-validate the studies, and their covariates alone if they name any.
+
+    Args:
+        sources: Study files, or mappings of the same keys.
+        asked: The fields of a `Scheme`.
+
+    Raises:
+        InputError: The studies have different samples or outcomes.
+        FitError: There are too few samples for the folds, or a study can be fitted in none.
+    """
     scheme = parse(Scheme, asked, "the cross-validation")
     studies = _named_apart([read_study(source, context.plugins) for source in sources])
     for study in studies:
         require_outcomes(study)
     plans = [Plan(study, read_inputs(context, study)) for study in studies]
-    contest = deal(plans, scheme)
-    if (baseline := baseline_plan(plans)) is not None:
-        contest = replace(contest, plans=[*plans, baseline])
+    splits = make_splits(plans, scheme)
+    baseline = baseline_plan(plans)
+    if baseline is not None:
+        splits = replace(splits, plans=[*plans, baseline])
     for plan in plans:
         log.info(f"{plan.study.file.name}: folding the {plan.folded[0]} cohort.")
         for caution in plan.cautions:
             log.warning(caution)
     with all_cores():
-        results = refit(contest)
-        null = permute(contest)
-    return Crossvalidation(_table(contest, results, null), _scores(contest, results))
+        results = refit(splits)
+        null = permute(splits)
+    return Crossvalidation(_table(splits, results, null), _scores(splits, results))
 
 
 def _named_apart(studies: list[Study]) -> list[Study]:
-    """Studies of one name are versions of one signature, and are often compared."""
+    """Number the studies that share a name, so that the table tells them apart."""
     if not studies:
         raise InputError("No study was given.", "Give one or more.")
     names = [study.file.name for study in studies]
@@ -245,63 +266,69 @@ def _named_apart(studies: list[Study]) -> list[Study]:
     ]
 
 
-def _table(contest: Contest, results: list[list[HeldOut | FitError]], null: Floats) -> pd.DataFrame:
-    outcomes = [contest.outcome.take(contest.held(*part)) for part in contest.parts()]
-    merits = [[r.merit if isinstance(r, HeldOut) else None for r in own] for own in results]
-    figures = np.array([list(map(figure, own, outcomes)) for own in merits])
+def _table(splits: Splits, results: list[list[HeldOut | FitError]], null: Floats) -> pd.DataFrame:
+    outcomes = [splits.outcome.take(splits.held(*part)) for part in splits.usable_folds()]
+    oriented = [[r.oriented if isinstance(r, HeldOut) else None for r in own] for own in results]
+    figures = np.array([list(map(fold_performance, own, outcomes)) for own in oriented])
     rows = [
-        _identity(contest, plan) | _against_chance(contest, mine, chance) | _calls(contest, own)
-        for plan, mine, chance, own in zip(contest.plans, figures, null, results, strict=True)
+        _identity(splits, plan) | _against_chance(splits, mine, chance) | _calls(splits, own)
+        for plan, mine, chance, own in zip(splits.plans, figures, null, results, strict=True)
     ]
-    for a, b in combinations(range(len(contest.plans)), 2):
-        identity = _identity(contest, contest.plans[a], contest.plans[b])
-        rows.append(identity | _difference(contest, figures[a] - figures[b]))
+    for a, b in combinations(range(len(splits.plans)), 2):
+        identity = _identity(splits, splits.plans[a], splits.plans[b])
+        rows.append(identity | _difference(splits, figures[a] - figures[b]))
     return pd.DataFrame(rows).astype({"p": float, "refused_folds": "Int64"})
 
 
-def _identity(contest: Contest, plan: Plan, versus: Plan | None = None) -> dict[str, Any]:
+def _identity(splits: Splits, plan: Plan, versus: Plan | None = None) -> dict[str, Any]:
     return {
         "study": plan.study.file.name,
         "versus": versus and versus.study.file.name,
-        "n": len(contest.samples),
-        "measure": MEASURES[contest.outcome.kind],
+        "n": len(splits.samples),
+        "measure": MEASURES[splits.outcome.kind],
         "basis": "apparent" if plan.cautions or (versus and versus.cautions) else "held-out",
     }
 
 
-def _against_chance(contest: Contest, figures: Floats, null: Floats) -> dict[str, Any]:
-    chance, p = CHANCE[contest.outcome.kind], None
-    mean, reach, _ = corrected_t(figures, contest.scheme.folds)
-    better = mean - reach > chance
+def _against_chance(splits: Splits, figures: Floats, null: Floats) -> dict[str, Any]:
+    chance, p = CHANCE[splits.outcome.kind], None
+    mean, half_width, _ = corrected_t(figures, splits.scheme.folds)
+    better = mean - half_width > chance
     if len(null):
-        observed = figures[: len(contest.parts(1))].mean()
+        observed = figures[: len(splits.usable_folds(1))].mean()
         p = (1 + np.sum(null >= observed - 1e-12)) / (1 + len(null))
-        # Too few permutations can never reach the level, and then the interval decides.
+        # Too few permutations can never half_width the level, and then the interval decides.
         if 1 / (1 + len(null)) <= LEVEL:
             better = p <= LEVEL
     return {
         "estimate": mean,
-        "low": max(mean - reach, 2 * chance - 1),
-        "high": min(mean + reach, 1.0),
+        "low": max(mean - half_width, 2 * chance - 1),
+        "high": min(mean + half_width, 1.0),
         "p": p,
         "verdict": "better than chance" if better else "no better than chance",
     }
 
 
-def _difference(contest: Contest, differences: Floats) -> dict[str, Any]:
-    mean, reach, p = corrected_t(differences, contest.scheme.folds)
+def _difference(splits: Splits, differences: Floats) -> dict[str, Any]:
+    mean, half_width, p = corrected_t(differences, splits.scheme.folds)
     verdict = "no clear difference" if p > LEVEL else "better" if mean > 0 else "worse"
-    return {"estimate": mean, "low": mean - reach, "high": mean + reach, "p": p, "verdict": verdict}
+    return {
+        "estimate": mean,
+        "low": mean - half_width,
+        "high": mean + half_width,
+        "p": p,
+        "verdict": verdict,
+    }
 
 
-def _calls(contest: Contest, results: list[HeldOut | FitError]) -> dict[str, Any]:
-    """Judge the thresholds that the folds chose: the most favourable call predicts a response."""
-    made = zip(contest.parts(), results, strict=True)
+def _calls(splits: Splits, results: list[HeldOut | FitError]) -> dict[str, Any]:
+    """Give the sensitivity and specificity of the most favourable call, and the failed folds."""
+    made = zip(splits.usable_folds(), results, strict=True)
     fitted = [(part, result) for part, result in made if isinstance(result, HeldOut)]
     row: dict[str, Any] = {}
-    if contest.outcome.kind == "response":
-        held = np.concatenate([contest.held(*part) for part, _ in fitted])
-        responded = contest.outcome.values[held] == 1
+    if splits.outcome.kind == "response":
+        held = np.concatenate([splits.held(*part) for part, _ in fitted])
+        responded = splits.outcome.values[held] == 1
         called = np.concatenate([result.favourable for _, result in fitted])
         row = {
             "sensitivity": called[responded].mean(),
@@ -310,11 +337,11 @@ def _calls(contest: Contest, results: list[HeldOut | FitError]) -> dict[str, Any
     return row | {"refused_folds": len(results) - len(fitted)}
 
 
-def _scores(contest: Contest, results: list[list[HeldOut | FitError]]) -> pd.DataFrame:
+def _scores(splits: Splits, results: list[list[HeldOut | FitError]]) -> pd.DataFrame:
     frames = []
-    for plan, own in zip(contest.plans, results, strict=True):
-        for (repeat, number), result in zip(contest.parts(), own, strict=True):
-            frame = pd.DataFrame({"sample": contest.samples[contest.held(repeat, number)]})
+    for plan, own in zip(splits.plans, results, strict=True):
+        for (repeat, number), result in zip(splits.usable_folds(), own, strict=True):
+            frame = pd.DataFrame({"sample": splits.samples[splits.held(repeat, number)]})
             frame = frame.assign(study=plan.study.file.name, repeat=repeat + 1, fold=number + 1)
             if isinstance(result, HeldOut):
                 made = {"score": result.score, "percentile": result.percentile, "call": result.call}

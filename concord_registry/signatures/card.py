@@ -1,4 +1,4 @@
-"""What people want to know of a signature, as plain data."""
+"""Summaries of a signature as plain data, for its card and for `concord show`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -35,6 +35,7 @@ def cautions(signature: Signature) -> list[str]:
 
 
 def describe(signature: Signature) -> dict[str, Any]:
+    """Summarise a signature as JSON data, without its state or per-gene constants."""
     panel, reference = signature.panel, signature.reference
     quartiles = np.quantile(reference.scores, [0, 0.25, 0.5, 0.75, 1]).tolist()
     quality = reference.quality
@@ -80,7 +81,7 @@ def heaviest(weights: Mapping[str, float]) -> list[str]:
 
 
 def outline(signature: Signature, nested: bool = True) -> Iterator[tuple[str, str, Signature]]:
-    """Give the name, digest and signature of each component, and of those within it."""
+    """Yield the name, digest and signature of each component, and of theirs if `nested`."""
     for component in signature.components:
         part = Signature.model_validate(component.document)
         yield component.name, component.digest, part
@@ -89,6 +90,7 @@ def outline(signature: Signature, nested: bool = True) -> Iterator[tuple[str, st
 
 
 def describe_input(signature: Signature) -> str:
+    """Say in one line what the signature reads."""
     panel = signature.panel
     if signature.components:
         return f"the scores of {some(panel.features, 12)}"
@@ -102,7 +104,7 @@ def describe_input(signature: Signature) -> str:
 
 
 def brief(value: object) -> str:
-    """Word a parameter, which may be a list of thousands."""
+    """Format a parameter, cutting long lists short."""
     if isinstance(value, dict):
         return "{" + some((f"{key}: {brief(item)}" for key, item in value.items()), 8) + "}"
     if isinstance(value, list):

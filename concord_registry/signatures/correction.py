@@ -1,7 +1,8 @@
-"""A sample's offset and slope against a cohort's mean profile, and their removal.
+"""Measures a sample's offset and slope against a cohort's mean profile, and removes them.
 
 Another amount of RNA, scanner gain or normalisation moves all of a sample's log values together.
-That changes scores long before a limit could notice it, so QC rule 2 measures it and undoes it.
+That changes scores long before a QC limit could notice it. So each sample is regressed on the
+cohort's means of some anchor genes, and that line is undone, in training as in scoring.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from concord_stats.scaling import moments
 from concord_stats.sums import ordered_sum
 
 ANCHORS = 300
-# A slope takes this many genes, whose levels must differ more than samples do.
+# The fewest anchors from which a slope is estimated.
 FEWEST_FOR_SLOPE = 100
 # A residual beyond this many SDs is an outlier, and must not tilt the line.
 CLIP = 4
@@ -45,8 +46,10 @@ class Baseline(Data):
         The `preferred` genes come first. A bridge passes its parent's anchors, so that leakage
         checks can compare the samples of both.
         """
-        varying, first = cohort.features[np.ptp(cohort.x, axis=0) > 0], set(preferred)
-        genes = sorted(sorted(varying, key=lambda g: (g not in first, _hash(g)))[:ANCHORS])
+        varying = cohort.features[np.ptp(cohort.x, axis=0) > 0]
+        first = set(preferred)
+        ranked = sorted(varying, key=lambda gene: (gene not in first, _hash(gene)))
+        genes = sorted(ranked[:ANCHORS])
         mean, sd = moments(cohort.select(genes).x)
         return Baseline(
             genes=genes,
@@ -62,7 +65,10 @@ def _hash(gene: str) -> bytes:
 
 @dataclass(frozen=True)
 class Lines:
-    """Each sample's values are about `centre + offset + slope * (baseline - centre)`."""
+    """One fitted line for each sample.
+
+    A sample's values are about `centre + offset + slope * (baseline - centre)`.
+    """
 
     centre: float
     offset: Floats
@@ -77,7 +83,7 @@ class Lines:
 
 
 class LineFitter:
-    """Regresses samples on a baseline. Their columns are the `genes` that it is given."""
+    """Regresses samples on a baseline. `genes` names the columns of the samples to come."""
 
     def __init__(self, baseline: Baseline, genes: pd.Index[str]) -> None:
         self.columns = genes.get_indexer(pd.Index(baseline.genes, dtype=object))
@@ -93,7 +99,8 @@ class LineFitter:
         deviations = x.take(self.columns, axis=1) - self._mean
         offset, tilt = np.nan_to_num(median(deviations)), np.zeros(len(x))
         weights = np.where(np.isnan(deviations), 0, self._weights)
-        total, levels = np.maximum(ordered_sum(weights), 1e-300), self._mean - self._centre
+        total = np.maximum(ordered_sum(weights), 1e-300)
+        levels = self._mean - self._centre
         middle = ordered_sum(weights * levels) / total
         centred = levels - middle[:, None]
         spread = np.maximum(ordered_sum(weights * centred * centred), 1e-300)
@@ -104,22 +111,23 @@ class LineFitter:
                 abs(residuals) > limit, np.sign(residuals) * outlier, residuals
             )
             step = ordered_sum(weighted * centred) / spread if self._sloped else 0
-            offset, tilt = offset + ordered_sum(weighted) / total - step * middle, tilt + step
+            offset = offset + ordered_sum(weighted) / total - step * middle
+            tilt = tilt + step
         return Lines(self._centre, offset, 1 + tilt)
 
 
 def corrects(spec: Spec, reference: Cohort, anchors: Collection[str] = ()) -> bool:
     """Say whether a signature of this method and reference undoes offsets and slopes.
 
-    A method that fits nothing must give its author's scores, so its inputs stay as they are. So do
-    values without a slope: a small panel's, and those that arrived standardised.
+    A method that fits nothing must give its author's scores, so it does not. Nor does one whose
+    reference gives no slope, because the panel is small or its values arrived standardised.
     """
     fitted = bool(spec.training) and spec.input != "components"
     return fitted and Baseline.of(reference, anchors).sloped
 
 
 def corrected(cohort: Cohort, anchors: Collection[str] = ()) -> Cohort:
-    """Put every sample on the cohort's own baseline. A constant feature stays constant."""
+    """Correct every sample against the cohort's own baseline. Constant features stay constant."""
     result = on_baseline(cohort, Baseline.of(cohort, anchors))
     if result is not cohort:
         constant = np.ptp(cohort.x, axis=0) == 0
@@ -128,7 +136,7 @@ def corrected(cohort: Cohort, anchors: Collection[str] = ()) -> Cohort:
 
 
 def on_baseline(cohort: Cohort, baseline: Baseline) -> Cohort:
-    """Put every sample on this baseline, if it has a slope."""
+    """Correct every sample against this baseline, unless the baseline gives no slope."""
     if not baseline.sloped:
         return cohort
     return replace(cohort, x=LineFitter(baseline, cohort.features).fit(cohort.x).undo(cohort.x))

@@ -32,13 +32,15 @@ def changed_features(old: Signature, new: Signature) -> pd.DataFrame:
 
 def changes(old: Signature, new: Signature, features: pd.DataFrame) -> pd.DataFrame:
     """Give a row for each aspect that differs. `features` are the `changed_features`."""
-    before, after = ({(p, a): (v, text) for p, a, v, text in _aspects(s)} for s in (old, new))
+    before = {(part, name): (value, text) for part, name, value, text in _aspects(old)}
+    after = {(part, name): (value, text) for part, name, value, text in _aspects(new)}
     rows = list(_feature_changes(old, new, features))
     for key in before | after:
-        (was, old_text), (now, new_text) = (side.get(key, (None, "")) for side in (before, after))
+        was, old_text = before.get(key, (None, ""))
+        now, new_text = after.get(key, (None, ""))
         if was != now:
             if old_text == new_text:
-                # The difference is lost in the wording.
+                # The texts hide the difference, so hashes show it.
                 old_text, new_text = f"{old_text} [{_mark(was)}]", f"{new_text} [{_mark(now)}]"
             rows.append((*key, old_text, new_text))
     parts = list(dict.fromkeys(["features", "weights", *(part for part, _ in before | after)]))
@@ -57,15 +59,20 @@ def _feature_changes(
     if len(added):
         yield "features", "added", "", f"{len(added):,}: {some(added['feature'])}"
     shared = len(old.panel.features) - len(removed)
-    if moved := (kept["old_weight"] != kept["new_weight"]).sum():
+    moved = (kept["old_weight"] != kept["new_weight"]).sum()
+    if moved:
         flipped = (kept["old_weight"] * kept["new_weight"] < 0).sum()
         yield "weights", "values", "", f"{moved:,} of {shared:,} shared differ; {flipped:,} in sign"
-    if moved := ((kept["old_mean"] != kept["new_mean"]) | (kept["old_sd"] != kept["new_sd"])).sum():
+    moved = ((kept["old_mean"] != kept["new_mean"]) | (kept["old_sd"] != kept["new_sd"])).sum()
+    if moved:
         yield "reference", "means and SDs", "", f"{moved:,} of {shared:,} shared differ"
 
 
 def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
-    """Give each aspect's part, name, exact value and wording. Together they cover the document."""
+    """Yield the part, name, exact value and display text of each aspect of a signature.
+
+    Together they cover the whole document, so no difference goes unreported.
+    """
     document = signature.model_dump()
     reference, provenance = document["reference"], document["provenance"]
     low, median, high = np.quantile(reference["scores"], [0, 0.5, 1])
@@ -104,4 +111,5 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
 
 
 def _mark(value: object) -> str:
+    """Give a short hash that stands for a value too large to show."""
     return digest_of(canonical(value))[:12]

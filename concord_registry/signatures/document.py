@@ -33,6 +33,8 @@ class Reference(Data):
 
 
 class MethodSource(Data):
+    """The method that made a signature, and the package that provided it."""
+
     name: str
     input: InputKind
     distribution: str
@@ -48,6 +50,8 @@ class Component(Data):
 
 
 class Provenance(Data):
+    """How a signature was made."""
+
     origin: Literal["train", "bridge", "rethreshold"]
     parent: str | None = None
     representative: bool = Field(
@@ -80,10 +84,16 @@ class Signature(Data):
     )
 
     def to_bytes(self) -> bytes:
+        """Give the canonical JSON, whose SHA-256 is the signature's digest."""
         return canonical(self.model_dump())
 
     @staticmethod
     def from_bytes(content: bytes) -> "Signature":
+        """Parse a signature without verifying it.
+
+        Raises:
+            StateError: It has a format that this release does not read.
+        """
         document = json.loads(content)
         if document.get("format") not in FORMATS:
             release = document.get("provenance", {}).get("libraries", {}).get("concord-registry")

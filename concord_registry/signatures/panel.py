@@ -1,4 +1,8 @@
-"""What a signature measures, and how a file's values become those measurements."""
+"""What a signature measures, and how a file's values become those measurements.
+
+A transform is applied to one sample in `Preprocessor.measure`, checked in `faults` and inverted in
+`unmeasure`. Its constants are fields of `Panel`, which training/preprocess.py fits.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,8 @@ Transform: TypeAlias = Literal["log2", "log-cpm"]
 
 
 class Panel(Data):
+    """The genes that a signature reads, with the map and transform that apply to them."""
+
     features: list[str] = Field(description="The method's columns, in order")
     sentinels: list[str] = Field(default=[], description="Read for QC alone")
     sources: dict[str, list[str]] = Field(default={}, description="The map: each feature's ids")
@@ -37,7 +43,13 @@ class Panel(Data):
 
 @dataclass(frozen=True)
 class Measurements:
-    """Features then sentinels, NaN where missing, and what went wrong in the transform."""
+    """Some samples after the map and transform.
+
+    Attributes:
+        x: The features and then the sentinels, NaN where missing.
+        negative: Whether a row had negative values, which cannot be logged.
+        library_missing: The usual share of counts in the genes that a row lacks, for log-cpm.
+    """
 
     x: Floats
     negative: Flags
@@ -65,8 +77,9 @@ class Preprocessor:
         self._counts = np.array([len(group) for group in sources], dtype=np.intp)
         self._sources: Positions = self.reads.get_indexer(pd.Index(flat, dtype=object))
         self._divisors = self._counts if panel.combine == "mean" else np.ones_like(self._counts)
-        # Such an id can mean only the feature itself, as when a file has a gene's newer symbol.
-        self._plain = ~(targets.isin(flat) | targets.str.isdecimal())
+        # A feature whose sources are missing may be read under its own id, unless that id is also
+        # a source or is a number, and so could name something else.
+        self._unambiguous = ~(targets.isin(flat) | targets.str.isdecimal())
 
     @cached_property
     def feature_reads(self) -> pd.Index[str]:
@@ -75,7 +88,7 @@ class Preprocessor:
         return self.reads[np.union1d(np.arange(count), self._sources[: self._counts[:count].sum()])]
 
     def measure(self, values: Floats) -> Measurements:
-        """Take values in the order of `reads`."""
+        """Map and transform `values`, whose columns are in the order of `reads`."""
         x, n = self._mapped(values), len(values)
         if self._panel.transform is None:
             return Measurements(x[:, : self._measured], np.zeros(n, dtype=bool), np.zeros(n))
@@ -89,7 +102,21 @@ class Preprocessor:
             x = x / np.where(total > 0, total, np.inf)[:, None] * 1e6
         return Measurements(np.log2(x[:, : self._measured] + 1), negative, missing)
 
+    def faults(self, measured: Measurements, max_missing: float) -> dict[int, str]:
+        """Say, by row, why the transform failed for a sample."""
+        faults = {
+            int(row): f"genes that hold {measured.library_missing[row]:.0%} of the counts are "
+            "missing, so counts per million cannot be computed"
+            for row in np.flatnonzero(measured.library_missing > max_missing)
+        }
+        negative = (
+            "it has negative values, so it seems logged already; this signature applies "
+            f"{self._panel.transform} itself"
+        )
+        return faults | dict.fromkeys(np.flatnonzero(measured.negative).tolist(), negative)
+
     def _mapped(self, values: Floats) -> Floats:
+        """Give each feature the sum or mean of its sources, or else its own column."""
         direct = values[:, : self._targets]
         if not self._panel.sources:
             return direct
@@ -98,13 +125,14 @@ class Preprocessor:
         for step in range(1, self._counts.max()):
             more = np.flatnonzero(self._counts > step)
             total[:, more] += values.take(self._sources[first[more] + step], axis=1)
-        # Decided sample by sample, so that the rest of the batch has no say.
+        # A sample that has more features than sources is in feature ids already. This is decided
+        # for each sample, so that its result does not depend on the batch.
         bypass = np.isnan(direct).sum(axis=1) < np.isnan(total).sum(axis=1)
-        own = bypass[:, None] | (np.isnan(total) & self._plain)
+        own = bypass[:, None] | (np.isnan(total) & self._unambiguous)
         return np.where(own, direct, total / self._divisors)
 
     def unmeasure(self, x: Floats) -> Floats:
-        """Give values for `reads` that measure as about `x`, by way of the map and transform."""
+        """Invert `measure` approximately. Known answers use this to make their inputs."""
         targets = np.zeros((len(x), self._targets))
         if self._panel.transform is not None:
             targets[:, self._library] = self._shares * 1e6

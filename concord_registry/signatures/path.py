@@ -1,4 +1,12 @@
-"""The scoring path: map, transform, check, correct, fill, standardise, score, rank and call."""
+"""The scoring path, from a sample's values to its result.
+
+1. `Preprocessor` maps ids to features and applies the transform (panel.py).
+2. The signature's QC `Rule` checks the sample, and says which values are uncertain (qc/).
+3. `FrozenModel` scores, ranks and calls the samples that passed (model.py).
+4. A call that could change with the uncertain values becomes a no-call.
+
+A combination takes its components' scores in place of steps 1 and 2. No step looks at another row.
+"""
 
 from __future__ import annotations
 
@@ -16,13 +24,14 @@ from concord_contracts.readers import Unit
 from concord_registry.signatures.correction import LineFitter
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.model import FrozenModel, Predictor, Scaling
-from concord_registry.signatures.panel import Measurements, Preprocessor
+from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
 from concord_registry.signatures.qc.rule1 import Rule1
 from concord_registry.signatures.qc.rule2 import Rule2
 
+# Samples are scored in blocks of about this many values, to bound memory.
 BLOCK_CELLS = 1 << 18
-# Up to this many cells are scored for one sample to find which way each missing feature pushes.
+# The most values that are scored for one sample to find the effect of each uncertain feature.
 TRIAL_CELLS = 1 << 15
 
 
@@ -54,9 +63,15 @@ class _Block:
 
 
 class ScoringPath:
-    """A signature's computation. Every `values` argument has the columns in `reads`.
+    """A signature's `FrozenModel`, with its preprocessing and QC.
 
-    It trusts the document. Results for patients come from a `Scorer`, which verifies it first.
+    Every `values` argument has a row for each sample and the columns in `reads`. This class trusts
+    the document. Results for patients come from a `Scorer`, which verifies it first.
+
+    Attributes:
+        reads: The ids to read from a file: features, sentinels, and whatever they are made from.
+        mean, sd: The reference's, for the features and then the sentinels.
+        columns: For each component, the positions of its `reads` among these.
     """
 
     def __init__(
@@ -113,7 +128,7 @@ class ScoringPath:
         return self.model.correct(self.preprocessor.measure(values).x)
 
     def measure(self, values: Floats) -> Floats:
-        """Give the features' values, NaN where absent. A combination's are scores."""
+        """Give what `model.score` takes: the corrected features, or the components' scores."""
         if not self.components:
             return self.corrected(values)[:, : len(self._features)]
         return np.column_stack([p.model.score(p.measure(v)) for p, v in self._parts(values)])
@@ -121,7 +136,8 @@ class ScoringPath:
     def score(self, values: Floats) -> Scored:
         """Give each sample its result, or a no-call and the reason."""
         n = len(values)
-        scores, reasons = np.full(n, np.nan), np.full(n, "", dtype=object)
+        scores = np.full(n, np.nan)
+        reasons = np.full(n, "", dtype=object)
         parts = np.full((n, len(self.components)), np.nan)
         step = max(BLOCK_CELLS // len(self.reads), 1)
         for start in range(0, n, step):
@@ -129,7 +145,8 @@ class ScoringPath:
             # An absurd value may overflow, and then fails QC like any other.
             with np.errstate(over="ignore", invalid="ignore"):
                 block = self._score_block(values[rows])
-            scores[rows], parts[rows] = block.score, block.inspection.x[:, : len(self.components)]
+            scores[rows] = block.score
+            parts[rows] = block.inspection.x[:, : len(self.components)]
             for row, reason in (block.inspection.notes | block.inspection.faults).items():
                 reasons[start + row] = reason
         named = {
@@ -164,7 +181,8 @@ class ScoringPath:
         for row in np.flatnonzero(passed & ~valid).tolist():
             faults[row] = "the method gave no score within its range"
         least, greatest = scores.copy(), scores.copy()
-        if ranges := found.ranges:
+        ranges = found.ranges
+        if ranges is not None:
             rows = [row for row in ranges.names if valid[row]]
             least[rows], greatest[rows] = self.score_ranges(found.x, ranges, rows)
             undecided = (self.model.call(least) != self.model.call(greatest)) | np.isnan(least)
@@ -182,10 +200,10 @@ class ScoringPath:
         return np.array([s.min() for s in tried]), np.array([s.max() for s in tried])
 
     def _extremes(self, x: Floats, low: Floats, high: Floats) -> Floats:
-        """Score one sample as it is, and with its uncertain features at their extremes.
+        """Score one sample as it is, and with its uncertain features at the ends of their ranges.
 
-        Each is first tried alone at both ends, since a method's weights need not say which way it
-        pushes. Where that would take too long, the weights' signs are used.
+        Each feature is first tried alone at both ends, to find whether it raises or lowers the
+        score. If that would take too long, the sign of its weight is used.
         """
         columns = np.flatnonzero(low < high)
         count, alone = len(columns), np.empty(0)
@@ -203,19 +221,8 @@ class ScoringPath:
     def _inspect(self, values: Floats, rule: Rule) -> Inspection:
         measured = self.preprocessor.measure(values)
         found = rule.inspect(measured.x)
-        return replace(found, faults=found.faults | self._transform_faults(measured))
-
-    def _transform_faults(self, measured: Measurements) -> dict[int, str]:
-        faults = {
-            int(row): f"genes that hold {measured.library_missing[row]:.0%} of the counts are "
-            "missing, so counts per million cannot be computed"
-            for row in np.flatnonzero(measured.library_missing > self.signature.max_missing)
-        }
-        negative = (
-            f"it has negative values, so it seems logged already; this signature applies "
-            f"{self.signature.panel.transform} itself"
-        )
-        return faults | dict.fromkeys(np.flatnonzero(measured.negative).tolist(), negative)
+        faults = self.preprocessor.faults(measured, self.signature.max_missing)
+        return replace(found, faults=found.faults | faults)
 
     def _combine(self, values: Floats) -> Inspection:
         """Score the components. Their faults, notes and ranges become the combination's."""
@@ -239,11 +246,11 @@ class ScoringPath:
 
 
 def leaves(path: ScoringPath) -> list[ScoringPath]:
-    """The signatures that read genes: this one, or a combination's components at any depth."""
+    """Give the signatures that read genes: this one, or its components at any depth."""
     return [leaf for part in path.components for leaf in leaves(part)] or [path]
 
 
 def measured_genes(paths: Sequence[ScoringPath]) -> list[str]:
-    """The features and sentinels of all their leaves, each once."""
+    """List the features and sentinels that these signatures read, each once."""
     panels = (leaf.signature.panel for path in paths for leaf in leaves(path))
     return list(dict.fromkeys(gene for panel in panels for gene in panel.measured))

@@ -1,4 +1,9 @@
-"""Sealing a signature with known answers, and verifying them while loading."""
+"""Seals a new signature with known answers, and verifies them whenever it is loaded.
+
+Known answers are what the signature gave for fixed inputs when it was made. If an upgrade changes
+any of them, the signature does not load. The inputs are derived from the signature and not stored,
+so the code that makes them is part of the signature's format and must not change.
+"""
 
 from __future__ import annotations
 
@@ -21,11 +26,13 @@ from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.qc.rule import Rule
 
 TOLERANCE = 1e-9
+# The number of known inputs that are ordinary samples.
 ORDINARY = 5
-# In SDs along the weights, so that the scores reach both tails and pass them.
-LEANINGS = (-3, -1, 1, 3)
+# Shifts in SDs in the direction of the weights, so that scores go beyond both tails.
+SHIFTS = (-3, -1, 1, 3)
+# One known input is noise of up to this many SDs.
 OUTLYING = 12
-SAMPLES = ORDINARY + len(LEANINGS) + 2
+SAMPLES = ORDINARY + len(SHIFTS) + 2
 
 # How far inside and outside a limit its two tests lie, as a share of the limit.
 MARGIN = 1e-6
@@ -34,7 +41,13 @@ Answers = list[float | str | None]
 
 
 class Scorer(ScoringPath):
-    """A verified signature. The only way to get one is from bytes that pass every check."""
+    """A verified signature. The only way to get one is from bytes that pass every check.
+
+    Raises:
+        IntegrityError: The bytes do not match `digest`, or a known answer has changed.
+        PluginError: The signature's method is not installed.
+        StateError: The signature has a later format than this release reads.
+    """
 
     def __init__(self, content: bytes, digest: str, plugins: Plugins) -> None:
         if digest_of(content) != digest:
@@ -110,7 +123,7 @@ def seal(signature: Signature, plugins: Plugins) -> Scorer:
 
 
 def _agree(now: Sequence[float | str | None], then: Sequence[float | str | None]) -> bool:
-    """Numbers may differ as they do between machines. All else must be equal."""
+    """Compare answers: numbers to within `TOLERANCE`, and all else exactly."""
     return len(now) == len(then) and all(
         abs(a - b) <= TOLERANCE * (1 + abs(b))
         if isinstance(a, float) and isinstance(b, float)
@@ -121,7 +134,7 @@ def _agree(now: Sequence[float | str | None], then: Sequence[float | str | None]
 
 def _method(signature: Signature, plugins: Plugins) -> Method:
     source = signature.method
-    # Another package that takes the name later must not stop a signature.
+    # Prefer the package that trained it, in case another now offers a method of that name.
     for offer in plugins.methods.get(source.name, []):
         if offer.distribution == source.distribution:
             return offer.item
@@ -140,13 +153,13 @@ def _unverified(signature: Signature, plugins: Plugins) -> ScoringPath:
 
 
 def known_scores(path: ScoringPath) -> Answers:
-    """Score the known inputs, whatever QC says. Format 1 has only these answers."""
+    """Score the known inputs without QC. Format 1 has only these answers."""
     with np.errstate(all="ignore"):
         return _plain(path.model.score(path.measure(known_inputs(path))))
 
 
 def known_results(path: ScoringPath) -> dict[str, Answers]:
-    """Give the answers of every other step, by a name that says which step it is."""
+    """Give the known answers of QC, percentiles and calls, by the name of the step."""
     with np.errstate(all="ignore"):
         return {name: _plain(np.asarray(answers)) for name, answers in _results(path)}
 
@@ -193,7 +206,7 @@ def _plain(answers: NDArray[Any]) -> Answers:
 
 
 def known_inputs(path: ScoringPath) -> Floats:
-    """Make values for `path.reads` from a hash of the feature names; the `ORDINARY` come first."""
+    """Make values for `path.reads`, seeded by the feature names. Ordinary rows come first."""
     if path.components:
         values = np.full((SAMPLES, len(path.reads)), np.nan)
         for part, columns in zip(path.components, path.columns, strict=True):
@@ -207,22 +220,23 @@ def known_inputs(path: ScoringPath) -> Floats:
 
 
 def _ordinary(path: ScoringPath, noise: Floats) -> Floats:
-    """Within two SDs of the mean; one with a blank, and one with ties."""
+    """Make samples within two SDs of the mean. One has a blank, and one has ties."""
     x: Floats = path.mean + 2 * noise * path.sd
     x[-2, 0] = np.nan
-    # Features of like level share a value, which ties them raw; blanks tie once standardised.
+    # Pairs of features with similar means get one value, which gives ties in raw values.
     first, second = np.argsort(path.mean, kind="stable")[: x.shape[1] // 2 * 2].reshape(-1, 2).T
     alike = path.mean[second] - path.mean[first] < path.sd[second]
     x[-1, first[alike]] = x[-1, second[alike]] = path.mean[first[alike]]
+    # Blanks are filled with the mean, which gives ties in standardised values.
     x[-1, 1::3] = np.nan
     return x
 
 
 def _extreme(path: ScoringPath, noise: Floats) -> Floats:
-    """Where a change of clipping or of a tie rule would show, as it does not near the mean."""
+    """Make extreme and mostly tied samples, which show a change of clipping or of tie rules."""
     weights = path.signature.weights
     signs = np.sign([weights.get(feature, 0) for feature in path.signature.panel.measured])
-    z = np.vstack([np.outer(LEANINGS, signs) + noise[:-2], OUTLYING * noise[-2]])
+    z = np.vstack([np.outer(SHIFTS, signs) + noise[:-2], OUTLYING * noise[-2]])
     # Whole numbers stay tied through any map and transform.
     mostly_tied = np.round(np.median(path.mean)) + (noise[-1] > 0.6)
     return np.vstack([path.mean + z * path.sd, mostly_tied])

@@ -1,4 +1,9 @@
-"""Moves a signature to another source: the same weights and thresholds, and a new reference."""
+"""A bridge: a new version with the same weights and thresholds, and a new reference cohort.
+
+1. The method's state is adapted to the features that the new source has.
+2. The source is frozen as the reference. A combination's components are bridged first.
+3. The new calls are compared with the parent's (population.py), and the cost is reported.
+"""
 
 from __future__ import annotations
 
@@ -36,11 +41,11 @@ from concord_stats import coexpression
 from concord_stats.resampling import one_thread
 
 COMPARED_MARKERS = 500
-UNSUITED = (
+COEXPRESSION_CAUTION = (
     "Across a bridge, the markers' co-expression held no better than chance, so the signature may "
     "not carry over."
 )
-REFUSING = "get no call from this bridge, and so may many patients. Bridge to more samples."
+NO_CALLS_CAUTION = "get no call from this bridge, and so may many patients. Bridge to more samples."
 USUAL_NO_CALLS = 0.05
 Row = tuple[str, float]
 
@@ -79,9 +84,12 @@ def bridge_signature(
         ("reference samples compared with the parent", changes.compared),
         ("reference calls changed from the parent's", changes.changed),
     ]
-    report, unsuited = _report(parent, scorer, source, old_reference, rows)
+    report, coexpression_cautions = _report(parent, scorer, source, old_reference, rows)
     provenance = scorer.signature.provenance.model_copy(update={"representative": representative})
-    frozen = {"cautions": list(dict.fromkeys([*cautions, *unsuited])), "provenance": provenance}
+    frozen = {
+        "cautions": list(dict.fromkeys([*cautions, *coexpression_cautions])),
+        "provenance": provenance,
+    }
     scorer = seal(scorer.signature.model_copy(update=frozen), plugins)
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
 
@@ -96,7 +104,7 @@ def _check_no_calls(scored: Scored, source: Measured) -> list[str]:
         )
     if failed.mean() <= USUAL_NO_CALLS:
         return []
-    return [f"{failed.sum()} of its {len(failed)} reference samples {REFUSING}"]
+    return [f"{failed.sum()} of its {len(failed)} reference samples {NO_CALLS_CAUTION}"]
 
 
 def _bridged(
@@ -108,9 +116,10 @@ def _bridged(
     intended_use: str | None,
 ) -> Scorer:
     """Give the new signature. A combination's components are bridged first."""
-    old, components, scores = parent.signature, [], []
+    old = parent.signature
+    components, scores = [], []
     for part, path in zip(old.components, parent.components, strict=True):
-        with naming(part.name):
+        with in_component(part.name):
             child = _bridged(path, part.digest, source, plugins, min_coverage, None)
         components.append(embed(part.name, child))
         scores.append(bridged_from_genes(path, source)[1])
@@ -122,10 +131,12 @@ def _bridged(
 
 
 def embed(name: str, scorer: Scorer) -> Component:
+    """Wrap a signature as a component of a combination."""
     return Component(name=name, digest=scorer.digest, document=json.loads(scorer.content))
 
 
 def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: float) -> Signature:
+    """Give the parent's document with its state adapted, and the source as its reference."""
     state, inputs = adapted(parent, source, min_coverage)
     old, features = parent.signature, list(inputs.features)
     weights = {f: old.weights[f] for f in features if f in old.weights}
@@ -144,7 +155,7 @@ def _refrozen(parent: ScoringPath, digest: str, source: Measured, min_coverage: 
         "state": state,
         # The parent's figures were not measured on this source.
         "metrics": [],
-        "cautions": [caution for caution in old.cautions if not caution.endswith(REFUSING)],
+        "cautions": [caution for caution in old.cautions if not caution.endswith(NO_CALLS_CAUTION)],
         "provenance": old.provenance.model_copy(update=provenance),
     }
     return old.model_copy(update=changes)
@@ -164,21 +175,22 @@ def _report(
         rows += [("old reference samples", len(old.samples))]
         # A combination's old reference may itself lack a feature that some component needs.
         with suppress(FitError):
-            changed = _changed(parent, child, old)
+            changed = _calls_changed_by_loss(parent, child, old)
             rows += [("old reference calls changed by the lost features", changed)]
         for prefix, _, after in pairs:
-            if found := _coexpression(after.signature.weights, old, source.cohort):
+            found = _coexpression(after.signature.weights, old, source.cohort)
+            if found:
                 median, chance = found
                 rows += [(f"{prefix}median COXEN coefficient", median)]
                 rows += [(f"{prefix}95th percentile of that median by chance", chance)]
-                cautions += [prefix + UNSUITED] if median <= chance else []
+                cautions += [prefix + COEXPRESSION_CAUTION] if median <= chance else []
         note = "A COXEN coefficient near 0 means that the markers behave differently there."
     table = Table(title="Bridge", note=note, columns=["check", "value"], rows=[[*r] for r in rows])
     return table, cautions
 
 
 def _prefixes(path: ScoringPath) -> Iterator[str]:
-    """Label each of the `leaves`."""
+    """Yield the label of each of the `leaves` in the report."""
     if not path.components:
         yield ""
     for part, inner in zip(path.signature.components, path.components, strict=True):
@@ -194,8 +206,8 @@ def _counts(before: Signature, after: Signature) -> Sequence[Row]:
     ]
 
 
-def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
-    """Bridge the old reference to itself with and without the lost features; compare the calls."""
+def _calls_changed_by_loss(parent: Scorer, child: Scorer, old: Cohort) -> int:
+    """Count the old reference's calls that change when the lost features are left out."""
     had, has = (
         {feature for leaf in leaves(path) for feature in leaf.signature.panel.features}
         for path in (parent, child)
@@ -214,7 +226,7 @@ def _changed(parent: Scorer, child: Scorer, old: Cohort) -> int:
 def _coexpression(
     weights: dict[str, float], old: Cohort, new: Cohort
 ) -> tuple[float, float] | None:
-    """Give the markers' median COXEN coefficient and chance's, if there are enough of them."""
+    """Give the markers' median COXEN coefficient, and its 95th percentile by chance."""
     present = [feature for feature in weights if feature in old.features]
     markers = sorted(present, key=lambda feature: -abs(weights[feature]))[:COMPARED_MARKERS]
     if len(markers) < coexpression.FEWEST_GENES:
@@ -232,8 +244,8 @@ def as_scores(source: Measured, names: Sequence[str], scores: Sequence[Floats]) 
 
 
 @contextmanager
-def naming(component: str, remedy: str = "") -> Iterator[None]:
-    """Say which component a refusal is about."""
+def in_component(component: str, remedy: str = "") -> Iterator[None]:
+    """Prefix a `FitError` with the name of the component that it is about."""
     try:
         yield
     except FitError as error:
@@ -241,7 +253,7 @@ def naming(component: str, remedy: str = "") -> Iterator[None]:
 
 
 def adapted(parent: ScoringPath, source: Measured, min_coverage: float) -> tuple[State, Cohort]:
-    """Give the method's state for the source, and the scaled columns that it then reads."""
+    """Give the method's state adapted to the source, and the scaled columns that it reads."""
     old = parent.signature
     if corrects(parent.method.spec, source.cohort, anchors(old)):
         source = source.with_cohort(corrected(source.cohort, anchors(old)))
@@ -252,7 +264,7 @@ def adapted(parent: ScoringPath, source: Measured, min_coverage: float) -> tuple
 
 
 def anchors(parent: Signature) -> list[str]:
-    """Give the genes that a bridge takes as its anchors where it can."""
+    """Give the genes that a bridge prefers as its anchors."""
     limits = parent.reference.quality
     return limits.baseline.genes if limits and limits.rule == 2 else parent.panel.sentinels
 

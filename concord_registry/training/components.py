@@ -1,4 +1,4 @@
-"""What a study is fitted on. A combination's cohorts are the scores of its locked components."""
+"""Reads what a study is fitted on. For a combination, that is its components' scores."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from concord_registry.signatures.path import ScoringPath, leaves, measured_genes
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Transaction
-from concord_registry.training.bridge import as_scores, bridged_from_genes, embed, naming
+from concord_registry.training.bridge import as_scores, bridged_from_genes, embed, in_component
 from concord_registry.training.fit import Draft
 from concord_registry.training.preprocess import Measured, read_measured
 from concord_registry.training.roles import StudyCohorts, read_cohorts
@@ -39,10 +39,12 @@ MIN_COVERAGE = 0.8
 
 @dataclass(frozen=True)
 class Inputs:
-    """A study's cohorts, and for a combination all that comes with its components.
+    """A study's cohorts, and for a combination what is known of its components.
 
-    `embeds` lists their versions at any depth, and `genes` has the values behind the scores.
-    `reused` says, by role, which samples with an outcome are not new to a component.
+    Attributes:
+        embeds: The components' versions, at any depth.
+        genes: By role, the genes' values from which the components' scores were computed.
+        reused: By role, cautions about samples that also trained or tuned a component.
     """
 
     cohorts: StudyCohorts
@@ -79,7 +81,7 @@ def read_inputs(context: Context, study: Study) -> Inputs:
 
 
 def with_components(draft: Draft, inputs: Inputs, plugins: Plugins) -> Draft:
-    """Add to a combination's draft what only its components could tell."""
+    """Add to a combination's draft its genes' values, and any caution about reused samples."""
     if not inputs.components:
         return draft
     scorer, signature = draft.scorer, draft.scorer.signature
@@ -128,7 +130,7 @@ def _score_cohorts(
     cohorts = StudyCohorts({role: [] for role, _ in described})
     genes: dict[Role, list[Cohort]] = {role: [] for role, _ in described}
     for role, description in track(described, len(described), "Scoring components"):
-        # Patients will meet the components as they are locked, so the reference must too.
+        # The reference must be scored as patients will be: by the locked components.
         score = _as_locked if role == cohorts.reference_role else _bridged
         measured, values = score(description, parts, readers)
         if (constant := measured.cohort.features[np.ptp(measured.cohort.x, axis=0) == 0]).size:
@@ -145,6 +147,7 @@ def _score_cohorts(
 def _as_locked(
     description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
 ) -> tuple[Measured, Cohort]:
+    """Score the reference with the components as they are locked. No-calls are left out."""
     name, paths = label(description.expression), list(parts.values())
     if description.map or description.transform:
         raise InputError(
@@ -177,11 +180,11 @@ def _as_locked(
 def _bridged(
     description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
 ) -> tuple[Measured, Cohort]:
-    """Standardise the cohort by its own statistics, as training does with any cohort."""
+    """Score a cohort with each component bridged to it, as training scales any cohort."""
     genes = measured_genes(list(parts.values()))
     source, scores = read_measured(description, genes, readers=readers), []
     for name, path in parts.items():
-        with naming(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
+        with in_component(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
             scores.append(bridged_from_genes(path, source, MIN_COVERAGE)[1])
     present = source.cohort.features[source.cohort.features.isin(genes)]
     return as_scores(source, list(parts), scores), source.cohort.select(present)

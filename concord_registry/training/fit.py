@@ -35,7 +35,11 @@ from concord_stats.roc import youden
 
 @dataclass(frozen=True)
 class Draft:
-    """`samples` holds, by role, the unscaled values that leakage checks and bridges will need."""
+    """A sealed signature that is not registered yet.
+
+    Attributes:
+        samples: By role, the unscaled values that leakage checks and bridges will need.
+    """
 
     scorer: Scorer
     diagnostics: Sequence[Diagnostic] = ()
@@ -52,6 +56,7 @@ class Model:
 
 
 def meanings(components: Sequence[Component]) -> list[Meaning]:
+    """Say what each component's score means."""
     return [Meaning.model_validate(part.document["meaning"]) for part in components]
 
 
@@ -59,6 +64,12 @@ def meanings(components: Sequence[Component]) -> list[Meaning]:
 def fit_signature(
     study: Study, cohorts: StudyCohorts, plugins: Plugins, components: Sequence[Component] = ()
 ) -> Draft:
+    """Fit the method, freeze the reference and QC limits, choose thresholds, and seal it all.
+
+    Raises:
+        FitError: The cohorts do not allow a fit.
+        PluginError: The method broke its contract.
+    """
     spec = study.method.spec
     prepared = prepare(cohorts, spec, meanings(components))
     model = fit_model(study, prepared)
@@ -98,19 +109,24 @@ def fit_signature(
     return Draft(seal(signature, plugins), fit.diagnostics, _samples(cohorts, panel.measured))
 
 
-def fit_model(study: Study, cohorts: Cohorts, kept: bool = True) -> Model:
-    """The state is read back from JSON; for a model that is not `kept`, by a faster encoder."""
-    spec, fit = study.method.spec, run_fit(study.method, cohorts, study.params, study.file.seed)
+def fit_model(study: Study, cohorts: Cohorts, stored: bool = True) -> Model:
+    """Run the method's `fit`, and pass its state through JSON as storing it would.
+
+    A model that is not to be `stored` takes a faster encoder. That saves 26 ms on 20,000 weights,
+    and permutation tests and screens make thousands of fits.
+    """
+    spec = study.method.spec
+    fit = run_fit(study.method, cohorts, study.params, study.file.seed)
     check = partial(plain_state, method=spec.name)
-    state = check(fit.state) if kept else from_json(to_json(fit.state, fallback=check))
+    state = check(fit.state) if stored else from_json(to_json(fit.state, fallback=check))
     return Model(fit, state, fit.meaning or spec.meaning)
 
 
 def choose_thresholds(
     study: Study, cohorts: Cohorts, model: Model, reference_scores: Floats
 ) -> tuple[Thresholds, list[Metric]]:
-    """Give the study's thresholds, else the method's; and the tuning cohort's figure."""
-    judged, metrics = _judge(study, cohorts, model)
+    """Give the study's thresholds, or else the method's, and the tuning cohort's metric."""
+    tuning, metrics = _tuning_scores(study, cohorts, model)
     rule = study.file.thresholds or model.fit.thresholds
     if rule is None:
         raise FitError(
@@ -118,14 +134,14 @@ def choose_thresholds(
             "Add `cohorts.tuning` with a `response` outcome to tune one, or state `thresholds`.",
         )
     if isinstance(rule, Youden):
-        rule = _choose_cut(rule, judged, reference_scores, model.meaning)
+        rule = _choose_cut(rule, tuning, reference_scores, model.meaning)
     return check_cuts(rule, model.meaning), metrics
 
 
-def _judge(
+def _tuning_scores(
     study: Study, cohorts: Cohorts, model: Model
 ) -> tuple[tuple[Floats, Outcome] | None, list[Metric]]:
-    """Give the scores and outcomes that may choose a threshold, and the tuning cohort's figure."""
+    """Give the scores and outcomes on which a cut may be tuned, and the tuning cohort's metric."""
     fit, state, meaning = model.fit, model.state, model.meaning
     if cohorts.tuning is None:
         held_out = fit.out_of_fold
@@ -136,25 +152,24 @@ def _judge(
             f"The tuning cohort lacks {some(absent)}.", "Use one that has every feature."
         )
     if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
-        # Such a state holds the reference's scale, and each cohort is judged on its own.
+        # This state holds the reference's scale, so it is adapted to the tuning cohort's.
         state = adapt_state(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
     scores = Predictor(study.method, state).score(cohorts.tuning.select(fit.features).x)
     value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
     note = f"on the tuning cohort ({len(scores)} samples)"
-    figure = (
-        [Metric(name=f"tuning_{MEASURES[outcome.kind]}", value=value, basis="apparent", note=note)]
-        if np.isfinite(value)
-        else []
-    )
-    return (scores, outcome), figure
+    if not np.isfinite(value):
+        return (scores, outcome), []
+    name = f"tuning_{MEASURES[outcome.kind]}"
+    return (scores, outcome), [Metric(name=name, value=value, basis="apparent", note=note)]
 
 
 def _choose_cut(
-    rule: Youden, judged: tuple[Floats, Outcome] | None, reference: Floats, meaning: Meaning
+    rule: Youden, tuning: tuple[Floats, Outcome] | None, reference: Floats, meaning: Meaning
 ) -> Thresholds:
+    """Maximise Youden's J if there are responses, and otherwise cut at the reference's median."""
     cut = 0.5 if rule.scale == "percentile" else float(np.median(reference))
-    if judged is not None and judged[1].kind == "response":
-        scores, outcome = judged
+    if tuning is not None and tuning[1].kind == "response":
+        scores, outcome = tuning
         values = Ranking(reference).percentile(scores) if rule.scale == "percentile" else scores
         if np.ptp(values) == 0:
             raise FitError(
@@ -166,6 +181,7 @@ def _choose_cut(
 
 
 def check_cuts(thresholds: Thresholds, meaning: Meaning) -> Thresholds:
+    """Give the thresholds back, or raise `FitError` if a cut is outside the score's range."""
     low, high = meaning.bounds
     if thresholds.scale == "score" and not low < thresholds.cuts[0] <= thresholds.cuts[-1] < high:
         raise FitError(
@@ -176,6 +192,7 @@ def check_cuts(thresholds: Thresholds, meaning: Meaning) -> Thresholds:
 
 
 def _samples(cohorts: StudyCohorts, measured: Sequence[str]) -> dict[str, list[Cohort]]:
+    """Give each role's cohorts, cut down to the genes that the signature reads."""
     roles: tuple[Role, ...] = ("training", "tuning", "concordance")
     groups = {role: cohorts.by_role.get(role, []) for role in roles}
     return {

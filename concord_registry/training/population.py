@@ -29,7 +29,12 @@ SAME_PATIENTS = 0.5
 
 @dataclass(frozen=True)
 class CallChanges:
-    """Of the bridge's samples that both versions call: how many, and the changes by (old, new)."""
+    """How a bridge changes its parent's calls.
+
+    Attributes:
+        compared: The number of the bridge's samples that both versions call.
+        moves: The number of changed calls, by (old, new).
+    """
 
     compared: int
     moves: Counter[tuple[str, str]]
@@ -64,9 +69,12 @@ def call_changes(
 ) -> CallChanges:
     """Compare the bridge's calls, `new`, with the parent's calls of the same samples.
 
-    A sample takes the first call that the parent gives it: from the file as it is (`raw`), from
-    its values after the bridge's map and transform, or from its features alone if the file lacks
-    some of what the parent measures. The last is needless for the parent's `own_reference`.
+    The parent tries three ways to call a sample, and the first call counts:
+
+    1. From the file as it is (`raw`).
+    2. From the values after the bridge's map and transform.
+    3. Without QC, if the file lacks some of the parent's genes but is on its scale. This is not
+       needed when the samples are the parent's `own_reference`.
     """
     cohort = source.cohort
     old = parent.score(aligned(raw, parent.reads).x[raw.samples.get_indexer(cohort.samples)]).call
@@ -130,6 +138,7 @@ def _features(path: ScoringPath, cohort: Cohort) -> Floats:
 
 
 def _on_scale(path: ScoringPath, cohort: Cohort) -> bool:
+    """Whether the cohort's values are near enough to the reference's for it to score them."""
     for leaf in leaves(path):
         x = _features(leaf, cohort)
         z = (x - leaf.mean[: x.shape[1]]) / leaf.sd[: x.shape[1]]

@@ -23,7 +23,12 @@ from concord_registry.signatures.panel import Panel, Preprocessor
 
 @dataclass(frozen=True)
 class Measured:
-    """A cohort in feature ids, transformed, unscaled and free of blanks; and how it got so."""
+    """A cohort after its map and transform, with no blanks, and not yet scaled.
+
+    Attributes:
+        name: What messages call it.
+        panel: The map and transform that were applied.
+    """
 
     name: str
     cohort: Cohort
@@ -45,7 +50,7 @@ class Measured:
 def read_measured(
     description: CohortDescription, features: Collection[str] = (), *, readers: Readers = BUILT_IN
 ) -> Measured:
-    """Read a cohort for training or bridging, in the spelling of any expected `features`."""
+    """Read, map and transform a cohort. Ids that match `features` take their spelling."""
     cohort, sources = read_raw(description, features, readers)
     return measure(cohort, description, sources)
 
@@ -78,15 +83,21 @@ def _respelt_targets(
 def measure(
     cohort: Cohort, description: CohortDescription, sources: Mapping[str, Sequence[str]]
 ) -> Measured:
-    """Drop samples that are over half blank, then features with blanks, and say so."""
+    """Drop samples that are over half blank, then features with blanks; then map and transform.
+
+    Raises:
+        InputError: No feature is left, or the map or the transform does not suit the values.
+    """
     name, blank = label(description.expression), np.isnan(cohort.x)
-    # A feature that nobody has counts against no sample.
-    empty = blank[:, ~blank.all(axis=0)].sum(axis=1) * 2 > (~blank.all(axis=0)).sum()
+    # Features that are blank in every sample are not counted.
+    present = ~blank.all(axis=0)
+    empty = blank[:, present].sum(axis=1) * 2 > present.sum()
     if empty.any():
         lost = cohort.samples[empty]
         log.warning(f"{name}: left out {len(lost)} sample(s) over half blank: {some(lost)}.")
         cohort, blank = cohort.take(~empty), blank[~empty]
-    if (lost := cohort.features[np.flatnonzero(blank.any(axis=0))]).size:
+    lost = cohort.features[np.flatnonzero(blank.any(axis=0))]
+    if lost.size:
         log.warning(f"{name}: left out {len(lost):,} feature(s) with blanks: {some(lost)}.")
         cohort = cohort.select(cohort.features.drop(lost))
     if not cohort.x.size:
@@ -108,7 +119,7 @@ def measure(
 
 
 def _mapped(panel: Panel, sources: Mapping[str, Sequence[str]], name: str) -> Panel:
-    """Keep only the sources that this cohort has: a further probe would move its gene."""
+    """Keep the sources that this cohort has, as another probe would later change its gene."""
     has = set(panel.features)
     present = {
         feature: [s for s in group if s in has] for feature, group in sorted(sources.items())
@@ -124,7 +135,7 @@ def _mapped(panel: Panel, sources: Mapping[str, Sequence[str]], name: str) -> Pa
 
 
 def _combining(panel: Panel, source_column: str, name: str) -> Panel:
-    """Settle how the map's sources combine, by the same rule as a file's repeated rows."""
+    """Decide whether a feature's sources are summed or averaged, as for repeated rows."""
     ids = sorted({source for group in panel.sources.values() for source in group})
     # GEO's platform tables call their column of probes "ID".
     probes = source_column.upper() == "ID" and not kind_of(ids).startswith(("Ensembl", "RefSeq"))
@@ -161,7 +172,7 @@ def _apply(panel: Panel, cohort: Cohort) -> Cohort:
     if not panel.sources and panel.transform is None:
         return cohort
     preprocessor = Preprocessor(panel)
-    # Only the sources are given, so that no feature comes from a row that is not frozen with it.
+    # Only the map's sources are passed, so that no feature is read under its own id instead.
     frozen = sorted({s for group in panel.sources.values() for s in group}) or panel.features
     x = preprocessor.measure(
         cohort.frame()[frozen].reindex(columns=preprocessor.reads).to_numpy()

@@ -31,7 +31,15 @@ def freeze(
     state: State,
     anchors: Collection[str] = (),
 ) -> tuple[Panel, Reference]:
-    """Give what the signature reads, and its reference. A bridge passes its parent's `anchors`."""
+    """Freeze the features' means and SDs, the score distribution and the QC limits.
+
+    Args:
+        anchors: The genes to prefer as anchors. A bridge passes its parent's.
+
+    Raises:
+        FitError: The reference's scores are all the same, or not all finite.
+        PluginError: A sample's score depends on the other samples.
+    """
     raw, spec = measured.cohort, method.spec
     correct = corrects(spec, raw, anchors)
     cohort = corrected(raw, anchors) if correct else raw
@@ -77,7 +85,11 @@ def adapt_state(
     source: Cohort,
     name: str = "The cohort to be scored",
 ) -> tuple[State, Cohort]:
-    """Give the state that a bridge to a scaled `source` would have, and the columns it reads."""
+    """Adapt a method's state to a scaled `source`. Give it, and the columns that it reads.
+
+    Raises:
+        FitError: The source lacks features, and the method cannot do without them.
+    """
     wanted = pd.Index(list(features), dtype=object)
     kept = np.flatnonzero(wanted.isin(source.features))
     source = replace(source.select(wanted[kept]), outcome=None, covariates=None)

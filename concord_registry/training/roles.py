@@ -26,7 +26,10 @@ ReferenceRole: TypeAlias = Literal["reference", "tuning", "training"]
 
 @dataclass(frozen=True)
 class StudyCohorts:
-    """Measured but unscaled, and with the samples whose outcome is missing."""
+    """A study's cohorts by role, unscaled, and including samples that have no outcome.
+
+    The reference is the cohort named so, or else the tuning cohort, or else the training cohort.
+    """
 
     by_role: dict[Role, list[Measured]]
 
@@ -42,6 +45,7 @@ class StudyCohorts:
 
 
 def read_cohorts(roles: Roles, readers: Readers = BUILT_IN) -> StudyCohorts:
+    """Read every cohort. Later cohorts take the spelling of the ids in earlier ones."""
     by_role: dict[Role, list[Measured]] = {}
     features: set[str] = set()
     described = roles.described()
@@ -50,10 +54,13 @@ def read_cohorts(roles: Roles, readers: Readers = BUILT_IN) -> StudyCohorts:
     for role, description in track(described, len(described), "Reading cohorts"):
         group = by_role.setdefault(role, [])
         place = f"{role} cohort {len(group) + 1}" if group else f"{role} cohort"
-        if namesake := names.count(label(description.expression)) > 1:
+        ambiguous = names.count(label(description.expression)) > 1
+        if ambiguous:
             log.info(f"Reading: {place}.")
         measured = read_measured(description, features, readers=readers)
-        group.append(replace(measured, name=f"{measured.name} ({place})") if namesake else measured)
+        group.append(
+            replace(measured, name=f"{measured.name} ({place})") if ambiguous else measured
+        )
         features.update(measured.cohort.features)
     return StudyCohorts(by_role)
 
@@ -75,7 +82,14 @@ def scaled(measured: Measured, kind: InputKind, correct: bool = False) -> Cohort
 
 
 def prepare(cohorts: StudyCohorts, spec: Spec, components: Sequence[Meaning] = ()) -> Cohorts:
-    """Give the cohorts as `fit` takes them. Samples without an outcome still count in the scale."""
+    """Give the cohorts as a method's `fit` takes them.
+
+    Samples without an outcome are left out only after they have counted in the scaling.
+
+    Raises:
+        FitError: A cohort has too few samples, or an outcome that does not vary.
+        InputError: The cohorts share no feature.
+    """
     correct = corrects(spec, cohorts.reference.cohort)
     ready = {
         role: [scaled(measured, spec.input, correct) for measured in group]
@@ -115,6 +129,7 @@ def assemble(
 
 
 def _with_outcomes(cohort: Cohort, role: Role, spec: Spec) -> Cohort:
+    """Keep the samples that have an outcome and any covariates, and check that they suffice."""
     known, name = cohort.y.known, cohort.y.label
     if not known.all():
         log.warning(

@@ -28,12 +28,15 @@ Several = Annotated[
 
 
 class Roles(Data):
+    """The `cohorts` of a study file."""
+
     training: Several = []
     tuning: CohortDescription | None = None
     reference: CohortDescription | None = None
     concordance: Several = []
 
     def described(self) -> list[tuple[Role, CohortDescription]]:
+        """List every cohort with its role."""
         roles: list[tuple[Role, CohortDescription | None]] = [
             *(("training", cohort) for cohort in self.training),
             ("tuning", self.tuning),
@@ -57,6 +60,8 @@ class StudyFile(Data):
 
 @dataclass(frozen=True)
 class Study:
+    """A study file, with its method found and its parameters checked."""
+
     file: StudyFile
     offer: Offer[Method]
     params: Params
@@ -67,7 +72,11 @@ class Study:
 
 
 def read_study(source: StudySource, plugins: Plugins) -> Study:
-    """Take a study file, or a mapping of the same keys whose tables may be frames."""
+    """Read a study file, or a mapping of the same keys whose tables may be frames.
+
+    Raises:
+        InputError: The study is malformed, or its cohorts do not suit its method.
+    """
     if isinstance(source, Mapping):
         document, what, folder = source, "the study", Path()
     else:
@@ -87,6 +96,7 @@ def read_study(source: StudySource, plugins: Plugins) -> Study:
 
 
 def _role_fault(file: StudyFile, spec: Spec) -> tuple[str, str] | None:
+    """Give the cause and remedy if the cohorts given are not those that the method needs."""
     roles, name = file.cohorts, f"'{spec.name}'"
     if spec.training and not roles.training:
         return f"{name} has no cohort to fit", "Add `cohorts.training`."
@@ -106,6 +116,7 @@ def _role_fault(file: StudyFile, spec: Spec) -> tuple[str, str] | None:
 
 
 def _cohort_fault(roles: Roles, spec: Spec) -> tuple[str, str] | None:
+    """Give the cause and remedy if a cohort's outcome is absent or of the wrong kind."""
     for role, cohort in roles.described():
         if role in ("training", "tuning") and cohort.outcome is None:
             return f"the {role} cohort has no `outcome`", "Add `clinical` and `outcome`."

@@ -1,4 +1,4 @@
-"""Training and bridging from end to end: read, compute, and only then write."""
+"""Training, bridging and new thresholds from end to end: read, compute, and only then write."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,6 +34,7 @@ class BridgeRequest(CohortDescription):
 
 
 def train(context: Context, source: StudySource) -> Version:
+    """Train a study, and register its signature as a draft."""
     study = read_study(source, context.plugins)
     with all_cores():
         inputs = read_inputs(context, study)
@@ -43,6 +44,7 @@ def train(context: Context, source: StudySource) -> Version:
 
 
 def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
+    """Bridge the version `ref` as `asked`, a `BridgeRequest`, and register the draft."""
     parent, scorer = context.load(ref)
     request = parse(BridgeRequest, asked, "the bridge")
     name = check_name(request.name or parent.name)
@@ -75,7 +77,12 @@ def rethreshold_signature(
     scale: Scale | None,
     plugins: Plugins,
 ) -> Draft:
-    """The calls and the scale are the parent's unless given."""
+    """Give a draft that differs only in its thresholds. Calls and scale default to the parent's.
+
+    Raises:
+        InputError: The cuts do not fit the calls, or are those of the parent.
+        FitError: A cut is outside the score's range.
+    """
     old = parent.signature
     if calls is None and len(cuts) != len(old.thresholds.cuts):
         raise InputError(

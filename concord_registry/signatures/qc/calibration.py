@@ -22,19 +22,24 @@ from concord_registry.signatures.qc.statistics import FEW_VALUES, distance, floo
 from concord_stats.scaling import moments
 
 # The shares of ordinary samples that may lose their call: to each side of a limit, to the check of
-# co-expression, and to doubted values at each cut.
-FALSE_ALARMS, AGREEMENT_FALSE_ALARMS, DOUBT_FALSE_ALARMS = 0.001, 0.0075, 0.005
+# co-expression, and to suspect values at each cut.
+FALSE_ALARMS = 0.001
+AGREEMENT_FALSE_ALARMS = 0.0075
+SUSPECT_FALSE_ALARMS = 0.005
 FOLDS = 5
-# This many of the heaviest features are held against their predictions.
+# This many of the heaviest features are compared with their predictions.
 HEAVY = 50
-LEAST_ERROR, LEAST_TOLERANCE, MOST_DOUBTS = 0.2, 3.5, 256
+# The floors of a prediction's SD, and of the residual in such SDs that makes a value suspect.
+LEAST_ERROR, LEAST_TOLERANCE = 0.2, 3.5
+# At most this many of the reference's values are rescored to choose the tolerance.
+MOST_SUSPECTS = 256
 # Natural logs have 0.69 times the range of log2. A slope within these is always undone.
 USUAL_SLOPES = (0.8, 1.25)
 
 
 @dataclass(frozen=True)
 class FittedModel:
-    """What QC protects. `score` takes the features' values, and gave the reference its `scores`."""
+    """The model that QC protects. `score` takes features' values; `scores` are the reference's."""
 
     features: Sequence[str]
     weights: Mapping[str, float]
@@ -59,7 +64,7 @@ def calibrate(
     offset, slope = _limits(lines.offset), _limits(lines.slope)
     mean, sd = moments(anchors.x)
     if corrected:
-        # What is undone does no harm, so only a sign of another kind of data is refused.
+        # An offset or slope that is undone does no harm, so the limits refuse only other scales.
         offset = _widened(offset, -mean.std(), mean.std())
         low, high = np.clip([slope.low, slope.high], *SLOPES)
         slope = _widened(Limits(low=low, typical=slope.typical, high=high), *USUAL_SLOPES)
@@ -108,6 +113,7 @@ def _widened(limits: Limits, low: float, high: float) -> Limits:
 
 
 def _most_identical(x: Floats) -> float:
+    """Give the greatest share of a sample's values that may be identical."""
     shares = identical_share(x)
     # Sparse data are over half zeros by nature, but a constant sample must still fail.
     sparse = np.quantile(shares, 0.95) > 0.4
@@ -115,8 +121,9 @@ def _most_identical(x: Floats) -> float:
 
 
 def _distance_limits(x: Floats) -> Limits:
-    """Hold each sample against the mean and SD of the others, which have a closed form."""
-    n, (mean, sd) = len(x), moments(x)
+    """Set limits from leave-one-out distances, which have a closed form."""
+    n = len(x)
+    mean, sd = moments(x)
     deviations = (x - mean) * n / (n - 1)
     variance = np.maximum(sd**2 * (n - 1) - deviations**2 * (n - 1) / n, 0) / (n - 2)
     z = deviations / np.maximum(np.sqrt(variance), np.median(sd) / 2)
@@ -163,37 +170,41 @@ def _network(cohort: Cohort, model: FittedModel) -> Network | None:
         least=_least_agreement(real.agreement, shifted),
         errors=errors.tolist(),
         noise=noise,
-        tolerance=_tolerance(cohort, model, heavy, real.surprise(errors, noise), changes),
+        tolerance=_tolerance(
+            cohort, model, heavy, real.standardised_residuals(errors, noise), changes
+        ),
     )
 
 
 def _tolerance(
-    cohort: Cohort, model: FittedModel, heavy: list[str], surprise: Floats, changes: Floats
+    cohort: Cohort, model: FittedModel, heavy: list[str], residuals: Floats, changes: Floats
 ) -> float:
-    """Doubt the reference's most surprising values in turn, until that costs too many calls.
+    """Choose the standardised residual beyond which a value is suspect.
 
-    A doubted value costs a call if a cut lies between the sample's percentile with and without
-    it. So the change of percentile is the chance of that, wherever the cut is.
+    The reference's values are made suspect in turn, largest residual first, until that would cost
+    too many calls. A suspect value costs a call if a cut lies between the sample's percentiles with
+    and without it. So the change of percentile is the chance of that, wherever the cut is.
     """
-    order = np.argsort(-surprise, axis=None, kind="stable")[:MOST_DOUBTS]
-    order = order[surprise.flat[order] > LEAST_TOLERANCE]
-    rows, genes = np.unravel_index(order, surprise.shape)
+    order = np.argsort(-residuals, axis=None, kind="stable")[:MOST_SUSPECTS]
+    order = order[residuals.flat[order] > LEAST_TOLERANCE]
+    rows, genes = np.unravel_index(order, residuals.shape)
     if not len(rows):
         return LEAST_TOLERANCE
     features = cohort.select(model.features)
-    changed, columns = features.x[rows], features.features.get_indexer(pd.Index(heavy))[genes]
+    changed = features.x[rows]
+    columns = features.features.get_indexer(pd.Index(heavy))[genes]
     changed[np.arange(len(rows)), columns] += changes[rows, genes]
     ranking = Ranking(model.scores)
     moved = ranking.percentile(model.score(changed)) - ranking.percentile(model.scores[rows])
-    cost = np.cumsum(np.nan_to_num(np.abs(moved), nan=1)) / len(surprise)
-    affordable = cost <= DOUBT_FALSE_ALARMS
-    if affordable.all() and len(rows) < MOST_DOUBTS:
+    cost = np.cumsum(np.nan_to_num(np.abs(moved), nan=1)) / len(residuals)
+    affordable = cost <= SUSPECT_FALSE_ALARMS
+    if affordable.all() and len(rows) < MOST_SUSPECTS:
         return LEAST_TOLERANCE
-    return float(surprise.flat[order[min(affordable.sum(), len(order) - 1)]])
+    return float(residuals.flat[order[min(affordable.sum(), len(order) - 1)]])
 
 
 def _least_agreement(real: Floats, shifted: Floats) -> float | None:
-    """Go a third of the way from real samples to shifted ones, if there is a gap between them."""
+    """Put the limit a third of the way from real samples to shifted ones, if they differ."""
     lowest = -upper_tail(-real, max(AGREEMENT_FALSE_ALARMS, 1 / len(real)))
     if lowest < np.median(shifted):
         # The check would cost ordinary samples their calls, and stop few spoilt ones.
@@ -202,11 +213,13 @@ def _least_agreement(real: Floats, shifted: Floats) -> float | None:
 
 
 def _out_of_fold(x: Floats, heavy: int) -> tuple[Comparison, Floats]:
-    """Compare each sample with the others' network; and give its agreement with ids shifted.
+    """Compare each sample with a network fitted without it, as it is and with its ids shifted.
 
-    The shifts are the hardest to see: each gene gets the value of the one nearest to it in level.
+    The shifts are the hardest to detect: each gene gets the value of the gene nearest in level.
     """
-    fold, (mean, sd), shifted = np.arange(len(x)) % FOLDS, moments(x), []
+    fold = np.arange(len(x)) % FOLDS
+    mean, sd = moments(x)
+    shifted = []
     real = Comparison(np.empty((len(x), heavy)), np.empty(len(x)), np.empty(len(x)))
     by_level = np.argsort(mean, kind="stable")
     neighbours = [np.roll(by_level, step)[np.argsort(by_level)] for step in (1, -1)]

@@ -19,11 +19,15 @@ from concord_registry.signatures.qc.statistics import evenly_spaced, median
 from concord_stats.scaling import moments, standardise
 from concord_stats.sums import ordered_sum
 
-PAIRS, PARTNERS = 150, 16
+# The network has the heaviest features, and this many pairs of strongly correlated genes.
+PAIRS = 150
+# Each gene is predicted from this many others.
+PARTNERS = 16
+# These bound the genes and samples that training searches for pairs.
 CANDIDATES, FEWEST_CANDIDATES, MOST_SAMPLES = 1500, 600, 600
 # Z-scores are clipped here, so that no one gene decides a prediction or the agreement.
 CLIP = 3
-# A doubted value is tried this many SDs beyond its prediction, as the truth may lie there.
+# A suspect value is replaced by one this many SDs past its prediction, as the truth may lie there.
 BEYOND = 1
 
 
@@ -36,7 +40,7 @@ class Network(Data):
     least: float | None = Field(description="The least agreement that passes, if that is checked")
     errors: list[float] = Field(description="The SD of each heavy feature about its prediction")
     noise: float = Field(description="A usual sample's median absolute residual")
-    tolerance: float = Field(description="How many such SDs away a value is in doubt")
+    tolerance: float = Field(description="A value more than this many such SDs away is suspect")
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,11 @@ class Comparison:
     noise: Floats
     agreement: Floats
 
-    def surprise(self, errors: Floats, usual_noise: float) -> Floats:
-        """Give the heavy genes' residuals in their own SDs, widened for a noisy sample."""
+    def standardised_residuals(self, errors: Floats, usual_noise: float) -> Floats:
+        """Give the heaviest features' absolute residuals in SDs, scaled down for a noisy sample."""
         scale = errors * np.maximum(self.noise / usual_noise, 1)[:, None]
-        surprise: Floats = np.abs(self.residuals[:, : len(errors)]) / scale
-        return surprise
+        scaled: Floats = np.abs(self.residuals[:, : len(errors)]) / scale
+        return scaled
 
     def changes(self, errors: Floats) -> Floats:
         """Give the change of each heavy gene's z-score that would take it past its prediction."""
@@ -69,7 +73,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Regressions:
-    """A network's arrays."""
+    """For each gene, its partners' positions and their regression coefficients."""
 
     partners: NDArray[np.intp]
     weights: Floats
@@ -96,7 +100,11 @@ def candidates(x: Floats) -> Positions:
 
 
 def learn(x: Floats, heavy: int) -> tuple[Positions, Regressions]:
-    """Choose the network among the columns of `x`, of which the first `heavy` must be in it."""
+    """Choose the network's genes among the columns of `x`, and fit their regressions.
+
+    The first `heavy` columns are always chosen. A gene's partners are those with which it has the
+    greatest partial correlation, under a Ledoit-Wolf estimate of the covariance.
+    """
     from sklearn.covariance import ledoit_wolf
 
     mean, sd = moments(x)
@@ -106,7 +114,7 @@ def learn(x: Floats, heavy: int) -> tuple[Positions, Regressions]:
     if len(columns) > heavy + 2 * PAIRS:
         columns = np.r_[:heavy, heavy + _strongest_pairs(z[:, heavy:])]
     covariance = ledoit_wolf(z[:, columns], assume_centered=True)[0]
-    # Shrinkage can be zero, and two genes may be copies.
+    # A ridge keeps the matrix invertible when two genes are copies.
     covariance += 0.01 * np.eye(len(columns))
     precision = np.linalg.inv(covariance)
     partial = np.abs(precision) / np.sqrt(np.diag(precision))
@@ -120,7 +128,7 @@ def learn(x: Floats, heavy: int) -> tuple[Positions, Regressions]:
 
 def _strongest_pairs(z: Floats) -> Positions:
     """Take the most correlated pair of columns, then the next among the rest, and so on."""
-    # By ranks, or two genes that are high in the same lone sample would come first.
+    # Ranks are used, so that one outlying sample cannot make two genes seem correlated.
     unit = standardise(z.argsort(axis=0, kind="stable").argsort(axis=0).astype(float))
     strength = np.abs(unit.T @ unit)
     np.fill_diagonal(strength, -1)

@@ -1,4 +1,4 @@
-"""What every QC rule does: compute statistics for each sample, and hold them to frozen limits."""
+"""The base of every QC rule: compute statistics for each sample, and compare them to limits."""
 
 from __future__ import annotations
 
@@ -29,7 +29,13 @@ class Limits(Data):
 
 @dataclass(frozen=True)
 class Genes:
-    """The genes that a signature measures. `mean` and `sd` cover features, then sentinels."""
+    """What a rule needs to know of a signature's genes.
+
+    Attributes:
+        weighted: Whether each feature carries weight.
+        mean, sd: The reference's, for the features and then the sentinels.
+        max_missing: The greatest share of features that a sample may lack.
+    """
 
     features: pd.Index[str]
     weighted: Flags
@@ -41,7 +47,12 @@ class Genes:
 
 @dataclass(frozen=True)
 class Ranges:
-    """Each feature's least and greatest plausible value, and by row the names of the uncertain."""
+    """The values that each sample's features might truly have.
+
+    Attributes:
+        low, high: The ends of each range, which are equal for a value that is certain.
+        names: By row, a list of the uncertain features, for messages.
+    """
 
     low: Floats
     high: Floats
@@ -108,7 +119,7 @@ class Rule(ABC):
         return some(features[chosen & weighted].append(features[chosen & ~weighted]), most)
 
     def reason(self, check: str, value: float, x: Floats) -> str:
-        """Explain why the sample `x` failed a check that several rules have."""
+        """Explain why the sample `x` failed a check."""
         genes, (low, high) = self.genes, self.limits[check]
         if check == "missing":
             lost = np.isnan(x[: len(genes.features)])
@@ -129,6 +140,7 @@ class Rule(ABC):
         return f"unlike the reference ({check} {value:.3g}, {allowed}): {cause}"
 
     def _wrong_scale(self, x: Floats) -> str | None:
+        """Name a likely cause if the values' size is far from the reference's."""
         present = ~np.isnan(x)
         usual = (self.genes.mean**2 + self.genes.sd**2)[present]
         size = np.sqrt(np.mean(x[present] ** 2) / np.mean(usual))

@@ -44,7 +44,7 @@ class Rule1Limits(Data):
     shifts_caught: float = Field(description="Share of the reference clearly refused once shifted")
 
     def describe(self) -> dict[str, str]:
-        """Word each check's limits for the card."""
+        """Format each check's limits for the card."""
         structure = self.structure and f"at least {self.structure.least:.3g}"
         return {
             "Feature distance": str(self.features),
@@ -130,10 +130,10 @@ class Rule1(Rule):
 
 
 def structure(deviations: Floats, sd: Floats, axes: Floats) -> Floats:
-    """Give the log of how much the reference's SDs and axes narrow a sample's deviations.
+    """Measure how well a sample's deviations follow the reference's SDs and principal axes.
 
     A real sample deviates most in the genes that vary most, and in genes that move together. With
-    its ids shifted it does neither, and this is near zero.
+    its ids shifted it does neither, and this statistic is near zero.
     """
     present = ~np.isnan(deviations)
     count = np.maximum(present.sum(axis=1), 1)

@@ -3,7 +3,8 @@
 1. A sample's offset and slope against the reference are measured, and undone where that is safe.
 2. A weighted feature far outside the reference's range counts as missing.
 3. The sample must pass every check. One that lacks the genes for a check fails.
-4. Its call must be the same wherever its missing features lay in their usual range.
+4. Its call must be the same wherever its missing features lay in their usual range, and if a
+   suspect value (one that the other genes contradict) were replaced by its prediction.
 """
 
 from __future__ import annotations
@@ -26,9 +27,10 @@ from concord_stats.sums import ordered_sum
 MOST_SENTINELS_MISSING = 0.1
 # A feature is far out once it lies this many SDs beyond the reference's least or greatest value.
 FAR_SDS = 3
-# A light feature may go further, until its weight times its SDs is this share of all weight.
+# A feature of little weight may lie further out: until its share of all weight, times its distance
+# in SDs, reaches this.
 HARMLESS_SHARE = 0.002
-# Its usual range is this many SDs around the mean, within those values.
+# A feature's usual range is this many SDs around its mean, cut to the reference's range.
 USUAL_SDS = 2.5
 # Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
 DISTANCE_CLIP = 5
@@ -46,7 +48,10 @@ class Skew(Data):
 
 
 def tails(z: Floats) -> Floats:
-    """Give an odd function of z that is uncorrelated with a normal z, and zero for a blank."""
+    """Measure how far each z-score lies in a tail, with its sign. A blank gives zero.
+
+    The factor makes this uncorrelated with a normal z, so that it reflects skew and not level.
+    """
     values: Floats = np.clip(z, -DISTANCE_CLIP, DISTANCE_CLIP) - 1.46 * np.clip(z, -1, 1)
     return np.nan_to_num(values)
 
@@ -72,7 +77,7 @@ class Rule2Limits(Data):
         return {*self.baseline.genes, *(self.network.genes if self.network else [])}
 
     def describe(self) -> dict[str, str]:
-        """Word each check's limits for the card."""
+        """Format each check's limits for the card."""
         undone = "; undone before scoring" if self.corrected else ""
         network = "not checked: the reference's genes are too few, or do not move together"
         if self.network and self.network.least is not None:
@@ -90,23 +95,27 @@ class Rule2Limits(Data):
 class _Findings:
     """The statistics of some samples, and their corrected features.
 
-    A `far` value is outside the reference's range, and counts as missing. A `doubted` one is within
-    it, and far from `expected`: it is scored as it is, but must not decide the call.
+    Attributes:
+        far: The values far outside the reference's range. They count as missing.
+        suspect: The values in range but far from `expected`. They are scored as they are, but
+            must not decide the call.
+        expected: For a suspect value, the one that the network would put in its place.
     """
 
     statistics: Statistics
     features: Floats
     far: Flags
-    doubted: Flags
+    suspect: Flags
     expected: Floats
 
 
 class Rule2(Rule):
-    """Checks offset, slope, distance and co-expression, and bounds what is missing or in doubt."""
+    """Checks offset, slope, distance, co-expression and skew, and bounds uncertain values."""
 
     def __init__(self, frozen: Rule2Limits, genes: Genes, measured: pd.Index[str]) -> None:
         super().__init__(genes, frozen.standardised)
-        self._corrected, self._lines = frozen.corrected, LineFitter(frozen.baseline, measured)
+        self._corrected = frozen.corrected
+        self._lines = LineFitter(frozen.baseline, measured)
         self._anchor_sd = floored(genes.sd[self._lines.columns])
         self._network = network = frozen.network
         if network:
@@ -153,15 +162,15 @@ class Rule2(Rule):
         }
         features, blank = found.features, np.isnan(found.features)
         missing = blank | found.far
-        uncertain = np.flatnonzero((missing | found.doubted).any(axis=1)).tolist()
+        uncertain = np.flatnonzero((missing | found.suspect).any(axis=1)).tolist()
         if not uncertain:
             return Inspection(features, faults)
         passed = [row for row in uncertain if row not in faults]
         notes = {
             row: self._note(blank[row], found.far[row]) for row in passed if missing[row].any()
         }
-        unknown = {row: self.names(missing[row] | found.doubted[row], 10) for row in passed}
-        other = np.where(found.doubted, found.expected, features)
+        unknown = {row: self.names(missing[row] | found.suspect[row], 10) for row in passed}
+        other = np.where(found.suspect, found.expected, features)
         low = np.where(missing, self._usual[0], np.minimum(features, other))
         high = np.where(missing, self._usual[1], np.maximum(features, other))
         return Inspection(
@@ -169,9 +178,11 @@ class Rule2(Rule):
         )
 
     def _examine(self, x: Floats) -> _Findings:
-        lines, mean, sd = self._lines.fit(x), self.genes.mean, self.genes.sd
+        mean, sd = self.genes.mean, self.genes.sd
+        lines = self._lines.fit(x)
         corrected = lines.undo(x) if self._corrected else x
-        features, anchors = corrected[:, : len(self.genes.features)], self._lines.columns
+        features = corrected[:, : len(self.genes.features)]
+        anchors = self._lines.columns
         blank = np.isnan(features)
         far = (features < self._plausible[0]) | (features > self._plausible[1])
         z = (corrected.take(anchors, axis=1) - mean[anchors]) / self._anchor_sd
@@ -186,18 +197,19 @@ class Rule2(Rule):
         }
         if self._skew is not None:
             statistics["skew"] = ordered_sum(tails(z) * self._skew)
-        doubted, expected = np.zeros_like(far), np.empty_like(features)
+        suspect, expected = np.zeros_like(far), np.empty_like(features)
         if self._network:
             nodes, errors = self._nodes, self._errors
             z = (corrected.take(nodes, axis=1) - mean[nodes]) / sd[nodes]
             statistics["sentinels"] = np.maximum(statistics["sentinels"], np.isnan(z).mean(axis=1))
-            compared, heavy = self._regressions.compare(z), nodes[: len(errors)]
+            compared = self._regressions.compare(z)
+            heavy = nodes[: len(errors)]
             statistics["co-expression"] = compared.agreement
-            surprise = compared.surprise(errors, self._network.noise)
-            doubted[:, heavy] = surprise > self._network.tolerance
+            residuals = compared.standardised_residuals(errors, self._network.noise)
+            suspect[:, heavy] = residuals > self._network.tolerance
             expected[:, heavy] = features[:, heavy] + sd[heavy] * compared.changes(errors)
         checked = {check: statistics[check] for check in self.limits}
-        return _Findings(checked, features, far, doubted & ~far, expected)
+        return _Findings(checked, features, far, suspect & ~far, expected)
 
     def _reason(self, check: str, value: float, x: Floats, far: Flags) -> str:
         allowed = self.limits[check][1]
