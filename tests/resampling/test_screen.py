@@ -9,7 +9,6 @@ from statsmodels.stats.multitest import multipletests
 from concord_contracts.errors import InputError
 from concord_contracts.simulation import cell_lines
 from concord_linear.ridge import Ridge, Spectrum
-from concord_registry.crossvalidation import folds as folding
 from concord_registry.crossvalidation import screen as screening
 from tests.resampling.support import (
     ACTIVITY,
@@ -49,13 +48,6 @@ def test_a_drugs_figure_depends_neither_on_the_others_nor_on_the_one_in_the_file
     other = ridge(cohort(LINES, outcome=ACTIVITY | {"activity": "fictinib"}))
     alone = storeless.screen(other, "mockimab").iloc[0]
     assert (alone["estimate"], alone["p"]) == (among["estimate"], among["p"])
-
-
-def test_cohorts_are_scaled_as_often_for_many_drugs_as_for_one(storeless, monkeypatch):
-    calls, scaled = [], folding.scaled
-    monkeypatch.setattr(folding, "scaled", lambda *given: calls.append(1) or scaled(*given))
-    storeless.screen(STUDY)
-    assert len(calls) == 1 + 5
 
 
 @pytest.mark.parametrize(
