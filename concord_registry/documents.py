@@ -21,7 +21,7 @@ from concord_registry.readers.tables import read_table
 Model = TypeVar("Model", bound=BaseModel)
 
 LONGEST_DOCUMENT = 250_000
-MOST_VALUES = 100_000
+MAX_VALUES = 100_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -49,7 +49,7 @@ class _Loader(yaml.SafeLoader):
             self._checked.add(id(node))
             _check_keys(node)
         super().flatten_mapping(node)
-        if len(node.value) > MOST_VALUES:
+        if len(node.value) > MAX_VALUES:
             raise OverflowError
 
 
@@ -120,7 +120,7 @@ def _invalid(name: str, text: str, error: yaml.YAMLError) -> InputError:
 
 def _expanded(value: object, seen: Iterator[int]) -> object:
     # Aliases of aliases can make a few lines stand for billions of values.
-    if next(seen) > MOST_VALUES:
+    if next(seen) > MAX_VALUES:
         raise OverflowError
     if isinstance(value, dict):
         return {str(key): _expanded(item, seen) for key, item in value.items()}

@@ -1,1 +1,1 @@
-"""Files in, Cohort out."""
+"""Turns the tables that `readers` parse into cohorts. Start with `expression.py` and `load.py`."""

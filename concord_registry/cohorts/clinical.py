@@ -17,7 +17,7 @@ from concord_registry.cohorts.description import OutcomeColumns
 from concord_registry.identity import respellings
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER, Numbers, is_number
-from concord_registry.readers.labels import head_of, plain
+from concord_registry.readers.labels import column_kind, simplified
 from concord_registry.readers.sources import Source, label
 from concord_registry.readers.tables import ID_KINDS, column, read_joined
 from concord_registry.schemas import check_outcome
@@ -29,9 +29,9 @@ VITAL = {"deceased": 1.0, "dead": 1.0, "died": 1.0, "living": 0.0, "alive": 0.0,
 UNKNOWN = (NO_NUMBER - {"none"}) | {"ne", "nd", "n.d.", "unk"}
 UNKNOWN |= {"not available", "not applicable", "not assessed", "not evaluable", "not evaluated"}
 UNKNOWN |= {"not known", "not reported"}
-MOST_CATEGORIES = 10
+MAX_CATEGORIES = 10
 # The most by which the share of blank times may differ between events and the censored.
-MOST_UNEVEN_BLANKS = 0.5
+MAX_UNEVEN_BLANKS = 0.5
 _CENSORING = re.compile(r"cnsr|censor|^cens|cens$|alive|living|^survival$|survived|survivor|free$")
 # A name may hold its own legend, as in "drfs_1_event_0_censored".
 _ZERO_IS_CENSORED = re.compile(r"0(?:censor|alive|living)[a-z]*(?:1[a-z]|$)")
@@ -39,7 +39,11 @@ _CODED = re.compile(r"([01]):(\D.*)")
 
 
 class Clinical:
-    """Text cells by sample id, from one table or from several that are joined."""
+    """Text cells by sample id, from one table or from several that are joined.
+
+    The ids are first taken from the column named for samples, or else the first. `key_to` then
+    corrects that choice once the expression file's samples are known.
+    """
 
     table: pd.DataFrame
 
@@ -47,10 +51,12 @@ class Clinical:
         self.name = label(source)
         self._rows, self._links = read_joined(source, readers)
         heads = list(self._rows.columns)
-        ids = [name for name in heads if head_of(name) == "sample" and self._distinct(name)]
-        first = head_of(heads[0])
+        ids = [name for name in heads if column_kind(name) == "sample" and self._is_unique(name)]
+        first = column_kind(heads[0])
         if not ids and first is None:
-            ids = [name for name in heads if head_of(name) == "patient" and self._distinct(name)]
+            ids = [
+                name for name in heads if column_kind(name) == "patient" and self._is_unique(name)
+            ]
         self._key_by(heads[0] if first == "sample" or not ids else ids[0])
 
     @property
@@ -63,8 +69,8 @@ class Clinical:
             return self._key_by_position(samples)
         if not samples.isin(self.samples).any():
             self._key_by(self._column_holding(samples) or self._key)
-        if plain(self._key) != "sample":
-            self._check_no_rival(samples)
+        if simplified(self._key) != "sample":
+            self._check_one_id_column(samples)
         if not samples.isin(self.samples).all():
             self._respell_lines(samples)
 
@@ -113,11 +119,11 @@ class Clinical:
             cells = {cell for cell in text.dropna() if cell.lower() not in NO_NUMBER}
             numbers = sum(map(is_number, cells))
             # A slip among many numbers is a fault, where "3a" among a few is a category.
-            numeric = numbers > MOST_CATEGORIES or numbers == len(cells) > 0
+            numeric = numbers > MAX_CATEGORIES or numbers == len(cells) > 0
             columns[name] = self._numbers(text) if numeric else _categories(text)
         return pd.DataFrame(columns, index=samples)
 
-    def _distinct(self, name: str) -> bool:
+    def _is_unique(self, name: str) -> bool:
         ids = self._rows[name].dropna()
         return bool(ids.size) and ids.is_unique
 
@@ -143,17 +149,17 @@ class Clinical:
         return self._rows.columns[self._rows.isin(set(samples)).any()]
 
     def _column_holding(self, samples: pd.Index[str]) -> str | None:
-        """Give the column with most of the samples. It may repeat them, for `where` to choose."""
+        """Return the column with most of the samples. It may repeat them, for `where` to choose."""
         # Numbers in a column of another name could be ages, and match by chance.
         named = samples[~samples.str.isdecimal()]
         counts = {
-            name: (samples if head_of(name) in ID_KINDS else named).isin(self._rows[name]).sum()
+            name: (samples if column_kind(name) in ID_KINDS else named).isin(self._rows[name]).sum()
             for name in self._columns_with(samples)
         }
         holding = [name for name, count in counts.items() if count]
-        return max(holding, key=lambda name: (counts[name], self._distinct(name)), default=None)
+        return max(holding, key=lambda name: (counts[name], self._is_unique(name)), default=None)
 
-    def _check_no_rival(self, samples: pd.Index[str]) -> None:
+    def _check_one_id_column(self, samples: pd.Index[str]) -> None:
         """Refuse if another column names as many of the samples, but on other rows.
 
         Patients, arrays and rows may all be numbered from 1, each in its own order.
@@ -162,7 +168,7 @@ class Clinical:
         found, count = ids.isin(samples), samples.isin(ids).sum()
         for name in self._columns_with(samples) if count else ():
             cells = self.table[name]
-            outranked = head_of(self._key) == "sample" and head_of(name) != "sample"
+            outranked = column_kind(self._key) == "sample" and column_kind(name) != "sample"
             if outranked or samples.isin(cells).sum() < count or cells[found].equals(ids[found]):
                 continue
             # Unlike a grade or an age, an id belongs to one patient.
@@ -174,7 +180,7 @@ class Clinical:
                 )
 
     def _check_one_sample_each(self, known: pd.Index[str]) -> None:
-        """A join copies a patient's outcome to each sample, which would count it twice."""
+        """Refuse several samples of one patient, as a join would count the outcome for each."""
         for link in self._links:
             ids = self._column(link).reindex(known).dropna()
             if not ids.is_unique:
@@ -185,9 +191,9 @@ class Clinical:
                 )
 
     def _check_follow_up(self, frame: pd.DataFrame, name: str) -> None:
-        """Dropping those without a time would leave mostly events, or mostly survivors."""
+        """Refuse times that are blank mostly for events, or mostly for the censored."""
         lacking = frame["time"].isna().groupby(frame["event"]).mean()
-        if lacking.max() - lacking.min() > MOST_UNEVEN_BLANKS:
+        if lacking.max() - lacking.min() > MAX_UNEVEN_BLANKS:
             event = lacking.idxmax()
             times = frame["time"][frame["event"] == event]
             raise InputError(
@@ -206,7 +212,7 @@ class Clinical:
             self._key_by(self._key)
 
     def _column(self, name: str) -> pd.Series[str]:
-        """Give a column of the rows that are kept."""
+        """Return a column of the rows that are kept."""
         ids = self._kept.index
         if ids.has_duplicates:
             raise InputError(
@@ -218,13 +224,15 @@ class Clinical:
 
     def _matches(self, name: str, values: Sequence[str]) -> Flags:
         text = column(self.table, name, self.name)
+        distinct = text.dropna().unique()
         cells: dict[object, list[str]] = {}
-        for cell in (distinct := text.dropna().unique()):
+        for cell in distinct:
             for meaning in _meanings(cell):
                 cells.setdefault(meaning, []).append(cell)
         chosen = []
         for value in values:
-            if not (same := [c for meaning in _meanings(value) for c in cells.get(meaning, [])]):
+            same = [cell for meaning in _meanings(value) for cell in cells.get(meaning, [])]
+            if not same:
                 raise InputError(
                     f"No sample in {self.name} has {name} = '{value}'.", suggest(value, distinct)
                 )
@@ -253,11 +261,16 @@ class Clinical:
             chosen = set(column(self.table, name, self.name)[self._matches(name, list(positive))])
             values = {cell: float(cell in chosen) for cell in cells}
             self._check_one_value_each(text, chosen)
-            if len(others := [cell for cell in cells if cell not in chosen]) > 1:
+            others = [cell for cell in cells if cell not in chosen]
+            if len(others) > 1:
                 log.warning(f"{self.name}: in '{name}', all of {some(others, 12)} count as 0.")
         else:
             values = {cell: _flag(cell, role) for cell in cells}
-            if role == "event" and _names_censoring(name) and not all(map(_is_worded, cells)):
+            if (
+                role == "event"
+                and _names_censoring(name)
+                and not all(map(_states_vital_status, cells))
+            ):
                 raise InputError(
                     f"The event column '{name}' of {self.name} is named like a censoring flag, "
                     "where 1 or yes means that there was no event.",
@@ -272,10 +285,10 @@ class Clinical:
         return text.map(values).astype(float)
 
     def _check_one_value_each(self, text: pd.Series[str], positive: Collection[str]) -> None:
-        """A sample that states two outcomes, as in "pCR; RD", is not thereby a negative."""
-        wanted = set(map(_folded, positive))
+        """Refuse a cell with two outcomes, such as "pCR; RD", which would count as negative."""
+        wanted = set(map(_normalised, positive))
         for sample, cell in text.dropna().drop_duplicates().items():
-            if cell not in positive and wanted & set(map(_folded, cell.split(";"))):
+            if cell not in positive and wanted & set(map(_normalised, cell.split(";"))):
                 raise InputError(
                     f"In {self.name}, sample {quoted(sample)} has several values of "
                     f"'{text.name}': '{quoted(cell)}'.",
@@ -284,28 +297,31 @@ class Clinical:
 
 
 def _names_censoring(name: str) -> bool:
-    return bool(_CENSORING.search(plain(name))) and not _ZERO_IS_CENSORED.search(plain(name))
+    return bool(_CENSORING.search(simplified(name))) and not _ZERO_IS_CENSORED.search(
+        simplified(name)
+    )
 
 
-def _is_worded(cell: str) -> bool:
-    """Whether it says itself what happened, as `dead` and `1:DECEASED` do."""
+def _states_vital_status(cell: str) -> bool:
+    """Whether a cell says in words what happened, as `dead` and `1:DECEASED` do."""
     return not _meanings(cell).isdisjoint(VITAL)
 
 
-def _folded(cell: str) -> str:
+def _normalised(cell: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", cell).casefold().split()).removesuffix(".")
 
 
 def _categories(text: pd.Series[str]) -> pd.Series[str]:
     """Give each category its commonest spelling."""
     counts = Counter(text.dropna())
-    spellings = {_folded(cell): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
-    return text.replace({c: usual for c in counts if (usual := spellings[_folded(c)]) != c})
+    spellings = {_normalised(cell): cell for cell in sorted(counts, key=lambda c: (counts[c], c))}
+    usual = {cell: spellings[_normalised(cell)] for cell in counts}
+    return text.replace({cell: other for cell, other in usual.items() if other != cell})
 
 
 def _meanings(cell: str) -> set[object]:
-    """What a cell can be taken for, so that `0`, `0.0`, `No` and `0:LIVING` can meet."""
-    folded = _folded(cell)
+    """Return what a cell can mean, so that `0`, `0.0`, `No` and `0:LIVING` match each other."""
+    folded = _normalised(cell)
     if coded := _CODED.fullmatch(folded):
         return {float(coded[1]), coded[2].strip()}
     # The single letters may be a sex or a tumour's stage.
@@ -315,8 +331,9 @@ def _meanings(cell: str) -> set[object]:
 
 
 def _flag(cell: str, role: str) -> float:
+    """Return the number that a response or an event stands for, or NaN."""
     meanings = _meanings(cell)
     # In "1:ALIVE" the word decides, not the code.
     vital = [flag for word, flag in VITAL.items() if role == "event" and word in meanings]
     numbers = (meaning for meaning in meanings if isinstance(meaning, float))
-    return vital[0] if vital else BINARY.get(_folded(cell), next(numbers, np.nan))
+    return vital[0] if vital else BINARY.get(_normalised(cell), next(numbers, np.nan))

@@ -35,7 +35,7 @@ from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, 
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
-from concord_registry.readers.labels import is_tally, lost_to_dates
+from concord_registry.readers.labels import is_summary, lost_to_dates
 from concord_registry.readers.limits import check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
 from concord_registry.schemas import check_expression, check_samples
@@ -245,7 +245,7 @@ def each_source(sources: Sequence[Source | Sequence[Source]]) -> Iterator[Source
 
 
 def _quantifier_file(path: Path) -> Path:
-    """Give the table in a quantifier's folder. Any other path stays as it is."""
+    """Return the table in a quantifier's folder. Any other path stays as it is."""
     return next((path / name for name in QUANTIFIER_FILES if (path / name).is_file()), path)
 
 
@@ -257,7 +257,7 @@ def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
 def own_ids(matrix: Matrix) -> tuple[list[str], list[str]]:
     """Return the file's features, once each and without totals, and a note of any unnamed ones."""
     named = [name for name in matrix.ids if name.lower() not in NO_NUMBER]
-    ids = [name for name in dict.fromkeys(named) if not is_tally(name)]
+    ids = [name for name in dict.fromkeys(named) if not is_summary(name)]
     if not ids:
         raise InputError(f"{matrix.name} names no feature.", "Give each its id.")
     unnamed = len(matrix.ids) - len(named)

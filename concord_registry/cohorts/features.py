@@ -1,4 +1,10 @@
-"""Matches the ids in a file to the ids that are wanted."""
+"""Turns a file's rows into the wanted features: matches their ids, and combines repeats.
+
+`concord_contracts.genes` says which gene an id names. Each sample then takes the closest spelling
+for which it has a value. Several rows of one spelling are summed or averaged, as `how_to_combine`
+decides from the transform, the ids and the columns' names. It never looks at the values, so one
+patient's values cannot change another's result.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +21,7 @@ from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import some
 from concord_contracts.genes import EXACT, GeneMatcher
 from concord_contracts.readers import Combine, Unit
-from concord_registry.readers.labels import kind_of, plain
+from concord_registry.readers.labels import kind_of, simplified
 from concord_stats.sums import ordered_sum
 
 _PROBE_COLUMN = re.compile(r".*probe.*|idref|(?:ilmn|reporter|spot)(?:id|name)?")
@@ -33,7 +40,7 @@ class Matcher(GeneMatcher):
 
     def _match(self, ids: tuple[str, ...]) -> Match:
         links = [
-            (column, rule, name, position)
+            Link(column, rule, name, position)
             for position, name in enumerate(ids)
             for column, rule in self.candidates(name).items()
         ]
@@ -44,7 +51,7 @@ def exactly(wanted: Sequence[str]) -> Callable[[tuple[str, ...]], Match]:
     """Match as `Matcher.match` does, but keep every spelling apart."""
     columns = {name: column for column, name in enumerate(wanted)}
     return lambda ids: Match(
-        wanted, [(columns[n], EXACT, n, at) for at, n in enumerate(ids) if n in columns]
+        wanted, [Link(columns[n], EXACT, n, at) for at, n in enumerate(ids) if n in columns]
     )
 
 
@@ -54,7 +61,7 @@ def _matcher(wanted: tuple[str, ...]) -> Matcher:
 
 
 def matcher(wanted: Collection[str]) -> Matcher:
-    """Give the matcher for these ids, which is kept for the next patient."""
+    """Return the matcher for these ids, which is kept for the next patient."""
     return _matcher(tuple(wanted.tolist() if hasattr(wanted, "tolist") else wanted))
 
 
@@ -89,43 +96,53 @@ class Gathered:
         return notes
 
 
-class Match:
-    """`positions` are those of the file's ids that supply the wanted ids at `columns`."""
+class Link(NamedTuple):
+    """The file's id `name`, at `position`, matches the wanted id at `column` by a `rule`."""
 
-    def __init__(self, wanted: Sequence[str], links: list[tuple[int, int, str, int]]) -> None:
+    column: int
+    rule: int
+    name: str
+    position: int
+
+
+class Match:
+    """The file's ids at `positions` supply the wanted ids at `columns`."""
+
+    def __init__(self, wanted: Sequence[str], links: list[Link]) -> None:
         self._wanted, self._links = wanted, links
-        self.positions = sorted({position for *_, position in links})
-        self.columns = sorted({column for column, *_ in links})
+        self.positions = sorted({link.position for link in links})
+        self.columns = sorted({link.column for link in links})
 
     @property
     def found(self) -> list[str]:
         return [self._wanted[column] for column in self.columns]
 
     def closest(self) -> dict[str, list[str]]:
-        """Give, for an id, the wanted ids that no other id spells more closely."""
+        """Return, for each of the file's ids, the wanted ids that no other matches more closely."""
         best: dict[int, int] = {}
         names: dict[str, list[str]] = {}
-        for column, rank, name, _ in sorted(self._links):
-            if best.setdefault(column, rank) == rank:
+        for column, rule, name, _ in sorted(self._links):
+            if best.setdefault(column, rule) == rule:
                 names.setdefault(name, []).append(self._wanted[column])
         return names
 
     @cached_property
     def _plan(self) -> tuple[Positions, Positions, dict[int, dict[tuple[int, str], list[int]]]]:
+        """The wanted columns that have one source, those sources, and the rest by spelling."""
         slots = {position: slot for slot, position in enumerate(self.positions)}
-        counts = Counter(column for column, *_ in self._links)
+        counts = Counter(link.column for link in self._links)
         columns, sources = [], []
         several: dict[int, dict[tuple[int, str], list[int]]] = {}
-        for column, rank, name, position in self._links:
+        for column, rule, name, position in self._links:
             if counts[column] == 1:
                 columns.append(column)
                 sources.append(slots[position])
             else:
-                several.setdefault(column, {}).setdefault((rank, name), []).append(slots[position])
+                several.setdefault(column, {}).setdefault((rule, name), []).append(slots[position])
         return np.array(columns, dtype=np.intp), np.array(sources, dtype=np.intp), several
 
     def gather(self, values: Floats, how: Combine | None = None) -> Gathered:
-        """Take samples x `positions`. A sample gets the closest spelling that it has a value for.
+        """Turn values that are samples x `positions` into samples x the wanted ids.
 
         Rows of one spelling combine by `how`. Equally close spellings that disagree leave a blank.
         """
@@ -138,9 +155,9 @@ class Match:
         repeated, ambiguous, unresolved = [], [], []
         for column, spellings in sorted(several.items()):
             undecided = np.ones(len(x), dtype=bool)
-            for rank in sorted({rank for rank, _ in spellings}):
-                names = sorted(name for closeness, name in spellings if closeness == rank)
-                rows = [values[:, spellings[rank, name]] for name in names]
+            for rule in sorted({rule for rule, _ in spellings}):
+                names = sorted(name for closeness, name in spellings if closeness == rule)
+                rows = [values[:, spellings[rule, name]] for name in names]
                 merged = np.array([combined(each, how) for each in rows])
                 low, high = np.fmin.reduce(merged), np.fmax.reduce(merged)
                 x[:, column] = np.where(undecided & (low == high), low, x[:, column])
@@ -157,7 +174,7 @@ class Match:
 
 def are_probes(column_name: str, ids: Sequence[str]) -> bool:
     """Whether a column holds an array's probes, going by its name or by the form of its ids."""
-    return bool(_PROBE_COLUMN.fullmatch(plain(column_name))) or "probe" in kind_of(ids)
+    return bool(_PROBE_COLUMN.fullmatch(simplified(column_name))) or "probe" in kind_of(ids)
 
 
 def _are_distinct_ensembl_ids(ids: Sequence[str]) -> bool:
@@ -168,7 +185,7 @@ def _are_distinct_ensembl_ids(ids: Sequence[str]) -> bool:
 def how_to_combine(
     units: Set[Unit], columns: Sequence[tuple[str, Sequence[str]]], value_names: Iterable[str] = ()
 ) -> Combine | None:
-    """Give "sum" for counts and TPM, "mean" for probes, and None if the values could be either.
+    """Return "sum" for counts and TPM, "mean" for probes, and None if the values could be either.
 
     `units` say what the values are taken to be. `columns` are the id columns, with their names,
     and `value_names` are the names of the columns of values.

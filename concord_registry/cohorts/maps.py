@@ -9,7 +9,7 @@ from concord_contracts.genes import gene_key
 from concord_registry.cohorts.description import MapColumns
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
-from concord_registry.readers.labels import plain
+from concord_registry.readers.labels import simplified
 from concord_registry.readers.sources import label
 from concord_registry.readers.tables import column, read_table
 from concord_registry.schemas import check_map
@@ -27,7 +27,7 @@ def read_map(columns: MapColumns, readers: Readers = BUILT_IN) -> dict[str, list
         for source, target in zip(sources, targets, strict=True)
         if target
     ]
-    renames = _FORMER_NAMES.fullmatch(plain(columns.source))
+    renames = _FORMER_NAMES.fullmatch(simplified(columns.source))
     pairs = _symbol_pairs(rows) if renames else _probe_pairs(rows)
     check_map(pairs, name, columns.source, columns.target)
     grouped: dict[str, list[str]] = {}

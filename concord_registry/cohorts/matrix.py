@@ -12,15 +12,16 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.readers import Grid
 from concord_registry.cohorts.features import Gathered, Match
-from concord_registry.cohorts.layout import Layout, stacked
-from concord_registry.readers.labels import is_tally
-from concord_registry.readers.limits import MOST_CELLS, check_sample_ids, past_limit
+from concord_registry.cohorts.layout import Layout, long_table_error
+from concord_registry.readers.labels import is_summary
+from concord_registry.readers.limits import MAX_CELLS, check_sample_ids, past_limit
 
+# A table with fewer columns of numbers than this may be a long table.
 NARROW = 6
 
 
 class Matrix:
-    """`samples` are distinct. `ids` are the features as written, which may repeat."""
+    """Its `samples` are distinct. Its `ids` are the features as written, and may repeat."""
 
     def __init__(self, name: str, grid: Grid, layout: Layout) -> None:
         self.name, self.layout, self._grid = name, layout, grid
@@ -35,9 +36,9 @@ class Matrix:
             raise InputError(f"In {name}, {where} has no sample id.", "Give it one, or remove it.")
         if not long and len(self.samples) < len(layout.samples):
             raise self._repeated()
-        if len(self.samples) * len(self.ids) > MOST_CELLS:
-            raise past_limit(name, f"over {MOST_CELLS:,} values")
-        if totals := [sample for sample in self.samples if is_tally(sample)]:
+        if len(self.samples) * len(self.ids) > MAX_CELLS:
+            raise past_limit(name, f"over {MAX_CELLS:,} values")
+        if totals := [sample for sample in self.samples if is_summary(sample)]:
             raise InputError(
                 f"In {name}, {self._place(layout.samples.index(totals[0]))} is called "
                 f"'{totals[0]}', so it seems to be a summary and not a sample.",
@@ -55,22 +56,22 @@ class Matrix:
         return [*self._grid.notes, *(f"{self.name}: {note}." for note in notes)]
 
     def gather(self, match_of: Callable[[tuple[str, ...]], Match]) -> Gathered:
-        """Give samples x the wanted ids, which `match_of` finds among the file's."""
+        """Return samples x the wanted ids, which `match_of` finds among the file's."""
         layout, match = self.layout, match_of(self.ids)
         if layout.shape == "long":
             ids, values = self._pivoted({self.ids[position] for position in match.positions})
             return match_of(ids).gather(values, layout.combine)
         if layout.shape == "features as rows":
             values = self._numbers(match.positions, layout.columns)
-            self._check_not_stacked([self.ids[position] for position in match.positions], values)
+            self._check_not_long([self.ids[position] for position in match.positions], values)
             values = values.T
         else:
             chosen = [layout.columns[position] for position in match.positions]
             values = self._numbers(layout.rows or range(len(self.samples)), chosen)
-        self._check_not_pasted(match.positions)
+        self._check_one_run(match.positions)
         return match.gather(values, layout.combine)
 
-    def _check_not_pasted(self, positions: list[int]) -> None:
+    def _check_one_run(self, positions: list[int]) -> None:
         """Refuse a table in which most features come again, and no other id tells them apart."""
         if len({self.ids[at] for at in positions}) == len(positions):
             return
@@ -102,17 +103,17 @@ class Matrix:
             )
         return values
 
-    def _check_not_stacked(self, ids: list[str], values: Floats) -> None:
+    def _check_not_long(self, ids: list[str], values: Floats) -> None:
         """Refuse a long table whose samples are numbers, in a column of an unknown name."""
         features = len(set(ids))
         if 1 < features <= len(ids) / 2 and 1 < values.shape[1] < NARROW:
             for sample, column in zip(self.samples, values.T.tolist(), strict=True):
                 each_once = len(set(zip(ids, column, strict=True))) == len(ids)
                 if each_once and len(set(column)) <= max(Counter(ids).values()):
-                    raise stacked(self.name, sample)
+                    raise long_table_error(self.name, sample)
 
     def _pivoted(self, used: set[str]) -> tuple[tuple[str, ...], Floats]:
-        """Give a long table's wanted cells as a matrix, with a column for each repeat of an id."""
+        """Return a long table's wanted cells as a matrix, with a column for each repeat of an id."""
         layout = self.layout
         rows = [row for row, name in enumerate(layout.features) if name in used]
         cells = pd.DataFrame(
@@ -123,7 +124,7 @@ class Matrix:
             dtype=object,
         )
         repeat = cells.groupby(["sample", "feature"], sort=False).cumcount()
-        self._check_not_doubled(cells["sample"], repeat, rows)
+        self._check_no_replicates(cells["sample"], repeat, rows)
         slots, kinds = pd.MultiIndex.from_arrays([cells["feature"], repeat]).factorize()
         if len(self.samples) * len(kinds) > max(100 * len(rows), 10**7):
             raise past_limit(self.name, "samples that have next to no features in common")
@@ -132,10 +133,10 @@ class Matrix:
         values[samples, slots] = self._numbers(rows, layout.columns)[:, 0]
         return tuple(name for name, _ in kinds), values
 
-    def _check_not_doubled(
+    def _check_no_replicates(
         self, samples: pd.Series[str], repeat: pd.Series[int], rows: list[int]
     ) -> None:
-        """In a long table, a repeated sample shows as nearly all its features coming twice."""
+        """Refuse a long table in which most of a sample's features come twice."""
         once, twice = Counter(samples[repeat == 0]), Counter(samples[repeat == 1])
         if doubled := [name for name, n in twice.items() if n > 1 and n >= 0.75 * once[name]]:
             row = rows[int(np.argmax((samples == doubled[0]) & (repeat == 1)))]

@@ -20,7 +20,7 @@ from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.labels import dates_among, kind_of, lost_to_dates
 from concord_registry.readers.sources import Source, reading
 
-MOST_SURVEYED = 10_000_000
+MAX_SURVEYED = 10_000_000
 LARGEST_LOG = 30
 WHOLE_SHARE = 0.25
 COUNTS, UNLOGGED = "counts", "not logged, such as TPM, FPKM or intensities"
@@ -55,7 +55,7 @@ def survey(
         tell([*matrix.notes, *id_notes])
         if matrix.layout.chosen:
             log.info(f"{matrix.name}: read the column {matrix.layout.chosen}.")
-        spread = ids[:: len(ids) * len(matrix.samples) // MOST_SURVEYED + 1]
+        spread = ids[:: len(ids) * len(matrix.samples) // MAX_SURVEYED + 1]
         # Repeated rows are reported as such, so they should not show as blanks too.
         averaging = Matrix(matrix.name, grid, replace(matrix.layout, combine="mean"))
         values = averaging.gather(exactly(spread)).x

@@ -1,4 +1,4 @@
-"""What a cell says: nothing, text or a number."""
+"""Tells whether a cell is blank, a word or a number, and converts numbers in any locale."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
+    """Whether it is neither a number nor a mark for a missing one."""
     return cell.strip().lower() not in NO_NUMBER and not is_number(cell)
 
 
@@ -65,18 +66,21 @@ class Numbers:
 
     def __init__(self, name: str, separator: str = "") -> None:
         self._name, self._separator = name, separator
+        # Where each mark was first seen, and the marks that some cell proves to be decimal.
         self._first: dict[str, str] = {}
         self._decimal: set[str] = set()
+        # Whether any cell is a whole number, which makes a mark between thousands likelier.
         self._whole = False
 
     def convert(self, cells: Sequence[str] | pa.Array, place: Callable[[int], str]) -> Floats:
+        """Return the numbers, NaN where blank. `place` says where a cell is, for a refusal."""
         text = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.large_string())
         try:
             numbers = text.cast(pa.float64())
         except pa.ArrowInvalid:
             text = pc.utf8_trim_whitespace(text)
             blank = pc.is_in(pc.utf8_lower(text), pa.array(NO_NUMBER, pa.large_string()))
-            text, numbers = self._untidy(pc.if_else(blank, None, text), place)
+            text, numbers = self._convert_local(pc.if_else(blank, None, text), place)
         self._note_marks(text, place)
         values: Floats = numbers.to_numpy(zero_copy_only=False)
         return values
@@ -101,8 +105,10 @@ class Numbers:
                     "commas or tabs between cells.",
                 )
 
-    def _untidy(self, text: pa.Array, place: Callable[[int], str]) -> tuple[pa.Array, pa.Array]:
-        """Give the cells without any plain grouping of thousands, and their numbers."""
+    def _convert_local(
+        self, text: pa.Array, place: Callable[[int], str]
+    ) -> tuple[pa.Array, pa.Array]:
+        """Return the cells without any clear thousands separators, and their numbers."""
         with suppress(pa.ArrowInvalid):
             return text, text.cast(pa.float64())
         for pattern, mark in _PLAINLY_GROUPED.items():

@@ -18,6 +18,8 @@ from concord_registry.readers.limits import past_limit
 
 
 class ColumnGrid(Grid):
+    """A grid that is read a column at a time."""
+
     name: str
     height: int
     # The columns whose type is not a number's.

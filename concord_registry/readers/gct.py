@@ -12,11 +12,11 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, some
 from concord_registry.readers.delimited import rows_of
-from concord_registry.readers.header import opening
+from concord_registry.readers.header import first_rows_of
 from concord_registry.readers.rows import RowGrid
 from concord_registry.readers.text import lines
 
-MOST_SAMPLE_FIELDS = 1000
+MAX_SAMPLE_FIELDS = 1000
 # The Connectivity Map's mark for a missing annotation.
 NO_ANNOTATION = "-666"
 
@@ -24,7 +24,7 @@ NO_ANNOTATION = "-666"
 class GctGrid(RowGrid):
     def __init__(self, path: Path) -> None:
         rows = partial(rows_of, path, "\t")
-        top = opening(path.name, islice(rows(), 20))[:3]
+        top = first_rows_of(path.name, islice(rows(), 20))[:3]
         sizes = " ".join(top[1].lead).split() if len(top) == 3 else []
         if len(sizes) not in (2, 4) or not all(size.isdecimal() for size in sizes):
             raise InputError(
@@ -33,7 +33,7 @@ class GctGrid(RowGrid):
             )
         self._height, width, annotations, fields = [*map(int, sizes), 1, 0][:4]
         below = (row for row in rows() if row.number > top[2].number and not row.blank)
-        self.fields = list(islice(below, min(fields, MOST_SAMPLE_FIELDS)))
+        self.fields = list(islice(below, min(fields, MAX_SAMPLE_FIELDS)))
         super().__init__(path.name, rows, top[2].lead, [top[2], *self.fields][-1].number, "\t")
         self.described_by = 1 + annotations
         self._check_count(width, len(self.header) - self.described_by, "samples")

@@ -13,11 +13,11 @@ import pandas as pd
 from concord_contracts.errors import InputError
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.delimited import split
-from concord_registry.readers.header import opening
+from concord_registry.readers.header import first_rows_of
 from concord_registry.readers.rows import Row, RowGrid
 from concord_registry.readers.text import lines
 
-MOST_SAMPLE_LINES = 2000
+MAX_SAMPLE_LINES = 2000
 # A colon within brackets belongs to the key, as in "died (1: yes, 0: no): 1".
 _KEY_AND_VALUE = re.compile(r"((?:\([^()]*+\)|\[[^\[\]]*+\]|[^:])*+):(.*)", re.DOTALL)
 
@@ -40,7 +40,7 @@ def _table_lines(path: Path, kind: str) -> Iterator[str]:
 
 def _table(path: Path, kind: str) -> RowGrid:
     rows = partial(_table_rows, path, kind)
-    top = opening(path.name, rows())
+    top = first_rows_of(path.name, rows())
     if len(top) == 1:
         raise InputError(
             f"The table in {path.name} is empty. GEO keeps the values of sequencing studies in "
@@ -68,7 +68,7 @@ def samples(path: Path) -> pd.DataFrame:
     """Characteristics go by their keys: GEO shifts a sample's up when it lacks one."""
     described = (
         line if line.lstrip('"').startswith("!Sample_") else ""
-        for line in islice(lines(path), MOST_SAMPLE_LINES)
+        for line in islice(lines(path), MAX_SAMPLE_LINES)
     )
     rows = [row for row in split(path.name, described, "\t") if not row.blank]
     ids = next((r.cells()[1:] for r in rows if r.cells()[0] == "!Sample_geo_accession"), None)

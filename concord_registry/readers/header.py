@@ -1,4 +1,21 @@
-"""Finds a table's header below any titles and comments."""
+"""Finds a table's header among its first rows, below any titles and comments.
+
+The header is the first of these that applies (`_header_position`):
+
+1. The first wide row, if it is full and begins with a name for ids, such as "gene".
+2. A full row, down to the first row of numbers, that begins with such a name.
+3. Such a row of words with a blank corner and distinct names.
+4. The first such row of words, if the first wide row is too short for the table, and so a title.
+5. A row above the first wide row that only looked like a comment or a title, such as `#gene,P1`.
+6. The first wide row.
+
+A row is *wide* if it has several cells filled, and at least half as many as the table has. It is
+*full* if it has at most one fewer than the fullest row.
+
+`find_table` then completes the header. It supplies one to STAR's and HTSeq's counts, which have
+none, and a blank corner to R's, which is one name short. It skips a second header row. Where the
+header could be read in two ways, the file is refused.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +29,16 @@ from concord_registry.identity import CELLMINER_TISSUE
 from concord_registry.readers.cells import is_number, is_word
 from concord_registry.readers.labels import (
     IDS,
-    head_of,
-    is_plainly_feature,
+    column_kind,
+    has_feature_form,
     kind_of,
     look_like_features,
 )
-from concord_registry.readers.limits import MOST_COLUMNS, MOST_ROWS, past_limit
+from concord_registry.readers.limits import MAX_COLUMNS, MAX_ROWS, past_limit
 from concord_registry.readers.rows import Row, RowGrid, Rows, trimmed
 
 OPENING_ROWS, OPENING_CELLS = 100, 30_000
-# What programs and people call a column of ids, besides the names that `head_of` knows.
+# What programs and people call a column of ids, besides the names that `column_kind` knows.
 _ID_TITLE = re.compile(
     r"x1?|v1|(?:column|col|var|field)[ _.]?1?|.+[ _.]ref"
     r"|(?:marker|assay|analyte)[ _.]?(?:id|name|s)?",
@@ -29,21 +46,27 @@ _ID_TITLE = re.compile(
 )
 
 
-def opening(name: str, rows: Iterable[Row]) -> list[Row]:
-    """Give the first rows that hold anything, enough to find the header among."""
+def first_rows_of(name: str, rows: Iterable[Row]) -> list[Row]:
+    """Return the first rows that hold anything, enough to find the header among."""
     found: list[Row] = []
     size = 0
     for row in rows:
-        if row.number > MOST_ROWS:
-            raise past_limit(name, f"over {MOST_ROWS:,} rows")
-        if row.width > MOST_COLUMNS:
-            raise past_limit(name, f"over {MOST_COLUMNS:,} columns")
-        if not row.blank and any(cells := [cell.strip() for cell in row.cells()]):
+        if row.number > MAX_ROWS:
+            raise past_limit(name, f"over {MAX_ROWS:,} rows")
+        if row.width > MAX_COLUMNS:
+            raise past_limit(name, f"over {MAX_COLUMNS:,} columns")
+        cells = [] if row.blank else [cell.strip() for cell in row.cells()]
+        if any(cells):
             found.append(Row(row.number, cells))
             size += row.width
-        if len(found) >= OPENING_ROWS or size > 4 * MOST_COLUMNS:
+        if len(found) >= OPENING_ROWS or size > 4 * MAX_COLUMNS:
             break
-        if size > OPENING_CELLS and sum(map(is_number, found[-1].lead[-50:])) > 1 < len(found):
+        # In a wide table, the first row of values is far enough.
+        if (
+            size > OPENING_CELLS
+            and len(found) > 1
+            and sum(map(is_number, found[-1].lead[-50:])) > 1
+        ):
             break
     if not found:
         raise InputError(f"{name} is empty.", "Check that it is the right file.")
@@ -51,11 +74,13 @@ def opening(name: str, rows: Iterable[Row]) -> list[Row]:
 
 
 def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
-    first = opening(name, rows())
-    at = _header_position([row.lead for row in first])
-    top, body = first[at], [row.lead for row in first[at + 1 :]]
+    """Return the table in some rows. Raises InputError if its header is in doubt."""
+    first_rows = first_rows_of(name, rows())
+    position = _header_position([row.lead for row in first_rows])
+    top, body = first_rows[position], [row.lead for row in first_rows[position + 1 :]]
     header = trimmed(top.lead)
-    if (supplied := _supplied_header(header)) is not None:
+    supplied = _supplied_header(header)
+    if supplied is not None:
         grid = RowGrid(name, rows, supplied, top.number - 1, separator)
         grid.headerless, grid.first_row = True, header
         return grid
@@ -63,27 +88,95 @@ def find_table(name: str, rows: Rows, separator: str = "") -> RowGrid:
     if _lacks_corner(header, body):
         _check_short_header(name, header)
         header = ["", *header]
-    elif head_of(header[0].lstrip("#")) in IDS:
+    elif _names_ids(header[0].lstrip("#")):
         header[0] = header[0].lstrip("# ")
     if body and _is_second_header(body[0]):
-        top, body = first[at + 1], body[1:]
+        top, body = first_rows[position + 1], body[1:]
     grid = RowGrid(name, rows, header, top.number, separator)
     grid.first_row = body[0] if body else ()
-    if any("CellMiner" in row.lead[0] for row in first[:at]) or has_cell_lines(header):
-        mark_cellminer(grid)
+    titled_cellminer = any("CellMiner" in row.lead[0] for row in first_rows[:position])
+    if titled_cellminer or _has_cellminer_lines(header):
+        _mark_cellminer(grid)
     return grid
 
 
+def _header_position(rows: list[list[str]]) -> int:
+    """Apply the rules in the module's docstring. Rows are referred to by their positions."""
+    filled = [sum(map(bool, cells)) for cells in rows]
+    uncommented = [at for at, cells in enumerate(rows) if not cells[0].startswith("#")] or [0]
+    most_filled = max(filled[at] for at in uncommented)
+    usual_width = Counter(len(rows[at]) for at in uncommented).most_common(1)[0][0]
+
+    def is_wide(at: int) -> bool:
+        return filled[at] > 1 and 2 * filled[at] >= min(most_filled, usual_width)
+
+    def is_full(at: int) -> bool:
+        return is_wide(at) and filled[at] >= most_filled - 1
+
+    def begins_with_id_name(at: int) -> bool:
+        return bool(rows[at][0]) and _names_ids(rows[at][0])
+
+    def is_data(at: int) -> bool:
+        return at > first and len(rows[at]) >= usual_width and _has_values(rows[at])
+
+    first = next(filter(is_wide, uncommented), uncommented[0])
+    full_rows = list(filter(is_full, uncommented))
+    if first in full_rows and begins_with_id_name(first):
+        return first
+
+    # A title may be as wide as the table, so look on as far as the first row of numbers.
+    first_data = next(filter(is_data, full_rows), None)
+    if first_data is None:
+        candidates = [at for at in full_rows if filled[at] > filled[first]]
+    else:
+        candidates = [at for at in full_rows if at <= first_data]
+    for at in candidates:
+        if begins_with_id_name(at):
+            return at
+
+    rows_of_words = [at for at in candidates if at == first or not _has_values(rows[at])]
+    for at in rows_of_words:
+        names_are_distinct = len(set(rows[at])) > filled[at]
+        if not rows[at][0] and names_are_distinct:
+            return at
+    if rows_of_words and len(rows[first]) < usual_width - 1:
+        return rows_of_words[0]
+
+    one_sample = most_filled == 2
+    above = [first - 1] if first else []
+    if one_sample:
+        # Under one sample's name, the first features may be blank and so look like titles.
+        lone = [at for at in uncommented if at < first and (len(rows[at]) == 1 or not rows[at][0])]
+        above = lone[-1:] + above
+    return next((at for at in above if _is_header_of(rows[at], rows[first], one_sample)), first)
+
+
+def _names_ids(cell: str) -> bool:
+    """Whether a cell is what a column of ids is called. A blank one counts."""
+    return column_kind(cell) in IDS
+
+
+def _has_values(cells: list[str]) -> bool:
+    return any(map(is_number, cells[1:]))
+
+
+def _is_header_of(above: list[str], row: list[str], one_sample: bool) -> bool:
+    """Whether what passed for a comment or a title is the header, as in "#gene,P1" or ",P1"."""
+    if above[0].startswith("#"):
+        return _has_values(row) and _names_ids(above[0]) and len(above) == len(row)
+    return one_sample and (_has_values(row) or not above[0])
+
+
 def _is_second_header(cells: list[str]) -> bool:
-    """TCGA's row of units, or the row on which pandas names its index."""
-    return cells[0] == "Composite Element REF" or (head_of(cells[0]) in IDS and not any(cells[1:]))
+    """Whether a row is TCGA's row of units, or the one on which pandas names its index."""
+    return cells[0] == "Composite Element REF" or (_names_ids(cells[0]) and not any(cells[1:]))
 
 
 def _supplied_header(first: list[str]) -> list[str] | None:
     """STAR and HTSeq write one sample's counts without a header."""
     if first[0] == "N_unmapped" and len(first) == 4:
         return ["gene", "unstranded", "stranded_first", "stranded_second"]
-    if len(first) == 2 and head_of(first[0]) is None and not is_word(first[1]):
+    if len(first) == 2 and column_kind(first[0]) is None and not is_word(first[1]):
         return ["gene", "value"]
     named = len(first) == 3 and kind_of(first[:1]) == "Ensembl genes" and not is_number(first[1])
     if named and first[2].isdecimal():
@@ -91,47 +184,11 @@ def _supplied_header(first: list[str]) -> list[str] | None:
     return None
 
 
-def _header_position(rows: list[list[str]]) -> int:
-    filled = [sum(map(bool, cells)) for cells in rows]
-    plain = [at for at, cells in enumerate(rows) if not cells[0].startswith("#")] or [0]
-    fullest = max(filled[at] for at in plain)
-    usual = Counter(len(rows[at]) for at in plain).most_common(1)[0][0]
-    wide = [at for at in plain if filled[at] > 1 and 2 * filled[at] >= min(fullest, usual)]
-    first = wide[0] if wide else plain[0]
-    full = [at for at in wide if filled[at] >= fullest - 1]
-    numeric = {at for at in full if any(map(is_number, rows[at][1:]))}
-    data = min((at for at in numeric if at > first and len(rows[at]) >= usual), default=None)
-    # A title may be as wide as the table, so look on as far as the first row of numbers.
-    leading = [at for at in full if (filled[at] > filled[first] if data is None else at <= data)]
-    named = [at for at in leading if rows[at][0] and head_of(rows[at][0]) in IDS]
-    words = [at for at in leading if at == first or at not in numeric]
-    cornerless = [at for at in words if not rows[at][0] and len(set(rows[at])) > filled[at]]
-    fitting = words if len(rows[first]) < usual - 1 else []
-    if first in full and rows[first][0] and head_of(rows[first][0]) in IDS:
-        return first
-    if found := named or cornerless or fitting:
-        return found[0]
-    if fullest == 2:
-        # Under one sample's name, the first features may be blank and so look like titles.
-        above = [at for at in plain if at < first and (len(rows[at]) == 1 or not rows[at][0])]
-        if above and _heads_the_next(rows[above[-1]], rows[first], fullest):
-            return above[-1]
-    return first - 1 if first and _heads_the_next(rows[first - 1], rows[first], fullest) else first
-
-
-def _heads_the_next(above: list[str], row: list[str], fullest: int) -> bool:
-    """Whether what passed for a comment or a title is the header, as in "#gene,P1" or ",P1"."""
-    numbers = any(map(is_number, row[1:]))
-    if above[0].startswith("#"):
-        return numbers and head_of(above[0]) in IDS and len(above) == len(row)
-    return fullest == 2 and (numbers or not above[0])
-
-
 def _check_corner(name: str, top: list[str], body: list[list[str]]) -> None:
     """Refuse a header whose first cell might name either the ids or the first values."""
-    if not body or head_of(top[0]) in IDS:
+    if not body or _names_ids(top[0]):
         return
-    if len(top) > 1 and not any(top[1:]) and any(map(is_number, body[0][1:])):
+    if len(top) > 1 and not any(top[1:]) and _has_values(body[0]):
         raise InputError(
             f"{name} begins with '{some(top[:1])}', which could be a sample or a feature.",
             "Begin with a header such as 'feature,SAMPLE', with the sample's id.",
@@ -150,7 +207,7 @@ def _check_short_header(name: str, header: list[str]) -> None:
     In R's short header, the first name is of the same kind as the rest.
     """
     first, others = header[0], header[1:]
-    if head_of(first) in IDS or others[:1] in (["V2"], ["X2"]):
+    if _names_ids(first) or others[:1] in (["V2"], ["X2"]):
         return
     if _ID_TITLE.fullmatch(first) or _stands_out(first, others):
         raise InputError(
@@ -173,13 +230,13 @@ def _stands_out(first: str, others: list[str]) -> bool:
     if first != first.upper() and sum(map(str.isupper, others)) > 0.9 * len(others):
         return True
     # Gene symbols differ in form: some have digits and some have none.
-    if is_plainly_feature(first) or (first.isupper() and look_like_features([first, *others])):
+    if has_feature_form(first) or (first.isupper() and look_like_features([first, *others])):
         return False
     return differs(_form) or (not _has_digit(first) and differs(_has_digit))
 
 
 def _stem(name: str) -> str:
-    """Give what comes before the first digit or mark: `GSM` for `GSM12`."""
+    """Return what comes before the first digit or mark: `GSM` for `GSM12`."""
     return re.split(r"[\W\d_]", name, maxsplit=1)[0]
 
 
@@ -197,33 +254,22 @@ def _lacks_corner(header: list[str], body: list[list[str]]) -> bool:
     widths = Counter(len(cells) for cells in body)
     if not body or not header[0] or widths.most_common(1)[0][0] != len(header) + 1:
         return False
-    if head_of(header[0]) in IDS and not (
-        body[0][0].isdecimal() or is_word(body[0][-len(header) :][0])
-    ):
+    # If the header names the ids, then the extra cell must be a row number or stand before an id.
+    first_named_cell = body[0][-len(header) :][0]
+    if _names_ids(header[0]) and not (body[0][0].isdecimal() or is_word(first_named_cell)):
         return False
     return 2 * sum(bool(cells[-1]) for cells in body) > len(body)
 
 
-def has_cell_lines(header: list[str]) -> bool:
+def _has_cellminer_lines(header: list[str]) -> bool:
     """Whether it names lines of several tissues as only CellMiner does, such as `BR:MCF7`."""
-    return len({found[0] for name in header[:100] if (found := CELLMINER_TISSUE.match(name))}) > 2
+    tissues = filter(None, map(CELLMINER_TISSUE.match, header[:100]))
+    return len({tissue[0] for tissue in tissues}) > 2
 
 
-def mark_cellminer(grid: Grid) -> None:
-    """Tell its annotation from its cell lines, and take the footnote letters off the former."""
+def _mark_cellminer(grid: Grid) -> None:
+    """Mark the columns before CellMiner's cell lines as annotation, and drop their footnotes."""
     lines = [at for at, name in enumerate(grid.header[:100]) if CELLMINER_TISSUE.match(name)]
     if lines and lines[0]:
         grid.described_by = lines[0]
         grid.header[: lines[0]] = [re.sub(r" [a-z]$", "", n) for n in grid.header[: lines[0]]]
-
-
-def by_cell_line(header: list[str], cells: dict[int, list[str]]) -> list[tuple[str, list[str]]]:
-    """Turn an export of drug activity into the columns of a clinical table."""
-    lines = [at for at, name in enumerate(header) if CELLMINER_TISSUE.match(name)]
-    names, counts = cells[1], Counter(cells[1])
-    drugs = [
-        name if counts[name] == 1 and name != "-" else f"{name} (NSC {number})"
-        for name, number in zip(names, cells[0], strict=True)
-    ]
-    activity = [(drug, [cells[at][row] for at in lines]) for row, drug in enumerate(drugs)]
-    return [("sample", [header[at] for at in lines]), *activity]

@@ -1,4 +1,8 @@
-"""What a column's name says that it holds."""
+"""What a column's name or an id says about itself.
+
+`column_kind` classifies a column by its name. `kind_of` and the predicates below it go by the
+form of ids. `dates_among` finds genes that a spreadsheet turned into dates.
+"""
 
 import re
 from collections import Counter
@@ -7,12 +11,13 @@ from datetime import date, timedelta
 from functools import lru_cache
 from typing import Literal, TypeAlias, cast
 
-Head: TypeAlias = Literal[
+# "id" is an id of an unstated kind, and "abundance" an unlogged value such as TPM.
+ColumnKind: TypeAlias = Literal[
     "sample", "patient", "feature", "id", "annotation", "counts", "abundance", "value"
 ]
 
 _SUFFIX = "(?:s|ids?|names?|identifier|barcode|accession)?"
-_HEADS = re.compile(
+_COLUMN_KINDS = re.compile(
     f"(?P<sample>(?:sample|specimen|tumorsample|aliquot|geo){_SUFFIX}|barcode)"
     f"|(?P<patient>(?:patient|subject|u?subj|case|participant|bcrpatient|cellline|model|depmap){_SUFFIX})"
     "|(?P<feature>(?:pr)?(?:(?:feature|gene|probe|probeset|transcript|target|ilmn|reporter)"
@@ -63,7 +68,7 @@ _WELL_KNOWN = {"ACTB", "GAPDH", "TP53", "ESR1", "ERBB2", "EGFR", "MYC", "BRCA1",
 _SAMPLE = re.compile(r"(?:TCGA|TARGET|GTEX)[-.]\w+[-.]\S+|GSM\d+\S*|[SED]R[RSX]\d{5,}|ACH-\d{6}")
 
 # Spreadsheets' summaries, and the reads that STAR and HTSeq could not assign.
-_TALLY = re.compile(
+_SUMMARY = re.compile(
     r"(?i:(?:grand )?totals?|sum|mean|median|average|min|minimum|maximum)"
     r"|N_(?:unmapped|multimapping|noFeature|ambiguous)"
     r"|__(?:no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique)"
@@ -78,36 +83,37 @@ _ALL_DIGITS = re.compile(r"(\d{1,4})[-/.](\d{1,2})[-/.](\d{1,4})(?:[ T][\d:]+)?"
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
-def plain(name: str) -> str:
+def simplified(name: str) -> str:
     """A name without its case, spaces or punctuation."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
 @lru_cache(maxsize=1 << 16)
-def head_of(name: str) -> Head | None:
-    match = _HEADS.fullmatch(plain(name))
+def column_kind(name: str) -> ColumnKind | None:
+    """Return what a column of this name holds, or None if it could be a sample or a feature."""
+    match = _COLUMN_KINDS.fullmatch(simplified(name))
     if match is None:
         # BID is a gene, and "Study ID" is not.
         return "id" if _SOME_ID.search(name) else None
-    return cast(Head, match.lastgroup)
+    return cast(ColumnKind, match.lastgroup)
 
 
-def split_unit(name: str) -> tuple[str, Head] | None:
+def split_unit(name: str) -> tuple[str, ColumnKind] | None:
     """Split a name such as `P01_TPM` or `FPKM.P01` into its sample and the kind of its unit."""
     for pattern in _WITH_UNIT:
         if match := pattern.fullmatch(name):
-            return match["sample"], head_of(match["unit"]) or "value"
+            return match["sample"], column_kind(match["unit"]) or "value"
     return None
 
 
 def is_unnamed(name: str) -> bool:
     """Whether it is nothing, or what pandas calls an index that had no name."""
-    return plain(name) in ("", "unnamed0", "indexlevel0")
+    return simplified(name) in ("", "unnamed0", "indexlevel0")
 
 
 def is_row_numbers(name: str, cells: list[str]) -> bool:
     """Whether a column is the unnamed count of rows that pandas and R write."""
-    if not (is_unnamed(name) or plain(name) == "index") or not cells:
+    if not (is_unnamed(name) or simplified(name) == "index") or not cells:
         return False
     start = int(cells[0] == "1")
     return all(cell == str(number) for number, cell in enumerate(cells, start))
@@ -123,12 +129,13 @@ def kind_of(ids: Sequence[str]) -> str:
     return seen.most_common(1)[0][0] if seen else "unknown"
 
 
-def is_tally(name: str) -> bool:
-    return _TALLY.fullmatch(name) is not None
+def is_summary(name: str) -> bool:
+    """Whether an id labels a summary, such as "Total", and not a sample or a feature."""
+    return _SUMMARY.fullmatch(name) is not None
 
 
-def is_plainly_feature(name: str) -> bool:
-    """Whether it is written as no column's title is: `7157`, `A1BG`, `1007_s_at`."""
+def has_feature_form(name: str) -> bool:
+    """Whether it has a form that ids have and column titles do not: `7157`, `A1BG`, `1007_s_at`."""
     symbol = re.fullmatch(r"(?=.*\d)[A-Z\d.-]+", name)
     return symbol is not None or kind_of([name]) in _KINDS
 
@@ -143,13 +150,13 @@ def look_like_samples(ids: Sequence[str]) -> bool:
 
 
 def dates_among(ids: Collection[str]) -> dict[str, set[tuple[int, int]]]:
-    """Give the ids that are dates, each with the (month, number) pairs that it may have been."""
+    """Return the ids that are dates, each with the (month, number) pairs that it may have been."""
     serials = 2 * sum(name.isdecimal() for name in ids) < len(ids)
     return {name: days for name in ids if (days := _days(name.upper(), serials))}
 
 
 def lost_to_dates(absent: Iterable[str], ids: Collection[str]) -> dict[str, str]:
-    """Give each absent gene that the file has as a date, with that date."""
+    """Return each absent gene that the file has as a date, with that date."""
     at_risk = [match for match in map(_AT_RISK.fullmatch, absent) if match]
     dates = dates_among(ids) if at_risk else {}
     return {
@@ -161,10 +168,9 @@ def lost_to_dates(absent: Iterable[str], ids: Collection[str]) -> dict[str, str]
 
 
 def _days(name: str, serials: bool) -> set[tuple[int, int]]:
+    """Return the (month, number) pairs of a date. With `serials`, a day number is a date too."""
     if match := _NAMED_MONTH.fullmatch(name):
-        month = (match[2] or match[3]).replace("MRZ", "MAR").replace("OKT", "OCT")
-        month = month.replace("DEZ", "DEC")
-        number = int(match[1] or match[4])
+        month, number = match[2] or match[3], int(match[1] or match[4])
         return {(_MONTHS.index(month) + 1, number)} if month in _MONTHS else set()
     if serials and re.fullmatch(r"[34]\d{4}", name):
         name = str(_SPREADSHEET_EPOCH + timedelta(int(name)))

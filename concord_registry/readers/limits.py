@@ -1,4 +1,4 @@
-"""The limits on a file's size, and the refusals that every format shares."""
+"""Limits on a file's size, formats that are not read, and the refusals that readers share."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -6,18 +6,20 @@ from contextlib import contextmanager
 
 from concord_contracts.errors import ConcordError, InputError, quoted, some
 
-MOST_ROWS = 1_000_000
-MOST_LONG_ROWS = 25_000_000
-MOST_COLUMNS = 1_000_000
-MOST_CELLS = 5_000_000_000
+MAX_ROWS = 1_000_000
+MAX_LONG_ROWS = 25_000_000
+MAX_COLUMNS = 1_000_000
+MAX_CELLS = 5_000_000_000
 LONGEST_LINE = 32_000_000
 LONGEST_SAMPLE_ID = 200
-MOST_EXPANSION = 250
+# A compressed file may grow by this factor, or to this many bytes if that is more.
+MAX_EXPANSION = 250
 ALWAYS_EXPANDED = 16_000_000
 
 _TABLE = "Export a table with a row for each feature and a column for each sample."
 _SERIES = "Download the series matrix of its GEO series instead."
 _RAW = "Process it into expression values first."
+# Formats that a refusal can name: their first bytes, what they are, and the remedy.
 _FORMATS = [
     (rb"\s*<Header>", "a NanoString RCC file", _TABLE),
     (rb"(?s)(?:\^DATABASE.*\n)?\^DATASET", "a GEO dataset (GDS) file", _SERIES),
@@ -48,8 +50,8 @@ def past_limit(name: str, what: str) -> InputError:
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:
-    if unpacked > max(ALWAYS_EXPANDED, MOST_EXPANSION * packed):
-        raise past_limit(name, f"over {MOST_EXPANSION} times its size once decompressed")
+    if unpacked > max(ALWAYS_EXPANDED, MAX_EXPANSION * packed):
+        raise past_limit(name, f"over {MAX_EXPANSION} times its size once decompressed")
 
 
 def check_sample_ids(name: str, samples: Iterable[str]) -> None:
@@ -77,7 +79,7 @@ def damaged(name: str, why: object) -> InputError:
 
 @contextmanager
 def parsed_by_library(name: str) -> Iterator[None]:
-    """Blame the file for whatever another package raises on it. Keep Concord's parsing outside."""
+    """Report any error in the block as a damaged file. Wrap only other packages' code in this."""
     try:
         yield
     except (ConcordError, MemoryError):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from concord_contracts.cohort import Floats
 from concord_registry.readers.frames import ColumnGrid
 from concord_registry.readers.limits import (
-    MOST_CELLS,
+    MAX_CELLS,
     check_expansion,
     damaged,
     parsed_by_library,
@@ -30,7 +30,7 @@ def _holds_numbers(kind: pa.DataType) -> bool:
 
 
 def _text_size(cells: pa.Array) -> int:
-    """Give the bytes that a dictionary of text would take once each cell has its own copy."""
+    """Return the bytes that a dictionary of text would take once each cell has its own copy."""
     if not pa.types.is_dictionary(cells.type) or _holds_numbers(cells.type.value_type):
         return 0
     return int(pc.sum(pc.binary_length(cells.dictionary).take(cells.indices)).as_py() or 0)
@@ -45,8 +45,8 @@ class ParquetGrid(ColumnGrid):
             # pandas stores its index last, or as a range in the metadata alone.
             index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.name, self.height = path.name, self._file.metadata.num_rows
-        if self.height * len(schema) > MOST_CELLS:
-            raise past_limit(path.name, f"over {MOST_CELLS:,} values")
+        if self.height * len(schema) > MAX_CELLS:
+            raise past_limit(path.name, f"over {MAX_CELLS:,} values")
         self._size = path.stat().st_size
         self._check_text(path)
         self._range = next((i for i in index if isinstance(i, dict)), None)

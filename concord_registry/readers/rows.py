@@ -1,4 +1,8 @@
-"""A table that comes row by row, from text or a workbook."""
+"""A table that comes row by row, from text or a workbook.
+
+A file may be far larger than memory, and a signature reads little of it. So `RowGrid` passes over
+the rows twice, once for the ids and once for the wanted values, and keeps nothing else.
+"""
 
 from __future__ import annotations
 
@@ -10,22 +14,26 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from concord_contracts.cohort import Floats, Positions
 from concord_contracts.errors import InputError, some
 from concord_contracts.readers import Grid
 from concord_registry.outputs import unescaped
 from concord_registry.readers.cells import Numbers, is_number
-from concord_registry.readers.limits import MOST_COLUMNS, MOST_ROWS, past_limit
+from concord_registry.readers.limits import MAX_COLUMNS, MAX_ROWS, past_limit
 
-LONG_LINE = 2000
 BLOCK_CELLS = 1 << 16
-MOST_KEPT_CELLS = 60_000_000
+MAX_KEPT_CELLS = 60_000_000
 
 
 @dataclass(slots=True)
 class Row:
-    """The cells in `lead`, then any in `rest`, which is split only as far as is needed."""
+    """One row, whose `number` counts from 1.
+
+    Its cells are those in `lead`, which are already split, and then those in `rest`. That is the
+    part of a line after its last quotation mark, and is split only when it is needed.
+    """
 
     number: int
     lead: list[str]
@@ -36,10 +44,7 @@ class Row:
     def width(self) -> int:
         if self.rest is None:
             return len(self.lead)
-        if len(self.rest) < LONG_LINE:
-            return len(self.lead) + self.rest.count(self.separator) + 1
-        content = np.frombuffer(self.rest.encode(), np.uint8)
-        return len(self.lead) + int(np.count_nonzero(content == ord(self.separator))) + 1
+        return len(self.lead) + self.rest.count(self.separator) + 1
 
     @property
     def size(self) -> int:
@@ -55,7 +60,7 @@ class Row:
         return self.lead if self.rest is None else self.lead + self.rest.split(self.separator, most)
 
     def pick(self, columns: Sequence[int]) -> list[str]:
-        """Give the cells at ascending positions."""
+        """Return the cells at ascending positions."""
         cells = self.cells(columns[-1] + 1)
         return [cells[column] for column in columns]
 
@@ -68,31 +73,25 @@ class Row:
 Rows = Callable[[], Iterator[Row]]
 
 
-def pick_together(rows: Sequence[Row], columns: Positions, separator: str) -> pa.Array:
-    """Do as `Row.pick` does for each row, without making a Python string of each cell."""
-    leads = pa.array([cell for row in rows for cell in row.lead], pa.large_string())
-    lead_widths = np.array([len(row.lead) for row in rows])[:, None]
-    # A workbook has no separator, and no rests.
-    mark, rests = (separator or ",").encode(), [(row.rest or "").encode() for row in rows]
-    content = np.frombuffer(mark.join([b"", *rests, b""]), np.uint8)
-    marks = np.flatnonzero(content == ord(mark))
-    starts = np.cumsum([0, *(len(rest) + 1 for rest in rests[:-1])])
-    in_rest = columns >= lead_widths
-    before = (np.searchsorted(marks, starts)[:, None] - lead_widths + columns)[in_rest]
-    # As strings, these bounds give a wanted cell, what lies between, the next wanted cell...
-    bounds = np.column_stack([marks[before] + 1, marks[before + 1]]).ravel()
-    buffers = pa.py_buffer(np.append(bounds, len(content))), pa.py_buffer(content)
-    cells = pa.concat_arrays([leads, pa.LargeStringArray.from_buffers(len(bounds), *buffers)])
-    positions = np.cumsum(lead_widths)[:, None] - lead_widths + columns
-    positions[in_rest] = len(leads) + 2 * np.arange(len(before))
-    return cells.take(positions.ravel())
+def _cells(rows: Sequence[Row], columns: Positions) -> pa.Array:
+    """Return the rows' cells at the ascending `columns`, row after row."""
+    if any(len(row.lead) > columns[0] for row in rows):
+        wanted = columns.tolist()
+        return pa.array([cell for row in rows for cell in row.pick(wanted)], pa.large_string())
+    # `pyarrow.csv` makes an array of each column. On 20,000 columns it takes seven times as long as
+    # this split: 0.8 s against 0.12 s for every 200 samples.
+    lines = pa.array([row.rest for row in rows], pa.large_string())
+    split = pc.split_pattern(lines, rows[0].separator)
+    row_starts = split.offsets.to_numpy()[:-1] - [len(row.lead) for row in rows]
+    return split.values.take(np.add.outer(row_starts, columns).ravel())
 
 
 class RowGrid(Grid):
-    """Passes over `rows` once for the ids and once for the values, and holds neither pass."""
+    """A grid over `rows`, a function that yields the rows afresh each time it is called."""
 
-    # Whether the file had no header and was given one, and the cells just below the header.
+    # Whether the file had no header, so that one was supplied.
     headerless = False
+    # The cells just below the header.
     first_row: Sequence[str] = ()
 
     def __init__(
@@ -102,7 +101,7 @@ class RowGrid(Grid):
         self.header, self.separator = [unescaped(head) for head in trimmed(header)], separator
         self._name, self._rows, self._after = name, rows, after
         self._numbers, self._sizes = array("q"), array("q")
-        self._most_rows = MOST_ROWS
+        self._most_rows = MAX_ROWS
 
     def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
         self._most_rows, self._numbers, self._sizes = most_rows, array("q"), array("q")
@@ -120,8 +119,8 @@ class RowGrid(Grid):
                     del kept[column]
             if len(kept) < len(order):
                 order = list(kept)
-            if len(order) * len(self._numbers) > MOST_KEPT_CELLS:
-                raise past_limit(self._name, f"over {MOST_KEPT_CELLS:,} cells of text")
+            if len(order) * len(self._numbers) > MAX_KEPT_CELLS:
+                raise past_limit(self._name, f"over {MAX_KEPT_CELLS:,} cells of text")
         return kept
 
     def numbers(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
@@ -137,7 +136,7 @@ class RowGrid(Grid):
                 row, head = block[cell // len(columns)], self.header[columns[cell % len(columns)]]
                 return f"row {row.number} ({some([row.first])}), column {some([head])}"
 
-            cells = pick_together(block, wanted, self.separator)
+            cells = _cells(block, wanted)
             values[start : start + step] = numbers.convert(cells, place).reshape(-1, len(columns))
         numbers.finish()
         return values
@@ -159,6 +158,7 @@ class RowGrid(Grid):
         return remark and row.width < len(self.header)
 
     def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
+        """Read some rows again, and refuse if they are not as `text` found them."""
         remaining = self._rows()
         for number, size in ((self._numbers[row], self._sizes[row]) for row in rows):
             found = next((row for row in remaining if row.number == number), None)
@@ -167,11 +167,11 @@ class RowGrid(Grid):
             yield found
 
     def _check_width(self, row: Row, usual: int) -> None:
-        """Blank cells may trail, but only alike in every row: a stray one shifts the values."""
+        """Refuse a row of the wrong width. Trailing blanks are allowed if every row has them."""
         width, named = row.width, len(self.header)
         if width == usual == named:
             return
-        filled = len(trimmed(row.cells(MOST_COLUMNS)))
+        filled = len(trimmed(row.cells(MAX_COLUMNS)))
         if (width == usual and filled <= named) or width == filled == named:
             return
         cause = "is cut short" if width < usual else "has a cell too many, or a column has no name"
@@ -185,6 +185,7 @@ class RowGrid(Grid):
 
 
 def trimmed(cells: list[str]) -> list[str]:
+    """Strip each cell, and drop the blank ones at the end."""
     cells = [cell.strip() for cell in cells]
     while cells and not cells[-1]:
         cells.pop()

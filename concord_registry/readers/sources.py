@@ -1,4 +1,4 @@
-"""Finds the reader for a file, a frame or an AnnData, and words its failures."""
+"""Chooses the reader for a file, a frame or an AnnData, and turns its failures into refusals."""
 
 from __future__ import annotations
 
@@ -22,12 +22,12 @@ from concord_registry.readers import BINARY, BUILT_IN, Readers
 from concord_registry.readers.delimited import read_delimited
 from concord_registry.readers.frames import FrameGrid
 from concord_registry.readers.limits import check_supported, damaged, not_text, parsed_by_library
-from concord_registry.readers.text import head, is_packed
+from concord_registry.readers.text import head, is_compressed
 
 
 @runtime_checkable
-class Annotated(Protocol):
-    """An AnnData, whose library is too slow to import for every score."""
+class AnnDataLike(Protocol):
+    """Recognises an AnnData without importing its library, which is slow."""
 
     @property
     def obs(self) -> pd.DataFrame: ...
@@ -36,7 +36,7 @@ class Annotated(Protocol):
     def obs_names(self) -> pd.Index[str]: ...
 
 
-Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Annotated
+Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame | AnnDataLike
 
 TEXT = Reader("delimited text", lambda path, start: True, read_delimited)
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
@@ -53,9 +53,14 @@ def label(source: Source | Sequence[Source]) -> str:
 def reading(
     source: Source, readers: Readers, clinical: bool = False, wanted: GeneMatcher | None = None
 ) -> Iterator[tuple[Grid, str]]:
-    """Give a source's table and the name of its format. Reading goes on within the block.
+    """Yield a source's table and the name of its format. Read the table within the block.
 
-    Of a workbook's sheets, the one that has the `wanted` features is read.
+    With `clinical`, a format that also describes its samples gives that description. Of a
+    workbook's sheets, the one that has the `wanted` features is read.
+
+    Raises:
+        InputError: The source is absent, damaged, too large, or of no known format.
+        PluginError: Two plugins' readers claim the file, or one returns no table.
     """
     name = label(source)
     try:
@@ -79,7 +84,7 @@ def _grid(
         source = source.to_frame("sample 1" if source.name is None else source.name)
     if isinstance(source, pd.DataFrame):
         return FrameGrid(name, source), "DataFrame"
-    if isinstance(source, Annotated):
+    if isinstance(source, AnnDataLike):
         from concord_registry.readers.h5ad import AnnotatedGrid
 
         return FrameGrid(name, source.obs) if clinical else AnnotatedGrid(name, source), "AnnData"
@@ -96,7 +101,7 @@ def _file_grid(
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a pipe, not a file.", "Give the file itself.")
     reader = _reader(path, readers)
-    if reader.name in BINARY and is_packed(path):
+    if reader.name in BINARY and is_compressed(path):
         raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
     own = reader in (*BUILT_IN, TEXT)
     if own and reader.name == "workbook" and wanted is not None:

@@ -10,11 +10,11 @@ from typing import Any
 import pandas as pd
 
 from concord_contracts.errors import InputError, some
-from concord_registry.readers.limits import MOST_ROWS, damaged, parsed_by_library, past_limit
-from concord_registry.readers.text import unpacked_bytes
+from concord_registry.readers.limits import MAX_ROWS, damaged, parsed_by_library, past_limit
+from concord_registry.readers.text import decompressed_bytes
 
-MOST_VALUES = 25_000_000
-MOST_R_BYTES = 400_000_000
+MAX_VALUES = 25_000_000
+MAX_R_BYTES = 400_000_000
 TRANSPORT_RECORD = 80
 SAVE_ONE_FRAME = "In R, save one data frame with saveRDS(); for an ExpressionSet, its pData()."
 
@@ -52,7 +52,7 @@ def _read_stat(path: Path, function: str, **options: Any) -> pd.DataFrame:
             _, described = read(path, metadataonly=True)
             rows, width = described.number_rows or 0, described.number_columns
             _check_size(path, rows, rows * width)
-            most = min(MOST_ROWS, MOST_VALUES // width)
+            most = min(MAX_ROWS, MAX_VALUES // width)
             # Not every format states its number of rows.
             frame, _ = read(path, row_limit=most + 1, **options)
         except UnicodeDecodeError:
@@ -65,12 +65,12 @@ def _read_stat(path: Path, function: str, **options: Any) -> pd.DataFrame:
 
 
 def _check_size(path: Path, rows: float, values: float) -> None:
-    if rows > MOST_ROWS or values > MOST_VALUES:
-        raise past_limit(path.name, f"over {MOST_ROWS:,} rows or {MOST_VALUES:,} values")
+    if rows > MAX_ROWS or values > MAX_VALUES:
+        raise past_limit(path.name, f"over {MAX_ROWS:,} rows or {MAX_VALUES:,} values")
 
 
 def r_data(path: Path) -> pd.DataFrame:
-    """Give the one data frame of a file from `saveRDS` or `save`. No R code in it is run."""
+    """Return the one data frame of a file from `saveRDS` or `save`. No R code in it is run."""
     import rdata
 
     expanded = 0
@@ -83,7 +83,7 @@ def r_data(path: Path) -> pd.DataFrame:
         return constructor(state)
 
     content, constructors = (
-        unpacked_bytes(path, MOST_R_BYTES),
+        decompressed_bytes(path, MAX_R_BYTES),
         dict(rdata.parser.DEFAULT_ALTREP_MAP),
     )
     for kind in (b"compact_intseq", b"compact_realseq"):

@@ -1,10 +1,11 @@
-"""Reads a table of text cells: a clinical table, a map, or any other."""
+"""Reads a table of text cells, such as a clinical table or a map, and joins several by id."""
 
 from __future__ import annotations
 
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import takewhile
 from pathlib import Path
@@ -14,11 +15,11 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, quoted, some, suggest
 from concord_contracts.progress import log
+from concord_registry.identity import CELLMINER_TISSUE
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import MISSING, Numbers, is_word, text_of
-from concord_registry.readers.header import by_cell_line
-from concord_registry.readers.labels import IDS, head_of, is_row_numbers, is_unnamed, plain
-from concord_registry.readers.limits import MOST_ROWS, past_limit
+from concord_registry.readers.labels import IDS, column_kind, is_row_numbers, is_unnamed, simplified
+from concord_registry.readers.limits import MAX_ROWS, past_limit
 from concord_registry.readers.rows import RowGrid
 from concord_registry.readers.sources import TEXT, Source, label, reading
 from concord_registry.readers.text import lines
@@ -29,7 +30,7 @@ ID_KINDS = ("sample", "patient", "id")
 def read_table(
     source: Source, only: Collection[str] = (), *, readers: Readers = BUILT_IN
 ) -> pd.DataFrame:
-    """Give text cells, None where missing. The first column holds ids, which stay as written.
+    """Return text cells, None where missing. The first column holds ids, which stay as written.
 
     A column of numbers with decimal commas gets decimal points. The `#` lines at the top of a
     text file are in `attrs["comments"]`. If `only` names the columns that will be used, the others
@@ -37,7 +38,7 @@ def read_table(
     """
     name = label(source)
     with reading(source, readers, clinical=True) as (grid, form):
-        cells = grid.text(range(len(grid.header)), MOST_ROWS)
+        cells = grid.text(range(len(grid.header)), MAX_ROWS)
     for note in grid.notes:
         log.warning(note)
     if isinstance(grid, RowGrid) and grid.headerless:
@@ -47,24 +48,28 @@ def read_table(
         )
     columns = [(head, cells[at]) for at, head in enumerate(grid.header) if head or any(cells[at])]
     if grid.described_by > 1 and grid.header[0].startswith("NSC"):
-        columns = by_cell_line(grid.header, cells)
+        columns = _by_cell_line(grid.header, cells)
     if not columns or not columns[0][1]:
         raise InputError(f"{name} has no rows below its header.", "Check that it is complete.")
-    if len(columns) > 1 and _only_counts_rows(*columns[0], *columns[1]):
+    if len(columns) > 1 and _is_row_index(*columns[0], *columns[1]):
         del columns[0]
     if only:
-        used, first = set(map(_loosely, only)), dict(reversed(columns))
-        columns = [(h, text) for h, text in columns if _loosely(h) in used or first[h] is text]
+        used, first = set(map(_loose_name, only)), dict(reversed(columns))
+        columns = [(h, text) for h, text in columns if _loose_name(h) in used or first[h] is text]
     heads = pd.Index([head for head, _ in columns], dtype=object)
     if heads.has_duplicates:
         repeats = [f"'{head}'" for head in heads[heads.duplicated()].unique()]
         raise InputError(f"{name} repeats the columns {some(repeats)}.", "Give each its own name.")
     table = np.empty((len(columns[0][1]), len(columns)), dtype=object)
     for at, (head, text) in enumerate(columns):
-        if at == 0 or head_of(head) in ("sample", "patient"):
+        if at == 0 or column_kind(head) in ("sample", "patient"):
             table[:, at] = [cell or None for cell in text]
         else:
-            text = text if grid.separator in ("", ",") else _pointed(text, name, grid.separator)
+            text = (
+                text
+                if grid.separator in ("", ",")
+                else _with_decimal_points(text, name, grid.separator)
+            )
             table[:, at] = [None if cell.lower() in MISSING else cell for cell in text]
     frame = pd.DataFrame(table, columns=heads)
     frame.attrs["format"] = form
@@ -74,18 +79,31 @@ def read_table(
     return frame
 
 
-def _only_counts_rows(head: str, cells: list[str], next_head: str, next_cells: list[str]) -> bool:
+def _by_cell_line(header: list[str], cells: dict[int, list[str]]) -> list[tuple[str, list[str]]]:
+    """Turn CellMiner's export of drug activity into the columns of a clinical table."""
+    lines = [at for at, name in enumerate(header) if CELLMINER_TISSUE.match(name)]
+    names, counts = cells[1], Counter(cells[1])
+    drugs = [
+        name if counts[name] == 1 and name != "-" else f"{name} (NSC {number})"
+        for name, number in zip(names, cells[0], strict=True)
+    ]
+    activity = [(drug, [cells[at][row] for at in lines]) for row, drug in enumerate(drugs)]
+    return [("sample", [header[at] for at in lines]), *activity]
+
+
+def _is_row_index(head: str, cells: list[str], next_head: str, next_cells: list[str]) -> bool:
     """Whether the first column is an unnamed index, which a filtered frame has with gaps."""
     if not is_unnamed(head) or not all(map(str.isdecimal, cells)):
         return False
-    if head_of(next_head) in IDS:
+    if column_kind(next_head) in IDS:
         return True
     if is_row_numbers(head, cells) and cells[0] == "0":
         return True
     return len(set(next_cells)) == len(next_cells) > 2 and all(map(is_word, next_cells))
 
 
-def _pointed(cells: list[str], name: str, separator: str) -> list[str]:
+def _with_decimal_points(cells: list[str], name: str, separator: str) -> list[str]:
+    """Rewrite a column of numbers that has decimal commas, and leave any other as it is."""
     if not any("," in cell for cell in cells):
         return cells
     numbers = Numbers(name, separator)
@@ -102,20 +120,20 @@ def column(table: pd.DataFrame, name: str, source: str) -> pd.Series[str]:
     """Find a column by its name, or failing that whatever its case, spaces and punctuation."""
     if name in table.columns:
         return table[name]
-    alike = [head for head in table.columns if _loosely(head) == _loosely(name)]
+    alike = [head for head in table.columns if _loose_name(head) == _loose_name(name)]
     if len(alike) != 1:
         raise InputError(f"{source} has no column '{name}'.", suggest(name, table.columns))
     return table[alike[0]]
 
 
-def _loosely(name: str) -> str:
+def _loose_name(name: str) -> str:
     return re.sub(r"[\s_.]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def read_joined(
     source: Source | Sequence[Source], readers: Readers
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Give the tables as one, with every row of each, and the columns that joined them.
+    """Return the tables as one, with every row of each, and the columns that joined them.
 
     Raises `InputError` if a table shares no id column with the others, or contradicts their ids.
     """
@@ -126,8 +144,9 @@ def read_joined(
     }
     while waiting:
         # A table may be linked to the first only through a later one.
-        links = ((number, _key(joined, table)) for number, table in waiting.items())
-        number, key = next((link for link in links if link[1] is not None), (min(waiting), None))
+        links = {number: _join_column(joined, table) for number, table in waiting.items()}
+        number = next((number for number in links if links[number] is not None), min(waiting))
+        key = links[number]
         name, table = label(sources[number - 1]), waiting.pop(number)
         if key is None:
             raise InputError(
@@ -141,17 +160,17 @@ def read_joined(
 
 def _with_names_of(left: pd.DataFrame, right: pd.DataFrame) -> pd.DataFrame:
     """Spell the shared columns as `left` does."""
-    spellings = {plain(name): name for name in left.columns}
-    respelt = pd.Index([spellings.get(plain(name), name) for name in right.columns])
+    spellings = {simplified(name): name for name in left.columns}
+    respelt = pd.Index([spellings.get(simplified(name), name) for name in right.columns])
     clashes = respelt.duplicated(keep=False) | right.columns.isin(left.columns)
     return right.set_axis(respelt.where(~clashes, right.columns), axis=1)
 
 
-def _key(left: pd.DataFrame, right: pd.DataFrame) -> str | None:
+def _join_column(left: pd.DataFrame, right: pd.DataFrame) -> str | None:
     """Choose the shared column that best identifies rows: samples first, then patients."""
     right, ranks = _with_names_of(left, right), {}
     for name in left.columns.intersection(right.columns):
-        kind, sides = head_of(name), (left[name].dropna(), right[name].dropna())
+        kind, sides = column_kind(name), (left[name].dropna(), right[name].dropna())
         # Unnamed numbers may only count each table's rows.
         if is_unnamed(name) and all(side.str.isdecimal().all() for side in sides):
             continue
@@ -172,8 +191,8 @@ def _join(
             f"other clinical tables ({some(left[key].dropna(), 3)}).",
             "Use the same ids in each.",
         )
-    if pairs > MOST_ROWS:
-        raise past_limit(name, f"over {MOST_ROWS:,} rows once joined")
+    if pairs > MAX_ROWS:
+        raise past_limit(name, f"over {MAX_ROWS:,} rows once joined")
     suffix, blank = f" (table {number})", right[key].isna()
     shared = left.columns.intersection(right.columns).drop(key)
     # pandas would match one blank id with another.
@@ -185,7 +204,7 @@ def _join(
         differs = first.notna() & second.notna() & (first != second)
         if not differs.any():
             joined[column] = first.where(first.notna(), joined.pop(column + suffix))
-        elif head_of(column) in ("sample", "patient"):
+        elif column_kind(column) in ("sample", "patient"):
             raise InputError(
                 f"{name} and another clinical table give a different '{quoted(column)}' for "
                 f"{some(joined[key][differs].unique())}.",

@@ -33,8 +33,8 @@ _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 
 
 @contextmanager
-def _unpacked(file: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
-    """Go by content, since an upload's name says nothing."""
+def _decompressed(file: io.BufferedReader, path: Path) -> Iterator[IO[bytes]]:
+    """Decompress a file according to its first bytes, since an upload's name says nothing."""
     magic = file.peek(10)[:10]
     stream: Any = file
     if magic.startswith(b"\x1f\x8b"):
@@ -66,9 +66,10 @@ def _only_member(archive: zipfile.ZipFile, path: Path) -> str:
 
 
 def head(path: Path) -> bytes:
-    with path.open("rb") as file, _unpacked(file, path) as stream:
+    """Return the first 4 KB, decompressed."""
+    with path.open("rb") as file, _decompressed(file, path) as stream:
         start = stream.read(HEAD)
-        # Most bombs show at once, which is far quicker than meeting them row by row.
+        # Most decompression bombs show in their first bytes, and can be refused quickly here.
         size = len(start)
         while file.tell() < CHUNK and (chunk := stream.read(CHUNK)):
             size += len(chunk)
@@ -76,10 +77,10 @@ def head(path: Path) -> bytes:
         return start
 
 
-def unpacked_bytes(path: Path, most: int) -> bytes:
-    """Give the whole content, for a library that would decompress it without any limit."""
+def decompressed_bytes(path: Path, most: int) -> bytes:
+    """Return the whole content, for a library that would decompress it without any limit."""
     content = io.BytesIO()
-    with path.open("rb") as file, _unpacked(file, path) as stream:
+    with path.open("rb") as file, _decompressed(file, path) as stream:
         while chunk := stream.read(CHUNK):
             content.write(chunk)
             check_expansion(path.name, file.tell(), content.tell())
@@ -88,8 +89,8 @@ def unpacked_bytes(path: Path, most: int) -> bytes:
     return content.getvalue()
 
 
-def is_packed(path: Path) -> bool:
-    with path.open("rb") as file, _unpacked(file, path) as stream:
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file, _decompressed(file, path) as stream:
         return stream is not file
 
 
@@ -118,7 +119,7 @@ def _decoded(stream: IO[bytes], name: str) -> Iterator[str]:
 
 def lines(path: Path) -> Iterator[str]:
     """Yield each line without its ending, whichever that is."""
-    with path.open("rb") as file, _unpacked(file, path) as stream:
+    with path.open("rb") as file, _decompressed(file, path) as stream:
         size, pending = 0, ""
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
         for chunk in map(newlines.decode, _decoded(stream, path.name)):
@@ -126,12 +127,9 @@ def lines(path: Path) -> Iterator[str]:
             check_expansion(path.name, file.tell(), size)
             if "\0" in chunk:
                 raise not_text(path.name)
-            start = 0
-            # `find` is several times faster than `split` on long lines.
-            while (end := chunk.find("\n", start)) >= 0:
-                yield pending + chunk[start:end]
-                start, pending = end + 1, ""
-            pending += chunk[start:]
+            first, *others = chunk.split("\n")
+            *complete, pending = [pending + first, *others]
+            yield from complete
             if len(pending) > LONGEST_LINE:
                 raise past_limit(path.name, f"a line of over {LONGEST_LINE:,} characters")
         if pending:

@@ -14,13 +14,13 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.genes import GeneMatcher
 from concord_registry.readers.cells import is_number, text_of
-from concord_registry.readers.header import find_table, opening
-from concord_registry.readers.labels import head_of
+from concord_registry.readers.header import find_table, first_rows_of
+from concord_registry.readers.labels import column_kind
 from concord_registry.readers.limits import check_expansion, parsed_by_library, past_limit
 from concord_registry.readers.rows import Row, RowGrid
 
-MOST_SHEET_CELLS = 25_000_000
-MOST_UNPACKED = 1_000_000_000
+MAX_SHEET_CELLS = 25_000_000
+MAX_UNPACKED = 1_000_000_000
 HEADER_ROWS = 10
 
 
@@ -54,7 +54,7 @@ def read_features(path: Path, wanted: GeneMatcher) -> RowGrid:
 
 
 def _grid(name: str, sheets: dict[int, CalamineSheet], chosen: int, tables: list[int]) -> RowGrid:
-    """Give the `chosen` sheet's table, with a note that names the other `tables`."""
+    """Return the `chosen` sheet's table, with a note that names the other `tables`."""
     grid = find_table(name, partial(_rows, sheets[chosen]))
     grid.sheet = chosen
     if others := [sheets[number].name for number in tables if number != chosen]:
@@ -71,7 +71,7 @@ def _count_features(sheet: CalamineSheet, wanted: GeneMatcher) -> int:
     for row in _rows(sheet):
         numeric = [is_number(cell) for cell in row.lead]
         if row.number <= HEADER_ROWS:
-            heads = enumerate(map(head_of, row.lead))
+            heads = enumerate(map(column_kind, row.lead))
             describing.update(at for at, head in heads if head in ("feature", "annotation"))
         numbers += sum(number for at, number in enumerate(numeric) if at not in describing)
         labels.update(cell for cell, number in zip(row.lead, numeric, strict=True) if not number)
@@ -82,7 +82,7 @@ def _count_features(sheet: CalamineSheet, wanted: GeneMatcher) -> int:
 
 
 def _sheets(path: Path) -> dict[int, CalamineSheet]:
-    """Give the visible sheets that hold a table, by their position from 1."""
+    """Return the visible sheets that hold a table, by their position from 1."""
     _check_size(path)
     # An open file is recognised by its content, and a path by its suffix.
     with path.open("rb") as file, parsed_by_library(path.name), warnings.catch_warnings():
@@ -107,7 +107,7 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
 
 
 def _has_numbers(name: str, sheet: CalamineSheet) -> bool:
-    rows = opening(name, _rows(sheet))[1:]
+    rows = first_rows_of(name, _rows(sheet))[1:]
     return 2 * sum(any(map(is_number, row.lead[1:])) for row in rows) > len(rows)
 
 
@@ -118,11 +118,11 @@ def _check_size(path: Path) -> None:
     with parsed_by_library(path.name), zipfile.ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.infolist())
         check_expansion(path.name, path.stat().st_size, size)
-        if size > MOST_UNPACKED:
-            raise past_limit(path.name, f"over {MOST_UNPACKED:,} bytes once unpacked")
+        if size > MAX_UNPACKED:
+            raise past_limit(path.name, f"over {MAX_UNPACKED:,} bytes once unpacked")
         sheets = [name for name in archive.namelist() if name.endswith(".xml")]
-        if sum(_extent(archive, name) for name in sheets) > MOST_SHEET_CELLS:
-            raise past_limit(path.name, f"sheets that span over {MOST_SHEET_CELLS:,} cells")
+        if sum(_extent(archive, name) for name in sheets) > MAX_SHEET_CELLS:
+            raise past_limit(path.name, f"sheets that span over {MAX_SHEET_CELLS:,} cells")
 
 
 def _extent(archive: zipfile.ZipFile, member: str) -> int:
