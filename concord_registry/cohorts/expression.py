@@ -303,7 +303,7 @@ def _no_match(name: str, needed: Collection[str], found: str) -> InputError:
     )
 
 
-def tell(notes: Iterable[str]) -> None:
+def show_notes(notes: Iterable[str]) -> None:
     """Log a reader's notes as warnings."""
     for note in notes:
         log.warning(note)

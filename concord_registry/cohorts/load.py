@@ -17,7 +17,7 @@ from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.expression import Needs, read_expression, read_values, tell
+from concord_registry.cohorts.expression import Needs, read_expression, read_values, show_notes
 from concord_registry.cohorts.features import matcher
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.sources import label
@@ -36,7 +36,7 @@ def load_cohort(
     cohort = read_expression(
         description.expression, features, samples, units, description.repeats, readers=readers
     )
-    tell(cohort.notes)
+    show_notes(cohort.notes)
     if clinical is not None:
         clinical.key_to(cohort.samples)
     cohort = cohort.take(cohort.samples.argsort()).select(cohort.features.sort_values())
@@ -56,7 +56,7 @@ def read_for(description: CohortDescription, *needs: Needs, readers: Readers = B
             "Remove it, and give one row for each feature, or a column of the probes' ids.",
         )
     cohort = read_values([description.expression], *needs, readers=readers)
-    tell(cohort.notes)
+    show_notes(cohort.notes)
     if description.clinical is None:
         return cohort
     clinical = Clinical(description.clinical, readers)
@@ -109,7 +109,7 @@ def respelt(cohort: Cohort, features: Collection[str], name: str) -> Cohort:
     if set(match.found) == set(ids[match.positions]):
         return cohort
     gathered = match.gather(cohort.x.take(match.positions, axis=1))
-    tell(gathered.notes(name))
+    show_notes(gathered.notes(name))
     x = gathered.x[:, match.columns]
     others = np.delete(np.arange(len(ids)), match.positions)
     names = pd.Index([*match.found, *ids[others]], dtype=object)

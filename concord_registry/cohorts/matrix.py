@@ -113,7 +113,7 @@ class Matrix:
                     raise long_table_error(self.name, sample)
 
     def _pivoted(self, used: set[str]) -> tuple[tuple[str, ...], Floats]:
-        """Return a long table's wanted cells as a matrix, with a column for each repeat of an id."""
+        """Return a long table's wanted cells as a matrix. Each repeat of an id has a column."""
         layout = self.layout
         rows = [row for row, name in enumerate(layout.features) if name in used]
         cells = pd.DataFrame(

@@ -12,7 +12,7 @@ import numpy as np
 from concord_contracts.cohort import Floats
 from concord_contracts.progress import log
 from concord_contracts.readers import Unit
-from concord_registry.cohorts.expression import open_matrix, own_ids, tell
+from concord_registry.cohorts.expression import open_matrix, own_ids, show_notes
 from concord_registry.cohorts.features import exactly, matcher
 from concord_registry.cohorts.layout import LOGGED, Expected
 from concord_registry.cohorts.matrix import Matrix
@@ -52,7 +52,7 @@ def survey(
     with reading(source, readers, wanted=wanted) as (grid, form):
         matrix = open_matrix(grid, source, Expected(wanted, units, guess=True))
         ids, id_notes = own_ids(matrix)
-        tell([*matrix.notes, *id_notes])
+        show_notes([*matrix.notes, *id_notes])
         if matrix.layout.chosen:
             log.info(f"{matrix.name}: read the column {matrix.layout.chosen}.")
         spread = ids[:: len(ids) * len(matrix.samples) // MAX_SURVEYED + 1]
@@ -62,7 +62,7 @@ def survey(
         x = values[:, :0]
         if wanted.known:
             gathered = matrix.gather(wanted.match)
-            tell(gathered.notes(matrix.name))
+            show_notes(gathered.notes(matrix.name))
             x = gathered.x
     blank = np.isnan(values)
     present = values[~blank]

@@ -15,7 +15,7 @@ from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
 from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
-from concord_registry.cohorts.expression import read_expression, tell
+from concord_registry.cohorts.expression import read_expression, show_notes
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.context import Context
 from concord_registry.documents import parse, read_yaml
@@ -45,7 +45,7 @@ class CommandHost:
 
     def matrix(self, source: Path | pd.DataFrame, samples: Collection[str] = ()) -> Cohort:
         cohort = read_expression(source, (), samples, readers=self._context.readers)
-        tell(cohort.notes)
+        show_notes(cohort.notes)
         return cohort
 
     def document(self, source: Path | Mapping[str, Any], model: type[Model]) -> Model:

@@ -17,7 +17,7 @@ from concord_contracts.errors import InputError, some
 from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, OutcomeColumns, Tables
-from concord_registry.cohorts.expression import read_expression, read_values, tell
+from concord_registry.cohorts.expression import read_expression, read_values, show_notes
 from concord_registry.cohorts.load import join_clinical
 from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
@@ -157,7 +157,7 @@ def _values(
                 leakage, lead, f"{error.cause} Validate on other patients."
             ) from None
         raise
-    tell(values.notes)
+    show_notes(values.notes)
     x = values.x[values.samples.get_indexer(whole.samples)]
     return replace(whole, features=values.features, x=x)
 

@@ -8,7 +8,7 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.genes import GeneMatcher
 from concord_registry.crossvalidation.duplicates import find_copies
 from concord_registry.identity import folded, near_misses, respellings, same_samples
-from concord_registry.validation.leakage import Seen, find_leakage
+from concord_registry.validation.leakage import UsedCohort, find_leakage
 
 PAIRS = [
     ("p1", "P1", True),
@@ -40,7 +40,7 @@ def test_cross_validation_holds_the_same_samples_out_together(ours, theirs, same
 
 @each_pair
 def test_validation_finds_the_same_samples(ours, theirs, same):
-    everyone, seen = np.ones(1, dtype=bool), [Seen("v:1", "tuning", cohort(theirs))]
+    everyone, seen = np.ones(1, dtype=bool), [UsedCohort("v:1", "tuning", cohort(theirs))]
     found = find_leakage(cohort(ours).frame(), "", everyone, everyone, seen)
     assert len(found.leaked) == same
 
