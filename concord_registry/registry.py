@@ -12,40 +12,30 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from concord_contracts.diagnostics import Diagnostic
-from concord_contracts.errors import (
-    InputError,
-    IntegrityError,
-    NotFoundError,
-    StateError,
-    withholding,
-)
 from concord_contracts.method import Scale
-from concord_contracts.progress import log, quietly
 from concord_registry.access import exchange, people
-from concord_registry.access.approval import check_reason, sign
+from concord_registry.access.approval import check_reason, lock, sign
 from concord_registry.audit.as_of import as_of
 from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.bundles.verify import BundleCheck, check_bundle
 from concord_registry.audit.bundles.write import write_bundle
-from concord_registry.audit.checkpoints import REMEDY, Checkpoint, Checkpoints
+from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.audit.log import read_log
-from concord_registry.audit.replay import Replay, replay
-from concord_registry.audit.selection import Filters, Moment, select
+from concord_registry.audit.replay import Replay, replay_store
+from concord_registry.audit.selection import Filters, Moment
 from concord_registry.audit.verification import (
     Verification,
-    check_records,
+    take_checkpoint,
     verify,
     write_checkpoint,
 )
 from concord_registry.context import Context, Scorers
-from concord_registry.identity import folded
 from concord_registry.inspection import versions
 from concord_registry.inspection.files import inspect_file
 from concord_registry.ledger.state import Person, Trial
@@ -58,23 +48,15 @@ from concord_registry.scoring.answers import (
     read_answer,
     recorded_rows,
 )
-from concord_registry.scoring.batches import several
-from concord_registry.scoring.groups import score_one, score_together
-from concord_registry.scoring.requests import Records, Request, as_values
-from concord_registry.signatures.card import cautions
+from concord_registry.scoring.requests import Records, Request, score_one, score_together
 from concord_registry.store import backup as upkeep
 from concord_registry.store.backup import Copy, Upgrade
 from concord_registry.store.database import OutdatedError
-from concord_registry.store.entries import read_numbered
-from concord_registry.store.store import Actor, AnsweredError, PathLike, Store
-from concord_registry.trials import assign as assigning
-from concord_registry.trials import correct as correcting
-from concord_registry.trials import lifecycle as governing
-from concord_registry.trials import status
-from concord_registry.trials.assignments import COLUMNS, look_up, table
-from concord_registry.trials.holds import held_error, recorded_holds
-from concord_registry.trials.protocol import ProtocolSource, read_protocol
-from concord_registry.trials.runs import subject_pairs
+from concord_registry.store.store import Actor, PathLike, Store
+from concord_registry.trials import assign, lifecycle, status
+from concord_registry.trials.assignments import subject_history
+from concord_registry.trials.correct import correct
+from concord_registry.trials.protocol import ProtocolSource
 from concord_registry.trials.status import TrialStatus
 
 if TYPE_CHECKING:
@@ -188,13 +170,10 @@ class Registry:
         `calls` names the ranges between the `cuts`, from low to high. `scale` is "score" or
         "percentile". Both default to the parent's.
         """
-        from concord_registry.training.register import register
-        from concord_registry.training.workflows import rethreshold_signature
+        from concord_registry.training.workflows import rethreshold
 
         with self._store.recording_refusal("rethreshold", ref=ref):
-            parent, scorer = self._context.load(ref)
-            draft = rethreshold_signature(scorer, cuts, calls, scale, self._context.plugins)
-            return register(self._store, parent.name, draft, parent, reason=check_reason(reason))
+            return rethreshold(self._context, ref, cuts, calls, scale, check_reason(reason))
 
     def lock(self, ref: str, reason: str) -> Version:
         """Verify a draft and sign it as frozen, so that it can score. Takes the author role.
@@ -202,11 +181,7 @@ class Registry:
         Logs the version's cautions. Raises `StateError` if it is not a draft.
         """
         with self._store.recording_refusal("lock", ref=ref):
-            version, scorer = self._context.load(ref)
-            locked = sign(self._store, "lock", version, reason)
-        for caution in cautions(scorer.signature):
-            log.warning(caution)
-        return locked
+            return lock(self._context, ref, reason)
 
     def approve(self, ref: str, reason: str, *, accept_cautions: bool = False) -> Version:
         """Verify a version that someone else locked, and sign it as approved.
@@ -370,7 +345,7 @@ class Registry:
         most: int | None = None,
     ) -> Request:
         """Make this person's request for `score_many`. The arguments are those of `score`."""
-        return Request(self._store.actor_for(key), ref, as_values(values), expect, most)
+        return Request(self._store.actor_for(key), ref, _as_values(values), expect, most)
 
     def score_many(self, requests: Sequence[Request]) -> builtins.list[Answer | Exception]:
         """Score several people's requests in one commit.
@@ -455,13 +430,16 @@ class Registry:
         before raises `StateError`, unless `accept_cautions` is true.
         """
         with self._store.recording_refusal("open"):
-            return governing.open_trial(self._context, protocol, reason, accept_cautions)
+            return lifecycle.open_trial(self._context, protocol, reason, accept_cautions)
 
     def trial_assign(
         self,
         trial: str,
-        expression: Source | Sequence[Source],
+        expression: Source | Sequence[Source] | Records,
         subjects: Source | Mapping[str, str] | None = None,
+        *,
+        key: str | None = None,
+        most: int | None = None,
     ) -> pd.DataFrame:
         """Score one run, and assign each of its subjects an arm. Takes the operator role.
 
@@ -473,7 +451,7 @@ class Registry:
         `warnings`. A run that fails its controls or is held assigns nobody: it is recorded, and
         `StateError` gives the causes and its ledger entry.
         """
-        return assigning.assign(self._context, trial, several(expression), subjects)
+        return assign.assign(self._context, trial, _as_values(expression), subjects, key, most)
 
     def trial_release(self, trial: str, entry: int, reason: str) -> pd.DataFrame:
         """Sign the release of the held run in a ledger `entry`, and assign its subjects.
@@ -483,7 +461,7 @@ class Registry:
         trial, and `StateError` if later records rule the release out.
         """
         with self._store.recording_refusal("release", trial=trial) as about:
-            return assigning.release(self._context, trial, entry, reason, about)
+            return assign.release(self._context, trial, entry, reason, about)
 
     def trial_correct(
         self,
@@ -501,15 +479,8 @@ class Registry:
         Give exactly one of another `arm`, the right `expression`, and `void`. `sample` names the
         subject's sample in `expression`. Raises `NotFoundError` for an unknown subject.
         """
-        if (arm is not None) + (expression is not None) + void != 1:
-            raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
-        if expression is not None:
-            return correcting.correct_values(
-                self._context, trial, subject, several(expression), sample, reason
-            )
-        if sample is not None:
-            raise InputError("--sample names a sample in --file.", "Give that file too.")
-        return correcting.correct_arm(self._store, trial, subject, arm, reason)
+        sources = None if expression is None else _as_list(expression)
+        return correct(self._context, trial, subject, reason, arm, sources, sample, void)
 
     def trial_amend(
         self,
@@ -528,17 +499,14 @@ class Registry:
         makes that comparison. `accept_cautions` is as for `trial_open`.
         """
         with self._store.recording_refusal("amend", trial=trial):
-            change = ref if protocol is None else read_protocol(protocol)
-            if change is None or (ref is not None and protocol is not None):
-                raise InputError("An amendment takes a version or --protocol.", "Give one.")
-            return governing.amend_trial(
-                self._context, trial, change, reason, dry_run, accept_cautions
+            return lifecycle.amend_trial(
+                self._context, trial, ref, protocol, reason, dry_run, accept_cautions
             )
 
     def trial_close(self, trial: str, reason: str) -> Trial:
         """End a trial for good, and sign for all of its records. Takes the approver role."""
         with self._store.recording_refusal("close", trial=trial):
-            return governing.close_trial(self._store, trial, reason)
+            return lifecycle.close_trial(self._store, trial, reason)
 
     def trial_status(self, trial: str) -> TrialStatus:
         """Return accrual, arm counts, no-calls, positivity and control scores over time.
@@ -564,13 +532,7 @@ class Registry:
         The last is the current one. Takes the operator or auditor role. Raises `NotFoundError`
         for an unknown subject.
         """
-        with self._store.reading() as transaction:
-            transaction.require("look up a subject", "operator", "auditor")
-            found = transaction.state.trial(trial)
-            history = look_up(transaction, found, [subject]).get(folded(subject))
-        if not history:
-            raise NotFoundError(f"{trial} has no subject '{subject}'.", "Check the id.")
-        return table(history, found).assign(values=[entry.data["values"] for entry in history])
+        return subject_history(self._store, trial, subject)
 
     # --- People
 
@@ -663,21 +625,28 @@ class Registry:
         """Return each version's state, thresholds and signers at a `time`. A date means its end."""
         return as_of(self._store, time, version, trial)
 
-    def audit_verify(self, checkpoint: PathLike | Sequence[PathLike] = ()) -> Verification:
+    def audit_verify(
+        self,
+        checkpoint: PathLike | Sequence[PathLike] = (),
+        *,
+        pinned: tuple[int, str] | None = None,
+    ) -> Verification:
         """Check the hash chain, the signings, the objects, the indexes and MLflow's copy.
 
         The ledger must extend each `checkpoint` file, and have the `pinned` entry, which is its
         number and hash. A token needs the auditor role. Returns counts of what was checked. Raises
         `IntegrityError`, which names the first bad entry.
         """
-        return verify(self._store, _as_list(checkpoint))
+        return verify(self._store, _as_list(checkpoint), pinned)
 
-    def audit_checkpoint(self, output: PathLike) -> Checkpoint:
+    def audit_checkpoint(self, output: PathLike | None = None) -> Checkpoint:
         """Verify the records, and return their head. Takes the auditor role.
 
         With `output`, the head is signed and written there, to keep apart from the store. Raises
         `IntegrityError` if `output` is an earlier checkpoint that the ledger does not extend.
         """
+        if output is None:
+            return take_checkpoint(self._store)
         return write_checkpoint(self._store, Path(output))
 
     def audit_replay(
@@ -694,12 +663,7 @@ class Registry:
         The filters are those of `audit_log`. Raises `IntegrityError` if a result differs.
         """
         filters = Filters(version, trial, subject, since=since, until=until)
-        with self._store.reading() as transaction:
-            transaction.require("replay results", "auditor")
-            fetch = partial(transaction.get_many, what="A signature, input or result")
-            return replay(
-                select(transaction, filters), transaction.state, fetch, self._context.plugins
-            )
+        return replay_store(self._context, filters)
 
     def audit_export(
         self, output: PathLike, *, trial: str | None = None, version: str | None = None
@@ -805,72 +769,11 @@ class Registry:
         """Close the database's files, as before moving the store."""
         self._store.records.close()
 
-    def assign_request(
-        self,
-        trial: str,
-        values: Records | Sequence[Source],
-        subjects: Source | Mapping[str, str] | None = None,
-        *,
-        key: str | None = None,
-        most: int | None = None,
-    ) -> pd.DataFrame:
-        """Do as `trial_assign` does. Under a `key`, not even a failed run is recorded twice."""
-        store = self._store.acting(self._store.actor_for(key))
-        with store.recording_refusal("assign", trial=trial):
-            with store.reading() as transaction:
-                transaction.require("assign", "operator")
-                version = transaction.state.versions[transaction.state.trial(trial).ref]
-                scorer = self._context.scorers.load(transaction, version)
-            # Whatever scoring would refuse is refused here, in the same guarded words.
-            _, notes = self.request(version.ref, values, most=most).read(
-                scorer, self._context.readers
-            )
-            if subjects is not None:
-                # Values may have been attached in its place.
-                with quietly(), withholding(()):
-                    subject_pairs(subjects, self._context.readers)
-        try:
-            with quietly():
-                results = assigning.assign(
-                    replace(self._context, store=store), trial, values, subjects, notes
-                )
-        except AnsweredError as repeat:
-            if not repeat.entry.data["passed"]:
-                raise StateError(
-                    "The run failed its controls, and assigned nobody.",
-                    f"It is recorded as ledger entry {repeat.entry.seq}. Repeat the run.",
-                ) from None
-            if repeat.entry.data.get("holds"):
-                with store.reading() as transaction:
-                    holds = recorded_holds(transaction, repeat.entry)
-                raise held_error(trial, repeat.entry, holds) from None
-            results = pd.DataFrame(columns=COLUMNS)
-            results.attrs = {"new": 0, "warnings": notes}
-        return results
-
-    def ledger_checkpoint(self) -> Checkpoint:
-        """Verify the records and give their head, unsigned, for `ledger_check` to hold them to."""
-        with self._store.reading() as transaction:
-            transaction.require("take a checkpoint", "auditor")
-        chain, _ = check_records(self._store.records, Checkpoints(()))
-        return Checkpoint.of(chain, self._store.actor.key, "take a checkpoint")
-
-    def ledger_check(self, pinned: tuple[int, str] | None = None) -> Verification:
-        """As an auditor, do as `audit_verify` does. An entry may be `pinned` to its hash."""
-        self._context.require("verify the ledger", "auditor")
-        found = verify(self._store)
-        if pinned:
-            seq, expected = pinned
-            with self._store.reading() as transaction:
-                entries = read_numbered(transaction.connection, [seq])
-                if not 0 < seq <= found.entries or next(entries).hash != expected:
-                    raise IntegrityError(
-                        f"Ledger entry {seq} is missing, or not the one that the checkpoint pins.",
-                        REMEDY,
-                    )
-        return found
-
 
 def _as_list(given: Any) -> Sequence[Any]:
     """Let an argument be one item or several."""
     return given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+
+
+def _as_values(given: Source | Sequence[Source] | Records) -> Records | Sequence[Source]:
+    return given if isinstance(given, Mapping) else _as_list(given)

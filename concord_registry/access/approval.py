@@ -5,6 +5,7 @@ from typing import Any
 
 from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
+from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
 from concord_registry.ledger.wording import population, statistic
 from concord_registry.signatures.card import cautions
@@ -37,6 +38,15 @@ def check_reason(reason: str) -> str:
 def signed_reason(kind: str, reason: str) -> dict[str, Any]:
     """Give what every signing states, beside who and when."""
     return {"meaning": MEANINGS[kind], "reason": check_reason(reason)}
+
+
+def lock(context: Context, ref: str, reason: str) -> Version:
+    """Verify a draft, sign it as frozen, and log its cautions."""
+    version, scorer = context.load(ref)
+    locked = sign(context.store, "lock", version, reason)
+    for caution in cautions(scorer.signature):
+        log.warning(caution)
+    return locked
 
 
 def sign(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from concord_contracts.errors import StoreError, some
+from concord_contracts.errors import StoreError, listed
 from concord_registry.audit.tables import Fault
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
@@ -33,7 +33,9 @@ class Listed:
                 if seq <= self._head:
                     faults.append(Fault(seq, f"{name} is missing from MLflow."))
             elif changed := self._changes(version) + self._state_changes(version, tags):
-                faults.append(Fault(seq, f"MLflow's copy of {name} was altered: {some(changed)}."))
+                faults.append(
+                    Fault(seq, f"MLflow's copy of {name} was altered: {listed(changed)}.")
+                )
         for (name, number), tags in unknown.items():
             text = f"MLflow lists {name}:{number}, which the ledger does not know"
             if tags.get(STATE, "draft") != "draft" or ENTRY in tags:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import IntegrityError
+from concord_registry.audit.selection import Filters, select
+from concord_registry.context import Context
 from concord_registry.ledger.entry import MALFORMED, Entry, from_canonical
 from concord_registry.ledger.state import LedgerState
 from concord_registry.plugins import Plugins
@@ -44,6 +46,14 @@ class Replay:
     identical: int = 0
     largest_difference: float = 0.0
     assignments: int = 0
+
+
+def replay_store(context: Context, filters: Filters) -> Replay:
+    """As an auditor, replay the store's results that pass the filters."""
+    with context.store.reading() as transaction:
+        transaction.require("replay results", "auditor")
+        fetch = partial(transaction.get_many, what="A signature, input or result")
+        return replay(select(transaction, filters), transaction.state, fetch, context.plugins)
 
 
 def replay(entries: Iterable[Entry], state: LedgerState, fetch: Fetch, plugins: Plugins) -> Replay:

@@ -21,7 +21,7 @@ from concord_registry.audit.tables import (
 )
 from concord_registry.ledger.entry import Entry
 from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
-from concord_registry.store.entries import read_entries, read_head
+from concord_registry.store.entries import read_entries, read_head, read_numbered
 from concord_registry.store.records import Records
 from concord_registry.store.store import PathLike, Store
 
@@ -74,21 +74,49 @@ class Verification:
     notes: list[str]
 
 
-def verify(store: Store, files: Sequence[PathLike] = ()) -> Verification:
-    """Raise `IntegrityError`, naming the first bad entry first, unless everything holds."""
+def verify(
+    store: Store, files: Sequence[PathLike] = (), pinned: tuple[int, str] | None = None
+) -> Verification:
+    """Raise `IntegrityError`, naming the first bad entry first, unless everything holds.
+
+    The ledger must extend the checkpoints in `files`, and have the `pinned` number and hash.
+    """
     store.require_exists()
-    pinned = Checkpoints(files)
+    # Whoever can open the store may verify it, even when its roles can no longer be read.
+    if store.through_token:
+        with store.reading() as transaction:
+            transaction.require("verify the ledger", "auditor")
+    due = Checkpoints(files)
     # Importing this imports MLflow.
     from concord_registry.audit.mlflow_check import Listed
 
     with store.records.reading() as connection:
         head = read_head(connection)
     listed = Listed(store, head.seq if head else 0)
-    chain, objects = check_records(store.records, pinned)
+    chain, objects = check_records(store.records, due)
     state = chain.state
     raise_faults(listed.check(state))
+    if pinned:
+        _check_pinned(store, chain, *pinned)
     counts = len(state.versions), len(state.trials), len(files)
     return Verification(chain.seq, objects, *counts, chain.hash, listed.notes)
+
+
+def _check_pinned(store: Store, chain: Chain, seq: int, expected: str) -> None:
+    with store.records.reading() as connection:
+        if not 0 < seq <= chain.seq or next(read_numbered(connection, [seq])).hash != expected:
+            raise IntegrityError(
+                f"Ledger entry {seq} is missing, or not the one that the checkpoint pins.",
+                checkpoints.REMEDY,
+            )
+
+
+def take_checkpoint(store: Store) -> Checkpoint:
+    """As an auditor, verify the records and give their head, unsigned."""
+    with store.reading() as transaction:
+        transaction.require("take a checkpoint", "auditor")
+    chain, _ = check_records(store.records, Checkpoints(()))
+    return Checkpoint.of(chain, store.actor.key, "take a checkpoint")
 
 
 def write_checkpoint(store: Store, output: Path) -> Checkpoint:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from concord_contracts.errors import some
+from concord_contracts.errors import listed
 from concord_registry.cli.options import Json, Output, Ref, outside_store, registry, wants_json
 from concord_registry.cli.output import emit, emit_json, output_folder, table_file
 from concord_registry.cli.streams import printable, say
@@ -75,7 +75,7 @@ def _file_fields(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "file", f"{facts['file']} ({facts['format']})"
     yield "orientation", facts["orientation"]
     for side in ("samples", "features"):
-        yield side, f"{facts[side]}, starting with {some(facts[f'first_{side}'])}"
+        yield side, f"{facts[side]}, starting with {listed(facts[f'first_{side}'])}"
     yield "id type", facts["id_type"]
     if facts["features_surveyed"] < facts["features"]:
         yield "surveyed", f"the scale and blanks of {facts['features_surveyed']} features"
@@ -84,7 +84,7 @@ def _file_fields(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "values", "from {minimum:.4g} to {maximum:.4g}, median {median:.4g}".format(**facts)
     yield "missing values", str(facts["missing_values"])
     repeats = facts["duplicate_features"]
-    yield "duplicate features", f"{len(repeats)}, averaged: {some(repeats)}" if repeats else "0"
+    yield "duplicate features", f"{len(repeats)}, averaged: {listed(repeats)}" if repeats else "0"
     coverage = facts.get("coverage")
     if coverage:
         yield "signature", coverage["signature"]
@@ -92,5 +92,5 @@ def _file_fields(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "coverage", f"{coverage['found']} of {coverage['features']} features ({share:.1%})"
         yield "weighted", f"{coverage['weighted_found']} of {coverage['weighted']} features"
         if coverage["missing"]:
-            yield "lacks", some(coverage["missing"], 10)
+            yield "lacks", listed(coverage["missing"], 10)
     yield from (("next", step) for step in facts["next"])

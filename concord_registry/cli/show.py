@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from concord_contracts.commands import conditions
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, listed
 from concord_registry.cli.options import (
     ClinicalFile,
     Exclude,
@@ -69,7 +69,7 @@ def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "score", card["meaning"]
     yield "calls", Thresholds(**card["thresholds"])
     yield "input", card["input"]
-    yield "weighted", f"{len(weights):,}: {some(heaviest(weights), 8)}"
+    yield "weighted", f"{len(weights):,}: {listed(heaviest(weights), 8)}"
     yield "reference", f"{card['reference']['samples']:,} samples"
     yield from (("component", f"{c['name']} {c['digest'][:12]}") for c in card["components"])
     for metric in card["metrics"]:

@@ -26,7 +26,7 @@ import pandas as pd
 import pyarrow as pa
 
 from concord_contracts.cohort import Cohort, Floats, union
-from concord_contracts.errors import InputError, TooLargeError, quoted, some
+from concord_contracts.errors import InputError, Message, TooLargeError, quoted, some
 from concord_contracts.progress import log
 from concord_contracts.readers import Combine, Grid, Reading, Unit
 from concord_registry.cohorts.columns import UnorientedError
@@ -94,7 +94,7 @@ def read_expression(
     pa.default_memory_pool().release_unused()
     cohort = parts[0] if len(parts) == 1 else _stacked(parts)
     check_expression(cohort, label(source))
-    return replace(cohort, notes=tuple(notes))
+    return replace(cohort, notes=tuple(map(Message, notes)))
 
 
 def _stacked(parts: list[Cohort]) -> Cohort:
@@ -135,7 +135,7 @@ def read_values(
         samples += matrix.samples
     cohort = _batch(samples, reads, blocks)
     check_samples(cohort, "The batch")
-    return replace(cohort, readings=tuple(readings), notes=tuple(notes))
+    return replace(cohort, readings=tuple(readings), notes=tuple(map(Message, notes)))
 
 
 def _check_resolved(gathered: Gathered, name: str, needed: pd.Index[str]) -> Gathered:
@@ -196,7 +196,7 @@ def read_records(
     # concurrent requests: checking each request alone would add half to the service's work.
     if len(records) > 1:
         check_samples(cohort, "The batch")
-    return replace(cohort, notes=tuple(dict.fromkeys(notes)))
+    return replace(cohort, notes=tuple(map(Message, dict.fromkeys(notes))))
 
 
 def _check_count(samples: int, most: int | None) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import some
+from concord_contracts.errors import listed
 from concord_registry.cohorts.summary import COUNTS, UNLOGGED, Survey, survey
 from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
@@ -67,12 +67,12 @@ def _about_file(found: Survey) -> Iterator[str]:
     if found.guessed:
         yield "The orientation is a guess: name the first column 'feature' or 'sample'."
     if blank := found.facts["blank_samples"]:
-        yield f"Check the samples that are over half blank: {some(blank)}."
+        yield f"Check the samples that are over half blank: {listed(blank)}."
 
 
 def _for_training(facts: dict[str, Any]) -> Iterator[str]:
     if facts["dates"]:
-        yield f"Restore the genes that a spreadsheet turned into dates: {some(facts['dates'])}."
+        yield f"Restore the genes that a spreadsheet turned into dates: {listed(facts['dates'])}."
     if facts["scale"] in (COUNTS, UNLOGGED) and facts["minimum"] >= 0:
         transform = "log-cpm" if facts["scale"] == COUNTS else "log2"
         yield f"To train or bridge on it, give `transform: {transform}`."
@@ -82,11 +82,11 @@ def _for_training(facts: dict[str, Any]) -> Iterator[str]:
 def _for_scoring(found: Survey, coverage: dict[str, Any], version: Version) -> Iterator[str]:
     bridge = f"`concord bridge {version.ref} FILE`"
     if found.dated:
-        dated = some(f"{gene} (now {date})" for gene, date in found.dated.items())
+        dated = listed(f"{gene} (now {date})" for gene, date in found.dated.items())
         yield f"Restore the genes that a spreadsheet turned into dates: {dated}."
     elif not coverage["found"]:
         yield (
-            f"No id matches: the signature reads ids such as {some(coverage['missing'], 3)}. Use "
+            f"No id matches: the signature reads ids such as {listed(coverage['missing'], 3)}. Use "
             f"those, or run {bridge} with --map."
         )
     elif coverage["samples_short"]:

@@ -72,7 +72,7 @@ def not_text(name: str) -> InputError:
 
 def damaged(name: str, why: object) -> InputError:
     return InputError(
-        f"{name} is truncated or damaged: {quoted(why).rstrip('.')[:300]}.",
+        f"{name} is truncated or damaged: {quoted(str(why).rstrip('.')[:300])}.",
         "Copy or export it again.",
     )
 

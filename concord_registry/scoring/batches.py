@@ -14,7 +14,6 @@ from concord_contracts.errors import InputError, IntegrityError
 from concord_registry.canonical import canonical
 from concord_registry.ledger.entry import Entry, from_canonical
 from concord_registry.ledger.versions import Version
-from concord_registry.readers.sources import Source
 from concord_registry.schemas import RESULTS, SCORED, check_values
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.drift import drift
@@ -23,7 +22,7 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import pack_values, unpack_values
 from concord_registry.store.attachments import attachment
 from concord_registry.store.attachments import inputs as input_digests
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import Actor, Transaction
 
 SHORTEST_DIGEST = 12
 
@@ -81,11 +80,13 @@ class Batch:
         trial: str = "",
         warnings: Sequence[str] = (),
         attachments: Mapping[str, bytes] | None = None,
+        actor: Actor | None = None,
         **more: Any,
     ) -> Entry:
         """Append the results, the values that replay them, how files were read, and warnings."""
-        # `append` never records a request twice, so a retry needs no lock.
-        if not transaction.answered():
+        actor = actor or transaction.actor
+        # A retry is not recorded again, so its version need not still be locked.
+        if not transaction.answered(actor):
             transaction.state.require_locked(self.version)
         inputs, results = pack_values(self.cohort.x), pack_results(self.cohort.samples, self.scored)
         data = {
@@ -102,7 +103,9 @@ class Batch:
         )
         if attached:
             data["attachments"] = list(attached)
-        return transaction.append(kind, data, [results, *inputs, *attached.values()], trial)
+        return transaction.append(
+            kind, data, [results, *inputs, *attached.values()], trial, actor=actor
+        )
 
 
 def recorded_warnings(transaction: Transaction, entry: Entry) -> list[str]:
@@ -157,12 +160,6 @@ def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:
     call, reason = (np.array(stored[name], dtype=object) for name in ("call", "reason"))
     parts = {name: np.array(column, dtype=float) for name, column in stored["components"].items()}
     return pd.Index(stored["sample"], dtype=object), Scored(score, percentile, call, reason, parts)
-
-
-def several(expression: Source | Sequence[Source]) -> Sequence[Source]:
-    if isinstance(expression, str) or not isinstance(expression, Sequence):
-        return [expression]
-    return expression
 
 
 def check_expected(version: Version, expect: str | None) -> None:

@@ -130,7 +130,7 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples
     async with sent(request, subjects=True) as body:
         assigned = await run_in_threadpool(
-            registry.assign_request, trial, body.values, body.subjects, key=key, most=most
+            registry.trial_assign, trial, body.values, body.subjects, key=key, most=most
         )
     return Json({"assignments": to_records(assigned), **assigned.attrs})
 
@@ -173,7 +173,7 @@ def checkpoint(registry: Caller) -> Response:
 
     It is not signed. It shows you, but nobody else, if the ledger is later cut short or rewritten.
     """
-    return Json(registry.ledger_checkpoint().model_dump())
+    return Json(registry.audit_checkpoint().model_dump())
 
 
 @router.get(
@@ -188,7 +188,7 @@ def verification(
     if (seq is None) != (hash is None):
         raise InputError("A checkpoint has a `seq` and a `hash`.", "Give both.")
     try:
-        found = registry.ledger_check(None if seq is None or hash is None else (seq, hash))
+        found = registry.audit_verify(pinned=None if seq is None or hash is None else (seq, hash))
     except IntegrityError as error:
         return Json({"verified": False, "cause": error.cause, "remedy": error.remedy})
     return Json({"verified": True, **asdict(found)})

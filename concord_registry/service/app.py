@@ -1,5 +1,6 @@
 """Puts the service together."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
@@ -10,6 +11,8 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from concord_contracts.errors import Message
+from concord_contracts.progress import log
 from concord_registry import Registry
 from concord_registry.service import api
 from concord_registry.service.console import entrance, records, results, signatures, views
@@ -56,7 +59,17 @@ def create_app(registry: Registry, settings: Settings | None = None) -> FastAPI:
 @asynccontextmanager
 async def _lifespan(_: FastAPI) -> AsyncIterator[None]:
     current_default_thread_limiter().total_tokens = THREADS
-    yield
+    log.addFilter(_mask_log)
+    try:
+        yield
+    finally:
+        log.removeFilter(_mask_log)
+
+
+def _mask_log(record: logging.LogRecord) -> bool:
+    """Keep patients' values out of the server's log, as when a plugin's reader quotes a file."""
+    record.msg = Message(record.msg).masked()
+    return True
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

@@ -18,7 +18,7 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from concord_contracts.errors import InputError, TooLargeError, some
+from concord_contracts.errors import InputError, TooLargeError, listed, some
 from concord_registry.scoring.requests import UNNAMED, Records
 from concord_registry.service.context import service
 from concord_registry.service.errors import Problem
@@ -99,7 +99,7 @@ def _check_record(sample: str, record: object) -> None:
     if not isinstance(record, dict):
         raise InputError(f"The sample {some([sample])} is not an object.", SHAPE)
     if not NUMBERS.issuperset(map(type, record.values())):
-        wrong = some(feature for feature, value in record.items() if type(value) not in NUMBERS)
+        wrong = listed(feature for feature, value in record.items() if type(value) not in NUMBERS)
         raise InputError(f"In the sample {some([sample])}, these are not numbers: {wrong}.", SHAPE)
 
 

@@ -77,7 +77,7 @@ def explain(error: Exception) -> Problem:
             headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
             return Problem(status, name, error.cause, error.remedy, headers)
     if isinstance(error, RequestValidationError):
-        faults = errors.some(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
+        faults = errors.listed(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
         return Problem(422, "input", f"The request is not valid ({faults}).", "Correct it.")
     if isinstance(error, HTTPException):
         name = HTTPStatus(error.status_code).phrase.lower().replace(" ", "-")

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from concord_contracts.errors import some
+from concord_contracts.errors import listed
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.model import Ranking
 
@@ -93,7 +93,7 @@ def describe_input(signature: Signature) -> str:
     """Say in one line what the signature reads."""
     panel = signature.panel
     if signature.components:
-        return f"the scores of {some(panel.features, 12)}"
+        return f"the scores of {listed(panel.features, 12)}"
     sources = len(
         {source for feature in panel.features for source in panel.sources.get(feature, [])}
     )
@@ -106,7 +106,7 @@ def describe_input(signature: Signature) -> str:
 def brief(value: object) -> str:
     """Format a parameter, cutting long lists short."""
     if isinstance(value, dict):
-        return "{" + some((f"{key}: {brief(item)}" for key, item in value.items()), 8) + "}"
+        return "{" + listed((f"{key}: {brief(item)}" for key, item in value.items()), 8) + "}"
     if isinstance(value, list):
-        return f"[{some(map(brief, value), 12)}]"
+        return f"[{listed(map(brief, value), 12)}]"
     return value if isinstance(value, str) else json.dumps(value)

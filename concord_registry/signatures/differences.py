@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from concord_contracts.errors import some
+from concord_contracts.errors import listed
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.signatures.card import brief, describe_input
 from concord_registry.signatures.document import Signature
@@ -55,9 +55,9 @@ def _feature_changes(
         features[features["change"] == c] for c in ("removed", "added", "changed")
     )
     if len(removed):
-        yield "features", "removed", f"{len(removed):,}: {some(removed['feature'])}", ""
+        yield "features", "removed", f"{len(removed):,}: {listed(removed['feature'])}", ""
     if len(added):
-        yield "features", "added", "", f"{len(added):,}: {some(added['feature'])}"
+        yield "features", "added", "", f"{len(added):,}: {listed(added['feature'])}"
     shared = len(old.panel.features) - len(removed)
     moved = (kept["old_weight"] != kept["new_weight"]).sum()
     if moved:

@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from concord_contracts.cohort import Flags, Floats, Outcome
-from concord_contracts.errors import NotFoundError, some, suggest
+from concord_contracts.errors import NotFoundError, listed, suggest
 from concord_registry.signatures.document import Signature
 from concord_stats.survival import outlived_an_event
 
@@ -207,7 +207,7 @@ class Leakage:
     def warnings(self) -> list[str]:
         return self.gaps + [
             f"{len(found)} sample(s) resemble another in {source}, and were kept: "
-            + some(f"{m.sample} and {m.other} (r = {m.r:.2f})" for m in found)
+            + listed(f"{m.sample} and {m.other} (r = {m.r:.2f})" for m in found)
             + "."
             for source, found in _by_source(self.alike).items()
         ]
@@ -215,7 +215,7 @@ class Leakage:
     def summary(self) -> str:
         return " ".join(
             f"{len(found)} sample(s) {'repeat within' if source == ITSELF else 'are in'} {source}: "
-            f"{some(found, MOST_NAMED)}."
+            f"{listed(found, MOST_NAMED)}."
             for source, found in _by_source(self.leaked).items()
         )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import getpass
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -94,9 +93,9 @@ class Transaction:
         self._objects: dict[str, tuple[int, bytes]] = {}
         self._answers: dict[str, Entry | None] = {}
 
-    @cached_property
+    @property
     def actor(self) -> Actor:
-        """Whose roles are checked and whom entries name. Assign to it to act for another."""
+        """Whose roles are checked and whom entries name, unless a call is given another."""
         return self._store.actor
 
     @property
@@ -105,20 +104,23 @@ class Transaction:
         self.flush()
         return self._connection
 
-    def require(self, action: str, *roles: str) -> Person:
-        if (person := self.state.people.get(self.actor.key)) and person.expires:
+    def require(self, action: str, *roles: str, actor: Actor | None = None) -> Person:
+        """Give the actor's person. Raises `NotAllowedError` unless they have one of the roles."""
+        key = (actor or self.actor).key
+        person = self.state.people.get(key)
+        if person and person.expires:
             person.require_current(ledger.now())
-        return self.state.require(self.actor.key, action, *roles)
+        return self.state.require(key, action, *roles)
 
     def look_up(self, actors: Iterable[Actor]) -> None:
         """Find the answers to many actors' requests in one query, ahead of `answered`."""
         if new := {a.request for a in actors if a.request and a.request not in self._answers}:
             self._answers |= dict.fromkeys(new) | lookups.answering(self.connection, new)
 
-    def answered(self) -> Entry | None:
+    def answered(self, actor: Actor) -> Entry | None:
         """Give the entry that recorded the actor's request, if there is one."""
-        self.look_up([self.actor])
-        return self._answers.get(self.actor.request or "")
+        self.look_up([actor])
+        return self._answers.get(actor.request or "")
 
     def get(self, digest: str, what: str) -> bytes:
         return self.get_many([digest], what)[digest]
@@ -131,23 +133,30 @@ class Transaction:
         return get_objects(self.connection, digests, what)
 
     def append(
-        self, kind: str, data: Mapping[str, Any], objects: Sequence[bytes] = (), trial: str = ""
+        self,
+        kind: str,
+        data: Mapping[str, Any],
+        objects: Sequence[bytes] = (),
+        trial: str = "",
+        *,
+        actor: Actor | None = None,
     ) -> Entry:
         """Add an entry. A kind that changes the standing is signed, and must pass its rule."""
-        person, signed = self.state.people.get(self.actor.key), kind in rules.RULES
+        actor = actor or self.actor
+        person, signed = self.state.people.get(actor.key), kind in rules.RULES
         digests = [digest_of(content) for content in objects]
         body = {
             "person": person.name if person else _login_name(),
-            "key": self.actor.key,
+            "key": actor.key,
             "data": data,
             "objects": digests,
             "after": self.state.after,
         }
-        request = self.actor.request if kind in lookups.RESULT_KINDS else None
+        request = actor.request if kind in lookups.RESULT_KINDS else None
         if request:
-            self._refuse_repeat(kind, trial, data, digests)
+            self._refuse_repeat(actor, kind, trial, data, digests)
             body["request"] = request
-        signer = self.actor.require_signer() if signed else None
+        signer = actor.require_signer() if signed else None
         entry = ledger.next_entry(self.head, kind, body, trial, signer)
         if person:
             person.require_current(entry.time)
@@ -161,17 +170,19 @@ class Transaction:
         self.head = entry
         return entry
 
-    def append_refusal(self, action: str, about: Mapping[str, Any], error: ConcordError) -> None:
+    def append_refusal(
+        self, action: str, about: Mapping[str, Any], error: ConcordError, actor: Actor | None = None
+    ) -> None:
         """A token that names nobody leaves no entry, so that it cannot fill the ledger."""
         trials = {trial.name: trial.id for trial in self.state.trials.values()}
         data = {"action": action, **about, "cause": error.cause}
         with suppress(TokenError):
-            self.append("refusal", data, trial=trials.get(about.get("trial", ""), ""))
+            self.append("refusal", data, trial=trials.get(about.get("trial", ""), ""), actor=actor)
 
     def _refuse_repeat(
-        self, kind: str, trial: str, data: Mapping[str, Any], digests: Sequence[str]
+        self, actor: Actor, kind: str, trial: str, data: Mapping[str, Any], digests: Sequence[str]
     ) -> None:
-        if (first := self.answered()) is None:
+        if (first := self.answered(actor)) is None:
             return
         # Inputs are compared, and not results: another machine's may differ in the last bit.
         asked = kind, trial, data["digest"], data.get("subjects"), inputs(data, digests)
@@ -207,20 +218,27 @@ class Store:
         self._standing = LedgerState()
 
     def acting(self, actor: Actor) -> Store:
-        """Give the store as a token's holder uses it, on the same connections."""
-        view = copy.copy(self)
-        view.actor = actor
-        return view
+        """Give this store as another actor uses it, such as a token's holder."""
+        return _SharedStore(self._root, actor)
 
     @property
     def known(self) -> LedgerState:
         """The standing as this process last saw it, which may be out of date."""
         return self._root._standing
 
-    @cached_property
+    @property
     def actor(self) -> Actor:
+        return self._key_holder
+
+    @cached_property
+    def _key_holder(self) -> Actor:
         key = load_key(self._key_file)
         return Actor(key.public, key)
+
+    @property
+    def through_token(self) -> bool:
+        """Whether the actor is a token's holder. Asking does not load a key."""
+        return self is not self._root and self.actor.is_token
 
     def actor_for(self, idempotency_key: str | None) -> Actor:
         """Give the actor, with the digest under which their request is recorded at most once."""
@@ -322,7 +340,22 @@ class Store:
             if head.hash != state.after:
                 state.check_follows(head)
         self._root._standing = state
-        if self is not self._root:
+        if self.through_token:
             # Even what takes no key is closed to a token that is no longer good.
             state.bearer(self.actor.key)
         return Transaction(self, connection, state, head)
+
+
+class _SharedStore(Store):
+    """Another actor's use of an open store, on the same connections."""
+
+    def __init__(self, root: Store, actor: Actor) -> None:
+        self.folder = root.folder
+        self.records = root.records
+        self._key_file = root._key_file
+        self._root = root
+        self._actor = actor
+
+    @property
+    def actor(self) -> Actor:
+        return self._actor

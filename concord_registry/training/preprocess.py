@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from concord_contracts.cohort import Cohort
-from concord_contracts.errors import InputError, some
+from concord_contracts.errors import InputError, listed, some
 from concord_contracts.progress import log
 from concord_contracts.readers import unit_for
 from concord_registry.cohorts.description import CohortDescription
@@ -145,7 +145,7 @@ def _combining(panel: Panel, source_column: str, name: str) -> Panel:
     single = {feature: group for feature, group in panel.sources.items() if len(group) == 1}
     several = [feature for feature in panel.sources if feature not in single]
     cause = (
-        f"The map gives several ids of {name} to {len(several):,} feature(s) ({some(several)}), "
+        f"The map gives several ids of {name} to {len(several):,} feature(s) ({listed(several)}), "
         "and they are not known to be counts, TPM or probes."
     )
     if len(several) > len(single):

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts
-from concord_contracts.errors import FitError, InputError, some
+from concord_contracts.errors import FitError, InputError, listed
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
 from concord_registry.readers import BUILT_IN, Readers
@@ -117,7 +117,7 @@ def assemble(
     )
     if any(prepared.shared(panel).empty for panel in range(max(len(prepared.training), 1))):
         ids = "; ".join(
-            f"{role}: {some(cohort.features, 3)}"
+            f"{role}: {listed(cohort.features, 3)}"
             for role, group in ready.items()
             for cohort in group
         )

@@ -70,6 +70,19 @@ def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
     return register(context.store, name, draft, parent)
 
 
+def rethreshold(
+    context: Context,
+    ref: str,
+    cuts: Sequence[float],
+    calls: Sequence[str] | None,
+    scale: Scale | None,
+    reason: str,
+) -> Version:
+    parent, scorer = context.load(ref)
+    draft = rethreshold_signature(scorer, cuts, calls, scale, context.plugins)
+    return register(context.store, parent.name, draft, parent, reason=reason)
+
+
 def rethreshold_signature(
     parent: Scorer,
     cuts: Sequence[float],

@@ -19,8 +19,9 @@ from concord_registry.ledger.entry import Entry
 from concord_registry.readers.sources import Source
 from concord_registry.scoring.batches import Batch
 from concord_registry.scoring.requests import Records, read_given
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import AnsweredError, Transaction
 from concord_registry.trials.assignments import (
+    COLUMNS,
     Histories,
     Latest,
     duplicate_warnings,
@@ -48,37 +49,65 @@ def assign(
     name: str,
     sources: Records | Sequence[Source],
     mapping: Source | Mapping[str, str] | None = None,
-    notes: Sequence[str] | None = None,
+    key: str | None = None,
+    most: int | None = None,
 ) -> pd.DataFrame:
     """Assign all of a run's subjects or none, and record that before returning.
 
-    `notes` replace the warnings that reading gives, for a caller who must be told no value.
+    `key` is an idempotency key, and `most` limits the run's samples.
     """
+    if key is not None:
+        context = replace(context, store=context.store.acting(context.store.actor_for(key)))
     with context.store.recording_refusal("assign", trial=name) as about:
-        run = read_run(context, name, sources, "assign", "operator")
-        run = run if notes is None else replace(run, notes=notes)
-        for warning in run.warnings:
-            log.warning(warning)
+        run = read_run(context, name, sources, "assign", "operator", most)
+        _warn(context, run.warnings)
         samples = run.batch.cohort.samples
-        subjects = subjects_of(
-            {row: samples[row] for row in run.patient_rows}, mapping, context.readers
-        )
+        subjects = subjects_of({row: samples[row] for row in run.patient_rows}, mapping, context)
         run.batch.check()
-        with context.store.writing() as transaction:
-            transaction.require("assign", "operator")
-            if run.passed:
-                readings = _readings(transaction, context, run, sources)
-                histories, fresh = _new_results(transaction, run, subjects, readings, about)
-                refusal = None
-                # A run of controls alone is worth recording; one that only repeats is not.
-                if fresh or not subjects:
-                    mapped = mapping is not None
-                    refusal = _record_run(transaction, run, fresh, histories, readings, mapped)
-            else:
-                refusal = run.failure(run.record(transaction, subjects))
+        retried = None
+        try:
+            with context.store.writing() as transaction:
+                transaction.require("assign", "operator")
+                if run.passed:
+                    readings = _readings(transaction, context, run, sources)
+                    histories, fresh = _new_results(transaction, run, subjects, readings, about)
+                    refusal = None
+                    # A run of controls alone is worth recording; one that only repeats is not.
+                    if fresh or not subjects:
+                        mapped = mapping is not None
+                        refusal = _record_run(transaction, run, fresh, histories, readings, mapped)
+                else:
+                    refusal = run.failure(run.record(transaction, subjects))
+        except AnsweredError as repeat:
+            retried = repeat.entry
+    if retried:
+        return _first_answer(context, run, retried)
     if refusal:
         raise refusal
-    return _results(run, subjects, fresh, histories)
+    return _results(context, run, subjects, fresh, histories)
+
+
+def _first_answer(context: Context, run: Run, entry: Entry) -> pd.DataFrame:
+    """Answer a retry of a run that assigned nobody: it failed, was held or had only controls."""
+    if not entry.data["passed"]:
+        raise StateError(
+            "The run failed its controls, and assigned nobody.",
+            f"It is recorded as ledger entry {entry.seq}. Repeat the run.",
+        )
+    if entry.data.get("holds"):
+        with context.store.reading() as transaction:
+            holds = recorded_holds(transaction, entry)
+        raise held_error(run.snapshot.trial.name, entry, holds)
+    results = pd.DataFrame(columns=COLUMNS)
+    results.attrs = {"new": 0, "warnings": list(run.notes)}
+    return results
+
+
+def _warn(context: Context, warnings: Sequence[str]) -> None:
+    """Log warnings, unless the caller is a token: they name subjects, and the log is a server's."""
+    if not context.store.actor.is_token:
+        for warning in warnings:
+            log.warning(warning)
 
 
 def release(
@@ -117,7 +146,7 @@ def release(
             _append(transaction, run, row, subject, histories, source)
     for hold in known:
         log.info(f"Released in spite of this: {hold.text}")
-    return _results(run, subjects, fresh, histories)
+    return _results(context, run, subjects, fresh, histories)
 
 
 def _new_results(
@@ -199,11 +228,14 @@ def _append(
 
 
 def _results(
-    run: Run, subjects: Mapping[int, str], fresh: Mapping[int, str], histories: Histories
+    context: Context,
+    run: Run,
+    subjects: Mapping[int, str],
+    fresh: Mapping[int, str],
+    histories: Histories,
 ) -> pd.DataFrame:
     duplicates = duplicate_warnings(histories, set(map(folded, fresh.values())))
-    for warning in duplicates:
-        log.warning(warning)
+    _warn(context, duplicates)
     results = table([histories[folded(s)][-1] for s in subjects.values()], run.snapshot.trial)
     results.attrs = {"new": len(fresh), "warnings": [*run.warnings, *duplicates]}
     return results
@@ -224,7 +256,7 @@ def _readings(
             if not scorer.reads.equals(cohort.features):
                 if sources is None:
                     return None
-                cohort = read_given(sources, scorer, context.readers)
+                cohort = read_given(context.store.actor, sources, scorer, context.readers)
         # The loss of a plugin, or a new assay, may be why the trial was amended.
         except (InputError, PluginError):
             return None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import IntegrityError, some
+from concord_contracts.errors import IntegrityError, NotFoundError, listed
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.identity import folded
@@ -19,7 +19,7 @@ from concord_registry.schemas import ASSIGNMENTS
 from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.indexes import ASSIGNING_KINDS
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import Store, Transaction
 
 Histories = dict[str, list[Entry]]
 """By folded subject, their assignments in order. The last one stands."""
@@ -152,7 +152,7 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
     if not groups:
         return []
     return [
-        f"Some subjects were assigned from identical values: {some(groups)}. One patient may be "
+        f"Some subjects were assigned from identical values: {listed(groups)}. One patient may be "
         "enrolled twice, or have another's result. An approver can mend that with "
         "`concord trial correct`."
     ]
@@ -182,3 +182,14 @@ def _row(entry: Entry) -> dict[str, Any]:
         "entry": entry.seq,
         "time": entry.time,
     }
+
+
+def subject_history(store: Store, name: str, subject: str) -> pd.DataFrame:
+    """Give a subject's assignments in a trial, in order, with the digests of their values."""
+    with store.reading() as transaction:
+        transaction.require("look up a subject", "operator", "auditor")
+        trial = transaction.state.trial(name)
+        history = look_up(transaction, trial, [subject]).get(folded(subject))
+    if not history:
+        raise NotFoundError(f"{name} has no subject '{subject}'.", "Check the id.")
+    return table(history, trial).assign(values=[entry.data["values"] for entry in history])

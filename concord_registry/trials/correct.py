@@ -26,6 +26,26 @@ from concord_registry.trials.runs import Run, read_run
 ACTION = "correct an assignment"
 
 
+def correct(
+    context: Context,
+    name: str,
+    subject: str,
+    reason: str,
+    arm: str | None,
+    sources: Sequence[Source] | None,
+    sample: str | None,
+    void: bool,
+) -> pd.DataFrame:
+    """Supersede an assignment in the one way that was asked for."""
+    if (arm is not None) + (sources is not None) + void != 1:
+        raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
+    if sources is not None:
+        return correct_values(context, name, subject, sources, sample, reason)
+    if sample is not None:
+        raise InputError("--sample names a sample in --file.", "Give that file too.")
+    return correct_arm(context.store, name, subject, arm, reason)
+
+
 def correct_arm(
     store: Store, name: str, subject: str, arm: str | None, reason: str
 ) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from concord_contracts.errors import NotFoundError, StateError, quoted
+from concord_contracts.errors import NotFoundError, StateError
 from concord_registry import identity
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry, from_canonical
@@ -248,7 +248,7 @@ def repeated_specimens(
             if not freed and folded(subject) != folded(names[row]):
                 pairs.add(tuple(sorted([names[row], subject])))
     return [
-        Hold("specimen", f"The samples of {quoted(a)} and {quoted(b)} seem to be one specimen.")
+        Hold("specimen", f"The samples of {a} and {b} seem to be one specimen.")
         for a, b in sorted(pairs)
     ]
 
@@ -259,7 +259,7 @@ def misspelt_subjects(runs: RunHistory, new: Sequence[str]) -> list[Hold]:
     histories = look_up(runs.transaction, runs.trial, [other for _, other in pairs])
     void = {subject for subject, history in histories.items() if is_void(history[-1])}
     return [
-        Hold("near-miss", f"One of '{quoted(a)}' and '{quoted(b)}' is likely a misspelling.")
+        Hold("near-miss", f"One of '{a}' and '{b}' is likely a misspelling.")
         for a, b in (sorted(pair) for pair in pairs if folded(pair[1]) not in void)
     ]
 
@@ -267,7 +267,7 @@ def misspelt_subjects(runs: RunHistory, new: Sequence[str]) -> list[Hold]:
 def doubtful_subjects(runs: RunHistory, new: Sequence[str], mapped: bool) -> list[Hold]:
     """Find new subjects whose id seems to be a control's, or a sample's for want of a table."""
     found = [
-        Hold("control", f"'{quoted(subject)}' is named like a control, and not like a subject.")
+        Hold("control", f"'{subject}' is named like a control, and not like a subject.")
         for subject in new
         if identity.is_control_name(subject)
     ]
@@ -281,7 +281,7 @@ def doubtful_subjects(runs: RunHistory, new: Sequence[str], mapped: bool) -> lis
     }
     if folded(subject) != folded(sample) and not named_so:
         text = (
-            f"No table of subjects was given, so samples such as {quoted(new[0])} would be "
+            f"No table of subjects was given, so samples such as {new[0]} would be "
             "enrolled as subjects. The run before had one."
         )
         found.append(Hold("unmapped", text))

@@ -60,7 +60,8 @@ def close_trial(store: Store, name: str, reason: str) -> Trial:
 def amend_trial(
     context: Context,
     name: str,
-    change: str | Protocol,
+    ref: str | None,
+    protocol: ProtocolSource | None,
     reason: str,
     dry_run: bool,
     accept_cautions: bool,
@@ -69,6 +70,9 @@ def amend_trial(
 
     A dry run needs no approval, as the comparison is what an approver wants to see first.
     """
+    change = ref if protocol is None else read_protocol(protocol)
+    if change is None or (ref is not None and protocol is not None):
+        raise InputError("An amendment takes a version or --protocol.", "Give one.")
     with context.store.writing() as transaction:
         transaction.require("amend a trial", "approver")
         old = TrialSnapshot.read(transaction, name)

@@ -12,19 +12,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from concord_contracts.errors import InputError, StateError, some
+from concord_contracts.errors import InputError, StateError, listed, some
 from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.identity import LONGEST_ID, folded, plain_spaces
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
-from concord_registry.readers import Readers
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.sources import Source, label
 from concord_registry.readers.tables import column, read_table
 from concord_registry.schemas import check_subjects
 from concord_registry.scoring.batches import Batch, numbers
-from concord_registry.scoring.requests import Records, read_given
+from concord_registry.scoring.requests import Records, masking, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import values_digest
@@ -58,12 +57,12 @@ def check_id(identifier: str) -> str:
 
 
 def subjects_of(
-    samples: Mapping[int, str], source: Source | Mapping[str, str] | None, readers: Readers
+    samples: Mapping[int, str], source: Source | Mapping[str, str] | None, context: Context
 ) -> dict[int, str]:
     """Give the subject of each row's sample: by default, the sample's own id."""
     if source is None:
         return {row: check_id(sample) for row, sample in samples.items()}
-    known = _read_subjects(source, {folded(sample) for sample in samples.values()}, readers)
+    known = _read_subjects(source, {folded(sample) for sample in samples.values()}, context)
     if lacking := [sample for sample in samples.values() if folded(sample) not in known]:
         raise InputError(
             f"No subject is given for the samples {some(lacking)}.",
@@ -74,21 +73,23 @@ def subjects_of(
     return subjects
 
 
-def subject_pairs(source: Source | Mapping[str, str], readers: Readers) -> list[tuple[Any, Any]]:
+def subject_pairs(source: Source | Mapping[str, str], context: Context) -> list[tuple[Any, Any]]:
     """Give each sample with its subject, as they are written."""
     if isinstance(source, Mapping):
         return list(source.items())
-    cells = read_table(source, readers=readers)
-    # The columns are never guessed by position: swapped, they would enrol the wrong ids.
-    samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
+    # A file of values may have been given in its place.
+    with masking(context.store.actor):
+        cells = read_table(source, readers=context.readers)
+        # The columns are never guessed by position: swapped, they would enrol the wrong ids.
+        samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
     return list(zip(samples, subjects, strict=True))
 
 
 def _read_subjects(
-    source: Source | Mapping[str, str], wanted: set[str], readers: Readers
+    source: Source | Mapping[str, str], wanted: set[str], context: Context
 ) -> dict[str, str]:
     known: dict[str, str] = {}
-    for sample, subject in subject_pairs(source, readers):
+    for sample, subject in subject_pairs(source, context):
         key, name = folded(str(sample)), str(subject).strip()
         if pd.isna(sample) or pd.isna(subject) or key not in wanted:
             continue
@@ -153,7 +154,7 @@ class Run:
     @property
     def warnings(self) -> list[str]:
         former = list(self.batch.cohort.samples[self.former_controls])
-        left_out = f"Left out, as controls of an earlier protocol: {some(former)}."
+        left_out = f"Left out, as controls of an earlier protocol: {listed(former)}."
         return [*self.notes, *([left_out] if former else [])]
 
     @cached_property
@@ -248,6 +249,7 @@ def read_run(
     sources: Records | Sequence[Source],
     action: str,
     role: str,
+    most: int | None = None,
 ) -> Run:
     """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
     with context.store.reading() as transaction:
@@ -255,7 +257,7 @@ def read_run(
         snapshot = TrialSnapshot.read(transaction, name)
         version = transaction.state.versions[snapshot.terms.version]
         scorer = context.scorers.load(transaction, version)
-    cohort = read_given(sources, scorer, context.readers)
+    cohort = read_given(context.store.actor, sources, scorer, context.readers, most)
     for sample in cohort.samples:
         check_id(sample)
     return Run(snapshot, Batch.score(version, scorer, cohort), cohort.notes)

@@ -4,7 +4,7 @@ import copy
 import json
 import math
 from collections.abc import Collection, Iterator, Mapping, Set
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from numbers import Real
 from typing import get_args
 
@@ -12,7 +12,13 @@ import numpy as np
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.diagnostics import Diagnostic
-from concord_contracts.errors import ConcordError, FitError, PluginError, quoted, some, withholding
+from concord_contracts.errors import (
+    ConcordError,
+    FitError,
+    PluginError,
+    some,
+    without_digits,
+)
 from concord_contracts.method import (
     Adaptable,
     Fit,
@@ -134,8 +140,7 @@ def _blamed(name: str, doing: str, private: bool = False) -> Iterator[None]:
     except ConcordError:
         raise
     except (Exception, SystemExit) as error:
-        with withholding(()) if private else nullcontext():
-            said = quoted(repr(error))
+        said = without_digits(repr(error)) if private else repr(error)
         raise PluginError(
             f"The method '{name}' failed while {doing}: {said}.",
             "Its author can run `concord plugin check`; CONCORD_DEBUG=1 shows the traceback.",

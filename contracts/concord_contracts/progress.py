@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from concord_contracts.errors import Message
+
 T = TypeVar("T")
 Tracker = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 log = logging.getLogger("concord")
 _tracker: ContextVar[Tracker | None] = ContextVar("tracker", default=None)
-_notes: ContextVar[list[str] | None] = ContextVar("notes", default=None)
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 def track(items: Iterable[T], total: int, label: str) -> Iterable[T]:
@@ -31,20 +33,20 @@ def tracking(tracker: Tracker | None) -> Iterator[None]:
 
 
 @contextmanager
-def quietly() -> Iterator[list[str]]:
-    """Collect this thread's messages, and log none: folds repeat them, and they name samples."""
-    notes: list[str] = []
-    token = _notes.set(notes)
+def quietly() -> Iterator[None]:
+    """Log nothing from this thread, for work that would repeat messages, as folds do."""
+    token = _quiet.set(True)
     try:
-        yield notes
+        yield
     finally:
-        _notes.reset(token)
+        _quiet.reset(token)
 
 
-def _divert(record: logging.LogRecord) -> bool:
-    if (notes := _notes.get()) is not None:
-        notes.append(record.getMessage())
-    return notes is None
+def _prepare(record: logging.LogRecord) -> bool:
+    """Make each line a `Message`, so that it shows none of the marks that `quoted` adds."""
+    if not isinstance(record.msg, Message):
+        record.msg, record.args = Message(record.getMessage()), ()
+    return not _quiet.get()
 
 
-log.addFilter(_divert)
+log.addFilter(_prepare)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.errors import InputError, listed, some, suggest
 from concord_contracts.progress import log
 from concord_doses.options import SCALES, Scale
 
@@ -106,7 +106,7 @@ def split_names(names: str, known: "pd.Series[str]", noun: str) -> list[str]:
 def name_curves(readings: pd.DataFrame) -> str:
     """Name the first few curves that these readings belong to, for a message."""
     curves = readings[CURVE].drop_duplicates().fillna("(blank)")
-    return some((curves["sample"] + " with " + curves["drug"]).tolist(), 3)
+    return listed((curves["sample"] + " with " + curves["drug"]).tolist(), 3)
 
 
 def _unpack_ccle(table: pd.DataFrame) -> pd.DataFrame:

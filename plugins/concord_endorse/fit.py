@@ -12,7 +12,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Outcome, Positions
 from concord_contracts.diagnostics import Diagnostic, Table
-from concord_contracts.errors import FitError, some
+from concord_contracts.errors import FitError, listed, some
 from concord_contracts.genes import GeneMatcher
 from concord_contracts.method import Fit, Metric, Thresholds
 from concord_endorse.genesets import gene_columns, measured_sets
@@ -110,12 +110,12 @@ def _find_sets(training: Cohort, params: EndorseParams, seed: int) -> _GeneSets:
     return _search_genes(training, params, seed)
 
 
-def _given_set(training: Cohort, listed: Sequence[str], min_coverage: float) -> _GeneSets:
-    genes, names = GeneMatcher(list(training.features)), list(dict.fromkeys(listed))
+def _given_set(training: Cohort, given: Sequence[str], min_coverage: float) -> _GeneSets:
+    genes, names = GeneMatcher(list(training.features)), list(dict.fromkeys(given))
     absent = [name for name in names if genes.find(name) is None]
     message = (
         f"{len(absent)} of the {len(names)} given genes are absent or constant, and are not "
-        f"scored: {some(absent, 10)}."
+        f"scored: {listed(absent, 10)}."
     )
     if (len(names) - len(absent)) / len(names) < min_coverage:
         raise FitError(

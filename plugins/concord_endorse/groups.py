@@ -19,7 +19,7 @@ from scipy.special import chdtrc
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.commands import Host
 from concord_contracts.diagnostics import Curves, Diagnostic, Series, Table
-from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.errors import InputError, listed, some, suggest
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_endorse.genesets import measured_sets
@@ -137,7 +137,7 @@ class Split:
     def sides(self, frame: pd.DataFrame, kind: str) -> tuple[Floats, Floats]:
         """Return the values of the group and of the rest, joined by sample id."""
         inside = self.inside[self.inside.index.isin(frame.index)]
-        ids = f"such as {some(self.inside.index, 3)}, not {some(frame.index, 3)}"
+        ids = f"such as {listed(self.inside.index, 3)}, not {listed(frame.index, 3)}"
         self.check(inside, f"the {kind} data", f"Use the expression's sample ids, {ids}.")
         if lost := len(self.inside) - len(inside):
             log.warning(f"Left out {lost} of {len(self.inside)} patients, who have no {kind} data.")
@@ -228,7 +228,7 @@ def _volcano(test: pd.DataFrame, group: str) -> Curves:
     measure = "Cohen's d" if kind == SETS else "Difference in share"
     return Curves(
         title=f"{kind.capitalize()}: '{group}' against the rest",
-        note=f"Strongest: {some(test['feature'][found])}." if found.any() else "",
+        note=f"Strongest: {listed(test['feature'][found])}." if found.any() else "",
         x_label=f"{measure}; above 0 is more in '{group}'",
         y_label="-log10 of the FDR",
         series=series,

@@ -16,7 +16,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Positions
 from concord_contracts.diagnostics import Table
-from concord_contracts.errors import FitError, some
+from concord_contracts.errors import FitError, listed
 from concord_contracts.method import Fit, Meaning, Spec, State, Youden
 from concord_linear.author_files import (
     ImportedParams,
@@ -149,7 +149,9 @@ def _check_examples(
     tolerance = params.tolerance * Linear().score(state, x).std(ddof=1)
     wrong = np.flatnonzero(~_agree(sums, expected, params.link, tolerance))
     if len(wrong):
-        cases = some((f"{names[i]} gets {scores[i]:.6g}, not {expected[i]:.6g}" for i in wrong), 3)
+        cases = listed(
+            (f"{names[i]} gets {scores[i]:.6g}, not {expected[i]:.6g}" for i in wrong), 3
+        )
         raise FitError(
             f"The model misses {len(wrong)} of the author's {len(names)} example scores: {cases}.",
             _likely_cause(sums, expected, tolerance),

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from concord_contracts.errors import InputError, TooLargeError, withholding
+from concord_contracts.errors import InputError, TooLargeError
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.outputs import to_csv
 from concord_registry.readers.tables import read_table
@@ -103,8 +103,9 @@ def test_a_fault_is_named(tmp_path, fault):
     ],
 )
 def test_a_refusal_can_be_kept_from_quoting_numbers(tmp_path, content):
-    with withholding(GENES), pytest.raises(InputError) as refusal:
+    with pytest.raises(InputError) as refusal:
         values(write(tmp_path, content))
+    refusal.value.mask(GENES)
     assert "31337" not in str(refusal.value)
 
 

@@ -10,7 +10,6 @@ import pytest
 
 from concord_contracts.errors import InputError, StoreError
 from concord_registry import Registry
-from concord_registry.readers import BUILT_IN
 from concord_registry.store.records import Records
 from concord_stats.linear import Linear
 from tests.service.support import SCORE, bearer, body, entries, upload
@@ -120,13 +119,13 @@ def test_values_sent_as_the_table_of_subjects_are_not_repeated(client, store):
     assert "31337" not in said + str([e["data"] for e in entries(store, "refusal").values()])
 
 
-def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, tmp_path):
+def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, store, tmp_path):
     genes, rng = registry.show("sim:1")["features"][:4], random.Random(0)
     values = ["31337", "7.31337", "7,31337", "-3.1337e3", "31337x", "about 31337", "1,031,337.5"]
     junk = [*values, "", "inf", '"', "Total", "TPM", "sample", "feature", "value", genes[0]]
     wide = [["id", "P", "Q"], *([gene, "7.31337", "31337"] for gene in genes)]
     long = [["sample", "feature", "value"], *(["P", gene, "7.31337"] for gene in genes)]
-    scorer, file, refusals = registry._context.load("sim:1")[1], tmp_path / "a.txt", set()
+    file, refusals = tmp_path / "a.txt", set()
     request = registry.as_token(tokens["all"]).request("sim:1", [file])
     for _ in range(200):
         rows = [list(row) for row in rng.choice([wide, long, list(zip(*wide, strict=True))])]
@@ -135,13 +134,15 @@ def test_no_message_repeats_a_value_however_a_file_is_mangled(registry, tokens, 
         for row in rng.choices(rows, k=rng.randrange(4)):
             row[rng.randrange(len(row))] = rng.choice(junk)
         file.write_text("\n".join(map(rng.choice(",;\t ").join, rows)))
-        try:
-            said = str(request.read(scorer, BUILT_IN)[1])
-        except InputError as error:
-            said = str(error)
-            refusals.add(error.remedy)
+        (outcome,) = registry.score_many([request])
+        if isinstance(outcome, InputError):
+            said = str(outcome)
+            refusals.add(outcome.remedy)
+        else:
+            said = str(outcome.warnings)
         assert "337" not in said, file.read_text()
     assert len(refusals) >= 8
+    assert "31337" not in str([entry["data"] for entry in entries(store, "refusal").values()])
 
 
 def test_a_librarys_complaint_is_not_passed_on(client, monkeypatch):

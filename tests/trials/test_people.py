@@ -4,7 +4,6 @@ import pytest
 
 from concord_contracts.errors import InputError, NotAllowedError, NotFoundError, StateError
 from concord_registry import Registry
-from concord_registry.store.store import Actor
 from tests.support import study
 from tests.trials.support import ROLES, count, protocol, samples
 
@@ -105,8 +104,8 @@ def test_admitting_someone_can_start_a_store(tmp_path, keys):
     assert list(registry.people_list()["roles"].str.split().str[0]) == ["owner", "approver"]
 
 
-def test_an_actor_without_a_private_key_cannot_sign(registry):
-    registry._store.actor = Actor(registry.people_key())
+def test_a_token_cannot_sign(registry):
+    registry = registry.as_token(registry.people_token("web", ["operator", "approver"]).secret)
     assert len(registry.trial_assign("T", samples())) == 6
     with pytest.raises(NotAllowedError, match="has to be signed"):
         registry.trial_close("T", "done")

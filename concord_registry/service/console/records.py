@@ -90,7 +90,7 @@ async def verify_ledger(request: Request, registry: Caller) -> Response:
         sessions.require_proof(request, fields)
     checked: dict[str, Any] = {"time": now(), "found": None, "fault": None}
     try:
-        checked["found"] = await run_in_threadpool(registry.ledger_check)
+        checked["found"] = await run_in_threadpool(registry.audit_verify)
     except IntegrityError as error:
         checked["fault"] = str(error)
     # Only a reminder of this process's last look, with its time. Nothing relies on it.

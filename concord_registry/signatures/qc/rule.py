@@ -10,7 +10,7 @@ import pandas as pd
 
 from concord_contracts.cohort import Flags, Floats
 from concord_contracts.data import Data
-from concord_contracts.errors import some
+from concord_contracts.errors import listed
 
 Statistics = dict[str, Floats]
 """Each check's value for each sample, by the check's name."""
@@ -116,7 +116,7 @@ class Rule(ABC):
     def names(self, chosen: Flags, most: int) -> str:
         """List the chosen features, the weighted ones first."""
         features, weighted = self.genes.features, self.genes.weighted
-        return some(features[chosen & weighted].append(features[chosen & ~weighted]), most)
+        return listed(features[chosen & weighted].append(features[chosen & ~weighted]), most)
 
     def reason(self, check: str, value: float, x: Floats) -> str:
         """Explain why the sample `x` failed a check."""
