@@ -93,8 +93,8 @@ def threshold_warnings(
             if again:
                 yield (
                     f"The threshold of {member.ref} was set after {len(again)} of these samples "
-                    f"had been seen (ledger entry {earlier.seq}). If they informed it, the figures by "
-                    "call are apparent."
+                    f"had been seen (ledger entry {earlier.seq}). If they informed it, the "
+                    "figures by call are apparent."
                 )
                 break
 

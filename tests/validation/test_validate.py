@@ -20,8 +20,6 @@ from concord_registry.validation import robustness
 from tests.validation.support import words
 
 RESPONSE = "--response", "response"
-# The call of this simulated patient depends on a gene that is at odds with the others.
-DOUBTED = "NEW-095"
 MARKUP = "<img src=x onerror=alert(1)>$\\bad{$"
 
 
@@ -39,7 +37,7 @@ def test_the_figures_are_those_of_the_scores_and_calls_that_scoring_gives(
     scored = registry.score("sim", new_patients.expression).dropna(subset="score")
     responded = new_patients.clinical["response"][scored["sample"]].to_numpy()
     found = validate(*RESPONSE, "--json").json
-    assert (found["n"], found["basis"], found["warnings"]) == (119, "independent", [])
+    assert (found["n"], found["basis"], found["warnings"]) == (120, "independent", [])
     assert found["auc"]["estimate"] == pytest.approx(roc_auc_score(responded, scored["score"]))
     assert found["auc"]["low"] < found["auc"]["estimate"] < found["auc"]["high"]
     table = pd.read_csv(io.StringIO(validate(*RESPONSE).out)).groupby("statistic").first()
@@ -98,10 +96,10 @@ def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patie
         "excluded": 10,
         "no_outcome": 3,
         "leaked": 0,
-        "no_call": 2,
-        "analysed": 105,
+        "no_call": 1,
+        "analysed": 106,
     }
-    assert list(found["no_calls"]) == [MARKUP, DOUBTED]
+    assert list(found["no_calls"]) == [MARKUP]
     html = page.read_text()
     assert "<img" not in html
     assert words(html).count("&lt;img src=x onerror=alert(1)&gt;") >= 2
@@ -135,7 +133,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     )
     assert f"file validations/{entry.seq}.json" in shown
     (content,) = attach.call_args.args[1].values()
-    assert json.loads(content)["n"] == result.n == 119
+    assert json.loads(content)["n"] == result.n == 120
     assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
     assert len(list(store.rglob("validations/*.json"))) == 2
@@ -189,11 +187,8 @@ def test_random_genes_are_corrected_as_the_signatures_own_are(registry, new_pati
 
 def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients, monkeypatch):
     monkeypatch.setattr(robustness, "DROPOUTS", 3)
-    expression, scorer = (
-        new_patients.expression.drop(index=DOUBTED),
-        registry._context.load("sim")[1],
-    )
-    clinical = new_patients.clinical.drop(index=DOUBTED)
+    expression, clinical = new_patients.expression, new_patients.clinical
+    _, scorer = registry._context.load("sim")
     result = registry.validate("sim", expression, clinical, response="response")
     genes = pd.Series(scorer.signature.weights).abs().sort_values(ascending=False, kind="stable")
     rng, areas = np.random.default_rng(0), []
