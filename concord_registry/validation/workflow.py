@@ -169,12 +169,12 @@ def _record(store: Store, version: Version, result: Validation, inputs: Inputs) 
         "selected_by": sorted({*result.asked.get("where", ()), *result.asked.get("exclude", ())}),
         "headline": {key: getattr(headline, key) for key in ("name", "estimate", "low", "high")},
     }
-    inputs = [_samples(inputs), *pack_values(inputs.cohort.x)]
+    objects = [_samples(inputs), *pack_values(inputs.cohort.x)]
     with store.writing() as transaction:
         transaction.require("validate", "author")
         result = replace(result, look=len(looks(transaction, version.name)) + 1)
         stored = {key: value for key, value in result.to_dict().items() if key != "entry"}
-        entry = transaction.append("validate", data, [canonical(stored), *inputs])
+        entry = transaction.append("validate", data, [canonical(stored), *objects])
     result = replace(result, entry=entry.seq, time=entry.time)
     _attach(store, version, result, data)
     return result

@@ -34,7 +34,7 @@ def printed(browser, report):
 
 
 def test_a_patient_takes_one_sheet(browser, registry, new_patients):
-    ids = ["P1", MARKUP + "W" * 200, "failed " * 30]
+    ids = ["P1", MARKUP.ljust(200, "W"), "failed " * 27 + "sample"]
     batch = new_patients.expression.iloc[:3].set_axis(ids)
     batch.loc[ids[1], registry.show("other")["features"][0]] = np.nan
     batch.iloc[2] *= 50
