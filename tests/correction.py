@@ -8,7 +8,7 @@ import numpy as np
 def undone(expression, reference=None):
     """Put each sample on the mean profile of `reference`, by default that of the samples."""
     reference = expression if reference is None else reference
-    anchors = sorted(reference, key=lambda gene: hashlib.sha256(gene.encode()).digest())[:200]
+    anchors = sorted(reference, key=lambda gene: hashlib.sha256(gene.encode()).digest())[:300]
     mean, sd = reference[anchors].mean().to_numpy(), reference[anchors].std().to_numpy()
     sd = np.maximum(sd, np.median(sd))
     centre = np.average(mean, weights=sd**-2)

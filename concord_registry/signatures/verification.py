@@ -24,6 +24,7 @@ from concord_registry.signatures.document import FORMATS, Signature
 from concord_registry.signatures.model import calls
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.qc.rule import Rule
+from concord_registry.signatures.qc.rule2 import Rule2
 
 TOLERANCE = 1e-9
 # The number of known inputs that are ordinary samples.
@@ -179,6 +180,9 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
             yield f"QC statistics ({check})", statistic
         yield "QC limits", np.ravel(list(path.rule.limits.values())).astype(float)
         yield "QC verdicts", _verdicts(path.rule)
+        if isinstance(path.rule, Rule2):
+            # The known inputs need not have a suspect value, so this step is tested directly.
+            yield "uncertain values (predictions)", path.rule.predictions(x[: ORDINARY - 2])
         found = path.rule.inspect(x)
         if found.ranges:
             yield (

@@ -32,7 +32,10 @@ def test_two_drugs_are_sensitive_from_three_quarters(registry, new_patients):
     results = registry.score("pair", new_patients.expression)
     a, b = (registry.score(drug, new_patients.expression).score for drug in DRUGS[:2])
     assert results.score_simulatin.equals(a) and results.score_mockimab.equals(b)
-    np.testing.assert_array_equal(results.score, 1 - (1 - a) * (1 - b))
+    # A suspect value may decide the pair's call, though it decides neither drug's.
+    called = ~results.reason.str.startswith("the call depends on")
+    assert called.mean() > 0.95, results.reason[~called]
+    np.testing.assert_array_equal(results.score[called], (1 - (1 - a) * (1 - b))[called])
     assert (results.call == "sensitive").equals(results.score >= 0.75)
 
 

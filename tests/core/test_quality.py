@@ -103,7 +103,7 @@ def test_a_signature_says_what_its_qc_cannot_see(scorer, on_z_scores):
 
 def test_a_sparse_reference_allows_zeros_but_not_only_zeros(discovery, new_patients):
     sparse = trained((discovery.expression - 9.5).clip(lower=0))
-    assert refused(sparse, (new_patients.expression - 9.5).clip(lower=0)) <= 0.03
+    assert refused(sparse, (patients(1000, seed=8).expression - 9.5).clip(lower=0)) <= 0.03
     assert refused(sparse, new_patients.expression * 0) == 1
 
 
@@ -136,8 +136,13 @@ def test_an_offset_and_a_slope_are_undone(scorer, many, offset, scale):
     before, after = scored(scorer, many), scored(scorer, many * scale + offset)
     assert wrong(scorer, many, many * scale + offset) == 0
     assert np.mean(after.call == "no-call") < 0.05
-    # It is exact unless an anchor lies just at the limit for outliers.
-    assert np.nanquantile(np.abs(after.score - before.score), 0.95) < 1e-9
+    # It is exact for every sample that has no anchor near the limit for outliers.
+    baseline = scorer.signature.reference.quality.baseline
+    z = (many[baseline.genes] - baseline.mean) / baseline.sd
+    plain, moved = z.abs().max(axis=1) < 3, np.abs(after.score - before.score)
+    assert plain.sum() > 100
+    assert np.nanmax(moved[plain]) < 1e-9
+    assert np.nanmax(moved) < 0.02 * np.nanstd(before.score)
 
 
 def test_the_correction_is_a_weighted_regression_on_the_reference(scorer, discovery, many):

@@ -154,6 +154,12 @@ class Rule2(Rule):
     def statistics(self, x: Floats) -> Statistics:
         return self._examine(x).statistics
 
+    def predictions(self, x: Floats) -> Floats:
+        """Give what would replace the heaviest feature of each row, were it suspect."""
+        if not self._network:
+            return np.empty(0)
+        return self._examine(x).expected[:, self._nodes[0]]
+
     def inspect(self, x: Floats) -> Inspection:
         found = self._examine(x)
         faults = {
