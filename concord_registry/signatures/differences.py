@@ -91,8 +91,9 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
     yield "model", "method", method, "{name}, {distribution} {version}".format(**method)
     yield "model", "score", document["meaning"], str(signature.meaning)
     yield "model", "state", signature.state, _mark(signature.state)
-    answers = [signature.known_answers, signature.known_results]
-    yield "model", "known answers", answers, _mark(answers)
+    yield "model", "known answers", signature.known_answers, _mark(signature.known_answers)
+    # These hold calls and percentiles, so they change even when the model does not.
+    yield "provenance", "known results", signature.known_results, _mark(signature.known_results)
     for component in signature.components:
         yield "model", component.name + " (component)", component.digest, component.digest[:12]
     yield "description", "intended use", signature.intended_use, signature.intended_use
