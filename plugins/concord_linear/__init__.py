@@ -1,4 +1,4 @@
-"""Linear signatures: ridge regression, and models that were fitted elsewhere."""
+"""Ridge regression, and models that were fitted elsewhere."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 @hookimpl
 def concord_methods() -> list[Method]:
+    from concord_linear.formula import ImportedFormula
     from concord_linear.imported import ImportedLinear
     from concord_linear.ridge import Ridge
 
-    return [Ridge(), ImportedLinear()]
+    return [Ridge(), ImportedLinear(), ImportedFormula()]

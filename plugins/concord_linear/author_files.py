@@ -1,4 +1,4 @@
-"""The parameters of `imported-linear`, and readers for the files that they name.
+"""The parameters of imported models, and readers for the files that they name.
 
 The files are a model's coefficients and its author's example scores, as R and papers write them.
 """
@@ -14,9 +14,10 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.genes import GeneMatcher
+from concord_contracts.method import Meaning
 from concord_contracts.params import InputFile, Params
 
 Link: TypeAlias = Literal["identity", "logistic", "exponential"]
@@ -26,9 +27,9 @@ RATIO_COLUMN = re.compile(r"(hr|or)\b|(hazard|odds).?ratio|exp\b", re.IGNORECASE
 INTERCEPTS = ("(intercept)", "intercept", "x.intercept.", "constant", "const", "_cons")
 
 
-class ImportedParams(Params):
-    coefficients: InputFile = Field(description="A table with a row for each term of the model")
-    link: Link = Field(description="What turns the weighted sum into the score")
+class AuthorParams(Params):
+    """What the study says of any imported score."""
+
     score: str = Field(min_length=1, description="What the score is, such as 'hazard ratio'")
     higher: str = Field(min_length=1, description="What higher means, such as 'a greater risk'")
     favourable: Literal["high", "low"] = Field(description="Which end is good for the patient")
@@ -38,10 +39,18 @@ class ImportedParams(Params):
     tolerance: float = Field(
         default=0.01, gt=0, le=0.1, description="An example's greatest error, in SDs of the score"
     )
-    intercept: float | None = Field(default=None, description="Where the table has no such row")
     standardised: bool = Field(
-        default=False, description="The coefficients apply to z-scores, taken from the reference"
+        default=False, description="The model applies to z-scores, taken from the reference"
     )
+
+    def meaning(self, unit: Literal["score", "probability", "ratio"]) -> Meaning:
+        return Meaning(text=self.score, higher=self.higher, favourable=self.favourable, unit=unit)
+
+
+class ImportedParams(AuthorParams):
+    coefficients: InputFile = Field(description="A table with a row for each term of the model")
+    link: Link = Field(description="What turns the weighted sum into the score")
+    intercept: float | None = Field(default=None, description="Where the table has no such row")
     feature_column: str | None = Field(default=None, description="Default: `term`, else the first")
     coefficient_column: str | None = Field(
         default=None, description="Default: `coefficient`, `coef`, `estimate`, or the only other"
@@ -155,6 +164,16 @@ def read_examples(file: InputFile, terms: list[str]) -> tuple[list[str], Floats,
     names = [f"row {i + 1}" if unnamed else str(cell) for i, cell in enumerate(table.iloc[:, 0])]
     values = [_numbers(table[column].set_axis(names), name) for column in columns]
     return names, np.column_stack(values), _numbers(score.set_axis(names), name)
+
+
+def match_reference(terms: list[str], reference: Cohort) -> list[str]:
+    """Find the reference's feature for each of a model's terms, or raise `InputError`."""
+    return match_terms(
+        terms,
+        reference.features,
+        "The reference",
+        "Each must be there, vary and have no blank. If the ids differ, give the cohort a `map`.",
+    )
 
 
 def match_terms(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:

@@ -16,14 +16,12 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts, Flags, Floats, Positions
 from concord_contracts.diagnostics import Table
-from concord_contracts.errors import FitError, listed
 from concord_contracts.method import Fit, Meaning, Spec, State, Youden
+from concord_linear.author_checks import UNCHECKED, Examples, check_scale, load_examples
 from concord_linear.author_files import (
     ImportedParams,
     Link,
-    PublishedModel,
-    match_terms,
-    read_examples,
+    match_reference,
     read_model,
 )
 from concord_stats.linear import Linear, linear_state, logistic
@@ -39,11 +37,6 @@ UNITS: dict[Link, Literal["score", "probability", "ratio"]] = {
     "logistic": "probability",
     "exponential": "ratio",
 }
-UNCHECKED = "No `examples` were given, so the scores were not checked against the author's own."
-# The author's values must typically lie within this many of the reference's SDs, and the
-# reference's values may be at most this many times larger.
-MAX_DISTANCE = 3.0
-MAX_RATIO = 10.0
 
 
 class ImportedLinear:
@@ -86,12 +79,7 @@ class ImportedLinear:
 
 def _fit(reference: Cohort, params: ImportedParams) -> Fit:
     model = read_model(params)
-    features = match_terms(
-        model.terms,
-        reference.features,
-        "The reference",
-        "Each must be there, vary and have no blank. If the ids differ, give the cohort a `map`.",
-    )
+    features = match_reference(model.terms, reference)
     x = reference.select(features).x
     mean, sd = moments(x)
     centre, spread = (mean, sd) if params.standardised else (model.mean, model.sd)
@@ -99,8 +87,9 @@ def _fit(reference: Cohort, params: ImportedParams) -> Fit:
     state = linear_state(weights, model.intercept - float(weights @ centre))
     state |= {"link": params.link, "mean": mean.tolist(), "sd": sd.tolist()}
     if params.mean_column:
-        _check_scale(model.mean[None], state, f"The means in '{params.mean_column}'")
-    checked = _check_examples(model, state, x, params)
+        check_scale(model.mean[None], mean, sd, f"The means in '{params.mean_column}'")
+    examples = load_examples(params, model.terms, mean, sd)
+    checked = [_check_examples(examples, state, x, params)] if examples else []
     return Fit(
         state=state,
         features=features,
@@ -108,57 +97,21 @@ def _fit(reference: Cohort, params: ImportedParams) -> Fit:
         thresholds=Youden(calls=("low", "high")),
         cautions=[] if checked else [UNCHECKED],
         diagnostics=checked,
-        meaning=Meaning(
-            text=params.score,
-            higher=params.higher,
-            favourable=params.favourable,
-            unit=UNITS[params.link],
-        ),
+        meaning=params.meaning(UNITS[params.link]),
     )
 
 
-def _check_scale(values: Floats, state: State, what: str) -> None:
-    """Refuse values on another scale than the reference, which would make every score wrong."""
-    # An unlogged reference has such large SDs that logged values lie within a few of them, so the
-    # ratio of the magnitudes is checked as well as the distance.
-    distance = np.median(np.abs((values - state["mean"]) / state["sd"]))
-    ratio = np.median(np.hypot(state["mean"], state["sd"]) / np.maximum(np.abs(values), 1))
-    if distance > MAX_DISTANCE or ratio > MAX_RATIO:
-        raise FitError(
-            f"{what} are typically {np.median(values):.3g}, and the reference's values "
-            f"{np.median(state['mean']):.3g}, so the coefficients were not fitted on its scale.",
-            "Check the reference's `transform`. For coefficients of z-scores set `standardised`; "
-            "for another platform, train on the author's and use `concord bridge`.",
-        )
-
-
 @np.errstate(all="ignore")
-def _check_examples(
-    model: PublishedModel, state: State, x: Floats, params: ImportedParams
-) -> list[Table]:
-    """Compare the model with the author's example scores, and return a table if there are any."""
-    if params.examples is None:
-        return []
-    names, values, expected = read_examples(params.examples, model.terms)
-    if params.standardised:
-        values = values * state["sd"] + state["mean"]
-    _check_scale(values, state, "The examples")
-    scores, sums = ImportedLinear().score(state, values), Linear().score(state, values)
+def _check_examples(examples: Examples, state: State, x: Floats, params: ImportedParams) -> Table:
+    sums = Linear().score(state, examples.values)
     # The tolerance applies to the weighted sum. After a link, it would be too loose in one tail and
     # too strict in the other.
     tolerance = params.tolerance * Linear().score(state, x).std(ddof=1)
-    wrong = np.flatnonzero(~_agree(sums, expected, params.link, tolerance))
-    if len(wrong):
-        cases = listed(
-            (f"{names[i]} gets {scores[i]:.6g}, not {expected[i]:.6g}" for i in wrong), 3
-        )
-        raise FitError(
-            f"The model misses {len(wrong)} of the author's {len(names)} example scores: {cases}.",
-            _likely_cause(sums, expected, tolerance),
-        )
-    table = pd.DataFrame({"author's score": expected, "Concord's score": scores})
-    note = f"The greatest difference is {np.abs(scores - expected).max():.2g}."
-    return [Table.of("The author's examples", table, note)]
+    return examples.check(
+        LINKS[params.link](sums),
+        _agree(sums, examples.scores, params.link, tolerance),
+        lambda: _likely_cause(sums, examples.scores, tolerance),
+    )
 
 
 def _agree(sums: Floats, expected: Floats, link: Link, tolerance: float) -> Flags:

@@ -7,10 +7,7 @@ from scipy.special import expit
 
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.simulation import patients
-from concord_registry.plugins import Plugins
-from concord_registry.training.fit import fit_signature
-from concord_registry.training.roles import read_cohorts
-from concord_registry.training.study import read_study
+from tests.linear.support import imported
 from tests.support import cohort
 
 GENES = ["205225_at", "HLA-A", "ESR1", "GENE004", "GENE005"]
@@ -43,12 +40,6 @@ def described(tmp_path):
         }
 
     return describe
-
-
-def imported(description):
-    plugins = Plugins()
-    study = read_study(description, plugins)
-    return fit_signature(study, read_cohorts(study.file.cohorts), plugins).scorer
 
 
 def scores(scorer):

@@ -1,0 +1,71 @@
+"""Checks an imported model against its author's examples, and the reference against its scale."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from concord_contracts.cohort import Flags, Floats
+from concord_contracts.diagnostics import Table
+from concord_contracts.errors import FitError, listed
+from concord_linear.author_files import AuthorParams, read_examples
+
+UNCHECKED = "No `examples` were given, so the scores were not checked against the author's own."
+# The author's values must typically lie within this many of the reference's SDs, and the
+# reference's values may be at most this many times larger.
+MAX_DISTANCE = 3.0
+MAX_RATIO = 10.0
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The author's samples, with their values on the reference's scale."""
+
+    names: list[str]
+    values: Floats
+    scores: Floats
+
+    def check(self, scores: Floats, agree: Flags, remedy: Callable[[], str]) -> Table:
+        """Return a table of both scores, or raise `FitError` unless all of them agree."""
+        wrong = np.flatnonzero(~agree)
+        if len(wrong):
+            cases = (
+                f"{self.names[i]} gets {scores[i]:.6g}, not {self.scores[i]:.6g}" for i in wrong
+            )
+            raise FitError(
+                f"The model misses {len(wrong)} of the author's {len(self.names)} example scores: "
+                f"{listed(cases, 3)}.",
+                remedy(),
+            )
+        table = pd.DataFrame({"author's score": self.scores, "Concord's score": scores})
+        note = f"The greatest difference is {np.abs(scores - self.scores).max():.2g}."
+        return Table.of("The author's examples", table, note)
+
+
+def load_examples(
+    params: AuthorParams, terms: list[str], mean: Floats, sd: Floats
+) -> Examples | None:
+    """Read the examples, if there are any. `mean` and `sd` are the reference's, for `terms`."""
+    if params.examples is None:
+        return None
+    names, values, scores = read_examples(params.examples, terms)
+    if params.standardised:
+        values = values * sd + mean
+    check_scale(values, mean, sd, "The examples")
+    return Examples(names, values, scores)
+
+
+def check_scale(values: Floats, mean: Floats, sd: Floats, what: str) -> None:
+    """Refuse values on another scale than the reference, which would make every score wrong."""
+    # An unlogged reference has such large SDs that logged values lie within a few of them, so the
+    # ratio of the magnitudes is checked as well as the distance.
+    distance = np.median(np.abs((values - mean) / sd))
+    ratio = np.median(np.hypot(mean, sd) / np.maximum(np.abs(values), 1))
+    if distance > MAX_DISTANCE or ratio > MAX_RATIO:
+        raise FitError(
+            f"{what} are typically {np.median(values):.3g}, and the reference's values "
+            f"{np.median(mean):.3g}, so the coefficients were not fitted on its scale.",
+            "Check the reference's `transform`. For coefficients of z-scores set `standardised`; "
+            "for another platform, train on the author's and use `concord bridge`.",
+        )
