@@ -14,7 +14,6 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from concord_contracts.cohort import Cohort, Flags, Floats
 from concord_contracts.errors import InputError, some
-from concord_contracts.progress import quietly
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, OutcomeColumns, Tables
 from concord_registry.cohorts.expression import read_expression, read_values, show_notes
@@ -122,8 +121,7 @@ def read_inputs(
 def _select(request: Request, scorer: Scorer, readers: Readers) -> Selection:
     clinical, file = Clinical(request.clinical, readers), request.expression
     # The file is read again for scoring, and that reading gives the warnings.
-    with quietly():
-        whole = read_expression(file, scorer.reads, clinical.samples, scorer.units, readers=readers)
+    whole = read_expression(file, scorer.reads, clinical.samples, scorer.units, readers=readers)
     clinical.key_to(whole.samples)
     received = len(whole.samples)
     whole = join_clinical(whole.take(whole.samples.argsort()), clinical, request)

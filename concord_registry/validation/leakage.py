@@ -89,10 +89,11 @@ def threshold_warnings(
             if earlier.seq > member.registration.seq:
                 break
             rows = json.loads(transaction.get(earlier.content["objects"][1], "A validation"))
-            again = {r["sample"] for r in rows["samples"] if r["analysed"]} & set(samples)
+            analysed = [row["sample"] for row in rows["samples"] if row["analysed"]]
+            again = sum(map(bool, same_samples(samples, analysed)))
             if again:
                 yield (
-                    f"The threshold of {member.ref} was set after {len(again)} of these samples "
+                    f"The threshold of {member.ref} was set after {again} of these samples "
                     f"had been seen (ledger entry {earlier.seq}). If they informed it, the "
                     "figures by call are apparent."
                 )
