@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -21,7 +20,9 @@ from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.method import Scale
 from concord_registry.access import exchange, people
 from concord_registry.access.approval import check_reason, lock, sign
+from concord_registry.audit import backups
 from concord_registry.audit.as_of import as_of
+from concord_registry.audit.backups import Copy, Upgrade
 from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.bundles.verify import BundleCheck, check_bundle
 from concord_registry.audit.bundles.write import write_bundle
@@ -40,6 +41,7 @@ from concord_registry.inspection import versions
 from concord_registry.inspection.files import inspect_file
 from concord_registry.ledger.state import Person, Trial
 from concord_registry.ledger.versions import Version
+from concord_registry.mlflow_mirror.sync import Sync, sync_store
 from concord_registry.plugin_host.methods import check_method, describe_methods
 from concord_registry.plugins import Plugins
 from concord_registry.readers.sources import Source
@@ -49,9 +51,6 @@ from concord_registry.scoring.answers import (
     recorded_rows,
 )
 from concord_registry.scoring.requests import Records, Request, score_one, score_together
-from concord_registry.store import backup as upkeep
-from concord_registry.store.backup import Copy, Upgrade
-from concord_registry.store.database import OutdatedError
 from concord_registry.store.store import Actor, PathLike, Store
 from concord_registry.trials import assign, lifecycle, status
 from concord_registry.trials.assignments import subject_history
@@ -724,33 +723,34 @@ class Registry:
     def store_backup(self, folder: PathLike | None = None) -> Copy:
         """Copy the store as it is at one moment into a new folder, while others go on using it.
 
-        Takes the auditor role. The copy is an embedded store, whatever servers this one is on.
-        `folder` defaults to ./concord-backup-TIME. Raises `InputError` if it is not empty.
+        Takes the auditor role. The copy is an embedded store, whatever servers this one is on, and
+        is read-only until it is restored. `folder` defaults to ./concord-backup-TIME. Raises
+        `InputError` if it is not empty, and `IntegrityError` if the records do not verify.
         """
         folder = folder or f"concord-backup-{datetime.now(UTC):%Y%m%dT%H%M%SZ}"
-        return upkeep.back_up(self._store, Path(folder))
+        return backups.back_up(self._store, Path(folder))
 
     def store_restore(self, backup: PathLike) -> Copy:
         """Verify the embedded store in the folder `backup`, and copy it here.
 
         There must be no store here yet. Raises `IntegrityError` if the backup does not verify.
         """
-        from concord_registry.store.copy import embedded_store
-
-        source = embedded_store(Path(backup))
-        with closing(source.records), ExitStack() as stack:
-            try:
-                verify(source)
-            except OutdatedError:
-                verify(source := stack.enter_context(upkeep.upgraded_copy(source.folder)))
-            return upkeep.copy(source, self._store)
+        return backups.restore(self._store, Path(backup))
 
     def store_upgrade(self) -> Upgrade:
         """Bring the records and the embedded MLflow database up to the installed releases.
 
         Returns the records' schema `before` and `after`.
         """
-        return upkeep.upgrade(self._store)
+        return backups.upgrade(self._store)
+
+    def store_sync(self) -> Sync:
+        """Restore MLflow from the ledger, with the same version numbers.
+
+        Undoes any edit, rename or deletion of Concord's versions. Returns those that were
+        `restored`, and those `removed` because the ledger does not know them.
+        """
+        return sync_store(self._store)
 
     def prepare_service(self) -> people.Token | None:
         """Make the store if there is none, and issue its owner a token to sign in with.

@@ -15,6 +15,7 @@ ON_BOTH = (
     "tests/core/test_locking",
     "tests/core/test_store",
     "tests/deploy/test_backup",
+    "tests/deploy/test_sync",
     "tests/deploy/test_upgrading",
     "tests/trials/",
 )
@@ -41,7 +42,7 @@ def database():
 
 
 def move_records(folder, url):
-    """Move a store's records to a server. Its catalogue stays in the folder."""
+    """Move a store's records to a server. Its MLflow stays in the folder."""
     from concord_registry.store.copy import copy_rows
 
     source, target = Records(folder, ""), Records(folder / "none", url)

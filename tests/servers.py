@@ -141,8 +141,8 @@ def postgres_server(*settings):
 
 
 @contextmanager
-def mlflow_server(folder, port):
-    """Serve the catalogue that is in a folder, as docs/deployment.md does."""
+def mlflow_server(folder, port, *more):
+    """Serve the MLflow database that is in a folder, as docs/deployment.md does."""
     options = {
         "--backend-store-uri": f"sqlite:///{folder}/mlflow.db",
         "--artifacts-destination": folder / "artifacts",
@@ -150,7 +150,7 @@ def mlflow_server(folder, port):
         "--port": port,
         "--workers": 1,
     }
-    arguments = [word for option in options.items() for word in option]
+    arguments = [word for option in options.items() for word in option] + list(more)
     env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with running(
         "mlflow", "server", *arguments, log=folder / "log", port=port, cwd=folder, env=env

@@ -8,6 +8,7 @@ from concord_contracts.progress import log
 from concord_registry.context import Context
 from concord_registry.ledger.versions import Version
 from concord_registry.ledger.wording import population, statistic
+from concord_registry.mlflow_mirror.sync import update_mirror
 from concord_registry.signatures.card import cautions
 from concord_registry.signatures.document import Signature
 from concord_registry.store.lineage import looks
@@ -67,9 +68,9 @@ def sign(
                 transaction.append(kind, data)
     except StateError:
         # This may be the second attempt at a signing that was interrupted before MLflow saw it.
-        store.mirror()
+        update_mirror(store)
         raise
-    store.mirror()
+    update_mirror(store)
     return transaction.state.versions[version.ref]
 
 

@@ -189,5 +189,6 @@ DETAILS: dict[str, Callable[[Mapping[str, Any]], str]] = {
     "release": lambda data: f"the run of entry {data['run']}, held for {', '.join(data['holds'])}",
     "rescore": lambda data: f"compared for an amendment: {_counts(data)}",
     "bundle": lambda data: f"exported for audit, through entry {data['through']}",
+    "backup": lambda data: f"to {data['place']}, through entry {data['entries']}",
     "refusal": lambda data: f"{data['action']}: {data['cause']}",
 }

@@ -40,14 +40,14 @@ class Fault(NamedTuple):
     text: str
 
 
-def raise_faults(faults: Sequence[Fault]) -> None:
+def raise_faults(
+    faults: Sequence[Fault],
+    remedy: str = "Keep this copy as evidence, and restore the store from a backup.",
+) -> None:
     if faults:
         first = sorted(faults, key=lambda fault: fault.seq)[:FAULTS_SHOWN]
         more = " There are more faults." if len(faults) > FAULTS_SHOWN else ""
-        raise IntegrityError(
-            " ".join(fault.text for fault in first) + more,
-            "Keep this copy as evidence, and restore the store from a backup.",
-        )
+        raise IntegrityError(" ".join(fault.text for fault in first) + more, remedy)
 
 
 def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:

@@ -20,8 +20,9 @@ from concord_registry.audit.tables import (
     stray_rows,
 )
 from concord_registry.ledger.entry import Entry
+from concord_registry.mlflow_mirror.sync import RUN_SYNC, compare
 from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
-from concord_registry.store.entries import read_entries, read_head, read_numbered
+from concord_registry.store.entries import read_entries, read_numbered
 from concord_registry.store.records import Records
 from concord_registry.store.store import PathLike, Store
 
@@ -87,19 +88,14 @@ def verify(
         with store.reading() as transaction:
             transaction.require("verify the ledger", "auditor")
     due = Checkpoints(files)
-    # Importing this imports MLflow.
-    from concord_registry.audit.mlflow_check import Listed
-
-    with store.records.reading() as connection:
-        head = read_head(connection)
-    listed = Listed(store, head.seq if head else 0)
     chain, objects = check_records(store.records, due)
     state = chain.state
-    raise_faults(listed.check(state))
+    altered, notes = compare(store)
+    raise_faults([Fault(*fault) for fault in altered], RUN_SYNC)
     if pinned:
         _check_pinned(store, chain, *pinned)
     counts = len(state.versions), len(state.trials), len(files)
-    return Verification(chain.seq, objects, *counts, chain.hash, listed.notes)
+    return Verification(chain.seq, objects, *counts, chain.hash, notes)
 
 
 def _check_pinned(store: Store, chain: Chain, seq: int, expected: str) -> None:

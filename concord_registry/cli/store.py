@@ -12,7 +12,9 @@ from concord_registry.cli.streams import say
 from concord_registry.service.settings import MEGABYTE, Settings
 
 app = typer.Typer()
-store = typer.Typer(help="Back up, restore and upgrade the store.", no_args_is_help=True)
+store = typer.Typer(
+    help="Back up, restore and upgrade the store, and mend MLflow.", no_args_is_help=True
+)
 app.add_typer(store, name="store")
 
 
@@ -24,9 +26,9 @@ def backup(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Take a consistent copy while the store is in use. The copy is a store itself."""
+    """Take a verified, read-only copy while the store is in use."""
     made = registry(context).store_backup(folder)
-    say(f"Wrote {made.place}. It holds patients' values, and no signing key.")
+    say(f"Wrote and verified {made.place}. It holds patients' values, and no signing key.")
     emit_row(context, asdict(made))
 
 
@@ -49,6 +51,16 @@ def upgrade(context: typer.Context, as_json: Json = False) -> None:
     if done.mlflow_kept:
         say(f"Migrated MLflow's database. The old one is kept as {done.mlflow_kept}.")
     say(f"The store is {'now ' if done.before != done.after else ''}up to date.")
+    emit_row(context, asdict(done))
+
+
+@store.command()
+def sync(context: typer.Context, as_json: Json = False) -> None:
+    """Restore MLflow from the ledger, after any edit, rename or deletion in it."""
+    done = registry(context).store_sync()
+    if done.kept:
+        say(f"MLflow's old database is kept as {done.kept}.")
+    say(f"MLflow at {done.place} agrees with the ledger.")
     emit_row(context, asdict(done))
 
 

@@ -1,26 +1,34 @@
-"""MLflow's embedded database. Left alone, MLflow creates it unsafely and migrates it in place."""
+"""MLflow's embedded database.
+
+Left alone, MLflow creates it in a way that survives no race or kill, and migrates it in place. So
+`mlflow db upgrade` runs here only on a draft, which replaces the database once it has succeeded.
+"""
 
 import concord_registry.mlflow_mirror.settings  # noqa: F401
 
 # isort: split
 
+import sqlite3
+from datetime import UTC, datetime
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 import mlflow
+import mlflow.db
 import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 from filelock import FileLock
-from mlflow.store.db.utils import _get_alembic_config, _initialize_tables, _verify_schema
 
 from concord_contracts.errors import StoreError
 from concord_registry.store.database import OutdatedError
-from concord_registry.store.sqlite import connect, copy_pages, drafting
+from concord_registry.store.sqlite import DRAFT, connect, copy_pages, drafting
 
-FILE, ARTIFACTS = "mlflow.db", "artifacts"
+FILE = "mlflow.db"
+ARTIFACTS = "artifacts"
 
 
-class CatalogueFile:
+class MlflowDatabase:
     def __init__(self, folder: Path) -> None:
         self.path = folder / FILE
         self.uri = _uri(self.path)
@@ -29,18 +37,14 @@ class CatalogueFile:
     def exists(self) -> bool:
         return self.path.is_file()
 
-    def create(self) -> None:
-        """MLflow's own creation survives no race or kill."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._lock):
-            if not self.exists():
-                with drafting(self.path) as draft:
-                    _migrate(draft)
-
-    def require_current(self) -> None:
-        # Opening a path that is not there would make a new, empty database.
+    def prepare(self) -> None:
+        """Create the database if there is none. Refuse one from another release of MLflow."""
         if not self.exists():
-            raise StoreError(f"{self.path} is missing.", "Restore it from a backup.")
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._lock):
+                if not self.exists():
+                    with drafting(self.path) as draft:
+                        _migrate(draft)
         if self._older_revision():
             raise OutdatedError(
                 f"{self.path} was written by an older MLflow than {mlflow.__version__}.",
@@ -48,11 +52,12 @@ class CatalogueFile:
             )
 
     def upgrade(self) -> Path | None:
-        """Migrate a copy, and take it only if that succeeds. Give where the old one is kept."""
+        """Migrate an older database, and give the path at which the old one is kept."""
         if not self.exists():
             return None
         with FileLock(self._lock):
-            if not (revision := self._older_revision()):
+            revision = self._older_revision()
+            if not revision:
                 return None
             kept = self.path.with_name(f"{FILE}.{revision}")
             self.copy(kept)
@@ -71,14 +76,19 @@ class CatalogueFile:
         with connect(self.path) as source, drafting(file) as draft:
             copy_pages(source, draft)
 
+    def set_aside(self) -> Path:
+        return self.path.rename(self.path.with_name(f"{FILE}.{datetime.now(UTC):%Y%m%dT%H%M%SZ}"))
+
     def _older_revision(self) -> str | None:
+        """Give the database's schema if it is an older one. Refuse a newer one."""
         with connect(self.path) as database:
             rows = database.execute("SELECT version_num FROM alembic_version").fetchall()
-        found, (latest, *older) = " ".join(str(row[0]) for row in rows), _revisions()
+        found = " ".join(str(row[0]) for row in rows)
+        latest, *older = _revisions()
         if found != latest and found not in older:
             raise StoreError(
                 f"{self.path} has schema {found}, from a newer MLflow than {mlflow.__version__}.",
-                "Upgrade MLflow.",
+                "Upgrade MLflow, or delete the file and run `concord store sync`.",
             )
         return None if found == latest else found
 
@@ -86,19 +96,21 @@ class CatalogueFile:
 @cache
 def _revisions() -> list[str]:
     """Give the installed MLflow's schemas, the latest first."""
-    scripts = ScriptDirectory.from_config(_get_alembic_config(""))
+    scripts = ScriptDirectory(str(files("mlflow.store.db_migrations")))
     return [script.revision for script in scripts.walk_revisions()]
 
 
 def _migrate(file: Path) -> None:
-    engine = sa.create_engine(_uri(file))
-    # One flush at the end does for the hundreds that the migrations would make.
-    sa.event.listen(engine, "connect", lambda db, _: db.execute("PRAGMA synchronous = OFF"))
-    try:
-        _initialize_tables(engine)
-        _verify_schema(engine)
-    finally:
-        engine.dispose()
+    mlflow.db.commands.main(["upgrade", _uri(file)], standalone_mode=False)
+
+
+@sa.event.listens_for(sa.Pool, "connect")
+def _skip_flushes_of_a_draft(connection: object, _: object) -> None:
+    """Creating the database would flush hundreds of times, for seconds. `drafting` does it once."""
+    if isinstance(connection, sqlite3.Connection):
+        _, _, file = connection.execute("PRAGMA database_list").fetchone()
+        if Path(file).parent.name == DRAFT + FILE:
+            connection.execute("PRAGMA synchronous = OFF")
 
 
 def _uri(file: Path) -> str:

@@ -1,15 +1,21 @@
-"""The embedded database: one file in the store's folder."""
+"""The embedded database: one file in the store's folder, in write-ahead-log mode.
+
+SQLite before 3.51.3 can lose a commit that overlaps another connection's checkpoint (the WAL-reset
+bug, at sqlite.org/wal.html). A checkpoint runs only within COMMIT, after SQLite has released its
+own write lock, or when the last connection closes. So writers also hold a file lock until COMMIT
+has returned, and no checkpoint overlaps a commit.
+"""
 
 import os
+import shutil
 import sqlite3
-import tempfile
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.ledger.entry import RESTORE
@@ -18,6 +24,10 @@ from concord_registry.store.database import WAIT_SECONDS
 FILE = "records.db"
 # The file holds patients' values, so other users may not read it.
 PRIVATE = 0o660
+# A backup has this `user_version` in its header, so the mark goes wherever the file is copied.
+BACKUP = 1
+# The prefix of the folder in which a database is built.
+DRAFT = ".new-"
 
 
 class Sqlite:
@@ -52,9 +62,11 @@ class Sqlite:
     @contextmanager
     def transaction(self, writing: bool) -> Iterator[sa.Connection]:
         engine = self._archive if not writing and self._archived() else self._engine
-        with store_errors(self._folder), engine.begin() as connection:
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
-            yield connection
+        with store_errors(self._folder), engine.connect() as connection:
+            lock = self._write_lock(connection) if writing else nullcontext()
+            with lock, connection.begin():
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+                yield connection
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -64,6 +76,31 @@ class Sqlite:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def make_read_only(self) -> None:
+        """Mark the database as a backup. Nothing may have it open."""
+        with connect(self._folder / FILE) as database:
+            # Without a write-ahead log, reading it makes no side files.
+            database.execute("PRAGMA journal_mode = DELETE")
+            database.execute(f"PRAGMA user_version = {BACKUP}")
+        (self._folder / FILE).chmod(0o440)
+
+    def _write_lock(self, connection: sa.Connection) -> AbstractContextManager[object]:
+        """Wait for this writer's turn. Refuse to write to a backup."""
+        driver: Any = connection.connection.driver_connection
+        if driver.execute("PRAGMA user_version").fetchall() == [(BACKUP,)]:
+            raise StoreError(
+                f"{self._folder} is a backup, which is read-only.",
+                f"Make a store of it with `concord --store NEW store restore {self._folder}`.",
+            )
+        try:
+            lock = FileLock(self._folder / ".write.lock", mode=PRIVATE)
+            return lock.acquire(WAIT_SECONDS, poll_interval=0.002)
+        except Timeout:
+            raise StoreError(
+                f"Another process has been writing to {self._folder} for {WAIT_SECONDS} seconds.",
+                "Try again when it has finished.",
+            ) from None
 
     @contextmanager
     def _draft(self) -> Iterator[Path | None]:
@@ -76,6 +113,8 @@ class Sqlite:
             with drafting(self._folder / FILE, PRIVATE) as draft:
                 yield draft
                 with connect(draft) as database:
+                    # A copy of a backup is not a backup.
+                    database.execute("PRAGMA user_version = 0")
                     database.execute("PRAGMA journal_mode = WAL")
 
     def _archived(self) -> bool:
@@ -111,13 +150,21 @@ def _archive_engine(file: Path) -> sa.Engine:
 
 @contextmanager
 def drafting(file: Path, mode: int = 0o666) -> Iterator[Path]:
-    """Give a database to build under another name, so that a crash leaves none half made."""
-    with tempfile.TemporaryDirectory(dir=file.parent, prefix=".new-") as scratch:
-        draft = Path(scratch, file.name)
+    """Give a database to build under another name, so that a crash leaves none half made.
+
+    The caller must hold a lock. What a killed process left of an earlier draft is removed.
+    """
+    scratch = file.with_name(DRAFT + file.name)
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(0o700)
+    try:
+        draft = scratch / file.name
         draft.touch(mode)
         yield draft
         flush(draft)
         draft.rename(file)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
     flush(file.parent)
 
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -21,7 +21,6 @@ from concord_contracts.errors import (
     StateError,
     StoreError,
 )
-from concord_contracts.progress import log
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
 from concord_registry.ledger import rules
@@ -34,9 +33,6 @@ from concord_registry.store.attachments import inputs
 from concord_registry.store.entries import insert_entries, read_entries, read_head
 from concord_registry.store.keys import has_key, load_key
 from concord_registry.store.records import Records, get_objects, put_objects
-
-if TYPE_CHECKING:
-    from concord_registry.mlflow_mirror.mirror import Catalogue
 
 PathLike = str | os.PathLike[str]
 LONGEST_KEY = 255
@@ -213,6 +209,8 @@ class Store:
         folder = folder or os.environ.get("CONCORD_STORE") or "registry_store"
         self.folder = Path(folder).expanduser().resolve()
         self.records = Records(self.folder)
+        # None leaves the choice of MLflow to CONCORD_MLFLOW_URI, and "" means the folder's own.
+        self.mlflow_uri: str | None = None
         self._key_file = key
         self._root = self
         self._standing = LedgerState()
@@ -255,13 +253,6 @@ class Store:
     def has_key(self) -> bool:
         return has_key(self._key_file)
 
-    @cached_property
-    def catalogue(self) -> Catalogue:
-        # Scoring must not import MLflow.
-        from concord_registry.mlflow_mirror.mirror import Catalogue
-
-        return Catalogue(self.folder) if self is self._root else self._root.catalogue
-
     def create(self) -> None:
         """Make the store if there is none. Its first writer is its owner."""
         self.actor.require_signer()
@@ -301,17 +292,6 @@ class Store:
     def state(self) -> LedgerState:
         with self.reading() as transaction:
             return transaction.state
-
-    def mirror(self) -> None:
-        """Bring MLflow up to date with every signing, those of interrupted commands too.
-
-        A failure is only a warning, as the ledger decides.
-        """
-        try:
-            with self.records.exclusive():
-                self.catalogue.mirror(self.state().versions.values())
-        except StoreError as error:
-            log.warning(f"MLflow does not show the latest signings yet. {error.cause}")
 
     @contextmanager
     def recording_refusal(self, action: str, **about: Any) -> Iterator[dict[str, Any]]:

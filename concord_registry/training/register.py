@@ -1,10 +1,8 @@
-"""Enters a draft in MLflow, which numbers it, and then in the ledger, which makes it a version."""
+"""Enters a draft in the ledger, which numbers it, and then shows it in MLflow."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,14 +11,12 @@ from concord_contracts.progress import log
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
+from concord_registry.mlflow_mirror.sync import open_mirror, update_mirror
 from concord_registry.signatures.card import cautions
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import pack_samples
-from concord_registry.store.store import Store
+from concord_registry.store.store import Store, Transaction
 from concord_registry.training.fit import Draft
-
-if TYPE_CHECKING:
-    from concord_registry.mlflow_mirror.mirror import Listing
 
 
 def register(
@@ -34,16 +30,14 @@ def register(
     """Give the new draft, or the version that has this name and digest already."""
     _refuse_second_ledger(store)
     store.create()
-    with store.records.exclusive():
-        with store.reading() as transaction:
-            transaction.require("register a version", "author")
-            version = _existing(transaction.state, name, draft.scorer.digest)
+    with store.writing() as transaction:
+        transaction.require("register a version", "author")
+        version = _existing(transaction.state, name, draft.scorer.digest)
         if version is None:
-            store.catalogue.require_own(transaction.state.versions.values())
-            version = _enter(store, name, draft, parent, embeds, reason)
+            version = _enter(transaction, name, draft, parent, embeds, reason)
         else:
             log.info(f"This signature is {version.ref} already ({version.state}).")
-    store.mirror()
+    update_mirror(store)
     for caution in cautions(draft.scorer.signature):
         log.warning(caution)
     _warn_of_unused_calls(draft.scorer)
@@ -74,18 +68,21 @@ def _existing(state: LedgerState, name: str, digest: str) -> Version | None:
 
 
 def _refuse_second_ledger(store: Store) -> None:
-    """A new ledger would write its own versions and states into another's catalogue."""
-    # Another process may found the store and register between the first two looks.
-    if not store.records.exists() and store.catalogue.versions() and not store.records.exists():
+    """Versions in MLflow with no records beside them mean that the records are somewhere else."""
+    if store.records.exists():
+        return
+    mirror = open_mirror(store)
+    # Another process may have founded the store and registered since the first look.
+    if mirror.versions() and not store.records.exists():
         raise StoreError(
-            f"MLflow at {store.catalogue.place} has versions, and there are no records at "
+            f"MLflow at {mirror.place} has versions, and there are no records at "
             f"{store.records.place}.",
-            "Set CONCORD_DATABASE_URL to their database, or give a new store an empty catalogue.",
+            "Set CONCORD_DATABASE_URL to their database, or give a new store an empty MLflow.",
         )
 
 
 def _enter(
-    store: Store,
+    transaction: Transaction,
     name: str,
     draft: Draft,
     parent: Version | None,
@@ -94,7 +91,10 @@ def _enter(
 ) -> Version:
     diagnostics = canonical([diagnostic.model_dump() for diagnostic in draft.diagnostics])
     samples = {role: [pack_samples(c) for c in group] for role, group in draft.samples.items()}
-    number = store.catalogue.register(_listing(name, draft, parent, diagnostics))
+    taken = [
+        version.number for version in transaction.state.versions.values() if version.name == name
+    ]
+    number = max(taken, default=0) + 1
     data = {
         "name": name,
         "number": number,
@@ -109,40 +109,7 @@ def _enter(
             role: [[digest_of(part) for part in parts] for parts in group]
             for role, group in samples.items()
         },
-        "catalogue": store.catalogue.snapshot(name, number),
     }
     parts = [part for group in samples.values() for parts in group for part in parts]
-    with store.writing() as transaction:
-        transaction.append("register", data, [draft.scorer.content, diagnostics, *parts])
+    transaction.append("register", data, [draft.scorer.content, diagnostics, *parts])
     return transaction.state.resolve(f"{name}:{number}")
-
-
-def _listing(name: str, draft: Draft, parent: Version | None, diagnostics: bytes) -> Listing:
-    from concord_registry.mlflow_mirror.mirror import Listing
-
-    signature = draft.scorer.signature
-    provenance, method = signature.provenance, signature.method
-    needs = {
-        "concord-registry": provenance.libraries["concord-registry"],
-        method.distribution: method.version,
-    }
-    return Listing(
-        name=name,
-        content=draft.scorer.content,
-        description=signature.intended_use,
-        requirements=[f"{distribution}=={version}" for distribution, version in needs.items()],
-        params={
-            "method": method.name,
-            "seed": str(provenance.seed),
-            "features": str(len(signature.panel.features)),
-            **{f"params.{key}": json.dumps(value) for key, value in provenance.params.items()},
-        },
-        metrics={f"{metric.name}.{metric.basis}": metric.value for metric in signature.metrics},
-        tags={
-            "concord.method": method.name,
-            "concord.meaning": str(signature.meaning),
-            "concord.thresholds": signature.thresholds.model_dump_json(),
-            **({"concord.parent": parent.ref} if parent else {}),
-        },
-        files={"diagnostics.json": diagnostics},
-    )

@@ -7,24 +7,24 @@ tried and then hidden. Its main figures are also attached to the version in MLfl
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from concord_contracts.errors import StoreError
 from concord_contracts.progress import log
 from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version
+from concord_registry.mlflow_mirror.sync import update_mirror
 from concord_registry.outputs import to_records
 from concord_registry.signatures.drift import drift
 from concord_registry.signatures.verification import Scorer
 from concord_registry.stats.findings import Basis, Findings, Leakage, Statistic
-from concord_registry.stats.models import SCORE, model_statistics
+from concord_registry.stats.models import model_statistics
 from concord_registry.stats.outcomes import (
     activity_statistics,
     response_statistics,
@@ -44,8 +44,6 @@ if TYPE_CHECKING:
 
     from concord_registry.reports import Report
 
-# The only per-call figures that go to MLflow. Others could be a single patient's value.
-SHARED_PER_CALL = ("sensitivity", "specificity", "ppv", "npv")
 CHANCE = {"auc": 0.5, "c_index": 0.5, "spearman": 0.0}
 
 
@@ -176,7 +174,7 @@ def _record(store: Store, version: Version, result: Validation, inputs: Inputs) 
         stored = {key: value for key, value in result.to_dict().items() if key != "entry"}
         entry = transaction.append("validate", data, [canonical(stored), *objects])
     result = replace(result, entry=entry.seq, time=entry.time)
-    _attach(store, version, result, data)
+    update_mirror(store, validation=entry)
     return result
 
 
@@ -195,30 +193,3 @@ def _samples(inputs: Inputs) -> bytes:
     return canonical(
         {"samples": to_records(pd.DataFrame(columns)), "clinical": to_records(clinical)}
     )
-
-
-def _attach(store: Store, version: Version, result: Validation, data: dict[str, object]) -> None:
-    """Attach a summary in MLflow. Anyone there can see it, so it has no sample's id or value."""
-    shown = [
-        statistic
-        for statistic in result.statistics
-        if statistic.name in SHARED_PER_CALL or not statistic.of or statistic.of == SCORE
-    ]
-    summary = {key: value for key, value in data.items() if key != "source"}
-    summary |= {"flow": asdict(result.flow), "statistics": [asdict(s) for s in shown]}
-    headline, prefix = result.headline, f"validation.{result.entry}.{result.basis}"
-    figures = {
-        "n": result.n,
-        headline.name: headline.estimate,
-        f"{headline.name}_low": headline.low,
-        f"{headline.name}_high": headline.high,
-    }
-    metrics = {f"{prefix}.{key}": value for key, value in figures.items() if value is not None}
-    try:
-        store.catalogue.attach(
-            version, {f"validations/{result.entry}.json": canonical(summary)}, metrics
-        )
-    except StoreError as error:
-        log.warning(f"The validation is recorded, but MLflow does not show it. {error.cause}")
-    else:
-        store.mirror()

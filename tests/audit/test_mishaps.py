@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from concord_contracts.errors import StateError, StoreError
 from concord_contracts.simulation import patients
 from concord_registry import Registry
+from concord_registry.mlflow_mirror.sync import open_mirror
 from tests.trials.support import count, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -85,7 +86,7 @@ def attempt(store, job, number, send):
         send("ready")
         return registry.trial_assign("T", batch)
     draft = next((version for version in versions if version.state == "draft"), None)
-    registry._store.catalogue.versions()
+    open_mirror(registry._store).versions()
     if job == "lock":
         # No version has this cut, so it makes a draft, whatever a killed lock had committed.
         draft = draft or registry.rethreshold("sim:1", [-len(versions)], "to lock", scale="score")

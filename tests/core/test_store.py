@@ -10,7 +10,7 @@ from concord_contracts.errors import StateError, StoreError
 from concord_contracts.simulation import write_cohorts
 from concord_registry import Registry
 from concord_registry.demo import steps as demo
-from concord_registry.store.store import Transaction
+from concord_registry.mlflow_mirror.client import Mirror
 from tests.support import ON_SERVER, start, study
 
 
@@ -52,14 +52,14 @@ def test_eight_processes_start_on_one_new_store_with_no_key(tmp_path):
     assert not (tmp_path / "mlruns").exists()
 
 
-def test_a_registration_cut_short_is_completed_by_running_it_again(registry, monkeypatch):
+def test_a_registration_cut_short_is_shown_in_mlflow_by_the_next_command(registry, monkeypatch):
     def fail(*_):
         raise StoreError("Cut short.", "Try again.")
 
-    with monkeypatch.context() as patch, pytest.raises(StoreError):
-        patch.setattr(Transaction, "append", fail)
-        registry.train(study(seed=5))
-    assert "sim:2" in registry.audit_verify().notes[0]
+    with monkeypatch.context() as patch:
+        patch.setattr(Mirror, "add_version", fail)
+        assert registry.train(study(seed=5)).ref == "sim:2"
+    assert "MLflow does not show sim:2" in registry.audit_verify().notes[0]
     assert registry.train(study(seed=5)).ref == "sim:2"
     assert registry.audit_verify().notes == []
 
@@ -74,7 +74,7 @@ def test_names_that_differ_only_in_case_are_refused(registry):
 )
 def test_reading_never_creates_a_store(concord, tmp_path, command):
     ran = concord("--store", tmp_path / "typo", *command.split())
-    assert (ran.code, "There is no store" in ran.err) == (2, True)
+    assert ran.code == 2 and "There is no store" in ran.err, ran.err
     assert not (tmp_path / "typo").exists()
 
 
@@ -95,6 +95,7 @@ def test_mlflow_shows_parameters_metrics_thresholds_and_state_without_a_pickle(s
 def run_clean(script, *arguments):
     """Run Python as a user would: MLflow turns its telemetry off under pytest and CI."""
     env = {name: os.environ[name] for name in ("PATH", "CONCORD_KEY", "XDG_CONFIG_HOME")}
+    env["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
     env["CONCORD_DATABASE_URL"] = next(iter(ON_SERVER.values()), "")
     command = [sys.executable, "-c", script, *map(str, arguments)]
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout

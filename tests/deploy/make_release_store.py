@@ -32,6 +32,7 @@ def write_key(folder, name):
             formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
         )
     )
+    (folder / name).chmod(0o600)
     return folder / name
 
 
@@ -93,8 +94,11 @@ def fill(scratch):
     approver.trial_correct("SIM-1", "NEW-002", "enrolled in error", void=True)
     approver.close()
     owner.audit_checkpoint(scratch / "checkpoint.json")
-    owner.store_backup(scratch / "backup")
+    owner.store_backup(scratch / "read-only")
     owner.close()
+    restored = Registry(scratch / "backup")
+    restored.store_restore(scratch / "read-only")
+    restored.close()
     # MLflow's unused default experiment names the working folder.
     catalogue = scratch / "backup" / "mlflow.db"
     sql(catalogue, "UPDATE experiments SET artifact_location = 'mlruns' WHERE experiment_id = 0")

@@ -62,11 +62,11 @@ def test_an_unfit_database_is_refused(url, postgres, monkeypatch):
     assert "UTF-8" in refusal(Registry()._store.create)
 
 
-def test_a_machine_without_the_stores_catalogue_scores_but_registers_nothing(remote, tmp_path, one):
+def test_a_machine_without_the_stores_mlflow_numbers_versions_from_the_ledger(remote, tmp_path):
     with closing(Registry(tmp_path / "another machine")) as other:
-        assert len(other.score("sim", one)) == 1
-        assert "none of this store's" in refusal(lambda: other.rethreshold("sim", [0.7], "test"))
-    assert not (tmp_path / "another machine").exists()
+        assert other.rethreshold("sim", [0.7], "test").ref == "sim:2"
+        assert other.audit_verify().notes == []
+    assert remote.store_sync().restored == ["sim:2"]
 
 
 def test_commits_are_durable_whatever_the_database_defaults_to(remote, url):
@@ -117,7 +117,8 @@ def test_a_query_left_half_read_does_not_disturb_the_next_transaction(remote):
     with remote._store.writing() as transaction:
         abandoned.close()
         entry = transaction.append("refusal", {"action": "score", "cause": "A test."})
-    assert remote.audit_verify().entries == entry.seq
+    assert remote.audit_verify().head == entry.hash
+    assert remote.audit_log(kind="refusal")["entry"].tolist() == [entry.seq]
 
 
 def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, caplog, monkeypatch):

@@ -35,7 +35,7 @@ def test_the_migrations_build_the_tables_that_the_code_uses(registry):
 def test_a_store_from_a_newer_release_is_refused_by_name(concord, store, command):
     sql(store / "records.db", "UPDATE alembic_version SET version_num = '9000_7.1.0'")
     ran = concord(*command.split())
-    assert (ran.code, "Upgrade Concord to 7.1.0 or later" in ran.err) == (2, True)
+    assert ran.code == 2 and "Upgrade Concord to 7.1.0 or later" in ran.err, ran.err
 
 
 def test_a_process_that_outlives_an_upgrade_records_nothing_more(registry, store, one):
@@ -62,7 +62,7 @@ def test_an_older_store_is_refused_until_it_is_upgraded(concord, store, one, nex
     before = concord("score", "sim", one)
     next_release()
     refused = concord("score", "sim", one)
-    assert (refused.code, "Run `concord store upgrade`" in refused.err) == (2, True)
+    assert refused.code == 2 and "Run `concord store upgrade`" in refused.err, refused.err
     assert "is now up to date" in concord("store", "upgrade").err
     assert sql(store / "records.db", "SELECT site FROM assignments") == []
     assert concord("score", "sim", one).out == before.out
@@ -96,9 +96,10 @@ def older_mlflow(store):
 @pytest.mark.sqlite
 def test_a_newer_mlflow_never_migrates_the_only_copy(concord, store, one, older_mlflow):
     old = sql(store / "mlflow.db", "SELECT * FROM alembic_version")
-    for arguments in ("audit verify", "rethreshold sim --cuts 0.7 --reason test"):
-        ran = concord(*arguments.split())
-        assert (ran.code, "Run `concord store upgrade`" in ran.err) == (2, True)
+    ran = concord("audit", "verify")
+    assert ran.code == 2 and "Run `concord store upgrade`" in ran.err, ran.err
+    ran = concord("rethreshold", "sim", "--cuts", 0.7, "--reason", "test")
+    assert ran.code == 0 and "older MLflow" in ran.err, ran.err
     assert concord("score", "sim", one).code == 0
     assert (store / "mlflow.db").read_bytes() == older_mlflow
     assert concord("store", "upgrade").code == 0
@@ -123,12 +124,11 @@ def test_an_older_backup_restores_and_stays_as_it_was(
 
 @pytest.mark.sqlite
 def test_an_mlflow_migration_that_fails_leaves_its_database_alone(store, older_mlflow, monkeypatch):
-    def halfway(engine):
-        with engine.begin() as connection:
-            connection.exec_driver_sql("DROP TABLE model_versions")
+    def halfway(file):
+        sql(file, "DROP TABLE model_versions")
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("concord_registry.mlflow_mirror.database._initialize_tables", halfway)
+    monkeypatch.setattr("concord_registry.mlflow_mirror.database._migrate", halfway)
     with closing(Registry(store)) as registry, pytest.raises(StoreError, match="No space"):
         registry.store_upgrade()
     assert (store / "mlflow.db").read_bytes() == older_mlflow
@@ -139,4 +139,4 @@ def test_the_database_of_a_newer_mlflow_is_refused(concord, store):
     sql(store / "mlflow.db", "UPDATE alembic_version SET version_num = 'f00'")
     for arguments in ("audit verify", "store upgrade"):
         ran = concord(*arguments.split())
-        assert (ran.code, "Upgrade MLflow" in ran.err) == (2, True)
+        assert ran.code == 2 and "Upgrade MLflow" in ran.err, ran.err

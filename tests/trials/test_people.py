@@ -4,6 +4,7 @@ import pytest
 
 from concord_contracts.errors import InputError, NotAllowedError, NotFoundError, StateError
 from concord_registry import Registry
+from concord_registry.mlflow_mirror.sync import open_mirror
 from tests.support import study
 from tests.trials.support import ROLES, count, protocol, samples
 
@@ -113,10 +114,10 @@ def test_a_token_cannot_sign(registry):
 
 def test_the_next_command_catches_mlflow_up(registry, monkeypatch):
     def shown():
-        return registry._store.catalogue.versions()["sim-draft", 1]["concord.state"]
+        return open_mirror(registry._store).versions()["sim-draft", 1].tags["concord.state"]
 
     with monkeypatch.context() as patch:
-        patch.setattr(registry._store, "mirror", lambda: None)
+        patch.setattr("concord_registry.access.approval.update_mirror", lambda _: None)
         registry.lock("sim-draft", "interrupted")
     assert shown() == "draft"
     assert "still shows" in registry.audit_verify().notes[0]

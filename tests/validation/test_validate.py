@@ -1,11 +1,11 @@
 import io
 import json
 from dataclasses import replace
-from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
 
 from concord_contracts.errors import InputError, NotAllowedError, StoreError
@@ -109,10 +109,7 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     registry, concord, new_patients, template, store
 ):
     # MLflow caches by run id, which a copy of a store shares with the original.
-    original = Registry(template)
-    before = original._context.store.catalogue.snapshot("sim-draft", 1)
-    catalogue = registry._context.store.catalogue
-    attach = catalogue.attach = Mock(wraps=catalogue.attach)
+    before = sorted(template.glob("artifacts/**/*"))
     tables = new_patients.expression, new_patients.clinical
     registry.validate("sim-draft", *tables, time="months", event="died")
     result = registry.validate("sim-draft", *tables, response="response")
@@ -122,23 +119,21 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     assert (entry.data["version"], entry.data["cohort"]) == ("sim-draft:1", result.cohort)
     assert json.loads(objects[0])["statistics"] == result.to_dict()["statistics"]
 
-    version, scorer = registry._context.load("sim-draft")
+    _, scorer = registry._context.load("sim-draft")
     replayed = scorer.score(unpack_values(objects[2:], len(scorer.reads))).score
     stored = [row["score"] for row in json.loads(objects[1])["samples"]]
     assert [None if np.isnan(score) else score for score in replayed] == stored
 
-    shown = registry._context.store.catalogue.snapshot(version.name, version.number)
-    assert (
-        float(shown[f"metric validation.{entry.seq}.independent.auc"]) == result.headline.estimate
-    )
-    assert f"file validations/{entry.seq}.json" in shown
-    (content,) = attach.call_args.args[1].values()
+    client = MlflowClient(*[f"sqlite:///{store}/mlflow.db"] * 2)
+    metrics = client.get_run(client.get_model_version("sim-draft", "1").run_id).data.metrics
+    assert metrics[f"validation.{entry.seq}.independent.auc"] == result.headline.estimate
+    content = next(store.rglob(f"validations/{entry.seq}.json")).read_bytes()
     assert json.loads(content)["n"] == result.n == 120
     assert b"NEW-" not in content
     assert concord("audit", "verify").code == 0
     assert len(list(store.rglob("validations/*.json"))) == 2
-    assert original._context.store.catalogue.snapshot("sim-draft", 1) == before
-    original.close()
+    assert sorted(template.glob("artifacts/**/*")) == before
+    assert registry.store_sync().restored == []
 
 
 def test_nothing_leaves_if_it_cannot_be_recorded(validate, monkeypatch, tmp_path):

@@ -14,10 +14,7 @@ def register(state: LedgerState, entry: Entry) -> LedgerState:
     data = entry.data
     version = Version(data["name"], data["number"], data["digest"], "draft", (entry,))
     if version.ref in state.versions:
-        raise StateError(
-            f"MLflow gave out the number of {version.ref} a second time.",
-            "Run `concord audit verify`, and restore MLflow's database from a backup.",
-        )
+        raise StateError(f"{version.ref} is registered already.", "Run `concord audit verify`.")
     return state.with_version(version)
 
 
