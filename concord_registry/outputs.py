@@ -31,11 +31,13 @@ _PROTECTED = {
 _STORE_DATABASE = re.compile(r"(?:records|mlflow)\.db(?:-\w+)?")
 
 
-def _as_text(cell: object) -> object:
+def _escaped(cell: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     if not isinstance(cell, str) or not cell.strip():
         return cell
     risky = cell[0] in "\t\r" or cell.lstrip()[0] in FORMULA_STARTS
-    return "'" * risky + _INNER_FORMULA.sub("'", cell)
+    cell = _INNER_FORMULA.sub("'", cell)
+    return f"'{cell}" if risky else cell
 
 
 def unescaped(cell: str) -> str:
@@ -49,8 +51,8 @@ def unescaped(cell: str) -> str:
 
 def to_csv(frame: pd.DataFrame, separator: str = ",") -> str:
     """Write numbers in full, and text so that a spreadsheet does not run it as a formula."""
-    safe: pd.DataFrame = frame.apply(lambda c: c.map(_as_text) if c.dtype.kind == "O" else c)
-    return safe.rename(columns=lambda name: str(_as_text(name))).to_csv(
+    safe: pd.DataFrame = frame.apply(lambda c: c.map(_escaped) if c.dtype.kind == "O" else c)
+    return safe.rename(columns=lambda name: str(_escaped(name))).to_csv(
         sep=separator, index=False, lineterminator="\n"
     )
 
@@ -76,7 +78,7 @@ def replacing(path: Path, checked: str | None = None) -> Iterator[Path]:
         raise _unwritable(path, error) from None
     try:
         yield draft
-        # The work itself may have put a key or a store there.
+        # Check again, as the block may have made a key or a store at this path.
         _check_replaceable(path, checked)
         if path.exists():
             old = path.stat()
@@ -109,7 +111,7 @@ def protected_kind(path: Path) -> str | None:
 def _check_replaceable(path: Path, checked: str | None) -> None:
     if path.is_dir():
         raise IsADirectoryError(0, "It is a folder")
-    # Renaming would put a file in its place, even in that of /dev/null.
+    # Renaming over a link or a device, such as /dev/null, would replace it with a file.
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise OSError(0, "It is a link, a pipe or a device")
     if (kind := protected_kind(path)) not in (None, checked):

@@ -97,9 +97,11 @@ class Plugins:
         return [offer.item for offers in named.values() for offer in offers]
 
     def method(self, name: str) -> Offer[Method]:
+        """Find a method. Raises `NotFoundError` for none, and `PluginError` for several."""
         return self._only("method", name, self.methods)
 
     def command(self, name: str) -> Offer[Command]:
+        """Find a command. Raises as `method` does."""
         return self._only("command", name, self.commands)
 
     def _only(self, kind: str, name: str, found: dict[str, list[Offer[T]]]) -> Offer[T]:

@@ -1,4 +1,7 @@
-"""The loader of a version's MLflow model. It scores through Registry, locked and recorded."""
+"""The loader of a version's MLflow model.
+
+The model calls `Registry.score`, so only a locked version scores, and every result is recorded.
+"""
 
 import json
 from collections.abc import Callable, Iterator
@@ -33,8 +36,8 @@ class RegisteredModel:
     def __init__(self, folder: Path) -> None:
         pointer = json.loads((folder / "pointer.json").read_bytes())
         self._name, self._digest = pointer["name"], pointer["digest"]
-        around = (parent for parent in folder.resolve().parents if (parent / FILE).is_file())
-        self._registry = Registry(next(around, None))
+        stores = (parent for parent in folder.resolve().parents if (parent / FILE).is_file())
+        self._registry = Registry(next(stores, None))
 
     def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
         """Give what `Registry.score` gives. A CSV request is read as `concord score` reads it."""

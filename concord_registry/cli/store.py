@@ -89,7 +89,7 @@ def serve(
     ] = Settings.max_queue,
 ) -> None:
     """Serve the API and the web console."""
-    from concord_registry.service.server import run
+    from concord_registry.service.app import run
 
     limits = max_body * MEGABYTE, max_samples, max_queue
     run(registry(context), Settings(host, port, tls_cert, tls_key, behind_proxy, *limits), say)

@@ -33,7 +33,7 @@ from concord_stats.resampling import all_cores
 
 
 class CommandHost:
-    """See `concord_contracts.commands.Host`. `scored` has the versions that scored anything."""
+    """Implements `concord_contracts.commands.Host`. `scored` has the versions that it has run."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -57,9 +57,8 @@ class CommandHost:
     def cohort(
         self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
     ) -> Cohort:
-        return read_measured(
-            _described(description, folder), features, readers=self._context.readers
-        ).cohort
+        described = _described(description, folder)
+        return read_measured(described, features, readers=self._context.readers).cohort
 
     def study(self, path: Path) -> StudyView:
         study = read_study(path, self._context.plugins)
@@ -93,7 +92,7 @@ class CommandHost:
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
         if bridged:
-            source = Measured("The cohort", _filled(cohort), scorer.signature.panel)
+            source = Measured("The cohort", _imputed(cohort), scorer.signature.panel)
             model, scores = bridged_model(scorer, source)
         else:
             model = scorer.model
@@ -129,7 +128,7 @@ def _measured(scorer: Scorer) -> pd.Index[str]:
     return pd.Index(scorer.signature.panel.measured, dtype=object)
 
 
-def _filled(cohort: Cohort) -> Cohort:
+def _imputed(cohort: Cohort) -> Cohort:
     """Drop the features that no sample has, and give other blanks their feature's mean."""
     blank = np.isnan(cohort.x)
     if not blank.any():
@@ -144,7 +143,7 @@ def run_command(
     arguments: Sequence[Any],
     options: Mapping[str, Any],
 ) -> list[Diagnostic]:
-    """Run a command. What it learned by scoring is recorded before it is returned."""
+    """Run a command. If it scored with a version, record its output before returning it."""
     host = CommandHost(context)
     with all_cores():
         diagnostics = list(command.run(host, *arguments, **options))

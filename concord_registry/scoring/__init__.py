@@ -1,1 +1,1 @@
-"""Locked scoring: verify the version, score, and record before any result leaves."""
+"""Scores patients with locked versions. No result is returned before it is recorded."""

@@ -1,4 +1,4 @@
-"""Results that the ledger holds."""
+"""The answer to a scoring request, and how one is read back from the ledger."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ class Answer:
     since: Sequence[str] = ()
 
     def about(self) -> dict[Any, Any]:
+        """Give what goes with the rows: the `meaning`, `thresholds`, `warnings` and `entry`."""
         return about(self.signature, self.warnings) | {"entry": self.entry.seq}
 
     def frame(self) -> pd.DataFrame:
@@ -57,6 +58,7 @@ class Answer:
 
 
 def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> Answer:
+    """Read an entry's answer, with a warning if its version has stopped scoring since."""
     version = transaction.state.versions[entry.data["version"]]
     warnings, since = recorded_warnings(transaction, entry), []
     try:
@@ -64,7 +66,7 @@ def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> An
     except StateError as error:
         since.append(f"Since this result was recorded: {error.cause}")
     samples, scored = unpack_results(transaction.get(entry.content["objects"][0], "A result"))
-    # Stored components are in the order of their names.
+    # Components are stored sorted by name. Put them back in the signature's order.
     for component in signature.components:
         scored.components[component.name] = scored.components.pop(component.name)
     return Answer(entry, version, signature, samples, scored, warnings + since, True, since)

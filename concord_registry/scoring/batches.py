@@ -1,4 +1,4 @@
-"""Verified versions, the batches that they score, and how those are recorded."""
+"""A batch of scored samples, and how its values and results are stored in the ledger."""
 
 from __future__ import annotations
 
@@ -57,6 +57,7 @@ class Batch:
         return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
 
     def drift(self) -> list[str]:
+        """Give a warning if the batch as a whole is unlike the reference."""
         warning = drift(self.scorer, self.cohort.x, self.scored)
         return [warning] if warning else []
 
@@ -98,9 +99,9 @@ class Batch:
         }
         if readings := self.cohort.readings:
             data["files"] = [{k: v for k, v in asdict(each).items() if v} for each in readings]
-        attached = dict(attachments or {}) | (
-            {"warnings": canonical(list(warnings))} if warnings else {}
-        )
+        attached = dict(attachments or {})
+        if warnings:
+            attached["warnings"] = canonical(list(warnings))
         if attached:
             data["attachments"] = list(attached)
         return transaction.append(
@@ -142,6 +143,7 @@ def numbers(values: Floats) -> list[float | None]:
 
 
 def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
+    """Give the object that holds an entry's results. This is a stored format."""
     return canonical(
         {
             "sample": samples.tolist(),
@@ -163,6 +165,7 @@ def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:
 
 
 def check_expected(version: Version, expect: str | None) -> None:
+    """Raise `OtherDigestError` unless the version's digest starts with `expect`, if given."""
     if expect is None:
         return
     if len(expect) < SHORTEST_DIGEST:

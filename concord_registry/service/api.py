@@ -12,12 +12,11 @@ from starlette.concurrency import run_in_threadpool
 from concord_contracts.errors import InputError, IntegrityError, StoreError
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.outputs import to_records
-from concord_registry.service import models as shapes
-from concord_registry.service.bodies import check_query, sent
-from concord_registry.service.context import Caller, Json, caller, service
-from concord_registry.service.errors import reticent
-from concord_registry.service.models import parameter, problems, samples
-from concord_registry.service.searches import LARGEST, Search
+from concord_registry.service import models
+from concord_registry.service.bodies import check_query, read_payload
+from concord_registry.service.errors import hide_store_errors
+from concord_registry.service.models import LARGEST, Search, parameter, problems, samples
+from concord_registry.service.runtime import Caller, Json, caller, service
 
 REF = "NAME or NAME:VERSION"
 Ref = Annotated[str, Path(description=REF)]
@@ -30,7 +29,7 @@ router = APIRouter(prefix="/v1", responses=problems(401, 414, 422, 429, 503))
 @router.post(
     "/signatures/{ref}/score",
     tags=["Scoring"],
-    response_model=shapes.Results,
+    response_model=models.Results,
     responses=SENDING | problems(412),
     openapi_extra=samples(
         parameter("ref", "path", REF),
@@ -45,7 +44,7 @@ async def score(request: Request) -> Response:
     """
     check_query(request, "expect")
     running = service(request)
-    async with sent(request) as body:
+    async with read_payload(request) as body:
         asked = (await caller(request)).request(
             request.path_params["ref"],
             body.values,
@@ -53,7 +52,7 @@ async def score(request: Request) -> Response:
             key=request.headers.get("idempotency-key"),
             most=running.settings.max_samples,
         )
-        answer = await running.gatherer.score(asked)
+        answer = await running.group_commit.score(asked)
     headers = {"Idempotent-Replayed": "true"} if answer.replayed else None
     return Json({"results": answer.rows(), **answer.about()}, headers=headers)
 
@@ -61,7 +60,7 @@ async def score(request: Request) -> Response:
 @router.get(
     "/results/{entry}",
     tags=["Scoring"],
-    response_model=shapes.Results,
+    response_model=models.Results,
     responses=problems(403, 404),
 )
 def results(registry: Caller, entry: Annotated[int, Path(description="Its number")]) -> Response:
@@ -70,7 +69,7 @@ def results(registry: Caller, entry: Annotated[int, Path(description="Its number
     return Json({"results": answer.rows(), **answer.about()})
 
 
-@router.get("/signatures", tags=["Signatures"], response_model=shapes.Signatures)
+@router.get("/signatures", tags=["Signatures"], response_model=models.Signatures)
 def signatures(registry: Caller) -> Response:
     """List every version and its state."""
     return Json({"signatures": to_records(registry.list())})
@@ -79,7 +78,7 @@ def signatures(registry: Caller) -> Response:
 @router.get(
     "/signatures/{ref}",
     tags=["Signatures"],
-    response_model=shapes.Card,
+    response_model=models.Card,
     responses=problems(404, 409),
 )
 def show(registry: Caller, ref: Ref) -> Response:
@@ -90,7 +89,7 @@ def show(registry: Caller, ref: Ref) -> Response:
 @router.get(
     "/signatures/{ref}/diff/{other}",
     tags=["Signatures"],
-    response_model=shapes.Diff,
+    response_model=models.Diff,
     responses=problems(404, 409),
 )
 def diff(registry: Caller, ref: Ref, other: Ref) -> Response:
@@ -98,14 +97,14 @@ def diff(registry: Caller, ref: Ref, other: Ref) -> Response:
     return Json(registry.diff(ref, other).to_dict())
 
 
-@router.get("/trials", tags=["Trials"], response_model=shapes.Trials, responses=problems(403))
+@router.get("/trials", tags=["Trials"], response_model=models.Trials, responses=problems(403))
 def trials(registry: Caller) -> Response:
     """List every trial. Takes the operator, approver or auditor role."""
     return Json({"trials": to_records(registry.trial_list())})
 
 
 @router.get(
-    "/trials/{trial}", tags=["Trials"], response_model=shapes.Trial, responses=problems(403, 404)
+    "/trials/{trial}", tags=["Trials"], response_model=models.Trial, responses=problems(403, 404)
 )
 def status(registry: Caller, trial: str) -> Response:
     """Give a trial's accrual, arms and controls. Takes the operator, approver or auditor role."""
@@ -115,7 +114,7 @@ def status(registry: Caller, trial: str) -> Response:
 @router.post(
     "/trials/{trial}/assign",
     tags=["Trials"],
-    response_model=shapes.Assignments,
+    response_model=models.Assignments,
     responses=SENDING,
     openapi_extra=samples(subjects=True),
 )
@@ -128,7 +127,7 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     """
     check_query(request)
     key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples
-    async with sent(request, subjects=True) as body:
+    async with read_payload(request, subjects=True) as body:
         assigned = await run_in_threadpool(
             registry.trial_assign, trial, body.values, body.subjects, key=key, most=most
         )
@@ -138,7 +137,7 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
 @router.get(
     "/trials/{trial}/subjects/{subject:path}",
     tags=["Trials"],
-    response_model=shapes.Subject,
+    response_model=models.Subject,
     responses=problems(403, 404),
 )
 def subject(registry: Caller, trial: str, subject: str) -> Response:
@@ -149,7 +148,7 @@ def subject(registry: Caller, trial: str, subject: str) -> Response:
 
 
 @router.get(
-    "/ledger", tags=["Ledger"], response_model=shapes.Rows, responses=problems(403, 404, 409)
+    "/ledger", tags=["Ledger"], response_model=models.Rows, responses=problems(403, 404, 409)
 )
 def ledger(
     request: Request,
@@ -177,7 +176,7 @@ def checkpoint(registry: Caller) -> Response:
 
 
 @router.get(
-    "/ledger/verification", tags=["Ledger"], response_model=shapes.Verified, responses=problems(403)
+    "/ledger/verification", tags=["Ledger"], response_model=models.Verified, responses=problems(403)
 )
 def verification(
     registry: Caller,
@@ -194,7 +193,7 @@ def verification(
     return Json({"verified": True, **asdict(found)})
 
 
-@router.get("/me", tags=["Service"], response_model=shapes.Bearer)
+@router.get("/me", tags=["Service"], response_model=models.Bearer)
 def me(registry: Caller) -> Response:
     """Say whose the token is."""
     person = registry.bearer()
@@ -204,7 +203,7 @@ def me(registry: Caller) -> Response:
 @router.get("/metrics", tags=["Service"], response_class=Response)
 def metrics(request: Request, registry: Caller) -> Response:
     """Give this process's metrics in Prometheus's text format."""
-    # They are needed most while the store is down. The token was good when it was last read.
+    # Metrics are needed most while the store is down, so the cached check of the token suffices.
     with suppress(StoreError):
         registry.bearer()
     text = generate_latest(service(request).metrics.registry)
@@ -218,18 +217,18 @@ def openapi(request: Request, registry: Caller) -> Response:
     return Json(request.app.openapi())
 
 
-@health.get("", response_model=shapes.Health, openapi_extra={"security": []})
+@health.get("", response_model=models.Health, openapi_extra={"security": []})
 async def alive() -> Response:
     """Say that the process is up. Needs no token."""
     return Json({"status": "ok"})
 
 
 @health.get(
-    "/ready", response_model=shapes.Health, responses=problems(503), openapi_extra={"security": []}
+    "/ready", response_model=models.Health, responses=problems(503), openapi_extra={"security": []}
 )
 async def ready(request: Request) -> Response:
     """Say whether the store answers. Needs no token."""
     running = service(request)
-    with reticent():
-        await run_sync(running.registry.ready, limiter=running.probing)
+    with hide_store_errors():
+        await run_sync(running.registry.ready, limiter=running.readiness_limiter)
     return Json({"status": "ready"})

@@ -1,43 +1,48 @@
-"""Puts the service together."""
+"""Builds the ASGI application, and serves it with uvicorn."""
 
+import gc
+import ipaddress
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
+import uvicorn
 from anyio.to_thread import current_default_thread_limiter
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from concord_contracts.errors import Message
+from concord_contracts.errors import InputError, Message
 from concord_contracts.progress import log
 from concord_registry import Registry
 from concord_registry.service import api
-from concord_registry.service.console import entrance, records, results, signatures, views
-from concord_registry.service.context import Json, Service
+from concord_registry.service.console import records, results, sign_in, signatures, views
 from concord_registry.service.errors import explain
 from concord_registry.service.gate import Gate, is_api
-from concord_registry.service.group_commit import Gatherer
-from concord_registry.service.metrics import Metrics
+from concord_registry.service.runtime import GroupCommit, Json, Metrics, Service
 from concord_registry.service.settings import Settings
 
 # Few enough to bound the memory of uploads, and to leave connections for commits and readiness.
 THREADS = 8
-PAGES = (entrance, signatures, results, records)
+GRACE_SECONDS = 30
+# Longer than the minute that proxies keep a connection, so that none is closed as they reuse it.
+IDLE_SECONDS = 75
+PAGES = (sign_in, signatures, results, records)
 
 
 def create_app(registry: Registry, settings: Settings | None = None) -> FastAPI:
     """Give the ASGI application. It keeps nothing that another replica would need."""
     metrics = Metrics()
-    service = Service(registry, settings or Settings(), metrics, Gatherer(registry, metrics))
+    service = Service(registry, settings or Settings(), metrics, GroupCommit(registry, metrics))
     app = FastAPI(
         title="Concord",
         summary="Score patients with locked gene-expression signatures.",
         version=version("concord-registry"),
         openapi_url=None,
-        # FastAPI's own would record addresses and errors' messages.
+        # FastAPI's telemetry would record addresses and error messages, which name patients.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         redirect_slashes=False,
         lifespan=_lifespan,
@@ -77,3 +82,75 @@ async def _refuse(request: Request, error: Exception) -> Response:
     if not is_api(request):
         return views.refusal(request, problem)
     return Json(problem.body(), problem.status, problem.headers)
+
+
+def run(registry: Registry, settings: Settings, say: Callable[[str], None]) -> None:
+    """Serve until interrupted, and tell the user where through `say`.
+
+    Raises `InputError` for a bad address or certificate, before the store is touched.
+    """
+    config = _configure(registry, settings)
+    with _listen(settings) as listener:
+        token = registry.prepare_service()
+        address = _address(settings, listener.getsockname()[1])
+        say(f"Serving the console at {address}, and the API under /v1. Ctrl+C stops it.")
+        if token is None:
+            say("To sign in, make a token: `concord people token NAME --role ROLE`.")
+        else:
+            # A browser sends no fragment, so the token reaches no proxy's log.
+            say(f"Sign in as {token.person.name} with this link, which is shown only now:")
+            say(f"{address}/sign-in#token={token.secret}")
+        # The garbage collector would otherwise walk every imported module again and again.
+        gc.freeze()
+        with suppress(KeyboardInterrupt):
+            uvicorn.Server(config).run([listener])
+
+
+def _configure(registry: Registry, settings: Settings) -> uvicorn.Config:
+    if settings.tls_key and not settings.tls_cert:
+        raise InputError("--tls-key goes with a certificate.", "Give --tls-cert too.")
+    config = uvicorn.Config(
+        create_app(registry, settings),
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        # Addresses hold subjects' ids. The ledger and the metrics say what was served.
+        access_log=False,
+        log_level="warning",
+        proxy_headers=False,
+        server_header=False,
+        ws="none",
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+    )
+    try:
+        config.load()
+    except OSError as error:
+        raise InputError(
+            f"Cannot use the certificate {settings.tls_cert} and its key: {error.strerror}.",
+            "Give a PEM certificate chain with --tls-cert, and its key with --tls-key.",
+        ) from None
+    return config
+
+
+def _listen(settings: Settings) -> socket.socket:
+    try:
+        found = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
+        family, *_, address = min(found, key=lambda option: option[0])
+        if not (ipaddress.ip_address(address[0]).is_loopback or settings.secure):
+            raise InputError(
+                f"On {settings.host}, tokens and patients' values would cross the network in the "
+                "clear.",
+                "Give --tls-cert and --tls-key, or --behind-proxy if a proxy provides TLS.",
+            )
+        return socket.create_server(address, family=family, backlog=2048)
+    except (OSError, UnicodeError) as error:
+        raise InputError(
+            f"Cannot listen on {settings.host}, port {settings.port}: {error}.",
+            "Choose another --host or --port.",
+        ) from None
+
+
+def _address(settings: Settings, port: int) -> str:
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    host = f"[{host}]" if ":" in host else host
+    return f"{'https' if settings.tls_cert else 'http'}://{host}:{port}"

@@ -20,18 +20,18 @@ from starlette.requests import Request
 
 from concord_contracts.errors import InputError, TooLargeError, listed, some
 from concord_registry.scoring.requests import UNNAMED, Records
-from concord_registry.service.context import service
 from concord_registry.service.errors import Problem
+from concord_registry.service.runtime import service
 
 SHAPE = 'Send {"samples": {"SAMPLE": {"FEATURE": 7.1}}}, with null for a blank.'
 NUMBERS = frozenset({float, int, type(None)})
-QUICK_BYTES = 1 << 20
+INLINE_PARSE_BYTES = 1 << 20
 LONGEST_NAME = 200
 MOST_FIELDS = 8
 
 
 @dataclass(frozen=True)
-class Sent:
+class Payload:
     values: Records | Sequence[Path]
     subjects: Path | Mapping[str, str] | None = None
 
@@ -47,21 +47,21 @@ def check_size(size: int, most: int, what: str = "body") -> None:
 
 
 def check_query(request: Request, *known: str) -> None:
-    """A misspelt pin or filter must not be passed over."""
+    """Refuse unknown parameters, so that a misspelt `expect` or filter is not ignored."""
     if unknown := request.query_params.keys() - set(known):
         remedy = f"It takes {', '.join(known) or 'none'}."
         raise InputError(f"The address has unknown parameters: {some(sorted(unknown))}.", remedy)
 
 
 @asynccontextmanager
-async def sent(request: Request, *, subjects: bool = False) -> AsyncIterator[Sent]:
-    """Give what the API was sent. Its files last until the block ends."""
+async def read_payload(request: Request, *, subjects: bool = False) -> AsyncIterator[Payload]:
+    """Give a request's samples, and its `subjects` if allowed. Files last until the block ends."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind == "multipart/form-data":
         async with form(request) as fields, uploads(fields, subjects=subjects) as found:
             yield found
         return
-    # The last is what curl calls any body, unless it is told.
+    # curl labels a body as form-urlencoded by default, even when it is JSON.
     if not kind.endswith("json") and kind not in ("", "application/x-www-form-urlencoded"):
         remedy = "Send JSON, or a file as the field `file` of multipart/form-data."
         raise Problem(415, "media-type", "The service does not take this Content-Type.", remedy)
@@ -70,29 +70,31 @@ async def sent(request: Request, *, subjects: bool = False) -> AsyncIterator[Sen
     async for chunk in request.stream():
         body += chunk
         check_size(len(body), most, "JSON")
-    quick = len(body) < QUICK_BYTES
-    yield parse(body, subjects) if quick else await run_in_threadpool(parse, body, subjects)
+    if len(body) < INLINE_PARSE_BYTES:
+        yield parse(body, subjects)
+    else:
+        yield await run_in_threadpool(parse, body, subjects)
 
 
-def parse(body: bytes | bytearray, with_subjects: bool) -> Sent:
+def parse(body: bytes | bytearray, with_subjects: bool) -> Payload:
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise InputError(f"The body is not JSON, from character {error.pos}.", SHAPE) from None
     if not isinstance(document, dict) or not isinstance(document.get("samples"), dict):
         raise InputError("The body has no object named 'samples'.", SHAPE)
-    if unknown := document.keys() - {"samples", *["subjects"] * with_subjects}:
+    if unknown := document.keys() - ({"samples", "subjects"} if with_subjects else {"samples"}):
         raise InputError(f"The body has unknown keys: {some(sorted(unknown))}.", SHAPE)
     samples, subjects = document["samples"], document.get("subjects", {})
     for sample, record in samples.items():
         _check_record(sample, record)
     if not isinstance(subjects, dict) or not set(map(type, subjects.values())) <= {str}:
         raise InputError("'subjects' is not an object of ids.", 'Send {"SAMPLE": "SUBJECT"}.')
-    # A parser keeps only the last of a repeated key. Two quotes to a string show that none was.
+    # orjson drops repeated keys silently. Extra quotation marks suggest one, so parse again then.
     strings = len(document) + len(samples) + sum(map(len, samples.values())) + 2 * len(subjects)
     if body.count(b'"') != 2 * strings:
         _check_repeats(body)
-    return Sent(samples, document.get("subjects"))
+    return Payload(samples, document.get("subjects"))
 
 
 def _check_record(sample: str, record: object) -> None:
@@ -116,6 +118,7 @@ def _check_repeats(body: bytes | bytearray) -> None:
 
 @asynccontextmanager
 async def form(request: Request) -> AsyncIterator[FormData]:
+    """Parse a form within the limits on files and fields, and close its files afterwards."""
     most = service(request).settings.max_samples
     try:
         # One more file may be the table of subjects.
@@ -136,10 +139,11 @@ async def form(request: Request) -> AsyncIterator[FormData]:
 @asynccontextmanager
 async def uploads(
     fields: FormData, *, subjects: bool = False, beside: Sequence[str] = ()
-) -> AsyncIterator[Sent]:
+) -> AsyncIterator[Payload]:
     """Put a form's files in a private folder. It may have the text fields named in `beside`."""
     remedy = "Attach each expression file as the field `file`."
-    if unknown := fields.keys() - {"file", *beside, *["subjects"] * subjects}:
+    allowed = {"file", "subjects", *beside} if subjects else {"file", *beside}
+    if unknown := fields.keys() - allowed:
         raise InputError(f"The form has unknown fields: {some(sorted(unknown))}.", remedy)
     files, tables = fields.getlist("file"), fields.getlist("subjects")
     attached = [part for part in (*files, *tables) if isinstance(part, UploadFile)]
@@ -149,11 +153,11 @@ async def uploads(
         raise InputError("The form has several tables of subjects.", "Attach one.")
     with tempfile.TemporaryDirectory(prefix="concord-") as folder:
         paths = await run_in_threadpool(_save, attached, Path(folder))
-        yield Sent(paths[: len(files)], paths[-1] if tables else None)
+        yield Payload(paths[: len(files)], paths[-1] if tables else None)
 
 
 def _save(files: Sequence[UploadFile], folder: Path) -> list[Path]:
-    """Keep each file's name and its folder's, after which a lone sample may be named."""
+    """Save uploads under their own file and folder names, which may name a lone sample."""
     paths = []
     for number, file in enumerate(files, 1):
         parts = [part for part in re.split(r"[/\\]", file.filename or "") if part.strip(". ")][-2:]

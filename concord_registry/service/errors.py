@@ -1,4 +1,4 @@
-"""Errors as HTTP answers."""
+"""Turns errors into HTTP answers, without showing the server's paths or a patient's values."""
 
 import traceback
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ KINDS: list[tuple[type[errors.ConcordError], int, str]] = [
 
 @dataclass
 class Problem(Exception):
-    """`error` names its kind, for programs."""
+    """An error as the service answers it. `error` names its kind, for programs."""
 
     status: int
     error: str
@@ -48,15 +48,15 @@ def busy() -> Problem:
 
 
 def unavailable(error: errors.ConcordError) -> Problem:
-    """The cause names paths and hosts, so it goes to the log alone."""
+    """Give a 503. The error's cause may name paths and hosts, so it goes only to the log."""
     log.error(error.cause)
     remedy = "Try again shortly, with the same Idempotency-Key if you gave one."
     return Problem(503, "unavailable", "The store cannot be used just now.", remedy, RETRY)
 
 
 @contextmanager
-def reticent() -> Iterator[None]:
-    """Tell a stranger that the store is failing, but not how."""
+def hide_store_errors() -> Iterator[None]:
+    """Tell a caller without a token that the store is failing, but not how."""
     try:
         yield
     except TokenError:
@@ -66,6 +66,7 @@ def reticent() -> Iterator[None]:
 
 
 def explain(error: Exception) -> Problem:
+    """Give the answer to any error, and log those that are the service's own fault."""
     if isinstance(error, Problem):
         return error
     if isinstance(error, errors.StoreError):
@@ -85,6 +86,6 @@ def explain(error: Exception) -> Problem:
         return Problem(error.status_code, name, cause, remedy, dict(error.headers or {}))
     if isinstance(error, ClientDisconnect):
         return Problem(400, "bad-request", "The request was cut short.", "Send it again.")
-    # The message of an error that nobody foresaw may hold a patient's values.
+    # An unexpected error's message may hold a patient's values, so only its traceback is logged.
     log.error(f"{type(error).__name__} at\n{''.join(traceback.format_tb(error.__traceback__, -8))}")
     return Problem(500, "internal", "The service met a fault of its own.", "See its log.")

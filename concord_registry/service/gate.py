@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: the token, the limits and the headers."""
+"""Middleware that checks each request's token and size, and adds the security headers."""
 
 import asyncio
 import time
@@ -13,16 +13,16 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from concord_registry.ledger.state import TokenError
 from concord_registry.service.bodies import check_size, declared_size
 from concord_registry.service.console import sessions
-from concord_registry.service.context import Service
-from concord_registry.service.errors import Problem, busy, reticent
+from concord_registry.service.errors import Problem, busy, hide_store_errors
+from concord_registry.service.runtime import Service
 
 OPEN = frozenset({"/v1/health", "/v1/health/ready", "/sign-in"})
 STATIC = "/static/"
 LONGEST_ADDRESS = 4096
 SMALL_BODY = 4096
 SILENT_SECONDS = 60
-BODIES_IN_HAND = 4
-STRANGERS_IN_HAND = 64
+MOST_FULL_BODIES = 4
+MOST_UNAUTHENTICATED = 64
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' "
     "data:; connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -40,8 +40,8 @@ def is_api(request: Request) -> bool:
     return path.startswith("/v1/")
 
 
-class Room:
-    """Counts what is in hand, and refuses more than `most`. Only the event loop touches it."""
+class Quota:
+    """Counts what is in use, and answers 429 past `most`. Only the event loop may touch it."""
 
     def __init__(self, most: int) -> None:
         self.most, self.used = most, 0
@@ -61,7 +61,7 @@ class Room:
 
 
 class Gate:
-    """Everything is closed unless it is listed as open, so a new route cannot forget its token."""
+    """Every path needs a token unless it is in `OPEN`, so a new route is protected by default."""
 
     def __init__(
         self,
@@ -70,19 +70,21 @@ class Gate:
         refuse: Callable[[Request, Exception], Awaitable[Response]],
     ) -> None:
         self._app, self._service, self._refuse = app, service, refuse
-        self._queue = Room(service.settings.max_queue)
-        self._bytes = Room(BODIES_IN_HAND * service.settings.max_body)
-        # Those who have yet to show a good token must not crowd out those who have.
-        self._strangers = Room(STRANGERS_IN_HAND)
+        self._queue = Quota(service.settings.max_queue)
+        self._bytes = Quota(MOST_FULL_BODIES * service.settings.max_body)
+        # Requests with unknown tokens have their own quota, so they cannot crowd out the rest.
+        self._unauthenticated = Quota(MOST_UNAUTHENTICATED)
         service.metrics.queue.set_function(lambda: self._queue.used)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope["state"] = {"service": self._service}
-        request, began, status = Request(scope), time.perf_counter(), 0
+        request = Request(scope)
+        began = time.perf_counter()
+        status = 0
 
-        async def stamped(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
@@ -91,30 +93,33 @@ class Gate:
             await send(message)
 
         try:
-            await self._pass(request, receive, stamped)
+            await self._handle(request, receive, send_with_headers)
         except Exception as error:
             response = await self._refuse(request, error)
             if not status:
-                await response(scope, receive, stamped)
+                await response(scope, receive, send_with_headers)
         route = getattr(scope.get("route"), "name", "none")
         self._service.metrics.seconds(route, status).observe(time.perf_counter() - began)
 
-    async def _pass(self, request: Request, receive: Receive, send: Send) -> None:
+    async def _handle(self, request: Request, receive: Receive, send: Send) -> None:
         scope = request.scope
         if len(scope["path"]) + len(scope["query_string"]) > LONGEST_ADDRESS:
             raise Problem(414, "too-large", "The address is too long.", "Check it.")
         if scope["method"] not in ("GET", "HEAD") and not is_api(request):
             sessions.require_same_origin(request)
         if scope["path"] in OPEN or scope["path"].startswith(STATIC):
-            with self._metered(request, receive, SMALL_BODY) as metered:
-                return await self._app(scope, metered, send)
-        await self._identify(request)
+            with self._limited_body(request, receive, SMALL_BODY) as limited_receive:
+                return await self._app(scope, limited_receive, send)
+        await self._authenticate(request)
         settings = self._service.settings
-        with self._queue.holding(), self._metered(request, receive, settings.max_body) as metered:
-            await self._app(scope, metered, send)
+        with (
+            self._queue.holding(),
+            self._limited_body(request, receive, settings.max_body) as limited_receive,
+        ):
+            await self._app(scope, limited_receive, send)
 
-    async def _identify(self, request: Request) -> None:
-        """The API takes no cookie, and so another site cannot make a browser call it."""
+    async def _authenticate(self, request: Request) -> None:
+        """Find the caller. The API takes no cookie, so other sites cannot make browsers call it."""
         if is_api(request):
             scheme, _, secret = request.headers.get("authorization", "").partition(" ")
             secret = secret.strip() if scheme.lower() == "bearer" else ""
@@ -126,20 +131,20 @@ class Gate:
             raise Problem(401, "unauthenticated", "The request has no token.", remedy, challenge)
         caller = self._service.registry.as_token(secret)
         try:
-            # This only spares the reading of a stranger's body: the registry checks again.
+            # The cached state is enough to admit the body, as every call checks the token again.
             person = caller.bearer(fresh=False)
         except TokenError:
-            with self._strangers.holding(), reticent():
+            with self._unauthenticated.holding(), hide_store_errors():
                 person = await run_in_threadpool(caller.bearer)
         request.scope["state"] |= {"caller": caller, "person": person}
 
     @contextmanager
-    def _metered(self, request: Request, receive: Receive, most: int) -> Iterator[Receive]:
-        """Hold a body to its limit as it is declared, and again as it comes."""
+    def _limited_body(self, request: Request, receive: Receive, most: int) -> Iterator[Receive]:
+        """Check a body's declared size, and then its real size as it arrives."""
         check_size(declared_size(request), most)
         size = 0
 
-        async def metered() -> Message:
+        async def limited_receive() -> Message:
             nonlocal size
             try:
                 async with asyncio.timeout(SILENT_SECONDS):
@@ -155,6 +160,6 @@ class Gate:
             return message
 
         try:
-            yield metered
+            yield limited_receive
         finally:
             self._bytes.used -= size

@@ -1,9 +1,13 @@
 """The API's requests and answers, as OpenAPI describes them."""
 
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
+import pandas as pd
+from fastapi import Query
 from pydantic import BaseModel, ConfigDict, Field
 
+from concord_registry import Registry
 from concord_registry.store.store import LONGEST_KEY
 
 
@@ -131,6 +135,7 @@ class Verified(BaseModel):
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describe a route's error answers."""
     meanings = {
         400: "The body is broken",
         401: "The token is missing, unknown, expired or revoked",
@@ -154,7 +159,7 @@ def parameter(name: str, place: str, description: str, **schema: Any) -> dict[st
 
 
 def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, Any]:
-    """Describe a request that brings samples. Such a route reads its own, which is quicker."""
+    """Describe a request with samples. Its route parses the body itself, for speed."""
 
     def mapping(values: dict[str, Any]) -> dict[str, Any]:
         return {"type": "object", "additionalProperties": values}
@@ -174,3 +179,29 @@ def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, An
         "multipart/form-data": body("file", file={"type": "array", "items": file}, subjects=file),
     }
     return {"parameters": [*parameters, key], "requestBody": {"required": True, "content": content}}
+
+
+LARGEST = 2**63 - 1
+
+
+@dataclass
+class Search:
+    """A search of the ledger, as the API and the console take it."""
+
+    subject: Annotated[str, Query(description="A subject's or sample's id")] = ""
+    version: Annotated[str, Query(description="NAME or NAME:VERSION")] = ""
+    trial: Annotated[str, Query(description="A trial's name")] = ""
+    person: Annotated[str, Query(description="Who acted")] = ""
+    kind: Annotated[str, Query(description="Such as score, assign, lock or refusal")] = ""
+    since: Annotated[str, Query(description="A date or time, in UTC unless it says")] = ""
+    until: Annotated[str, Query(description="A date or time, in UTC unless it says")] = ""
+    cohort: Annotated[str, Query(description="A cohort's digest")] = ""
+    before: Annotated[int | None, Query(ge=1, le=LARGEST, description="An entry's number")] = None
+
+    def given(self) -> dict[str, Any]:
+        """Give the filters that are set. A form sends its blank fields too."""
+        given = {n: v.strip() if isinstance(v, str) else v for n, v in asdict(self).items()}
+        return {name: value for name, value in given.items() if value}
+
+    def run(self, registry: Registry, last: int) -> pd.DataFrame:
+        return registry.audit_log(**self.given(), last=last)

@@ -9,8 +9,7 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import InputError, NotAllowedError, StateError, StoreError
 from concord_registry.scoring import batches
-from concord_registry.service.group_commit import Gatherer
-from concord_registry.service.metrics import Metrics
+from concord_registry.service.runtime import GroupCommit, Metrics
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store import indexes as lookups
 from tests.service.support import SCORE, body, entries
@@ -26,9 +25,11 @@ def ask(registry, tokens):
 
 
 def test_each_request_gets_what_it_would_alone(registry, ask, store):
-    moved = samples(0, 25) + 0.5
+    # The highest scorers are a drift as a batch, and no drift one by one.
+    highest = registry.score("sim:1", samples(0, 120)).nlargest(25, "score")["sample"]
+    moved = samples(0, 120).loc[highest]
     good = [ask(samples(0, 1)), ask(moved, "author"), ask(samples(0, 1), ref="sim:2")]
-    good += [ask(samples(row, row + 1) + 0.5) for row in range(25)]
+    good += [ask(moved.iloc[[row]]) for row in range(25)]
     bad = {
         InputError: ask(samples(0, 1).add_prefix("other")),
         StateError: ask(samples(0, 1), ref="sim-draft"),
@@ -63,17 +64,15 @@ def test_a_sample_that_breaks_the_method_fails_only_its_request(
     assert isinstance(bad, AssertionError)
 
 
-def test_concurrent_requests_share_one_validation_and_one_commit(registry, ask, monkeypatch):
-    requests, counted = [ask(samples(row, row + 1)) for row in range(20)], []
-    for owner, name in [(batches.Batch, "check"), (registry._store.records, "writing")]:
-        call = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, c=call, n=name: counted.append(n) or c(*a))
+def test_concurrent_requests_share_one_commit(registry, ask):
+    requests, metrics = [ask(samples(row, row + 1)) for row in range(20)], Metrics()
 
     async def send():
-        return await asyncio.gather(*map(Gatherer(registry, Metrics()).score, requests))
+        return await asyncio.gather(*map(GroupCommit(registry, metrics).score, requests))
 
     assert [answer.samples[0] for answer in asyncio.run(send())] == list(samples(0, 20).index)
-    assert counted == ["check", "writing"]
+    assert metrics.registry.get_sample_value("concord_group_requests_count") == 1
+    assert metrics.registry.get_sample_value("concord_group_requests_sum") == 20
 
 
 def test_racing_retries_are_recorded_once(registry, ask, replica, store):

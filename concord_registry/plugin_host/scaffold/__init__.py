@@ -23,6 +23,7 @@ LAYOUT = {
 
 
 def write_plugin(folder: Path, plugins: Plugins) -> list[Path]:
+    """Fill the templates, with names taken from the folder's, and add simulated cohorts."""
     words = re.findall(r"[a-z0-9]+", folder.resolve().name.lower())
     words = words[1:] if words[:1] == ["concord"] else words
     name, package = "-".join(words), "_".join(["concord", *words, "plugin"])

@@ -13,10 +13,10 @@ from concord_registry.ledger.entry import now
 from concord_registry.outputs import to_records
 from concord_registry.service.bodies import form
 from concord_registry.service.console import sessions
-from concord_registry.service.console.views import go, page
-from concord_registry.service.context import Caller
+from concord_registry.service.console.views import page, redirect
 from concord_registry.service.errors import explain
-from concord_registry.service.searches import Search
+from concord_registry.service.models import Search
+from concord_registry.service.runtime import Caller
 
 PAGE_ROWS = 50
 ASSIGNING = ("assign", "correct")
@@ -53,7 +53,7 @@ def ledger_page(
 ) -> Response:
     # An operator may ask about a subject, but may not see what the last verification found.
     if search.subject.strip() and "auditor" not in registry.bearer().roles:
-        return go(f"/subject?{urlencode({'id': search.subject})}")
+        return redirect(f"/subject?{urlencode({'id': search.subject})}")
     rows: list[dict[str, Any]] = []
     problem, more = None, False
     try:
@@ -93,9 +93,9 @@ async def verify_ledger(request: Request, registry: Caller) -> Response:
         checked["found"] = await run_in_threadpool(registry.audit_verify)
     except IntegrityError as error:
         checked["fault"] = str(error)
-    # Only a reminder of this process's last look, with its time. Nothing relies on it.
+    # The ledger page shows this process's last verification. Nothing else relies on it.
     request.app.state.checked = checked
     if checked["fault"] or "x-fragment" in request.headers:
-        # A damaged ledger may not even be listed, and so its verdict is given here.
+        # The ledger page may fail on a damaged ledger, so show the verdict without redirecting.
         return page(request, "verdict.html", checked=checked)
-    return go("/ledger")
+    return redirect("/ledger")

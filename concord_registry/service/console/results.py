@@ -17,9 +17,9 @@ from concord_registry.reports.patient import NO_RESULT, telling_digits
 from concord_registry.scoring.answers import Answer
 from concord_registry.service.bodies import form, uploads
 from concord_registry.service.console import sessions
-from concord_registry.service.console.views import go, page
-from concord_registry.service.context import Caller, service
+from concord_registry.service.console.views import page, redirect
 from concord_registry.service.errors import Problem, explain
+from concord_registry.service.runtime import Caller, service
 from concord_registry.signatures.card import cautions, score_cuts
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.model import Ranking
@@ -51,11 +51,11 @@ async def score_file(request: Request, registry: Caller) -> Response:
         try:
             async with uploads(fields, beside=["proof", "ref"]) as sent:
                 asked = registry.request(ref, sent.values, most=running.settings.max_samples)
-                answer = await running.gatherer.score(asked)
+                answer = await running.group_commit.score(asked)
         except (InputError, StateError) as error:
             return await run_in_threadpool(_form, request, registry, ref, explain(error))
-    # Loading the results again must not score again.
-    return go(f"/results/{answer.entry.seq}")
+    # Redirect, so that reloading the results page does not score again.
+    return redirect(f"/results/{answer.entry.seq}")
 
 
 @router.get("/results/{entry}")
@@ -88,7 +88,7 @@ def _rows(answer: Answer) -> list[dict[str, Any]]:
 
 
 def _bands(signature: Signature) -> dict[str, dict[str, Any]]:
-    """Give each call's stretch of the reference's percentiles, and its colour in the plots."""
+    """Give each call's range of the reference's percentiles, and its colour in the plots."""
     thresholds, cuts = signature.thresholds, signature.thresholds.cuts
     if thresholds.scale == "score":
         ranking = Ranking(np.array(signature.reference.scores))

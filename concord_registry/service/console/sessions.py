@@ -6,12 +6,12 @@ from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
 
-from concord_registry.service.context import service
 from concord_registry.service.errors import Problem
+from concord_registry.service.runtime import service
 
 
 def _cookie(request: Request) -> str:
-    # The prefix keeps a neighbouring host from setting it.
+    # The __Host- prefix stops a sibling subdomain from setting the cookie.
     return "__Host-concord" if service(request).settings.secure else "concord"
 
 
@@ -29,7 +29,7 @@ def end(request: Request, response: Response) -> None:
 
 
 def proof(request: Request) -> str:
-    """Give what a form must carry. Only a page of this session can know it."""
+    """Give the CSRF token that a form must carry. Only a page of this session can know it."""
     return hmac.new(secret(request).encode(), b"form", "sha256").hexdigest()
 
 
@@ -39,7 +39,7 @@ def require_proof(request: Request, fields: FormData) -> None:
 
 
 def require_same_origin(request: Request) -> None:
-    """Go by what the browser says of a form's source. Another port is another origin."""
+    """Refuse a form that the browser says came from another origin, or another port."""
     headers = request.headers
     if site := headers.get("sec-fetch-site"):
         if site not in ("same-origin", "none"):
@@ -49,7 +49,7 @@ def require_same_origin(request: Request) -> None:
 
 
 def local(address: str) -> str:
-    """Give an address to go on to, which cannot lead off this site."""
+    """Give the address to redirect to, or "/" if it could lead off this site."""
     plain = address.isprintable() and "\\" not in address and not address.startswith("//")
     return address if plain and address.startswith("/") else "/"
 

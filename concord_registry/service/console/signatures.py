@@ -1,11 +1,11 @@
-"""The pages of signatures, and the API's manual."""
+"""The pages of signatures, and the API's reference."""
 
 from fastapi import APIRouter, Request, Response
 
 from concord_registry.outputs import to_records
 from concord_registry.service.console.manual import operations
 from concord_registry.service.console.views import page
-from concord_registry.service.context import Caller
+from concord_registry.service.runtime import Caller
 
 router = APIRouter()
 

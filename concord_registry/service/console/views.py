@@ -1,4 +1,4 @@
-"""Renders pages in the console's frame."""
+"""Renders the console's pages, with its navigation, and its error pages."""
 
 from functools import cache
 from http import HTTPStatus
@@ -17,8 +17,8 @@ from concord_registry.service.console import sessions
 from concord_registry.service.errors import Problem
 from concord_registry.trials.status import READERS
 
-# The roles only keep useless links out of sight. The registry does the refusing.
-PLACES = [
+# These roles only decide which links are shown. The registry checks access.
+NAVIGATION = [
     ("/", "Signatures", ROLES),
     ("/score", "Score", SCORING_ROLES),
     ("/trials", "Trials", READERS),
@@ -39,12 +39,12 @@ def _templates() -> Environment:
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     person = request.scope["state"].get("person")
     roles = person.roles if person else frozenset()
-    places = {address: name for address, name, wanted in PLACES if not roles.isdisjoint(wanted)}
+    places = {address: name for address, name, wanted in NAVIGATION if not roles.isdisjoint(wanted)}
     frame = {"person": person, "places": places, "proof": sessions.proof(request)}
     return HTMLResponse(_templates().get_template(template).render(frame | values), status)
 
 
-def go(address: str) -> RedirectResponse:
+def redirect(address: str) -> RedirectResponse:
     return RedirectResponse(address, HTTPStatus.SEE_OTHER)
 
 
@@ -52,7 +52,7 @@ def refusal(request: Request, problem: Problem) -> Response:
     if problem.status == HTTPStatus.UNAUTHORIZED:
         asked = f"{request.scope['path']}?{request.url.query}".rstrip("?")
         back = request.method == "GET" and asked != "/"
-        return go(f"/sign-in?{urlencode({'next': asked})}" if back else "/sign-in")
+        return redirect(f"/sign-in?{urlencode({'next': asked})}" if back else "/sign-in")
     title = HTTPStatus(problem.status).phrase.capitalize()
     title = {403: "Not allowed", 409: "Refused", 422: "Refused"}.get(problem.status, title)
     response = page(request, "problem.html", problem.status, title=title, problem=problem)

@@ -6,9 +6,9 @@ from starlette.concurrency import run_in_threadpool
 from concord_registry.ledger.state import TokenError
 from concord_registry.service.bodies import form
 from concord_registry.service.console import sessions
-from concord_registry.service.console.views import go, page
-from concord_registry.service.context import service
-from concord_registry.service.errors import explain, reticent
+from concord_registry.service.console.views import page, redirect
+from concord_registry.service.errors import explain, hide_store_errors
+from concord_registry.service.runtime import service
 
 router = APIRouter()
 
@@ -25,11 +25,11 @@ async def sign_in(request: Request) -> Response:
     async with form(request) as fields:
         token, onward = str(fields.get("token", "")).strip(), str(fields.get("next", "/"))
     try:
-        with reticent():
+        with hide_store_errors():
             await run_in_threadpool(service(request).registry.as_token(token).bearer)
     except TokenError as error:
         return page(request, "sign-in.html", 403, next=onward, direct=False, problem=explain(error))
-    response = go(sessions.local(onward))
+    response = redirect(sessions.local(onward))
     sessions.begin(request, response, token)
     return response
 
@@ -38,6 +38,6 @@ async def sign_in(request: Request) -> Response:
 async def sign_out(request: Request) -> Response:
     async with form(request) as fields:
         sessions.require_proof(request, fields)
-    response = go("/sign-in")
+    response = redirect("/sign-in")
     sessions.end(request, response)
     return response
