@@ -39,7 +39,8 @@ def test_an_unsafe_or_impossible_start_is_refused_before_any_store_is_made(conco
             (["--tls-key", tmp_path / "absent.pem"], "goes with a certificate"),
         ]:
             ran = concord("--store", tmp_path / "new", "serve", "--port", port, *options)
-            assert (ran.code, cause in ran.err) == (2, True)
+            assert ran.code == 2, ran.err
+            assert cause in ran.err
     assert not (tmp_path / "new").exists()
 
 
