@@ -45,11 +45,7 @@ from concord_registry.mlflow_mirror.sync import Sync, sync_store
 from concord_registry.plugin_host.methods import check_method, describe_methods
 from concord_registry.plugins import Plugins
 from concord_registry.readers.sources import Source
-from concord_registry.scoring.answers import (
-    Answer,
-    read_answer,
-    recorded_rows,
-)
+from concord_registry.scoring.answers import Answer, read_answer, recorded_rows
 from concord_registry.scoring.requests import Records, Request, score_one, score_together
 from concord_registry.store.store import Actor, PathLike, Store
 from concord_registry.trials import assign, lifecycle, status
@@ -512,18 +508,14 @@ class Registry:
 
         Takes the operator, approver or auditor role.
         """
-        with self._store.reading() as transaction:
-            transaction.require("see a trial's status", *status.READERS)
-            return status.status(transaction, transaction.state.trial(trial))
+        return status.read_status(self._store, trial)
 
     def trial_list(self) -> pd.DataFrame:
         """Return a row for each trial, with its state and the version that it pins.
 
         Takes the operator, approver or auditor role.
         """
-        with self._store.reading() as transaction:
-            transaction.require("list trials", *status.READERS)
-            return status.listing(transaction.state)
+        return status.list_trials(self._store)
 
     def trial_subject(self, trial: str, subject: str) -> pd.DataFrame:
         """Return a subject's assignments in order, with the digest of their input `values`.

@@ -135,7 +135,7 @@ def _compare(
         changed = _changes(_snapshot(mirror, shown), listing, version)
         changed += _state_changes(version, shown.tags)
         if changed:
-            faults.append((seq, f"MLflow's copy of {name} was altered: {some(changed)}."))
+            faults.append((seq, f"MLflow's copy of {name} was altered: {listed(changed)}."))
         elif shown.tags[STATE] != version.state:
             notes.append(
                 f"MLflow still shows {version.ref} as {shown.tags[STATE]}; it is {version.state}. "

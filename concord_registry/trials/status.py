@@ -14,7 +14,7 @@ from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.outputs import to_records
 from concord_registry.scoring.batches import recorded_warnings, unpack_results
 from concord_registry.store.indexes import mentioning
-from concord_registry.store.store import Transaction
+from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
     duplicate_warnings,
     history_table,
@@ -60,6 +60,12 @@ class TrialStatus:
         tables = {name: getattr(self, name) for name in TABLES}
         terms = Terms.model_validate(self.trial.terms[-1]).model_dump()
         return status_report(self.summary, tables, terms, self.trial.history)
+
+
+def read_status(store: Store, name: str) -> TrialStatus:
+    with store.reading() as transaction:
+        transaction.require("see a trial's status", *READERS)
+        return status(transaction, transaction.state.trial(name))
 
 
 def status(transaction: Transaction, trial: Trial) -> TrialStatus:
@@ -120,7 +126,10 @@ def describe(state: LedgerState, trial: Trial) -> dict[str, Any]:
     }
 
 
-def listing(state: LedgerState) -> pd.DataFrame:
+def list_trials(store: Store) -> pd.DataFrame:
+    with store.reading() as transaction:
+        transaction.require("list trials", *READERS)
+    state = transaction.state
     rows = [describe(state, trial) for trial in state.trials.values()]
     columns = ["trial", "state", "signature", "digest", "opened", "amendments"]
     return pd.DataFrame(rows, columns=columns)

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
-from concord_contracts.errors import FitError, some
+from concord_contracts.errors import FitError, listed
 from concord_contracts.method import Fit, Meaning, Spec, State, Youden
 from concord_linear.author_checks import UNCHECKED, load_examples
 from concord_linear.author_files import AuthorParams, match_reference
@@ -123,7 +123,7 @@ def _check_reference(formula: Formula, state: State, reference: Cohort, meaning:
     terms = _terms(state, reference.x)
     for name, values in zip(formula.names, terms, strict=True):
         if np.isnan(values).any():
-            failed = some(reference.samples[np.isnan(values)])
+            failed = listed(reference.samples[np.isnan(values)])
             raise FitError(f"The term '{name}' cannot be computed for {failed}.", remedy)
     spread = np.random.default_rng(0).choice([-2, 2], (PROBED_SAMPLES, len(reference.features)))
     ordinary = _terms(state, state["mean"] + spread * state["sd"])

@@ -23,7 +23,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from concord_contracts.cohort import Floats
-from concord_contracts.errors import InputError, some, suggest
+from concord_contracts.errors import InputError, listed, suggest
 
 MAX_CHARACTERS = 100_000
 MAX_DEPTH = 50
@@ -116,7 +116,7 @@ class _Token:
     start: int
 
     def __str__(self) -> str:
-        return "the end" if self.kind == "end" else f"'{some([self.text])}'"
+        return "the end" if self.kind == "end" else f"'{listed([self.text])}'"
 
 
 class _Parser:
@@ -253,7 +253,7 @@ class _Parser:
         if hyphenated:
             self._fail(
                 name,
-                f"'{some([hyphenated[0]])}' could be one id or a subtraction",
+                f"'{listed([hyphenated[0]])}' could be one id or a subtraction",
                 "Put an id in backticks, or spaces around a minus.",
             )
         self._feature(name.text)

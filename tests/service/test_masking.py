@@ -1,7 +1,9 @@
 """A token is told no patient's value, wherever the message was made. A key's holder sees it all."""
 
+import ast
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -97,3 +99,27 @@ def test_an_upload_for_a_trial_is_parsed_once(client, monkeypatch):
     monkeypatch.setattr(gct, "read", read)
     assert client.post("/v1/trials/T/assign", files=GCT).json()["new"] == 2
     assert len(parsed) == 1
+
+
+def unguarded(node):
+    """Give the lines that call `some` or `quoted` outside an error or a log line."""
+    called = ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if called in ("some", "quoted"):
+        yield node.lineno
+    elif not called.endswith("Error") and not called.startswith("log."):
+        for child in ast.iter_child_nodes(node):
+            yield from unguarded(child)
+
+
+def test_marked_text_goes_only_into_messages():
+    """Otherwise its marks could be stored. The code that reads files builds messages in steps."""
+    root = Path(__file__).parents[2]
+    files = [*root.glob("concord_registry/**/*.py"), *root.glob("plugins/**/*.py")]
+    found = [
+        f"{file.relative_to(root)}:{line}"
+        for file in files
+        if file.parent.name not in ("readers", "cohorts") and file.name != "schemas.py"
+        for line in unguarded(ast.parse(file.read_text(encoding="utf-8")))
+    ]
+    assert files
+    assert not found, f"Use `listed` at {found}."
