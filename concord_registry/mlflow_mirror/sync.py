@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from concord_contracts.errors import StoreError, some
+from concord_contracts.errors import StoreError, listed, some
 from concord_contracts.progress import log
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import ROLES
@@ -110,23 +110,23 @@ def compare(store: Store) -> tuple[list[tuple[int, str]], list[str]]:
     """Give the alterations in MLflow, each with the entry that it concerns, and harmless notes."""
     mirror = open_mirror(store)
     # MLflow is read before the ledger, so that it can only seem to lag.
-    listed = mirror.versions()
+    mirrored = mirror.versions()
     with store.reading() as transaction:
-        return _compare(mirror, listed, transaction)
+        return _compare(mirror, mirrored, transaction)
 
 
 def _compare(
-    mirror: Mirror, listed: Listed, transaction: Transaction
+    mirror: Mirror, mirrored: Listed, transaction: Transaction
 ) -> tuple[list[tuple[int, str]], list[str]]:
     faults, notes = [], []
     versions = list(transaction.state.versions.values())
     for position, version in enumerate(versions):
         seq = version.registration.seq
         name = f"{version.ref}, which ledger entry {seq} registered,"
-        shown = listed.get(_key(version))
+        shown = mirrored.get(_key(version))
         if shown is None:
             # Versions are added in order, so only the last ones can be missing by mishap.
-            if any(_key(later) in listed for later in versions[position:]):
+            if any(_key(later) in mirrored for later in versions[position:]):
                 faults.append((seq, f"{name} is missing from MLflow."))
             else:
                 notes.append(f"MLflow does not show {version.ref}. {RUN_SYNC}")
@@ -142,7 +142,7 @@ def _compare(
                 "The next registration or signing catches it up."
             )
     end = transaction.head.seq + 1 if transaction.head else 1
-    for shown in _unknown(listed, versions):
+    for shown in _unknown(mirrored, versions):
         text = f"MLflow lists {_ref(shown)}, which the ledger does not know"
         if _is_signed(shown):
             faults.append((end, f"{text}, as signed."))
@@ -151,14 +151,14 @@ def _compare(
     return faults, notes
 
 
-def _require_no_other_store(mirror: Mirror, listed: Listed, versions: Sequence[Version]) -> None:
+def _require_no_other_store(mirror: Mirror, mirrored: Listed, versions: Sequence[Version]) -> None:
     """Refuse an MLflow that has Concord's signed versions, and none of this store's."""
     from concord_registry.mlflow_mirror.client import MlflowError
 
     digests = {version.digest for version in versions}
-    if any(shown.tags.get(DIGEST) in digests for shown in listed.values()):
+    if any(shown.tags.get(DIGEST) in digests for shown in mirrored.values()):
         return
-    for shown in filter(_is_signed, listed.values()):
+    for shown in filter(_is_signed, mirrored.values()):
         # A run is named by its version's digest, unless the tag was merely edited.
         with suppress(MlflowError):
             if mirror.run_name(shown) == shown.tags.get(DIGEST, "")[:12]:
@@ -170,14 +170,14 @@ def _require_no_other_store(mirror: Mirror, listed: Listed, versions: Sequence[V
 
 def _catch_up(mirror: Mirror, transaction: Transaction, validation: Entry | None) -> list[str]:
     """Give the versions that cannot be shown without undoing something."""
-    listed = mirror.versions()
+    mirrored = mirror.versions()
     versions = list(transaction.state.versions.values())
-    _require_no_other_store(mirror, listed, versions)
+    _require_no_other_store(mirror, mirrored, versions)
     behind = []
     for version in versions:
-        shown = listed.get(_key(version))
+        shown = mirrored.get(_key(version))
         if shown is None:
-            passed = any(name == version.name and n > version.number for name, n in listed)
+            passed = any(name == version.name and n > version.number for name, n in mirrored)
             if passed or not _add(mirror, version, _whole_listing(transaction, version)):
                 behind.append(version.ref)
         elif shown.tags.get(DIGEST) != version.digest:
@@ -202,15 +202,15 @@ def _add(mirror: Mirror, version: Version, listing: Listing) -> bool:
 
 def _restore(mirror: Mirror, transaction: Transaction) -> tuple[list[str], list[str]]:
     """Give the versions that were restored, and those that were removed."""
-    listed = mirror.versions()
+    mirrored = mirror.versions()
     versions = list(transaction.state.versions.values())
-    _require_no_other_store(mirror, listed, versions)
+    _require_no_other_store(mirror, mirrored, versions)
     names = dict.fromkeys(version.name for version in versions)
     restored = []
     for name in names:
         named = [version for version in versions if version.name == name]
-        restored += _restore_model(mirror, listed, transaction, named)
-    unknown = _unknown(listed, versions)
+        restored += _restore_model(mirror, mirrored, transaction, named)
+    unknown = _unknown(mirrored, versions)
     removed = [_ref(shown) for shown in unknown if shown.name in names]
     # A model under any other name is somebody's own, unless it has Concord's tags.
     for name in dict.fromkeys(shown.name for shown in unknown if shown.name not in names):
@@ -226,7 +226,7 @@ def _restore(mirror: Mirror, transaction: Transaction) -> tuple[list[str], list[
 
 
 def _restore_model(
-    mirror: Mirror, listed: Listed, transaction: Transaction, versions: Sequence[Version]
+    mirror: Mirror, mirrored: Listed, transaction: Transaction, versions: Sequence[Version]
 ) -> list[str]:
     """Restore the versions of one name, and give those that differed.
 
@@ -236,7 +236,7 @@ def _restore_model(
     name = versions[0].name
     listings, sound_runs, restored = {}, {}, []
     for version in versions:
-        shown = listed.get(_key(version))
+        shown = mirrored.get(_key(version))
         if shown is None:
             listings[version.number] = _whole_listing(transaction, version)
             restored.append(version.ref)
@@ -254,7 +254,7 @@ def _restore_model(
 
     old = mirror.model(name)
     description = listings[min(listings)].description
-    if old and not restored and listings.keys() == {n for model, n in listed if model == name}:
+    if old and not restored and listings.keys() == {n for model, n in mirrored if model == name}:
         if old.description != description:
             mirror.describe_model(name, description)
         return []
@@ -326,9 +326,9 @@ def _state_changes(version: Version, tags: Mapping[str, str]) -> list[str]:
     return []
 
 
-def _unknown(listed: Listed, versions: Sequence[Version]) -> list[ModelVersion]:
+def _unknown(mirrored: Listed, versions: Sequence[Version]) -> list[ModelVersion]:
     known = set(map(_key, versions))
-    return [listed[key] for key in sorted(listed) if key not in known]
+    return [mirrored[key] for key in sorted(mirrored) if key not in known]
 
 
 def _is_signed(shown: ModelVersion) -> bool:

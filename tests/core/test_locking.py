@@ -66,7 +66,7 @@ def test_the_mlflow_model_keeps_to_its_own_version(registry, load_model, store, 
 @pytest.mark.parametrize(
     ("kind", "data", "said"),
     [
-        ("register", {"name": "sim", "number": 1}, "a second time"),
+        ("register", {"name": "sim", "number": 1}, "registered already"),
         ("lock", {"version": "sim-draft:1"}, "does not have that digest"),
     ],
 )
@@ -187,6 +187,6 @@ def test_a_result_that_cannot_be_recorded_does_not_leave(concord, file, tmp_path
     def fail(*_):
         raise StoreError("The disk is full.", "Make room.")
 
-    monkeypatch.setattr(ledger, "insert", fail)
+    monkeypatch.setattr("concord_registry.store.store.insert_entries", fail)
     ran = concord("score", "sim", file, "-o", tmp_path / "out.csv")
     assert (ran.code, ran.out, list(tmp_path.glob("*out.csv"))) == (2, "", [])
