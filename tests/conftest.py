@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,8 @@ def environment(once):
         for name in [n for n in os.environ if n.startswith(("CONCORD_", "PG"))]:
             if name != "CONCORD_DATA":
                 patch.delenv(name)
+        # The released stores in tests/deploy have lain idle since their release.
+        patch.setenv("CONCORD_TODAY", f"{datetime.now(UTC):%Y-%m-%d}")
         patch.setenv("CONCORD_KEY", str(home / "owner"))
         patch.setenv("CONCORD_STORE", str(home / "no-store"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))

@@ -1,4 +1,4 @@
-"""Runs the store's, the trials' and the audit's tests on PostgreSQL too, under `pytest -m slow`."""
+"""Runs the tests of the store, trials, audit and service on PostgreSQL too, as slow tests."""
 
 import shutil
 from contextlib import closing
@@ -15,8 +15,10 @@ ON_BOTH = (
     "tests/core/test_locking",
     "tests/core/test_store",
     "tests/deploy/test_backup",
+    "tests/deploy/test_releases",
     "tests/deploy/test_sync",
     "tests/deploy/test_upgrading",
+    "tests/service/",
     "tests/trials/",
 )
 

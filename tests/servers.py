@@ -1,20 +1,24 @@
 """Real servers on loopback, each in a temporary folder."""
 
+import asyncio
 import atexit
 import os
 import pwd
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
-from itertools import count
+from contextlib import closing, contextmanager, suppress
+from functools import partial
+from itertools import count, cycle, islice
 from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 from tests.support import on_server
 
@@ -156,3 +160,38 @@ def mlflow_server(folder, port, *more):
         "mlflow", "server", *arguments, log=folder / "log", port=port, cwd=folder, env=env
     ) as process:
         yield process
+
+
+@contextmanager
+def tls_proxy(certificate, ports):
+    """End TLS on loopback, and pass each connection to the next of these ports that answers.
+
+    Gives the proxy's port, and a list to which it adds the port of each connection.
+    """
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate)
+    turns, used = cycle(ports), []
+
+    async def relay(reader, writer):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+                await writer.drain()
+
+    async def connect(from_client, to_client):
+        with closing(to_client):
+            for port in islice(turns, len(ports)):
+                with suppress(ConnectionRefusedError):
+                    from_replica, to_replica = await asyncio.open_connection("127.0.0.1", port)
+                    used.append(port)
+                    await asyncio.gather(
+                        relay(from_client, to_replica), relay(from_replica, to_client)
+                    )
+                    return
+
+    with start_blocking_portal() as portal:
+        server = portal.call(partial(asyncio.start_server, connect, "127.0.0.1", 0, ssl=context))
+        try:
+            yield server.sockets[0].getsockname()[1], used
+        finally:
+            portal.call(server.close)

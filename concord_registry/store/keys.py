@@ -1,7 +1,10 @@
 """Reads and makes Ed25519 key files, in OpenSSH format. Private keys are kept outside the store."""
 
+import getpass
 import os
 import re
+import shlex
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +19,7 @@ from concord_contracts.progress import log
 from concord_registry.ledger.keys import Key, public_line
 
 MAKE_ONE = "Make one with `ssh-keygen -t ed25519`."
+PASSPHRASE = "CONCORD_KEY_PASSPHRASE"
 LONGEST_KEY = 1 << 14
 
 
@@ -53,33 +57,67 @@ def has_key(path: str | os.PathLike[str] | None = None) -> bool:
 
 
 def load_key(path: str | os.PathLike[str] | None = None) -> Key:
-    """Load the key at `path`, else at CONCORD_KEY, else the user's own, made on first use."""
+    """Load the key at `path`, else at CONCORD_KEY, else the user's own, made on first use.
+
+    An encrypted key is opened with CONCORD_KEY_PASSPHRASE, or else a terminal is asked.
+
+    Raises:
+        InputError: it cannot be read or opened, others can read it, or it is not Ed25519.
+    """
     named = path or os.environ.get("CONCORD_KEY")
     file = Path(named).expanduser() if named else _own_key()
-    passphrase = os.environ.get("CONCORD_KEY_PASSPHRASE", "").encode() or None
     try:
         if not named and not file.exists():
-            create_key(file)
+            create_key(file, os.environ.get(PASSPHRASE, ""))
             log.warning(f"Made your signing key at {file}. Back it up: stores know you by it.")
-        private = formats.load_ssh_private_key(file.read_bytes(), passphrase)
+        with file.open("rb") as stream:
+            mode = os.fstat(stream.fileno()).st_mode
+            content = stream.read(LONGEST_KEY)
     except OSError as error:
         raise InputError(f"Cannot read the key {file}: {error.strerror}.", MAKE_ONE) from None
-    except (TypeError, ValueError, UnsupportedAlgorithm) as error:
+    private = _open_key(content, file)
+    # This is OpenSSH's rule. Windows has no such modes.
+    if os.name == "posix" and mode & 0o077:
         raise InputError(
-            f"Cannot use the key {file}: {error}",
-            "Give an OpenSSH private key, and any passphrase in CONCORD_KEY_PASSPHRASE.",
-        ) from None
+            f"Other users can open the key {file}, and so could sign as you.",
+            f"Run `chmod 600 {shlex.quote(str(file))}`. If it may have been copied, replace it.",
+        )
     if not isinstance(private, Ed25519PrivateKey):
         raise InputError(f"The key {file} is not an Ed25519 key.", MAKE_ONE)
     return Key(private)
 
 
-def create_key(file: Path) -> None:
+def _open_key(content: bytes, file: Path) -> formats.SSHPrivateKeyTypes:
+    try:
+        try:
+            return formats.load_ssh_private_key(content, None)
+        except TypeError:
+            # It is encrypted.
+            return formats.load_ssh_private_key(content, _passphrase(file))
+    except (TypeError, ValueError, UnsupportedAlgorithm) as error:
+        raise InputError(
+            f"Cannot use the key {file}: {error}",
+            f"Give an OpenSSH private key, and its passphrase at a terminal or in {PASSPHRASE}.",
+        ) from None
+
+
+def _passphrase(file: Path) -> bytes:
+    passphrase = os.environ.get(PASSPHRASE, "")
+    if not passphrase and sys.stdin is not None and sys.stdin.isatty():
+        with suppress(EOFError):
+            passphrase = getpass.getpass(f"Passphrase for {file}: ")
+    return os.fsencode(passphrase)
+
+
+def create_key(file: Path, passphrase: str = "") -> None:
     """Write a new key and its `.pub`, unless another process does so first."""
     private = Ed25519PrivateKey.generate()
-    content = private.private_bytes(
-        formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+    encryption = (
+        formats.BestAvailableEncryption(os.fsencode(passphrase))
+        if passphrase
+        else formats.NoEncryption()
     )
+    content = private.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, encryption)
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     with tempfile.NamedTemporaryFile(dir=file.parent) as draft, suppress(FileExistsError):
         draft.write(content)

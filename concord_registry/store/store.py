@@ -30,6 +30,7 @@ from concord_registry.ledger.state import LedgerState, Person, TokenError
 from concord_registry.store import indexes as lookups
 from concord_registry.store import records
 from concord_registry.store.attachments import inputs
+from concord_registry.store.clock import check_clock
 from concord_registry.store.entries import insert_entries, read_entries, read_head
 from concord_registry.store.keys import has_key, load_key
 from concord_registry.store.records import Records, get_objects, put_objects
@@ -286,6 +287,8 @@ class Store:
         known = self.known
         with self.records.writing() as connection:
             transaction = self._catch_up(connection, known)
+            if transaction.head:
+                check_clock(transaction.head)
             yield transaction
             transaction.flush()
 

@@ -1,7 +1,9 @@
 """`concord serve` under load, while processes die and backups are taken."""
 
 import json
+import re
 import shutil
+import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +15,10 @@ import pytest
 
 from concord_contracts.simulation import patients
 from concord_registry import Registry
-from tests.servers import SECRETS, free_port, kill, postgres_server, running, wait_until
-from tests.service.support import SCORE, bearer, served  # noqa: F401
-from tests.trials.support import keys, staffed  # noqa: F401
+from tests.servers import SECRETS, free_port, kill, postgres_server, running, tls_proxy, wait_until
+from tests.service.support import SCORE, bearer, body, served, upload  # noqa: F401
+from tests.service.test_server import certificate
+from tests.trials.support import keys, samples, staffed  # noqa: F401
 
 pytestmark = pytest.mark.slow
 ASSIGN, CALLERS = "/v1/trials/T/assign", 8
@@ -103,9 +106,9 @@ def serve(tmp_path):
     """`serve(store)` starts a replica, and gives its address and its process."""
     with ExitStack() as stack:
 
-        def start(store):
+        def start(store, *options):
             port = free_port()
-            command = ("concord_registry", "--store", store, "serve", "--port", port)
+            command = ("concord_registry", "--store", store, "serve", "--port", port, *options)
             process = stack.enter_context(running(*command, log=tmp_path / "log", port=port))
             return f"http://127.0.0.1:{port}", process
 
@@ -133,7 +136,7 @@ def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(
 ):
     with postgres_server() as server, ExitStack() as stack:
         monkeypatch.setenv("CONCORD_DATABASE_URL", server.new_database())
-        registry = stack.enter_context(closing(Registry(tmp_path / "catalogue")))
+        registry = stack.enter_context(closing(Registry(tmp_path / "mlflow")))
         registry.store_restore(served / "store")
         (first, doomed), (second, survivor) = (serve(tmp_path / name) for name in "ab")
         with Callers([first, second], token).calling() as callers:
@@ -154,6 +157,57 @@ def test_two_replicas_outlast_a_kill_and_a_crash_of_postgresql(
         assert len(registry.trial_status("T").assignments) == 3 + len(subjects)
     log = (tmp_path / "log").read_text()
     assert not any(word in log for word in (*SECRETS, "Traceback")), log
+
+
+def test_two_replicas_behind_a_tls_proxy_need_no_sticky_sessions(
+    served,  # noqa: F811
+    serve,
+    token,
+    url,
+    tmp_path,
+):
+    file = certificate(tmp_path / "localhost.pem")
+    with ExitStack() as stack:
+        registry = stack.enter_context(closing(Registry(tmp_path / "mlflow")))
+        registry.store_restore(served / "store")
+        replicas = [serve(tmp_path / name, "--behind-proxy") for name in "ab"]
+        ports = [httpx.URL(address).port for address, _ in replicas]
+        port, used = stack.enter_context(tls_proxy(file, ports))
+        origin = f"https://localhost:{port}"
+        # No connection is kept, so consecutive requests reach different replicas.
+        client = httpx.Client(
+            base_url=origin,
+            verify=ssl.create_default_context(cafile=file),
+            limits=httpx.Limits(max_keepalive_connections=0),
+            follow_redirects=True,
+            timeout=120,
+            trust_env=False,
+        )
+        stack.enter_context(client)
+
+        def assign(key):
+            headers = bearer(token, **{"Idempotency-Key": key})
+            answer = client.post(ASSIGN, json=body(3, 4), headers=headers)
+            assert answer.status_code == 200, answer.text
+            return answer.json()["assignments"]
+
+        assigned = assign("once")
+        assert assign("once") == assigned
+        assert used == ports
+
+        page = client.post("/sign-in", data={"token": token}, headers={"Origin": origin})
+        assert [cookie.secure for cookie in client.cookies.jar] == [True]
+        form = {"proof": re.search(r'name="proof" value="(\w+)"', page.text)[1], "ref": "sim:1"}
+        for start in (4, 5):
+            files = upload(samples(start, start + 1))
+            page = client.post("/score", data=form, files=files, headers={"Origin": origin})
+            assert page.status_code == 200 and samples(start, start + 1).index[0] in page.text
+            assert page.url.scheme == "https"
+
+        kill(replicas[0][1])
+        assert [assign("once") for _ in ports] == [assigned] * 2
+        assert_recorded(registry, {}, assigned)
+        assert len(registry.audit_log(kind="score")) == 2
 
 
 @pytest.mark.parametrize("on_server", [False, True], ids=["sqlite", "postgresql"])

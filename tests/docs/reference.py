@@ -29,6 +29,7 @@ progress go to stderr.
 |---|---|
 | `CONCORD_STORE` | the [store](store.md)'s folder; default `./registry_store` |
 | `CONCORD_KEY`, `CONCORD_KEY_PASSPHRASE` | your signing key, and its passphrase |
+| `CONCORD_TODAY` | today's date, to confirm [the clock](store.md#the-clock) of an idle store |
 | `CONCORD_JOBS` | how many cores to use; default all |
 | `CONCORD_DATABASE_URL`, `CONCORD_MLFLOW_URI` | [shared servers](deployment.md) |
 | `CONCORD_DASK_SCHEDULER` | a [cluster](deployment.md) for resampling |

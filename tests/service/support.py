@@ -1,6 +1,7 @@
 """Tokens, and the service as a process of its own."""
 
 import json
+import os
 import re
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +14,7 @@ import pytest
 
 from concord_registry import Registry
 from concord_registry.ledger.entry import now
-from tests.support import sql, start
+from tests.support import ON_SERVER, sql, start
 from tests.trials.support import CONTROL, ROLES, protocol, samples
 
 SCORE = "/v1/signatures/sim:1/score"
@@ -73,6 +74,9 @@ class Server:
 @contextmanager
 def serving(store, *options, **process_options):
     """Run `concord serve` on a free port of loopback."""
+    if store in ON_SERVER:
+        process_options.setdefault("env", dict(os.environ))
+        process_options["env"]["CONCORD_DATABASE_URL"] = ON_SERVER[store]
     process = start("--store", store, "serve", "--port", 0, *options, **process_options)
     reader = ThreadPoolExecutor(1)
     try:
