@@ -75,7 +75,7 @@ SCORED = pa.DataFrameSchema(
     name="scores",
 )
 
-# A combination's results go on with a `score_NAME` column for each component.
+# The results go on with a `score_NAME` column for each component or class.
 RESULTS = pa.DataFrameSchema(
     {
         "sample": pa.Column(object, _TEXT),

@@ -143,7 +143,11 @@ def _recorded(group: Sequence[Entry], digests: Sequence[str], fetch: Fetch) -> C
     if group[0].kind == "validate":
         parsed = [pd.DataFrame(results["samples"]).to_dict("list") for results in parsed]
     else:
-        names.append("percentile")
+        names += ["percentile", "components"]
+        for results in parsed:
+            # Give each sample its scores of components or classes, in the order of their names.
+            named = [column for _, column in sorted(results["components"].items())]
+            results["components"] = [[c[row] for c in named] for row in range(len(results["call"]))]
     owners = [entry for entry, results in zip(group, parsed, strict=True) for _ in results["call"]]
     return {"entry": owners} | {name: [c for each in parsed for c in each[name]] for name in names}
 
@@ -153,6 +157,9 @@ def _compare_scores(now: Scored, then: Columns, found: Replay) -> None:
     same = _close(now.score, scores) & (now.call == np.array(then["call"], dtype=object))
     if "percentile" in then:
         same &= _close(now.percentile, np.array(then["percentile"], dtype=float))
+        if now.components:
+            named = np.column_stack([column for _, column in sorted(now.components.items())])
+            same &= _close(named, np.array(then["components"], dtype=float)).all(axis=1)
     for row in np.flatnonzero(~same)[:1]:
         entry, sample, call = (then[name][row] for name in ("entry", "sample", "call"))
         was, is_now = f"{call} ({scores[row]})", f"{now.call[row]} ({now.score[row]})"

@@ -144,6 +144,11 @@ class Plan:
         cohorts = inputs.cohorts
         if isinstance(study.method, Abridged):
             study = replace(study, params=study.method.abridged(study.params))
+        if study.method.spec.classes:
+            raise InputError(
+                f"'{study.file.method}' calls classes, so it has no one score to cross-validate.",
+                "Train it, and compare its classes on another cohort with `concord validate`.",
+            )
         self.study, self.components = study, meanings(inputs.components)
         self.reference_role = cohorts.reference_role
         self.folded: CohortKey = ("tuning" if "tuning" in cohorts.by_role else "training", 0)

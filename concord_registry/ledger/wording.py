@@ -3,7 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-STATISTICS = {"auc": "AUC", "c_index": "C-index", "spearman": "Spearman"}
+STATISTICS = {
+    "auc": "AUC",
+    "c_index": "C-index",
+    "spearman": "Spearman",
+    "response_by_call": "Chi-square between calls",
+    "log_rank": "Log-rank chi-square between calls",
+    "activity_by_call": "Kruskal-Wallis H between calls",
+}
 
 
 def statistic(headline: Mapping[str, Any]) -> str:

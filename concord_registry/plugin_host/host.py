@@ -22,6 +22,7 @@ from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.tables import read_table
 from concord_registry.scoring.batches import Batch
+from concord_registry.signatures.model import highest
 from concord_registry.signatures.verification import Scorer
 from concord_registry.training.bridge import bridged_model
 from concord_registry.training.components import read_inputs
@@ -93,12 +94,13 @@ class CommandHost:
         _, scorer = self._load_to_score(ref)
         if bridged:
             source = Measured("The cohort", _imputed(cohort), scorer.signature.panel)
-            model, scores = bridged_model(scorer, source)
+            model, outputs = bridged_model(scorer, source)
         else:
             model = scorer.model
             x = model.correct(aligned(cohort, _measured(scorer)).x)
-            scores = model.score(x[:, : len(scorer.signature.panel.features)])
-        columns = {"percentile": model.percentile(scores), "call": model.call(scores)}
+            outputs = model.outputs(x[:, : len(scorer.signature.panel.features)])
+        scores = highest(outputs)
+        columns = {"percentile": model.percentile(scores), "call": model.call(outputs)}
         return pd.DataFrame({"score": scores, **columns}, cohort.samples)
 
     def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:

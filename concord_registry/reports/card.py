@@ -46,6 +46,7 @@ def signature_card(
     counts = {basis: sum(found["basis"] == basis for found in validations) for basis in BASES}
     counts["more of other versions"] = len(card["other_validations"])
     besides = "; ".join(f"{count} {what}" for what, count in counts.items() if count)
+    by_class = signature.thresholds.by_class
     unit = "Components" if signature.components else "Features"
     return Report(
         title=ref,
@@ -62,13 +63,15 @@ def signature_card(
         cautions=[*filter(None, [card["stopped"]]), *card["cautions"]],
         facts={
             "Score": card["meaning"],
-            "Favourable": f"a {signature.meaning.favourable} score",
+            "Favourable": "no class is declared so"
+            if by_class
+            else f"a {signature.meaning.favourable} score",
             "Method": f"{card['method']}, from {card['plugin']}",
             "Input": card["input"],
             "Digest": card["digest"],
         },
         sections=[
-            Section("Thresholds", _thresholds(signature)),
+            Section("Classes" if by_class else "Thresholds", _thresholds(signature)),
             Section("Validations", _validations(card)),
             Section("Lineage", _lineage(card, signature, ancestors)),
             Section("Signings", _signings(card)),
@@ -83,8 +86,13 @@ def signature_card(
 
 
 def _thresholds(signature: Signature) -> list[Part]:
-    note = "A value at a threshold takes the upper call."
-    plot = Plot("Thresholds over the reference", distribution(signature), note)
+    title, note = "Thresholds over the reference", "A value at a threshold takes the upper call."
+    if signature.thresholds.by_class:
+        title, note = (
+            "Scores of the reference",
+            "The highest score is the call. A tie is a no-call.",
+        )
+    plot = Plot(title, distribution(signature), note)
     return [plot, call_table(signature)]
 
 

@@ -23,6 +23,10 @@ from concord_registry.signatures.model import Ranking, calls
 def call_table(signature: Signature, digits: int = 4) -> Table:
     """Tabulate each call's range, and how many reference samples get it."""
     thresholds, scores = signature.thresholds, np.array(signature.reference.scores)
+    if thresholds.by_class:
+        counts = zip(thresholds.calls, signature.reference.class_counts, strict=True)
+        classes: list[list[Cell]] = [[call, f"{n:,} ({n / len(scores):.0%})"] for call, n in counts]
+        return Table(title="", columns=["Call", "Reference samples"], rows=classes)
     called = calls(thresholds, scores, Ranking(scores).percentile(scores))
     spans = {"Score": _spans(score_cuts(signature), digits)}
     if thresholds.scale == "percentile":
@@ -50,19 +54,22 @@ def distribution(
     figure, axes = style.canvas(height=height)
     scores, cuts = np.array(signature.reference.scores), score_cuts(signature)
     marked = batch if score is None else [score]
-    logarithmic = signature.meaning.unit == "ratio" and min(*scores[:1], *cuts, *marked) > 0
-    edges = _edges(scores, cuts[0], logarithmic)
+    logarithmic = signature.meaning.unit == "ratio" and min([scores[0], *cuts, *marked]) > 0
+    edges = _edges(scores, cuts[0] if cuts else scores[0], logarithmic)
     counts, _ = np.histogram(scores, edges)
     keys: list[tuple[Artist, str]] = []
-    for index, call in enumerate(signature.thresholds.calls):
-        # A bar that a cut passes through changes colour at the cut.
-        low, high = [-np.inf, *cuts, np.inf][index : index + 2]
-        part = np.clip(edges, low, high)
-        fill = shade(signature, index)
-        axes.stairs(counts, part, fill=True, facecolor=fill, linewidth=0)
-        keys.append((Patch(facecolor=fill), call))
-    style.guides(axes, x=cuts)
-    keys.append((axes.lines[0], "threshold"))
+    if signature.thresholds.by_class:
+        axes.stairs(counts, edges, fill=True, facecolor=(style.MUTED, 0.4), linewidth=0)
+        keys.append((Patch(facecolor=(style.MUTED, 0.4)), "each reference sample's highest score"))
+    else:
+        for index, call in enumerate(signature.thresholds.calls):
+            # A bar that a cut passes through changes colour at the cut.
+            low, high = [-np.inf, *cuts, np.inf][index : index + 2]
+            fill = shade(signature, index)
+            axes.stairs(counts, np.clip(edges, low, high), fill=True, facecolor=fill, linewidth=0)
+            keys.append((Patch(facecolor=fill), call))
+        style.guides(axes, x=cuts)
+        keys.append((axes.lines[0], "threshold"))
     top = 1.15 * counts.max()
     if score is not None:
         (mark,) = axes.plot([score] * 2, [0, top], "v-", color="black", markevery=[1], ms=8, lw=1.8)
@@ -84,14 +91,14 @@ def distribution(
 
 
 class SharedPlot(Plot):
-    """The distribution, drawn once for all the pages of a batch, with the mark at the first cut.
+    """The distribution, drawn once for all the pages of a batch, with the mark at the median.
 
     Each page moves the mark by editing the SVG. Drawing a plot takes 90 ms and moving the mark
     under 1 ms, so this saves a minute and a half for 1,000 patients.
     """
 
     def __init__(self, title: str, signature: Signature) -> None:
-        self.signature, self._marked = signature, score_cuts(signature)[0]
+        self.signature, self._marked = signature, float(np.median(signature.reference.scores))
         super().__init__(title, self.draw(self._marked))
 
     def draw(self, score: float) -> Figure:
@@ -126,6 +133,8 @@ class _MarkedPlot(Plot):
 
 def shade(signature: Signature, index: int) -> tuple[str, float]:
     """Give a call's colour and opacity: blue if most favourable, and vermilion if least."""
+    if signature.thresholds.by_class:
+        return style.colour(index), 0.7
     last = len(signature.thresholds.cuts)
     rank = last - index if signature.meaning.favourable == "high" else index
     hue = style.colour({0: 0, last: 1}.get(rank, rank + 1))

@@ -128,7 +128,11 @@ class PatientPages(Mapping[str, Report]):
             Headline("Percentile", f"{percentile:.{digits}g}", among),
         ]
         plot = self._shared_plot.marked_at(score)
-        parts: list[Part] = [plot, call_table(signature, digits)]
+        parts: list[Part] = [plot]
+        if signature.thresholds.by_class:
+            parts.append(_class_table(recorded, row))
+        else:
+            parts.append(call_table(signature, digits))
         if signature.components:
             rows: list[list[Cell]] = [
                 [name, float(recorded.components[name][row]), meaning]
@@ -139,13 +143,25 @@ class PatientPages(Mapping[str, Report]):
 
     def _record(self) -> dict[str, object]:
         entry, meaning = self.entry, self.signature.meaning
+        reading = f"A {meaning.favourable} score is favourable."
+        if self.signature.thresholds.by_class:
+            reading = "The call is the class with the highest score. The score is not a risk."
         return {
-            "What is scored": f"{meaning}. A {meaning.favourable} score is favourable.",
+            "What is scored": f"{meaning}. {reading}",
             "Version": f"{entry.data['version']} ({self.signature.method.name})",
             "Digest": entry.data["digest"],
             "Scored": f"{when(entry.time)}, by {entry.content['person']}",
             f"Ledger entry {entry.seq}": entry.hash,
         }
+
+
+def _class_table(recorded: Scored, row: int) -> Table:
+    """List a sample's score for each class, highest first."""
+    scores = {name: float(column[row]) for name, column in recorded.components.items()}
+    rows: list[list[Cell]] = [
+        [name, scores[name]] for name in sorted(scores, key=lambda n: -scores[n])
+    ]
+    return Table(title="", columns=["Class", "Score"], rows=rows)
 
 
 def _no_call(reason: str) -> tuple[list[Headline], Section]:

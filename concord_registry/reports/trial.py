@@ -112,16 +112,18 @@ def _protocol(terms: Mapping[str, Any], signings: Sequence[Entry]) -> Section:
     protocol = terms["protocol"]
     arms = [f"{call} \N{RIGHTWARDS ARROW} {arm}" for call, arm in protocol["arms"].items()]
     controls = [
-        f"{name}: {r['low']:g} to {r['high']:g}" for name, r in protocol["controls"].items()
+        f"{name}: {r['low']:g} to {r['high']:g} {r.get('call', '')}".strip()
+        for name, r in protocol["controls"].items()
     ]
-    margin = protocol["borderline"]
+    margin, thresholds = protocol["borderline"], Thresholds(**terms["thresholds"])
+    near = "the second class" if thresholds.by_class else "a cut"
     facts = {
         "Version": terms["version"],
         "Digest": terms["digest"],
-        "Calls": str(Thresholds(**terms["thresholds"])),
+        "Calls": str(thresholds),
         "Arms": arms,
         "Controls": controls or "none",
-        "Borderline": f"within {margin:g} of a cut" if margin else "none",
+        "Borderline": f"within {margin:g} of {near}" if margin else "none",
         "Retests of a no-call": protocol["retests"],
     }
     note = "Each version, with its calls, applied until the next signing."

@@ -66,12 +66,15 @@ def _present(*parts: Part | None) -> list[Part]:
 
 
 def _headlines(result: Findings) -> list[Headline]:
-    names = BESIDE_THE_HEADLINE[result.patients.outcome.kind]
+    patients = result.patients
+    names = () if patients.by_class else BESIDE_THE_HEADLINE[patients.outcome.kind]
     cards = [Headline("Analysed", result.n, f"of {result.flow.received:,}; {result.label}")]
     for statistic in (result.headline, *map(result.get, names)):
         estimate, _, limits = statistic.figure.partition(" (")
         title = f"NPV (not {statistic.of})" if statistic.name == "npv" else statistic.title
         cards.append(Headline(title, estimate, limits.removesuffix(")")))
+    if patients.by_class and result.headline.computed:
+        cards.append(Headline("p", result.headline.p_text, "that calls would differ so by chance"))
     return cards
 
 
@@ -97,12 +100,16 @@ def _statistics(result: Findings) -> list[Section]:
     )
     drawn: list[Part] = []
     if kind == "response":
-        drawn += [] if patients.obstacle else [plots.roc(result)]
+        drawn += [] if patients.obstacle or patients.by_class else [plots.roc(result)]
         drawn += [plots.predictive_value(result)]
     elif kind == "survival":
         drawn += [plots.survival_curves(result)]
+    if not patients.by_class:
+        drawn += [plots.scores_by_outcome(patients)]
+    elif kind == "activity":
+        drawn += [plots.activity_by_call(patients)]
     return [
-        Section(kind.capitalize(), _present(*drawn, plots.scores_by_outcome(patients), own)),
+        Section(kind.capitalize(), _present(*drawn, own)),
         Section("Regression", _present(plots.forest(result), *models)),
         Section("Random and missing genes", _present(robustness)),
     ]

@@ -57,11 +57,14 @@ def roc(result: Findings) -> Plot:
 
 def predictive_value(result: Findings) -> Plot:
     patients, colours = result.patients, call_colours(result.patients)
-    figure, axes = style.canvas(style.HALF, 3.2)
+    width = style.WIDTH if patients.by_class else style.HALF
+    figure, axes = style.canvas(width, 3.2)
     overall, labels = result.get("response_rate", ""), []
     for x, call in enumerate(["", *patients.groups]):
         rate, colour = result.get("response_rate", call), colours.get(call, MUTED)
-        name = textwrap.fill(style.shorten(call or "all", 24), 36 // (len(colours) + 1))
+        name = textwrap.fill(
+            style.shorten(call or "all", 24), max(int(10.6 * width) // (len(colours) + 1), 1)
+        )
         labels.append(f"{name}\n{rate.note if rate.computed else 'nobody'}")
         if rate.estimate is not None and rate.low is not None and rate.high is not None:
             axes.bar(x, rate.estimate, 0.6, color=(colour, 0.35), edgecolor=colour)
@@ -72,8 +75,18 @@ def predictive_value(result: Findings) -> Plot:
     axes.set_xticks(range(len(labels)), labels)
     axes.set(ylabel="Responders", ylim=(0, 1.08), xlim=(-0.6, len(labels) - 0.4))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
+    if patients.by_class:
+        return Plot("Response by call", figure, "Exact 95% limits. The dashes are everyone.")
     note = "Exact 95% limits. The bar of the favourable call is its PPV; the dashes are everyone."
     return Plot("PPV against the response rate", figure, note)
+
+
+def activity_by_call(patients: Patients) -> Boxes:
+    outcome, groups = patients.observed, patients.groups.items()
+    boxes = [
+        Box(label=call, values=outcome.values[own].tolist()) for call, own in groups if own.any()
+    ]
+    return Boxes(title="Activity by call", y_label=outcome.label, boxes=boxes)
 
 
 def scores_by_outcome(patients: Patients) -> Boxes | Curves:
@@ -217,7 +230,7 @@ def forest(result: Findings) -> Plot | None:
     axes.set(xlabel=f"{label} with 95% limits", ylim=(len(rows) - 0.5, -0.5))
     _forest_labels(axes, rows)
     note = "The score's SD is the reference's. The score and the call are in separate models."
-    return Plot("Forest plot", figure, note)
+    return Plot("Forest plot", figure, "" if result.patients.by_class else note)
 
 
 def _forest_labels(axes: Axes, rows: Sequence[str | Statistic]) -> None:

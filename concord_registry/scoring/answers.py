@@ -66,9 +66,9 @@ def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> An
     except StateError as error:
         since.append(f"Since this result was recorded: {error.cause}")
     samples, scored = unpack_results(transaction.get(entry.content["objects"][0], "A result"))
-    # Components are stored sorted by name. Put them back in the signature's order.
-    for component in signature.components:
-        scored.components[component.name] = scored.components.pop(component.name)
+    # These scores are stored sorted by name. Put them back in the signature's order.
+    for name in signature.score_names:
+        scored.components[name] = scored.components.pop(name)
     return Answer(entry, version, signature, samples, scored, warnings + since, True, since)
 
 

@@ -70,7 +70,7 @@ class Outcome(BaseModel):
 
 
 class Results(BaseModel):
-    results: list[Outcome] = Field(description="A combination adds a `score_NAME` for each part")
+    results: list[Outcome] = Field(description="Each component or class adds a `score_NAME`")
     meaning: str = Field(description="What the score means, and which way is good")
     thresholds: str = Field(description="The calls and their cuts, in words")
     warnings: list[str] = Field(description="Such as drift of the whole batch")

@@ -81,7 +81,7 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
     yield "weights", "weighted", sorted(signature.weights), f"{len(signature.weights):,} features"
     yield "reference", "samples", reference["samples"], f"{reference['samples']:,}"
     spread = f"median {median:.4g}, {low:.4g} to {high:.4g}"
-    yield "reference", "scores", reference["scores"], spread
+    yield "reference", "scores", [reference["scores"], reference["class_counts"]], spread
     quality = signature.reference.quality
     checks = [reference["quality"], reference["mean"][count:], reference["sd"][count:]]
     yield "reference", "QC", checks, f"rule {quality.rule}" if quality else "by components"

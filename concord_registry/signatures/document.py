@@ -27,6 +27,7 @@ class Reference(Data):
     mean: list[float]
     sd: list[float]
     scores: list[float] = Field(description="Ascending")
+    class_counts: list[int] = Field(default=[], description="How many samples each class has")
     quality: Rule1Limits | Rule2Limits | None = Field(
         description="None for a combination, whose components check each sample"
     )
@@ -82,6 +83,13 @@ class Signature(Data):
     known_results: dict[str, list[float | str | None]] = Field(
         default={}, description="The known answers of QC, percentiles and calls; not in format 1"
     )
+
+    @property
+    def score_names(self) -> list[str]:
+        """The components or classes, each of which has a score of its own in a result."""
+        if self.thresholds.by_class:
+            return self.thresholds.calls
+        return [component.name for component in self.components]
 
     def to_bytes(self) -> bytes:
         """Give the canonical JSON, whose SHA-256 is the signature's digest."""

@@ -11,10 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Floats, Positions
 from concord_contracts.invariance import run_method
 from concord_contracts.method import NO_CALL, InputKind, Method, State, Thresholds
 from concord_registry.signatures.correction import LineFitter
+
+# Classes whose scores are this close are tied. Scores agree between machines to about this much.
+TIE = 1e-9
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,22 @@ def calls(thresholds: Thresholds, scores: Floats, percentiles: Floats) -> NDArra
     return labels[np.searchsorted(thresholds.cuts, values, side="right")]
 
 
+def highest(outputs: Floats) -> Floats:
+    """Give each sample's score: the method's one number, or the highest among its classes."""
+    return outputs if outputs.ndim == 1 else outputs.max(axis=1)
+
+
+def lead(class_scores: Floats) -> Floats:
+    """Give how far each row's highest class is ahead of its second."""
+    ordered = np.sort(class_scores, axis=1)
+    return ordered[:, -1] - ordered[:, -2]
+
+
+def nearest_class(class_scores: Floats) -> Positions:
+    """Give the position of each row's highest class, or -1 for a tie or NaN."""
+    return np.where(lead(class_scores) > TIE, class_scores.argmax(axis=1), -1)
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """The steps from values to scores, which training has before it has chosen thresholds.
@@ -75,13 +94,17 @@ class Predictor:
         """Turn the features' corrected values into the method's inputs."""
         return self.scaling.apply(x) if self.scaling else x
 
+    def outputs(self, x: Floats) -> Floats:
+        """Do as `score` does, but give a column for each class if the method has classes."""
+        return run_method(self.method, self.state, self.inputs(x))
+
     def score(self, x: Floats) -> Floats:
         """Score the features' corrected values, which are NaN where missing."""
         return self.score_inputs(self.inputs(x))
 
     def score_inputs(self, inputs: Floats) -> Floats:
         """Score what `inputs` gave."""
-        return run_method(self.method, self.state, inputs)
+        return highest(run_method(self.method, self.state, inputs))
 
     def freeze(self, reference_scores: Floats, thresholds: Thresholds) -> FrozenModel:
         """Add the steps from scores to percentiles and calls."""
@@ -107,7 +130,9 @@ class FrozenModel(Predictor):
         return self.ranking.percentile(scores)
 
     def call(self, scores: Floats) -> NDArray[np.object_]:
-        """Give each score's call, or a no-call for NaN."""
+        """Give each score's call, or a no-call for NaN. Classes take `outputs`, and may tie."""
+        if self.thresholds.by_class:
+            return np.array([*self.thresholds.calls, NO_CALL], dtype=object)[nearest_class(scores)]
         labels = calls(self.thresholds, scores, self.percentile(scores))
         labels[np.isnan(scores)] = NO_CALL
         return labels

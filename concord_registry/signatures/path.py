@@ -23,7 +23,8 @@ from concord_contracts.method import Method
 from concord_contracts.readers import Unit
 from concord_registry.signatures.correction import LineFitter
 from concord_registry.signatures.document import Signature
-from concord_registry.signatures.model import FrozenModel, Predictor, Scaling
+from concord_registry.signatures.extremes import extreme_leads, extreme_scores
+from concord_registry.signatures.model import TIE, FrozenModel, Predictor, Scaling, highest, lead
 from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
 from concord_registry.signatures.qc.rule1 import Rule1
@@ -31,13 +32,14 @@ from concord_registry.signatures.qc.rule2 import Rule2
 
 # Samples are scored in blocks of about this many values, to bound memory.
 BLOCK_CELLS = 1 << 18
-# The most values that are scored for one sample to find the effect of each uncertain feature.
-TRIAL_CELLS = 1 << 15
 
 
 @dataclass(frozen=True)
 class Scored:
-    """A result for each sample. A no-call's score and percentile are NaN."""
+    """A result for each sample. A no-call's score and percentile are NaN.
+
+    `components` has the score of each component of a combination, or of each class.
+    """
 
     score: Floats
     percentile: Floats
@@ -58,6 +60,7 @@ class _Block:
 
     inspection: Inspection
     score: Floats
+    named: Floats
     least: Floats
     greatest: Floats
 
@@ -138,7 +141,7 @@ class ScoringPath:
         n = len(values)
         scores = np.full(n, np.nan)
         reasons = np.full(n, "", dtype=object)
-        parts = np.full((n, len(self.components)), np.nan)
+        parts = np.full((n, len(self.signature.score_names)), np.nan)
         step = max(BLOCK_CELLS // len(self.reads), 1)
         for start in range(0, n, step):
             rows = slice(start, start + step)
@@ -146,15 +149,12 @@ class ScoringPath:
             with np.errstate(over="ignore", invalid="ignore"):
                 block = self._score_block(values[rows])
             scores[rows] = block.score
-            parts[rows] = block.inspection.x[:, : len(self.components)]
+            parts[rows] = block.named
             for row, reason in (block.inspection.notes | block.inspection.faults).items():
                 reasons[start + row] = reason
-        named = {
-            c.name: column for c, column in zip(self.signature.components, parts.T, strict=True)
-        }
-        return Scored(
-            scores, self.model.percentile(scores), self.model.call(scores), reasons, named
-        )
+        named = dict(zip(self.signature.score_names, parts.T, strict=True))
+        called = self.model.call(parts if self.signature.thresholds.by_class else scores)
+        return Scored(scores, self.model.percentile(scores), called, reasons, named)
 
     def skips_checks(self, values: Floats) -> Flags:
         """Mark the samples for which QC rule 1 would skip a check, for want of sentinels."""
@@ -171,52 +171,54 @@ class ScoringPath:
 
     def _score_block(self, values: Floats) -> _Block:
         found = self._inspect(values, self.rule) if self.rule else self._combine(values)
-        scores, faults = np.full(len(values), np.nan), dict(found.faults)
-        passed = np.ones(len(values), dtype=bool)
+        thresholds, faults = self.signature.thresholds, dict(found.faults)
+        n, by_class = len(values), thresholds.by_class
+        outputs = np.full((n, len(thresholds.calls)) if by_class else n, np.nan)
+        passed = np.ones(n, dtype=bool)
         passed[list(faults)] = False
         if passed.any():
-            scores[passed] = self.model.score(found.x[passed])
+            outputs[passed] = self.model.outputs(found.x[passed])
         low, high = self.signature.meaning.bounds
-        valid = np.isfinite(scores) & (scores >= low) & (scores <= high)
+        within = np.isfinite(outputs) & (outputs >= low) & (outputs <= high)
+        valid = within.all(axis=1) if by_class else within
         for row in np.flatnonzero(passed & ~valid).tolist():
             faults[row] = "the method gave no score within its range"
-        least, greatest = scores.copy(), scores.copy()
+        least, greatest = highest(outputs).copy(), highest(outputs).copy()
         ranges = found.ranges
         if ranges is not None:
             rows = [row for row in ranges.names if valid[row]]
             least[rows], greatest[rows] = self.score_ranges(found.x, ranges, rows)
-            undecided = (self.model.call(least) != self.model.call(greatest)) | np.isnan(least)
-            for row in np.flatnonzero(valid & undecided).tolist():
+            for row in np.compress(~self._is_decided(least[rows], greatest[rows]), rows).tolist():
                 faults[row] = (
                     "the call depends on features that are missing, out of range or at odds with "
                     f"the sample's other genes: {ranges.names[row]}"
                 )
-        scores[list(faults)] = np.nan
-        return _Block(replace(found, faults=faults), scores, least, greatest)
+        if by_class:
+            for row in np.flatnonzero(valid & (lead(outputs) <= TIE)).tolist():
+                tied = np.compress(outputs[row].max() - outputs[row] <= TIE, thresholds.calls)
+                faults[row] = f"the highest score is a tie between {' and '.join(tied)}"
+        outputs[list(faults)] = np.nan
+        named = outputs if by_class else found.x[:, : len(self.components)]
+        return _Block(replace(found, faults=faults), highest(outputs), named, least, greatest)
 
     def score_ranges(self, x: Floats, ranges: Ranges, rows: Sequence[int]) -> tuple[Floats, Floats]:
-        """Give the least and greatest score of these rows, with features anywhere in range."""
-        tried = [self._extremes(x[row], ranges.low[row], ranges.high[row]) for row in rows]
+        """Give the least and greatest score of these rows, with features anywhere in range.
+
+        With classes, give instead how far the called class is ahead of any other.
+        """
+        samples = ((x[row], ranges.low[row], ranges.high[row]) for row in rows)
+        if self.signature.thresholds.by_class:
+            tried = [extreme_leads(self.model, *sample) for sample in samples]
+        else:
+            tried = [extreme_scores(self.model, *sample, self._weights) for sample in samples]
         return np.array([s.min() for s in tried]), np.array([s.max() for s in tried])
 
-    def _extremes(self, x: Floats, low: Floats, high: Floats) -> Floats:
-        """Score one sample as it is, and with its uncertain features at the ends of their ranges.
-
-        Each feature is first tried alone at both ends, to find whether it raises or lowers the
-        score. If that would take too long, the sign of its weight is used.
-        """
-        columns = np.flatnonzero(low < high)
-        count, alone = len(columns), np.empty(0)
-        if 0 < count * len(x) <= TRIAL_CELLS:
-            trials = np.tile(x, (2, count, 1))
-            trials[:, np.arange(count), columns] = low[columns], high[columns]
-            alone = self.model.score(trials.reshape(2 * count, -1))
-            rising = alone[count:] >= alone[:count]
-        else:
-            rising = self._weights[columns] > 0
-        together = np.tile(x, (3, 1))
-        together[1:, columns] = np.where([rising, ~rising], low[columns], high[columns])
-        return np.concatenate([alone, self.model.score(together)])
+    def _is_decided(self, least: Floats, greatest: Floats) -> Flags:
+        """Mark the `score_ranges` over which the call stays the same."""
+        if self.signature.thresholds.by_class:
+            return least > TIE
+        same: Flags = self.model.call(least) == self.model.call(greatest)
+        return same & ~np.isnan(least)
 
     def _inspect(self, values: Floats, rule: Rule) -> Inspection:
         measured = self.preprocessor.measure(values)

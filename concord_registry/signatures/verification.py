@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import InputError, IntegrityError, NotFoundError, PluginError, some
-from concord_contracts.invariance import check_range
+from concord_contracts.invariance import check_classes, check_range
 from concord_contracts.method import Method
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.plugins import Plugins
@@ -111,6 +111,9 @@ def seal(signature: Signature, plugins: Plugins) -> Scorer:
         PluginError: The method gives no score for ordinary inputs, or one outside its range.
     """
     path = _unverified(signature, plugins)
+    if signature.thresholds.by_class:
+        inputs = path.model.inputs(path.measure(known_inputs(path)))
+        check_classes(path.method, signature.state, inputs, signature.thresholds)
     scores = known_scores(path)
     if None in scores[:ORDINARY]:
         raise PluginError(
@@ -170,9 +173,16 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
     scores = np.array(path.signature.reference.scores)
     spread = np.r_[np.linspace(scores[0], scores[-1], 9), scores[0] - 1, scores[-1] + 1]
     yield "percentiles", path.model.percentile(spread)
-    cuts = np.array(thresholds.cuts)
-    at_cuts = np.r_[cuts, np.nextafter(cuts, -np.inf)]
-    yield "calls", np.r_[path.model.call(spread), calls(thresholds, at_cuts, at_cuts)]
+    if thresholds.by_class:
+        outputs = path.model.outputs(path.measure(values))
+        yield "class scores", outputs.ravel()
+        # Each class in turn leads by a little more, and a little less, than counts as a tie.
+        leads = [np.eye(len(thresholds.calls)) * 1e-9 * (1 + side * MARGIN) for side in (1, -1)]
+        yield "calls", path.model.call(np.vstack([outputs, *leads]))
+    else:
+        cuts = np.array(thresholds.cuts)
+        at_cuts = np.r_[cuts, np.nextafter(cuts, -np.inf)]
+        yield "calls", np.r_[path.model.call(spread), calls(thresholds, at_cuts, at_cuts)]
     yield "no-calls", path.score(values).call
     if path.rule:
         x = path.preprocessor.measure(values).x

@@ -106,6 +106,11 @@ class Patients:
         return len(self.score)
 
     @property
+    def by_class(self) -> bool:
+        """Whether the calls are classes. Their score has no direction, and is not analysed."""
+        return self.signature.thresholds.by_class
+
+    @property
     def direction(self) -> int:
         """What to multiply a score by, so that higher predicts a better outcome."""
         return 1 if self.signature.meaning.favourable == "high" else -1
@@ -124,7 +129,7 @@ class Patients:
     def positives(self) -> dict[str, Flags]:
         """For each frozen cut, the calls on its favourable side and who has them."""
         calls = self.signature.thresholds.calls[:: self.direction]
-        sides = (calls[start:] for start in range(1, len(calls)))
+        sides = (calls[start:] for start in range(1, len(self.signature.thresholds.cuts) + 1))
         return {" or ".join(side): np.isin(self.call, side) for side in sides}
 
     @property

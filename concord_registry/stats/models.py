@@ -36,7 +36,7 @@ class Model:
 def model_statistics(patients: Patients) -> Iterator[Statistic]:
     name, label = EFFECTS[patients.outcome.kind]
     score, calls = _score_term(patients), _call_terms(patients)
-    for terms in (score, calls):
+    for terms in [calls] if patients.by_class else [score, calls]:
         yield from _effects(name, label, terms, _fit(terms, patients.observed))
     if patients.call_obstacle:
         yield Statistic(name, label, "between calls", patients.n, note=patients.call_obstacle)
@@ -146,7 +146,15 @@ def _adjusted(patients: Patients, score: pd.DataFrame, calls: pd.DataFrame) -> I
     covariates, outcome = _covariate_terms(patients.covariates), patients.observed
     # Covariates come first, so that a term which only repeats one is the one left out.
     with_score, with_calls = (pd.concat([covariates, own], axis=1) for own in (score, calls))
-    model, width = _fit(with_score, outcome), covariates.shape[1]
+    width = covariates.shape[1]
+    if patients.by_class:
+        model = _fit(with_calls, outcome)
+        effects = list(_effects(name, label, with_calls, model))
+        yield from effects[width:] + effects[:width]
+        added = "added_value", "The call adds to the covariates"
+        yield _comparison(*added, model, _fit(covariates, outcome))
+        return
+    model = _fit(with_score, outcome)
     effects = list(_effects(name, label, with_score, model))
     yield effects[width]
     yield from list(_effects(name, label, with_calls, _fit(with_calls, outcome)))[width:]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
-from scipy.stats import binomtest, kruskal, mannwhitneyu, spearmanr
+from scipy.stats import binomtest, chi2_contingency, kruskal, mannwhitneyu, random_table, spearmanr
 from statsmodels.stats.weightstats import CompareMeans, DescrStatsW
 
 from concord_contracts.cohort import Flags, Floats, Positions
@@ -22,18 +22,42 @@ from concord_stats.survival import kaplan_meier, log_rank
 Z = float(ndtri(0.975))
 RESAMPLES = 2000
 FEWEST_RESAMPLED = 8
+# The chi-square distribution holds if every cell of a table expects this many patients.
+FEWEST_EXPECTED = 5
+RANDOM_TABLES = 19_999
 
 
 def response_statistics(patients: Patients) -> Iterator[Statistic]:
     responded = patients.outcome.values == 1
-    yield _auc(patients, responded)
-    yield _difference(patients, responded)
+    if patients.by_class:
+        yield _response_by_call(patients, responded)
+    else:
+        yield _auc(patients, responded)
+        yield _difference(patients, responded)
     yield _proportion("response_rate", "Response rate", "", int(responded.sum()), patients.n, "")
     for calls, positive in patients.positives.items():
         yield from _at_cut(patients, calls, positive, responded)
     for call, members in patients.groups.items():
         counts = int(responded[members].sum()), int(members.sum())
         yield _proportion("response_rate", "Response rate", call, *counts, nobody_called(call))
+
+
+def _response_by_call(patients: Patients, responded: Flags) -> Statistic:
+    about = ("response_by_call", "Chi-square of response between calls", "", patients.n)
+    if patients.call_obstacle:
+        return Statistic(*about, note=patients.call_obstacle)
+    groups = [responded[members] for members in patients.groups.values() if members.any()]
+    counts = np.array([[group.sum(), (~group).sum()] for group in groups])
+    test = chi2_contingency(counts, correction=False)
+    if test.expected_freq.min() >= FEWEST_EXPECTED:
+        return Statistic(
+            *about, test.statistic, p=test.pvalue, note=f"{test.dof} degree(s) of freedom"
+        )
+    tables = random_table(counts.sum(axis=1), counts.sum(axis=0), seed=0).rvs(RANDOM_TABLES)
+    chance = ((tables - test.expected_freq) ** 2 / test.expected_freq).sum(axis=(1, 2))
+    p = (1 + np.sum(chance >= test.statistic - 1e-9)) / (1 + RANDOM_TABLES)
+    note = f"p from {RANDOM_TABLES:,} random tables, as some calls are rare"
+    return Statistic(*about, test.statistic, p=p, note=note)
 
 
 def _auc(patients: Patients, responded: Flags) -> Statistic:
@@ -84,7 +108,8 @@ def _at_cut(
 
 def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Iterator[Statistic]:
     time, event = follow_up(patients.outcome)
-    yield _concordance(patients, time, event)
+    if not patients.by_class:
+        yield _concordance(patients, time, event)
     yield _log_rank(patients, time, event)
     yield _proportion("event_rate", "Share with an event", "", int(event.sum()), patients.n, "")
     landmarks = sorted(set(landmarks)) or round_times(time)[1:].tolist()
@@ -146,7 +171,8 @@ def _survival_of_call(
 
 
 def activity_statistics(patients: Patients) -> Iterator[Statistic]:
-    yield _spearman(patients)
+    if not patients.by_class:
+        yield _spearman(patients)
     groups = {call: patients.observed.values[members] for call, members in patients.groups.items()}
     about = ("activity_by_call", "Kruskal-Wallis H between calls", "", patients.n)
     if patients.call_obstacle:

@@ -23,7 +23,7 @@ from concord_contracts.progress import log
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.correction import corrected, corrects
 from concord_registry.signatures.document import Component, Signature
-from concord_registry.signatures.model import FrozenModel, Predictor
+from concord_registry.signatures.model import FrozenModel, Predictor, highest
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import Scored, ScoringPath, leaves, measured_genes
 from concord_registry.signatures.verification import Scorer, seal
@@ -294,7 +294,7 @@ def _covered(old: Signature, source: Measured, min_coverage: float) -> Measured:
 def bridged_model(
     path: ScoringPath, source: Measured, min_coverage: float = 0
 ) -> tuple[FrozenModel, Floats]:
-    """Give the model that a bridge to `source` would have, and its scores there, without QC.
+    """Give the model that a bridge to `source` would have, and its outputs there, without QC.
 
     The model takes scaled values. For a combination, `source` holds the components' scores.
 
@@ -303,8 +303,8 @@ def bridged_model(
     """
     state, inputs = adapted(path, source, min_coverage)
     predictor = Predictor(path.method, state)
-    scores = predictor.score(inputs.x)
-    return predictor.freeze(scores, path.signature.thresholds), scores
+    outputs = predictor.outputs(inputs.x)
+    return predictor.freeze(highest(outputs), path.signature.thresholds), outputs
 
 
 def bridged_from_genes(

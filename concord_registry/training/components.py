@@ -65,6 +65,13 @@ def read_inputs(context: Context, study: Study) -> Inputs:
     with context.store.reading() as transaction:
         versions = _locked(transaction, study.file.components)
         parts = {version.name: context.scorers.load(transaction, version) for version in versions}
+        for name, part in parts.items():
+            if part.signature.thresholds.by_class:
+                raise InputError(
+                    f"The component {name} calls {part.signature.thresholds}, so it has no one "
+                    "score to combine.",
+                    "Leave it out of `components`.",
+                )
         seen = {version.name: _fitted_ids(transaction, version) for version in versions}
     cohorts, genes = _score_cohorts(study.file.cohorts, parts, context.readers)
     return Inputs(

@@ -126,6 +126,8 @@ def choose_thresholds(
     study: Study, cohorts: Cohorts, model: Model, reference_scores: Floats
 ) -> tuple[Thresholds, list[Metric]]:
     """Give the study's thresholds, or else the method's, and the tuning cohort's metric."""
+    if isinstance(model.fit.thresholds, Thresholds) and model.fit.thresholds.by_class:
+        return model.fit.thresholds, []
     tuning, metrics = _tuning_scores(study, cohorts, model)
     rule = study.file.thresholds or model.fit.thresholds
     if rule is None:

@@ -148,4 +148,4 @@ def _on_scale(path: ScoringPath, cohort: Cohort) -> bool:
 
 
 def _calls_without_qc(path: ScoringPath, cohort: Cohort) -> NDArray[np.object_]:
-    return path.model.call(path.model.score(_features(path, cohort)))
+    return path.model.call(path.model.outputs(_features(path, cohort)))

@@ -13,7 +13,7 @@ from concord_contracts.invariance import check_invariance, run_adapt
 from concord_contracts.method import Adaptable, Method, State
 from concord_registry.signatures.correction import Baseline, corrected, corrects
 from concord_registry.signatures.document import Reference
-from concord_registry.signatures.model import Predictor, Scaling
+from concord_registry.signatures.model import Predictor, Scaling, highest, nearest_class
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.qc.calibration import FittedModel, calibrate
 from concord_registry.training.preprocess import Measured
@@ -47,20 +47,21 @@ def freeze(
     mean, sd = moments(x)
     predictor = Predictor(method, state, Scaling(spec.input, mean, sd))
 
-    def score(rows: Floats) -> Floats:
+    def outputs(rows: Floats) -> Floats:
         batches = (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
-        return np.concatenate([predictor.score(batch) for batch in batches])
+        return np.concatenate([predictor.outputs(batch) for batch in batches])
 
     check_invariance(method, state, predictor.inputs(x[:BATCH]))
-    scores = score(x)
-    if not np.isfinite(scores).all() or np.ptp(scores) == 0:
+    given = outputs(x)
+    scores = highest(given)
+    if not np.isfinite(given).all() or np.ptp(scores) == 0:
         raise FitError(
             f"The model's scores on {measured.name} are all the same, or not all finite.",
             "Check that this cohort has the scale and the features that the model expects.",
         )
     quality, sentinels = None, []
     if spec.input != "components":
-        model = FittedModel(features, weights, score, scores)
+        model = FittedModel(features, weights, lambda rows: highest(outputs(rows)), scores)
         quality = calibrate(raw, cohort, model, Baseline.of(raw, anchors), correct)
         sentinels = sorted(quality.genes().difference(features))
     sentinel_mean, sentinel_sd = moments(cohort.select(sentinels).x)
@@ -69,8 +70,14 @@ def freeze(
         mean=[*mean.tolist(), *sentinel_mean.tolist()],
         sd=[*sd.tolist(), *sentinel_sd.tolist()],
         scores=np.sort(scores).tolist(),
+        class_counts=_class_counts(given) if spec.classes else [],
         quality=quality,
     )
+
+
+def _class_counts(class_scores: Floats) -> list[int]:
+    called = nearest_class(class_scores)
+    return [int(np.sum(called == column)) for column in range(class_scores.shape[1])]
 
 
 def library_versions() -> dict[str, str]:

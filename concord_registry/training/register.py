@@ -47,6 +47,14 @@ def register(
 def _warn_of_unused_calls(scorer: Scorer) -> None:
     """A cut on the wrong scale is valid, and would give every patient one call."""
     thresholds, scores = scorer.signature.thresholds, np.array(scorer.signature.reference.scores)
+    if thresholds.by_class:
+        counts = zip(thresholds.calls, scorer.signature.reference.class_counts, strict=True)
+        if empty := [call for call, count in counts if not count]:
+            log.warning(
+                f"No sample of the reference would be called {some(empty)}. Check that it has "
+                "such patients, and that it is scaled as the model expects."
+            )
+        return
     made = set(scorer.model.call(scores))
     if unused := [call for call in thresholds.calls if call not in made]:
         log.warning(

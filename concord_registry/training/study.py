@@ -108,6 +108,12 @@ def _role_fault(file: StudyFile, spec: Spec) -> tuple[str, str] | None:
         return "no one cohort can be the reference", "Add `cohorts.reference` or `cohorts.tuning`."
     if roles.concordance and not spec.concordance:
         return f"{name} would not use `cohorts.concordance`", "Remove it."
+    if spec.classes and file.thresholds:
+        return f"{name} calls the highest class, so it has no `thresholds`", "Remove them."
+    if spec.classes and roles.tuning and not spec.training:
+        return f"{name} has nothing to tune", "Make the tuning cohort the `reference`."
+    if file.thresholds and file.thresholds.by_class:
+        return f"{name} gives one score, so no class can be the highest", "Give `cuts`."
     if spec.input == "components" and len(file.components) < 2:
         return f"{name} has fewer than two `components`", "List the locked versions to combine."
     if spec.input != "components" and file.components:

@@ -97,6 +97,11 @@ def rethreshold_signature(
         FitError: A cut is outside the score's range.
     """
     old = parent.signature
+    if old.thresholds.by_class:
+        raise InputError(
+            f"The version calls {old.thresholds}, so it has no threshold to move.",
+            "To change its classes, train it again.",
+        )
     if calls is None and len(cuts) != len(old.thresholds.cuts):
         raise InputError(
             f"The version has the calls {', '.join(old.thresholds.calls)}, which do not fit "

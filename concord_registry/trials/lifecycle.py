@@ -120,7 +120,7 @@ def _carried_over(transaction: Transaction, old: Terms, ref: str) -> Protocol:
     before, after = (Signature.from_bytes(transaction.get(v.digest, v.ref)) for v in versions)
     same_scores = before.known_answers == after.known_answers
     scales = {before.thresholds.scale, after.thresholds.scale}
-    same_zone = scales == {"percentile"} or (scales == {"score"} and same_scores)
+    same_zone = scales == {"percentile"} or (len(scales) == 1 and same_scores)
     if (old.protocol.controls and not same_scores) or (old.protocol.borderline and not same_zone):
         raise InputError(
             f"The protocol's control ranges or borderline zone were set for {old.version}, and "

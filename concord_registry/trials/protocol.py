@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias
 
@@ -23,10 +23,11 @@ Label = Annotated[
 
 
 class Range(Data):
-    """The scores at which a control passes, both ends included."""
+    """The scores at which a control passes, both ends included, and any call that it must get."""
 
     low: float
     high: float
+    call: str | None = Field(default=None, exclude_if=lambda call: call is None)
 
     @model_validator(mode="after")
     def _rising(self) -> Self:
@@ -74,10 +75,16 @@ class Terms(Data):
     def positive(self) -> str:
         return self.protocol.positive or self.thresholds.calls[-1]
 
-    def is_borderline(self, score: float | None, percentile: float | None) -> bool:
+    def is_borderline(
+        self, score: float | None, percentile: float | None, class_scores: Sequence[float] = ()
+    ) -> bool:
+        """Tell whether a result is near a cut, or its second class is near its first."""
         value = score if self.thresholds.scale == "score" else percentile
         if value is None or not self.protocol.borderline:
             return False
+        if self.thresholds.by_class:
+            second, first = sorted(class_scores)[-2:]
+            return bool(first - second <= self.protocol.borderline)
         return any(abs(value - cut) <= self.protocol.borderline for cut in self.thresholds.cuts)
 
 
@@ -109,6 +116,13 @@ def check_fits(protocol: Protocol, thresholds: Thresholds) -> None:
             f"`positive` is '{protocol.positive}', which is no call of {ref}.",
             suggest(str(protocol.positive), thresholds.calls),
         )
+    for name, control in protocol.controls.items():
+        # A control of the wrong class may have the right score.
+        if control.call not in thresholds.calls and (thresholds.by_class or control.call):
+            raise InputError(
+                f"The control {name} does not name one of the calls of {ref}.",
+                f"Give it a `call` that it must get: {', '.join(thresholds.calls)}.",
+            )
     if thresholds.scale == "percentile" and protocol.borderline >= 1:
         raise InputError(
             f"`borderline` is {protocol.borderline:g}, but the cuts of {ref} are percentiles, "

@@ -177,10 +177,13 @@ class Run:
                 fault = "is absent"
             elif score is None:
                 fault = f"is a no-call: {scored.reason[row]}"
+            elif allowed.call not in (None, scored.call[row]):
+                fault = f"is called {scored.call[row]}, not {allowed.call}"
             else:
                 outside = f"scored {score:.6g}, outside {allowed.low:g} to {allowed.high:g}"
                 fault = "" if allowed.holds(score) else outside
-            found.append({"control": name, "score": score, **allowed.model_dump(), "fault": fault})
+            limits = allowed.model_dump(exclude={"call"})
+            found.append({"control": name, "score": score, **limits, "fault": fault})
         return found
 
     @property
@@ -229,6 +232,7 @@ class Run:
         """Give the part of an assignment that follows from a sample's values."""
         terms, scored = self.snapshot.terms, self.batch.scored
         score, percentile = numbers(np.array([scored.score[row], scored.percentile[row]]))
+        named = [column[row] for column in scored.components.values()]
         return {
             "sample": self.batch.cohort.samples[row],
             "values": values_digest(self.batch.cohort.x[row]),
@@ -238,7 +242,7 @@ class Run:
             "percentile": percentile,
             "call": scored.call[row],
             "quality": scored.reason[row],
-            "borderline": terms.is_borderline(score, percentile),
+            "borderline": terms.is_borderline(score, percentile, named),
             "arm": terms.protocol.arms[scored.call[row]],
         }
 

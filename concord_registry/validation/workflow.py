@@ -124,6 +124,8 @@ def _statistics(request: Request, scorer: Scorer, inputs: Inputs) -> list[Statis
         "activity": activity_statistics(patients),
     }
     own = list(by_kind[patients.outcome.kind])
+    if patients.by_class:
+        return [*own, *model_statistics(patients)]
     perturbed = Perturbations(scorer, inputs.leaves, patients, own[0])
     return [
         *own,

@@ -29,7 +29,7 @@ from concord_contracts import invariance
 from concord_contracts.cohort import Cohort, Cohorts, Floats, OutcomeKind
 from concord_contracts.errors import PluginError
 from concord_contracts.invariance import plain_state, require_same, run_fit, run_method
-from concord_contracts.method import Adaptable, Exemplified, Fit, Method, State
+from concord_contracts.method import Adaptable, Exemplified, Fit, Method, State, Thresholds
 from concord_contracts.params import InputFile, Params
 from concord_contracts.planted import planted
 
@@ -39,9 +39,10 @@ SIGNAL = 0.3
 _FRESH = """
 import json, pickle, sys
 sys.path[:], method, state, x = pickle.load(sys.stdin.buffer)
+import numpy
 scores = pickle.loads(method).score(json.loads(state), x)
 print()
-print(json.dumps([float(score) for score in scores]))
+print(json.dumps(numpy.asarray(scores, float).tolist()))
 """
 
 
@@ -82,12 +83,17 @@ class Subject:
         return self.study.unseen.select(self.fit.features).x
 
     def signal(self, fit: Fit) -> float:
-        """Correlate a fit's scores with the unseen outcomes, in the direction that it declares."""
+        """Correlate a fit's scores with the unseen outcomes, in the direction that it declares.
+
+        Classes have no direction, so the one that follows the outcomes most closely counts.
+        """
         x = self.study.unseen.select(fit.features).x
         scores = run_method(self.method, plain_state(fit.state, self.name), x)
-        ranks = pd.DataFrame({"score": scores, "outcome": self.study.unseen.y.values}).rank()
+        found = _rank_correlations(scores, self.study.unseen.y.values)
+        if self.method.spec.classes:
+            return float(np.abs(found).max())
         sign = 1 if (fit.meaning or self.method.spec.meaning).favourable == "high" else -1
-        return sign * float(np.nan_to_num(ranks["score"].corr(ranks["outcome"])))
+        return sign * float(found[0])
 
     def _parsed(self, folder: Path) -> Params:
         def locate(path: str) -> InputFile:
@@ -106,8 +112,18 @@ class Subject:
             ) from None
 
 
+def _rank_correlations(first: Floats, second: Floats) -> Floats:
+    """Correlate the ranks of each column of `first` with `second`, or with its like column."""
+    ranks = pd.DataFrame(first).rank()
+    others = pd.DataFrame(second).rank() if second.ndim == 2 else pd.Series(second).rank()
+    return ranks.corrwith(others).fillna(0).to_numpy()
+
+
 def _fits(subject: Subject) -> None:
     invariance.check_finite(subject.method, subject.state, subject.x)
+    thresholds = subject.fit.thresholds
+    if isinstance(thresholds, Thresholds) and thresholds.by_class:
+        invariance.check_classes(subject.method, subject.state, subject.x, thresholds)
 
 
 def _repeats(subject: Subject) -> None:
@@ -177,7 +193,7 @@ def _missing_features(subject: Subject) -> None:
         run_method(method, subject.state, subject.x),
         run_method(method, state, subject.x[:, kept]),
     )
-    if not pd.Series(before).rank().corr(pd.Series(after).rank()) >= SIGNAL:
+    if before.shape != after.shape or _rank_correlations(before, after).min() < SIGNAL:
         raise PluginError(
             f"After `adapt` drops one feature, '{subject.name}' gives unrelated scores.",
             "Keep the weights at the positions in `kept`, in that order.",

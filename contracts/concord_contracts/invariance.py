@@ -59,6 +59,11 @@ def run_fit(method: Method, cohorts: Cohorts, params: Params, seed: int) -> Fit:
         # On a copy, since whatever `fit` leaves on the instance is gone when a signature is loaded.
         fit = copy.deepcopy(method).fit(cohorts, params, seed)
         _check_form(fit, cohorts, name)
+    if method.spec.classes != (isinstance(fit.thresholds, Thresholds) and fit.thresholds.by_class):
+        raise PluginError(
+            f"The `Spec` and the `Fit` of '{name}' disagree on whether it calls classes.",
+            "Give both `classes=True` and `Thresholds(calls=[...], scale='highest')`, or neither.",
+        )
     if _fingerprint(cohorts) != before:
         # The host goes on to freeze its reference from these very arrays.
         raise PluginError(f"The `fit` of '{name}' changes its cohorts.", "Work on copies.")
@@ -148,7 +153,7 @@ def _blamed(name: str, doing: str, private: bool = False) -> Iterator[None]:
 
 
 def run_method(method: Method, state: State, x: Floats) -> Floats:
-    """Call `score` on a copy of `x`, and hold it to one number per sample."""
+    """Call `score` on a copy of `x`, and hold it to one number per sample (and class)."""
     return _call(method, state, np.array(x, order="C"))
 
 
@@ -156,16 +161,27 @@ def _call(method: Method, state: State, x: Floats) -> Floats:
     name = method.spec.name
     with _blamed(name, f"scoring {len(x)} sample(s)", private=True), np.errstate(all="ignore"):
         scores = np.array(method.score(state, x), dtype=np.float64)
-    if scores.shape != (len(x),):
+    if scores.shape[:1] != (len(x),) or scores.ndim != (2 if method.spec.classes else 1):
         raise PluginError(
             f"The method '{name}' gave scores of shape {scores.shape} for {len(x)} sample(s).",
-            "Its `score` must return one number per row.",
+            f"Its `score` must return one number per row{' and class' * method.spec.classes}.",
         )
     return scores
 
 
+def check_classes(method: Method, state: State, x: Floats, thresholds: Thresholds) -> None:
+    """Raise `PluginError` unless a method with classes gives one score for each."""
+    count = run_method(method, state, x).shape[1]
+    if count != len(thresholds.calls):
+        raise PluginError(
+            f"'{method.spec.name}' gives {count} scores for {len(thresholds.calls)} classes.",
+            "Its `score` must return a column for each call of its thresholds, in their order.",
+        )
+
+
 def check_finite(method: Method, state: State, x: Floats) -> None:
-    if bad := int((~np.isfinite(run_method(method, state, x))).sum()):
+    finite = np.isfinite(run_method(method, state, x)).reshape(len(x), -1).all(axis=1)
+    if bad := int((~finite).sum()):
         raise PluginError(
             f"The method '{method.spec.name}' gave NaN or infinity for {bad} of {len(x)} samples.",
             "Guard its divisions, logarithms and exponentials, or raise `FitError` when fitting.",

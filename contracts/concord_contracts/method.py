@@ -41,17 +41,29 @@ class Meaning(Data):
 
 
 class Thresholds(Data):
-    """Ascending cuts and the calls around them. A value at a cut takes the upper call."""
+    """Ascending cuts and the calls around them. A value at a cut takes the upper call.
 
-    cuts: list[float] = Field(min_length=1)
+    On the scale `highest` there are no cuts: the calls are classes, each with a score of its own.
+    """
+
+    cuts: list[float] = []
     calls: list[str]
-    scale: Scale = "score"
+    scale: Literal["score", "percentile", "highest"] = "score"
+
+    @property
+    def by_class(self) -> bool:
+        """Whether the call is the class with the highest score. Such calls have no order."""
+        return self.scale == "highest"
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.by_class and (self.cuts or len(self.calls) < 2):
+            raise ValueError("the scale 'highest' takes two or more calls, and no cuts")
+        if not self.by_class and not self.cuts:
+            raise ValueError("there must be at least one cut in `cuts`")
         if any(a >= b for a, b in pairwise(self.cuts)):
             raise ValueError("the cuts must rise strictly")
-        if len(self.calls) != len(self.cuts) + 1:
+        if not self.by_class and len(self.calls) != len(self.cuts) + 1:
             raise ValueError(f"{len(self.cuts)} cut(s) need {len(self.cuts) + 1} calls")
         if len(set(self.calls) - {NO_CALL, ""}) != len(self.calls):
             raise ValueError(f"the calls must differ, and none may be blank or '{NO_CALL}'")
@@ -60,6 +72,8 @@ class Thresholds(Data):
         return self
 
     def __str__(self) -> str:
+        if self.by_class:
+            return f"the highest of {', '.join(self.calls)}"
         upper = (
             f"{call} from {cut:.4g}" for cut, call in zip(self.cuts, self.calls[1:], strict=True)
         )
@@ -91,7 +105,8 @@ class Spec:
     """What a method is and needs.
 
     `training` lists the outcome kinds that it fits, and is empty if it fits nothing. `panels`
-    allows several training cohorts; `concordance` and `covariates` allow those study keys.
+    allows several training cohorts; `concordance` and `covariates` allow those study keys. With
+    `classes`, `score` gives a column for each call of the fit's thresholds, on the scale `highest`.
     """
 
     name: str
@@ -103,6 +118,7 @@ class Spec:
     panels: bool = False
     concordance: bool = False
     covariates: bool = False
+    classes: bool = False
 
     def __post_init__(self) -> None:
         kinds, inputs = get_args(OutcomeKind), get_args(InputKind)
@@ -150,7 +166,10 @@ class Method(Protocol):
         ...
 
     def score(self, state: State, x: Floats) -> Floats:
-        """Give one number per row of `x`, which depends, bit for bit, on that row alone."""
+        """Give one number per row of `x`, which depends, bit for bit, on that row alone.
+
+        A method whose spec has `classes` gives a row of numbers for each, one for each class.
+        """
         ...
 
 

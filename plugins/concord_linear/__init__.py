@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 @hookimpl
 def concord_methods() -> list[Method]:
+    from concord_linear.centroids import ImportedCentroids
     from concord_linear.formula import ImportedFormula
     from concord_linear.imported import ImportedLinear
     from concord_linear.ridge import Ridge
 
-    return [Ridge(), ImportedLinear(), ImportedFormula()]
+    return [Ridge(), ImportedLinear(), ImportedFormula(), ImportedCentroids()]

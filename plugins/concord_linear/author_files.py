@@ -85,13 +85,7 @@ def read_model(params: ImportedParams) -> PublishedModel:
     """
     table, name = params.coefficients.table(), params.coefficients.path.name
     term = params.feature_column or next(iter(_columns_named(table, TERM_COLUMNS) or table.columns))
-    table = table.dropna(how="all")
-    table = table.set_axis(_column(table, term, name).fillna("").str.strip("`").tolist())
-    if "" in table.index:
-        raise InputError(f"A row of {name} has no term in '{term}'.", "Name it, or remove the row.")
-    repeats = table.index[table.index.duplicated()]
-    if len(repeats):
-        raise InputError(f"{name} repeats {some(repeats.unique())}.", "Keep one row for each term.")
+    table = named_rows(table, term, name)
     column = params.coefficient_column or _coefficient_column(table.drop(columns=term), params)
     # glmnet prints a zero as a dot.
     values = _numbers(_column(table, column, name).replace(".", "0"), name)
@@ -102,9 +96,9 @@ def read_model(params: ImportedParams) -> PublishedModel:
     table = table[weighted]
     mean, sd = np.zeros(len(table)), np.ones(len(table))
     if params.mean_column is not None:
-        mean = _numbers(_column(table, params.mean_column, name), name)
+        mean = number_column(table, params.mean_column, name)
     if params.sd_column is not None:
-        sd = _numbers(_column(table, params.sd_column, name), name)
+        sd = number_column(table, params.sd_column, name)
     if (sd <= 0).any():
         raise InputError(
             f"{name} gives {some(table.index[sd <= 0])} an SD that is not positive.", "Correct it."
@@ -112,6 +106,25 @@ def read_model(params: ImportedParams) -> PublishedModel:
     return PublishedModel(
         list(table.index), values[weighted], _intercept(values[constant], params), mean, sd
     )
+
+
+def named_rows(table: pd.DataFrame, column: str, name: str) -> pd.DataFrame:
+    """Index the table of the file `name` by a column, which must name each row once."""
+    table = table.dropna(how="all")
+    table = table.set_axis(_column(table, column, name).fillna("").str.strip("`").tolist())
+    if "" in table.index:
+        raise InputError(
+            f"A row of {name} has no term in '{column}'.", "Name it, or remove the row."
+        )
+    repeats = table.index[table.index.duplicated()]
+    if len(repeats):
+        raise InputError(f"{name} repeats {some(repeats.unique())}.", "Keep one row for each term.")
+    return table
+
+
+def number_column(table: pd.DataFrame, column: str, name: str) -> Floats:
+    """Read a column of the file `name`, in which every cell must be a number."""
+    return _numbers(_column(table, column, name), name)
 
 
 def _coefficient_column(table: pd.DataFrame, params: ImportedParams) -> str:

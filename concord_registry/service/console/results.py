@@ -90,6 +90,9 @@ def _rows(answer: Answer) -> list[dict[str, Any]]:
 def _bands(signature: Signature) -> dict[str, dict[str, Any]]:
     """Give each call's range of the reference's percentiles, and its colour in the plots."""
     thresholds, cuts = signature.thresholds, signature.thresholds.cuts
+    if thresholds.by_class:
+        # A class has no stretch of its own.
+        cuts = [1.0] * (len(thresholds.calls) - 1)
     if thresholds.scale == "score":
         ranking = Ranking(np.array(signature.reference.scores))
         cuts = ranking.percentile(np.array(score_cuts(signature))).tolist()
