@@ -51,7 +51,10 @@ from concord_registry.store.store import Actor, PathLike, Store
 from concord_registry.trials import assign, lifecycle, status
 from concord_registry.trials.assignments import subject_history
 from concord_registry.trials.correct import correct
+from concord_registry.trials.design import Design
+from concord_registry.trials.planning import load_design
 from concord_registry.trials.protocol import ProtocolSource
+from concord_registry.trials.protocol_file import read_protocol as read_protocol_file
 from concord_registry.trials.status import TrialStatus
 
 if TYPE_CHECKING:
@@ -415,6 +418,14 @@ class Registry:
         return versions.diff(self._context, old, new, expression, selection)
 
     # --- Trials
+
+    def trial_check(self, protocol: ProtocolSource) -> Design:
+        """Check a protocol against its versions, which may be drafts, and open nothing.
+
+        Raises `InputError` if some subject would match no row, or a row can never match.
+        """
+        with self._store.reading() as transaction:
+            return load_design(transaction, read_protocol_file(protocol))
 
     def trial_open(
         self, protocol: ProtocolSource, reason: str = "opened", *, accept_cautions: bool = False

@@ -20,11 +20,12 @@ from concord_registry.cli.options import (
 from concord_registry.cli.output import (
     emit,
     emit_json,
+    emit_line,
     emit_row,
     report_files,
     table_file,
 )
-from concord_registry.cli.streams import say
+from concord_registry.cli.streams import printable, say
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +54,22 @@ def _emit_trial(context: typer.Context, found: Trial) -> None:
     say(f"{found.name} is {found.state}, on {found.ref}.")
     row = {"trial": found.name, "state": found.state, "signature": found.ref}
     emit_row(context, row | {"digest": found.terms[-1]["digest"]})
+
+
+@trial.command()
+def check(
+    context: typer.Context,
+    protocol: Annotated[Path, typer.Argument(help="A protocol file.")],
+    as_json: Json = False,
+) -> None:
+    """Check a protocol and draw its schema. Nothing is opened."""
+    design = registry(context).trial_check(protocol)
+    if wants_json(context):
+        emit_json(design.to_dict())
+    else:
+        for line in design.schema().splitlines():
+            emit_line(printable(line))
+    say("Every subject matches a row, and every row can match.")
 
 
 @trial.command("open")

@@ -1,0 +1,35 @@
+"""Loads and checks a protocol's design without opening a trial."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from concord_registry.scoring.batches import check_expected
+from concord_registry.signatures.document import Signature
+from concord_registry.store.store import Transaction
+from concord_registry.trials.design import Design, Marker
+from concord_registry.trials.design_check import check_design
+from concord_registry.trials.protocol_file import Protocol
+
+
+def load_design(
+    transaction: Transaction, protocol: Protocol, earlier: Sequence[Design] = ()
+) -> Design:
+    """Find a protocol's versions, which may still be drafts, and check it against their calls.
+
+    Raises:
+        NotFoundError: The store lacks a version.
+        InputError: The design is not whole.
+    """
+    markers = {}
+    for name, ref in protocol.refs.items():
+        expected = protocol.expected_digests.get(name)
+        version = transaction.state.resolve(ref, expected)
+        check_expected(version, expected)
+        signature = Signature.from_bytes(transaction.get(version.digest, version.ref))
+        markers[name] = Marker(
+            version.ref, version.digest, signature.thresholds, signature.meaning.favourable
+        )
+    design = Design(protocol, markers)
+    check_design(design, earlier)
+    return design
