@@ -50,6 +50,8 @@ class Cohort:
     """A samples x features matrix `x`, optionally with an outcome and covariates.
 
     A cohort that was read for scoring has `readings`, one for each file, and the reader's `notes`.
+    `variables` has a study's clinical variables: a column for each number, and a column of 0 or 1
+    named `NAME=LEVEL` for each level.
     """
 
     samples: pd.Index[str]
@@ -59,6 +61,12 @@ class Cohort:
     covariates: pd.DataFrame | None = None
     readings: tuple[Reading, ...] = ()
     notes: tuple[str, ...] = ()
+    variables: pd.DataFrame | None = None
+
+    @property
+    def inputs(self) -> Floats:
+        """The columns that a method scores: `x`, and then any `variables`."""
+        return self.x if self.variables is None else np.hstack([self.x, self.variables.to_numpy()])
 
     @property
     def y(self) -> Outcome:
@@ -77,6 +85,7 @@ class Cohort:
             None if self.covariates is None else self.covariates.iloc[rows],
             self.readings,
             self.notes,
+            None if self.variables is None else self.variables.iloc[rows],
         )
 
     def select(self, features: Sequence[str] | pd.Index[str]) -> Cohort:
@@ -104,8 +113,9 @@ class Cohort:
         for array in arrays:
             # NaN and zero each have several bit patterns.
             hashed.update(np.where(np.isnan(array), np.nan, array + 0.0).astype("<f8").tobytes())
-        if self.covariates is not None:
-            hashed.update(self.covariates.to_csv(lineterminator="\n").encode())
+        for table in (self.covariates, self.variables):
+            if table is not None:
+                hashed.update(table.to_csv(lineterminator="\n").encode())
         return hashed.hexdigest()
 
 

@@ -107,6 +107,7 @@ class Spec:
     `training` lists the outcome kinds that it fits, and is empty if it fits nothing. `panels`
     allows several training cohorts; `concordance` and `covariates` allow those study keys. With
     `classes`, `score` gives a column for each call of the fit's thresholds, on the scale `highest`.
+    With `variables`, a study may declare clinical variables, which follow the features in `x`.
     """
 
     name: str
@@ -119,6 +120,7 @@ class Spec:
     concordance: bool = False
     covariates: bool = False
     classes: bool = False
+    variables: bool = False
 
     def __post_init__(self) -> None:
         kinds, inputs = get_args(OutcomeKind), get_args(InputKind)

@@ -10,6 +10,8 @@ from concord_contracts.cohort import Flags, Floats
 from concord_contracts.diagnostics import Table
 from concord_contracts.errors import FitError, listed
 from concord_linear.author_files import AuthorParams, read_examples
+from concord_linear.terms import Terms
+from concord_stats.scaling import moments
 
 UNCHECKED = "No `examples` were given, so the scores were not checked against the author's own."
 # The author's values must typically lie within this many of the reference's SDs, and the
@@ -43,16 +45,18 @@ class Examples:
         return Table.of("The author's examples", table, note)
 
 
-def load_examples(
-    params: AuthorParams, terms: list[str], mean: Floats, sd: Floats
-) -> Examples | None:
-    """Read the examples, if there are any. `mean` and `sd` are the reference's, for `terms`."""
+def load_examples(params: AuthorParams, terms: Terms, x: Floats) -> Examples | None:
+    """Read the examples, if there are any. They get the columns of `x`, the reference's inputs."""
     if params.examples is None:
         return None
-    names, values, scores = read_examples(params.examples, terms)
+    names, given, scores = read_examples(params.examples, terms.labels)
+    values = np.zeros((len(names), x.shape[1]))
+    values[:, terms.columns] = given
+    genes = slice(len(terms.features))
+    mean, sd = moments(x[:, genes])
     if params.standardised:
-        values = values * sd + mean
-    check_scale(values, mean, sd, "The examples")
+        values[:, genes] = values[:, genes] * sd + mean
+    check_scale(values[:, genes], mean, sd, "The examples")
     return Examples(names, values, scores)
 
 

@@ -14,11 +14,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, model_validator
 
-from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, some, suggest
-from concord_contracts.genes import GeneMatcher
 from concord_contracts.method import Meaning
 from concord_contracts.params import InputFile, Params
+from concord_linear.terms import match_terms
 
 Link: TypeAlias = Literal["identity", "logistic", "exponential"]
 TERM_COLUMNS = ("term", "feature")
@@ -171,67 +171,19 @@ def read_examples(file: InputFile, terms: list[str]) -> tuple[list[str], Floats,
     table, name = file.table().dropna(how="all"), file.path.name
     if table.empty:
         raise InputError(f"{name} holds no example.", "Give a row for each.")
+    first = table.columns[0]
+    for term in terms:
+        # A variable's level may be given as a column of that variable's values.
+        variable, _, level = term.partition("=")
+        if level and variable in table.columns and term not in table.columns:
+            cells = table[variable].str.strip().str.casefold()
+            table[term] = (cells == level.casefold()).astype(int).astype(str).where(cells.notna())
     columns = match_terms(terms, table.columns, name, "Give it a column for each feature.")
     score = _column(table, next(iter(_columns_named(table, ["score"])), "score"), name)
-    unnamed = table.columns[0] in (*columns, score.name)
+    unnamed = first in (*(column.partition("=")[0] for column in columns), score.name)
     names = [f"row {i + 1}" if unnamed else str(cell) for i, cell in enumerate(table.iloc[:, 0])]
     values = [_numbers(table[column].set_axis(names), name) for column in columns]
     return names, np.column_stack(values), _numbers(score.set_axis(names), name)
-
-
-def match_reference(terms: list[str], reference: Cohort) -> list[str]:
-    """Find the reference's feature for each of a model's terms, or raise `InputError`."""
-    return match_terms(
-        terms,
-        reference.features,
-        "The reference",
-        "Each must be there, vary and have no blank. If the ids differ, give the cohort a `map`.",
-    )
-
-
-def match_terms(terms: list[str], ids: Iterable[str], holder: str, remedy: str) -> list[str]:
-    """Find the id that each of a model's terms refers to.
-
-    A term is matched as any gene id is. Failing that, exactly one id must match once both are
-    spelt as R's `make.names` would spell them, since R renames a model's terms so.
-
-    Args:
-        terms: The model's terms.
-        ids: The ids to search.
-        holder: What holds the ids, for the error message.
-        remedy: What to advise if a term is absent.
-
-    Raises:
-        InputError: A term has no match, or several terms match one id.
-    """
-    known = sorted(set(ids))
-    genes = GeneMatcher(known)
-    by_r_name: dict[str, list[str]] = {}
-    for name in known:
-        by_r_name.setdefault(_r_name(name), []).append(name)
-    found = {}
-    for term in terms:
-        position = genes.find(term)
-        alike = by_r_name.get(_r_name(term), []) if position is None else [known[position]]
-        found[term] = alike[0] if len(alike) == 1 else ""
-    absent = [term for term in terms if not found[term]]
-    if absent:
-        raise InputError(
-            f"{holder} lacks {len(absent)} of the model's {len(terms)} features: {some(absent)}. "
-            f"It has ids such as {some(known[:3])}.",
-            remedy,
-        )
-    matched = pd.Index(list(found.values()))
-    if matched.has_duplicates:
-        raise InputError(
-            f"Several terms name {some(matched[matched.duplicated()])}.", "Keep one for each."
-        )
-    return list(matched)
-
-
-def _r_name(text: str) -> str:
-    """Spell an id as R's `make.names` does, without letter case."""
-    return re.sub(r"[^\w.]", ".", text if text[:1].isalpha() else f"X{text}").casefold()
 
 
 def _columns_named(table: pd.DataFrame, names: Iterable[str]) -> list[str]:

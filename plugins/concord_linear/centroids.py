@@ -16,7 +16,8 @@ from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.errors import FitError, InputError, some
 from concord_contracts.method import NO_CALL, Fit, Meaning, Spec, State, Thresholds
 from concord_contracts.params import InputFile, Params
-from concord_linear.author_files import match_reference, named_rows, number_column
+from concord_linear.author_files import named_rows, number_column
+from concord_linear.terms import match_reference
 from concord_stats.scaling import moments
 from concord_stats.sums import ordered_dot, ordered_sum
 
@@ -58,7 +59,7 @@ class ImportedCentroids:
 
     def fit(self, cohorts: Cohorts, params: CentroidParams, seed: int) -> Fit:
         table = _read_centroids(params)
-        features = match_reference(list(table.index), cohorts.reference)
+        features = match_reference(list(table.index), cohorts.reference).features
         x, centroids = cohorts.reference.select(features).x, table.to_numpy().T
         profiles = _profiles(centroids, params.correlation)
         _check_distinct(profiles, list(table.columns))

@@ -1,9 +1,11 @@
 """`imported-formula`: locks a score that was published as arithmetic on features.
 
-The state holds the parsed terms, and how the columns of `x` become the formula's features: the
-feature at `positions[i]` is `offset + slope * column i`. One that a bridge dropped is its `offset`.
+The state holds the parsed terms, and how the columns of `x` become the names that they use. The
+gene at `positions[i]` is `offset + slope * column i`, and one that a bridge dropped is its
+`offset`. `variables` pairs the position of each clinical variable with its column after the genes.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,8 +16,9 @@ from concord_contracts.cohort import Cohort, Cohorts, Floats, Positions
 from concord_contracts.errors import FitError, listed
 from concord_contracts.method import Fit, Meaning, Spec, State, Youden
 from concord_linear.author_checks import UNCHECKED, load_examples
-from concord_linear.author_files import AuthorParams, match_reference
+from concord_linear.author_files import AuthorParams
 from concord_linear.formula_parser import Formula, compute_terms, parse_formula
+from concord_linear.terms import match_reference
 from concord_stats.scaling import moments
 
 # A feature's weight is measured on this many of the reference's samples, by moving it the fewest
@@ -43,35 +46,42 @@ class ImportedFormula:
         meaning=Meaning(text="the score that the study declares", higher="what it declares"),
         params=FormulaParams,
         input="raw",
+        variables=True,
     )
 
     def fit(self, cohorts: Cohorts, params: FormulaParams, seed: int) -> Fit:
         formula = parse_formula(params.formula)
-        features = match_reference(formula.features, cohorts.reference)
+        terms = match_reference(formula.features, cohorts.reference)
+        features, genes = terms.features, terms.is_gene
         reference = cohorts.reference.select(features)
-        mean, sd = moments(reference.x)
+        x, (mean, sd) = reference.inputs, moments(reference.x)
+        offset, slope = np.zeros(len(genes)), np.ones(len(genes))
+        if params.standardised:
+            offset[genes], slope[genes] = -mean / sd, 1 / sd
+        variables = np.column_stack([np.flatnonzero(~genes), terms.columns[~genes] - len(features)])
         state: State = {
             "terms": formula.terms,
-            "positions": list(range(len(features))),
-            "offset": np.where(params.standardised, -mean / sd, 0.0).tolist(),
-            "slope": np.where(params.standardised, 1 / sd, 1.0).tolist(),
+            "positions": np.flatnonzero(genes).tolist(),
+            "variables": variables.tolist(),
+            "offset": offset.tolist(),
+            "slope": slope.tolist(),
             "mean": mean.tolist(),
             "sd": sd.tolist(),
         }
         meaning = params.meaning(params.unit)
         _check_reference(formula, state, reference, meaning)
         checked = []
-        examples = load_examples(params, formula.features, mean, sd)
+        examples = load_examples(params, terms, x)
         if examples:
             scores = self.score(state, examples.values)
-            tolerance = params.tolerance * self.score(state, reference.x).std(ddof=1)
+            tolerance = params.tolerance * self.score(state, x).std(ddof=1)
             agree = np.abs(scores - examples.scores) <= tolerance
             remedy = "Check signs, constants and brackets. For rounded figures, raise `tolerance`."
             checked.append(examples.check(scores, agree, lambda: remedy))
         return Fit(
             state=state,
             features=features,
-            weights=dict(zip(features, _weights(state, reference.x).tolist(), strict=True)),
+            weights=dict(zip(features, _weights(state, x).tolist(), strict=True)),
             thresholds=Youden(calls=("low", "high")),
             cautions=[] if checked else [UNCHECKED],
             diagnostics=checked,
@@ -113,20 +123,23 @@ class ImportedFormula:
 def _terms(state: State, x: Floats) -> list[Floats]:
     positions = state["positions"]
     columns = np.repeat(np.array(state["offset"])[:, None], len(x), axis=1)
-    columns[positions] += np.array(state["slope"])[positions, None] * x.T
+    columns[positions] += np.array(state["slope"])[positions, None] * x[:, : len(positions)].T
+    for position, column in state["variables"]:
+        columns[position] = x[:, len(positions) + column]
     return compute_terms(state["terms"], columns)
 
 
 def _check_reference(formula: Formula, state: State, reference: Cohort, meaning: Meaning) -> None:
     """Refuse a formula that cannot score the reference, or ordinary samples like it."""
     remedy = "Check its divisions, logarithms and limits, and the reference's `transform`."
-    terms = _terms(state, reference.x)
+    terms = _terms(state, reference.inputs)
     for name, values in zip(formula.names, terms, strict=True):
         if np.isnan(values).any():
             failed = listed(reference.samples[np.isnan(values)])
             raise FitError(f"The term '{name}' cannot be computed for {failed}.", remedy)
-    spread = np.random.default_rng(0).choice([-2, 2], (PROBED_SAMPLES, len(reference.features)))
-    ordinary = _terms(state, state["mean"] + spread * state["sd"])
+    probes = reference.take(np.arange(PROBED_SAMPLES) % len(reference.samples))
+    spread = np.random.default_rng(0).choice([-2, 2], probes.x.shape)
+    ordinary = _terms(state, replace(probes, x=state["mean"] + spread * state["sd"]).inputs)
     for name, values in zip(formula.names, ordinary, strict=True):
         if np.isnan(values).any():
             raise FitError(
@@ -152,9 +165,9 @@ def _weights(state: State, x: Floats) -> Floats:
     most samples is moved further, until it shows.
     """
     x = x[:: -(-len(x) // PROBED_SAMPLES)]
-    weights, pending = np.zeros(x.shape[1]), np.arange(x.shape[1])
+    weights, pending = np.zeros(len(state["sd"])), np.arange(len(state["sd"]))
     for step in PROBED_SDS:
-        moved = np.zeros(x.shape[1])
+        moved = np.zeros_like(weights)
         at_once = max(PROBED_CELLS // (2 * x.size), 1)
         for start in range(0, len(pending), at_once):
             columns = pending[start : start + at_once]

@@ -21,9 +21,9 @@ from concord_linear.author_checks import UNCHECKED, Examples, check_scale, load_
 from concord_linear.author_files import (
     ImportedParams,
     Link,
-    match_reference,
     read_model,
 )
+from concord_linear.terms import match_reference
 from concord_stats.linear import Linear, linear_state, logistic
 from concord_stats.scaling import moments
 
@@ -48,6 +48,7 @@ class ImportedLinear:
         meaning=Meaning(text="the score that the study declares", higher="what it declares"),
         params=ImportedParams,
         input="raw",
+        variables=True,
     )
 
     def fit(self, cohorts: Cohorts, params: ImportedParams, seed: int) -> Fit:
@@ -59,9 +60,11 @@ class ImportedLinear:
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
         """Keep each feature's weight per SD, and the score of the reference's average sample."""
         old = {key: np.asarray(state[key]) for key in ("weights", "mean", "sd")}
+        genes, variables = np.split(old["weights"], [len(old["mean"])])
         mean, sd = moments(reference.x)
-        weights = (old["weights"] * old["sd"])[kept] / sd
-        intercept = state["intercept"] + old["weights"] @ old["mean"] - weights @ mean
+        weights = (genes * old["sd"])[kept] / sd
+        intercept = state["intercept"] + genes @ old["mean"] - weights @ mean
+        weights = np.concatenate([weights, variables])
         return state | linear_state(weights, intercept) | {"mean": mean.tolist(), "sd": sd.tolist()}
 
     def example_params(self, planted: Cohort, folder: Path) -> dict[str, Any]:
@@ -79,21 +82,27 @@ class ImportedLinear:
 
 def _fit(reference: Cohort, params: ImportedParams) -> Fit:
     model = read_model(params)
-    features = match_reference(model.terms, reference)
-    x = reference.select(features).x
-    mean, sd = moments(x)
-    centre, spread = (mean, sd) if params.standardised else (model.mean, model.sd)
-    weights = model.coefficients / spread
-    state = linear_state(weights, model.intercept - float(weights @ centre))
+    terms = match_reference(model.terms, reference)
+    features, genes = terms.features, terms.is_gene
+    reference = reference.select(features)
+    x, (mean, sd) = reference.inputs, moments(reference.x)
+    centre, spread = model.mean.copy(), model.sd.copy()
+    if params.standardised:
+        centre[genes], spread[genes] = mean, sd
+    own = model.coefficients / spread
+    # A level that the model takes as its baseline has no term.
+    weights = np.zeros(x.shape[1])
+    weights[terms.columns] = own
+    state = linear_state(weights, model.intercept - float(own @ centre))
     state |= {"link": params.link, "mean": mean.tolist(), "sd": sd.tolist()}
     if params.mean_column:
-        check_scale(model.mean[None], mean, sd, f"The means in '{params.mean_column}'")
-    examples = load_examples(params, model.terms, mean, sd)
+        check_scale(model.mean[None, genes], mean, sd, f"The means in '{params.mean_column}'")
+    examples = load_examples(params, terms, x)
     checked = [_check_examples(examples, state, x, params)] if examples else []
     return Fit(
         state=state,
         features=features,
-        weights=dict(zip(features, (weights * sd).tolist(), strict=True)),
+        weights=dict(zip(features, (own[genes] * sd).tolist(), strict=True)),
         thresholds=Youden(calls=("low", "high")),
         cautions=[] if checked else [UNCHECKED],
         diagnostics=checked,
