@@ -53,5 +53,5 @@ class Context:
         """Check the actor's role before long work. A store without an owner will become theirs."""
         if self.store.records.exists():
             with self.store.reading() as transaction:
-                if transaction.state.people:
+                if transaction.state.credentials:
                     transaction.require(action, *roles)

@@ -39,7 +39,8 @@ from concord_registry.audit.verification import (
 from concord_registry.context import Context, Scorers
 from concord_registry.inspection import versions
 from concord_registry.inspection.files import inspect_file
-from concord_registry.ledger.state import Person, Trial
+from concord_registry.ledger import kinds
+from concord_registry.ledger.state import Credential, Trial
 from concord_registry.ledger.versions import Version
 from concord_registry.mlflow_mirror.sync import Sync, sync_store
 from concord_registry.plugin_host.methods import check_method, describe_methods
@@ -190,12 +191,18 @@ class Registry:
         """
         with self._store.recording_refusal("approve", ref=ref):
             version, _ = self._context.load(ref)
-            return sign(self._store, "approve", version, reason, accept_cautions=accept_cautions)
+            return sign(
+                self._store,
+                kinds.Approve(version=version.ref, digest=version.digest, reason=reason),
+                accept_cautions=accept_cautions,
+            )
 
     def retire(self, ref: str, reason: str) -> Version:
         """Stop a version, and any combination that embeds it, from scoring. Its records stay."""
         with self._store.recording_refusal("retire", ref=ref):
-            return sign(self._store, "retire", self._store.state().resolve(ref), reason)
+            version = self._store.state().resolve(ref)
+            retirement = kinds.Retire(version=version.ref, digest=version.digest, reason=reason)
+            return sign(self._store, retirement)
 
     def export(self, ref: str, output: PathLike) -> Version:
         """Write a locked version and its signings to the file `output`, signed with your key.
@@ -540,7 +547,7 @@ class Registry:
 
     def people_add(
         self, name: str, public_key: PathLike, roles: str | Sequence[str], reason: str = "admitted"
-    ) -> Person:
+    ) -> Credential:
         """As the owner, admit a key, or give it further roles.
 
         `public_key` is a `.pub` file or its line. The roles are author, approver, operator and
@@ -563,14 +570,16 @@ class Registry:
         reason: str = "revoked",
         *,
         token: str | None = None,
-    ) -> Person:
-        """As the owner, withdraw some roles, or all, from a person's key and tokens.
+        public_key: PathLike | None = None,
+    ) -> Credential:
+        """As an owner, withdraw some roles, or all, from a person's keys and tokens.
 
         Their signings stay valid. `token`, a secret or the start of its key, narrows it to that
-        token. Raises `StateError` for a role that they do not have.
+        token, and `public_key` to that key. Raises `StateError` for a role that they do not have,
+        or for the last owner's key.
         """
         with self._store.recording_refusal("people revoke"):
-            return people.revoke(self._store, name, _as_list(roles), reason, token)
+            return people.revoke(self._store, name, _as_list(roles), reason, token, public_key)
 
     def people_list(self) -> pd.DataFrame:
         """Return a row for each key and token that was ever admitted, with its roles now."""
@@ -590,7 +599,7 @@ class Registry:
         store = self._store.acting(Actor(people.token_key(secret)))
         return self._of(replace(self._context, store=store))
 
-    def bearer(self, *, fresh: bool = True) -> Person:
+    def bearer(self, *, fresh: bool = True) -> Credential:
         """Return the token's person. Unless `fresh`, go by what was last read, without I/O."""
         state = self._store.state() if fresh else self._store.known
         return state.bearer(self._store.actor.key)

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
 from concord_registry.context import Context
+from concord_registry.ledger import kinds
 from concord_registry.ledger.versions import Version
 from concord_registry.ledger.wording import population, statistic
 from concord_registry.mlflow_mirror.sync import update_mirror
@@ -14,19 +17,6 @@ from concord_registry.signatures.document import Signature
 from concord_registry.store.lineage import looks
 from concord_registry.store.store import Store, Transaction
 
-MEANINGS = {
-    "admit": "I admit this key, in these roles.",
-    "revoke": "I withdraw these roles from this key.",
-    "lock": "I freeze this version for scoring.",
-    "approve": "I have reviewed this version, and approve it for its intended use.",
-    "import": "I accept this version, as frozen in another store, for scoring here.",
-    "retire": "I withdraw this version from scoring.",
-    "open": "I open this trial under this protocol.",
-    "amend": "I put this protocol in force for this trial's further assignments.",
-    "correct": "I supersede this subject's assignment.",
-    "release": "I have reviewed why this run was held, and release it for assignment.",
-    "close": "I close this trial.",
-}
 UNVALIDATED = "This store has no independent validation of this version."
 
 
@@ -36,60 +26,50 @@ def check_reason(reason: str) -> str:
     return reason.strip()
 
 
-def signed_reason(kind: str, reason: str) -> dict[str, Any]:
-    """Give what every signing states, beside who and when."""
-    return {"meaning": MEANINGS[kind], "reason": check_reason(reason)}
-
-
 def lock(context: Context, ref: str, reason: str) -> Version:
     """Verify a draft, sign it as frozen, and log its cautions."""
     version, scorer = context.load(ref)
-    locked = sign(context.store, "lock", version, reason)
+    locking = kinds.Lock(version=version.ref, digest=version.digest, reason=reason)
+    locked = sign(context.store, locking)
     for caution in cautions(scorer.signature):
         log.warning(caution)
     return locked
 
 
-def sign(
-    store: Store,
-    kind: str,
-    version: Version,
-    reason: str,
-    *,
-    accept_cautions: bool = False,
-    **more: Any,
-) -> Version:
-    data = {"version": version.ref, "digest": version.digest, **signed_reason(kind, reason), **more}
+def sign(store: Store, signing: kinds.VersionSigning, *, accept_cautions: bool = False) -> Version:
+    """Append a signing of a version, tell MLflow, and return the version as it now is."""
+    signing = replace(signing, reason=check_reason(signing.reason))
     try:
         with store.writing() as transaction:
-            if kind == "approve":
-                append_reviewed(transaction, kind, data, accept_cautions)
+            if isinstance(signing, kinds.Reviewed):
+                append_reviewed(transaction, signing, accept_cautions)
             else:
-                transaction.append(kind, data)
+                transaction.append(signing)
     except StateError:
         # This may be the second attempt at a signing that was interrupted before MLflow saw it.
         update_mirror(store)
         raise
     update_mirror(store)
-    return transaction.state.versions[version.ref]
+    return transaction.state.versions[signing.version]
 
 
 def append_reviewed(
-    transaction: Transaction, kind: str, data: Mapping[str, Any], accept: bool, trial: str = ""
+    transaction: Transaction, signing: kinds.Reviewed, accept: bool, trial: str = ""
 ) -> None:
-    """Append a signing that puts `data["version"]` to use, with the text of its cautions.
+    """Append a signing that puts a version to use, with the text of its cautions.
 
     The signer is shown the version's validations and cautions.
 
     Raises:
         StateError: the signer has not accepted some caution before, and `accept` is false.
     """
-    version = transaction.state.versions[data["version"]]
+    version = transaction.state.versions[signing.version]
     found = review(transaction, version)
     known = _accepted_before(transaction, version)
     # The ledger's own refusals come first. Ours, below, rolls the entry back.
-    transaction.append(kind, {**data, "accepted_cautions": found}, trial=trial)
-    if not accept and (new := [caution for caution in found if caution not in known]):
+    transaction.append(replace(signing, accepted_cautions=found), trial)
+    new = [caution for caution in found if caution not in known]
+    if new and not accept:
         raise StateError(
             "\n- ".join([f"{version.ref} has cautions that you have not accepted:", *new]),
             f"Read its card (`concord report {version.ref} -o card.html`). To sign in spite of "
@@ -107,13 +87,15 @@ def describe_validation(data: Mapping[str, Any], entry: int) -> str:
 
 def review(transaction: Transaction, version: Version) -> list[str]:
     """Show the version's validations, and give the cautions that an approver has to accept."""
-    own = [e for e in looks(transaction, version.name) if e.data["digest"] == version.digest]
+    own = [e for e in looks(transaction, version.name) if e.data.digest == version.digest]
     content = transaction.get(version.digest, f"The signature of {version.ref}")
     found = cautions(Signature.from_bytes(content))
-    if not any(entry.data["basis"] == "independent" for entry in own):
+    if not any(entry.data.basis == "independent" for entry in own):
         found.append(UNVALIDATED)
     for entry in own:
-        log.info(f"Validation of {version.ref}: {describe_validation(entry.data, entry.seq)}")
+        log.info(
+            f"Validation of {version.ref}: {describe_validation(entry.data.as_dict(), entry.seq)}"
+        )
     return found
 
 
@@ -124,7 +106,7 @@ def _accepted_before(transaction: Transaction, version: Version) -> set[str]:
     return {
         caution
         for entry in entries
-        if (entry.content["key"], entry.data.get("digest"))
-        == (transaction.actor.key, version.digest)
-        for caution in entry.data.get("accepted_cautions", ())
+        if isinstance(entry.data, kinds.Reviewed)
+        and (entry.key, entry.data.digest) == (transaction.actor.key, version.digest)
+        for caution in entry.data.accepted_cautions
     }

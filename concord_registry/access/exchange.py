@@ -8,11 +8,13 @@ from concord_contracts.data import Data
 from concord_contracts.errors import InputError, IntegrityError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason, sign
-from concord_registry.access.signed_files import read_statement, write_statement
+from concord_registry.access.signed_files import read_signed_file, write_signed_file
 from concord_registry.context import Context
-from concord_registry.ledger.entry import MALFORMED, Entry
+from concord_registry.ledger import kinds
+from concord_registry.ledger.entry import UNREADABLE, Entry
+from concord_registry.ledger.kinds import OWNER
 from concord_registry.ledger.lineage import ancestors
-from concord_registry.ledger.rules.versions import check_carried
+from concord_registry.ledger.rules import check_carried
 from concord_registry.ledger.versions import Version, check_name
 from concord_registry.outputs import replacing
 from concord_registry.signatures.verification import Scorer
@@ -27,7 +29,8 @@ class ExportedVersion(Data):
     """All that leaves the store. A signature holds no patient's values or ids.
 
     `cohorts` has the digests of all that the version and its ancestors were made from or validated
-    on, so that the store that scores can still say whom one of them touched.
+    on, so that the store that scores can still say whom one of them touched. `admissions` are
+    the entries that lead from the store's founder to the exporter's key.
     """
 
     name: str
@@ -37,6 +40,7 @@ class ExportedVersion(Data):
     signings: list[dict[str, Any]]
     cohorts: list[str]
     document: str
+    admissions: list[dict[str, Any]] = []
 
 
 def export_version(context: Context, ref: str, output: Path) -> Version:
@@ -48,6 +52,7 @@ def export_version(context: Context, ref: str, output: Path) -> Version:
             transaction.state.require_locked(version)
             scorer = context.scorers.load(transaction, version)
             cohorts = _cohorts_behind(transaction, version)
+            admissions = _admissions(transaction, person.key)
         signed = [entry for entry, _ in version.signed_entries()]
         exported = ExportedVersion(
             name=version.name,
@@ -57,11 +62,12 @@ def export_version(context: Context, ref: str, output: Path) -> Version:
             signings=[entry.portable() for entry in signed if entry.kind in ("lock", "approve")],
             cohorts=cohorts,
             document=scorer.content.decode(),
+            admissions=[entry.portable(private=False) for entry in admissions],
         )
-        draft.write_bytes(write_statement(KIND, exported, context.store.actor.require_signer()))
+        draft.write_bytes(write_signed_file(KIND, exported, context.store.actor.require_signer()))
         with context.store.writing() as transaction:
             transaction.state.require_locked(version)
-            transaction.append("export", {"version": version.ref, "digest": version.digest})
+            transaction.append(kinds.Export(version=version.ref, digest=version.digest))
     return version
 
 
@@ -69,29 +75,65 @@ def _cohorts_behind(transaction: Transaction, version: Version) -> list[str]:
     members = [version, *ancestors(version, transaction.state.versions)]
     line = {member.ref: member for member in members}
     validations = read_checked(transaction.connection, ["validate"])
-    validated = {entry.data["cohort"] for entry in validations if entry.data["version"] in line}
+    validated = {entry.data.cohort for entry in validations if entry.data.version in line}
     return sorted(validated.union(*(member.cohorts for member in line.values())))
+
+
+def _admissions(transaction: Transaction, key: str) -> list[Entry]:
+    """Return the store's founding, and the admissions of its owners and of this key."""
+    founding, *others = read_checked(transaction.connection, ["found", "admit"])
+    return [founding, *(e for e in others if OWNER in e.data.roles or e.data.key == key)]
+
+
+def _is_admitted(key: str, founder: str, admissions: list[Entry]) -> bool:
+    """Whether a chain of owners, from `founder` on, admitted `key` in a role that may export.
+
+    A file cannot show that no key was revoked afterwards.
+    """
+    if not admissions or (admissions[0].kind, admissions[0].key) != ("found", founder):
+        return False
+    owners, admitted = {founder}, False
+    for entry in admissions[1:]:
+        elsewhere = entry.statement and entry.statement.store != admissions[0].hash
+        if entry.kind != "admit" or entry.key not in owners or elsewhere:
+            return False
+        if OWNER in entry.data.roles:
+            owners.add(entry.data.key)
+        if entry.data.key == key and set(entry.data.roles) & set(kinds.Export.allowed_roles):
+            admitted = True
+    return admitted
+
+
+def _checked(portable: list[dict[str, Any]], file: Path) -> list[Entry]:
+    try:
+        entries = [Entry.from_portable(fields) for fields in portable]
+    except UNREADABLE:
+        raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
+    for entry in entries:
+        entry.check(require_private=False)
+    return entries
 
 
 def import_version(
     context: Context, file: Path, signer: PathLike, name: str | None, reason: str
 ) -> Version:
-    """Verify the file wholly, and only then register and lock what it holds."""
+    """Verify the file wholly, and only then register and lock what it holds.
+
+    `signer` is the public key of its exporter, or of the founder of the exporter's store.
+    """
     from concord_registry.training.fit import Draft
     from concord_registry.training.register import register
 
     trusted, reason = read_public_key(signer), check_reason(reason)
-    exported, key = read_statement(KIND, ExportedVersion, file)
-    if key != trusted:
+    exported, key = read_signed_file(KIND, ExportedVersion, file)
+    if key != trusted and not _is_admitted(key, trusted, _checked(exported.admissions, file)):
         raise IntegrityError(
             f"{file.name} was not signed with the key that you gave.",
             f"It names {exported.exporter} as its exporter. Ask them for their public key.",
         )
-    try:
-        check_carried([Entry.from_portable(s) for s in exported.signings], exported.digest)
-        scorer = Scorer(exported.document.encode(), exported.digest, context.plugins)
-    except MALFORMED:
-        raise InputError(f"{file.name} is malformed.", "Export the version again.") from None
+    signings = _checked(exported.signings, file)
+    check_carried(signings, exported.digest)
+    scorer = Scorer(exported.document.encode(errors="replace"), exported.digest, context.plugins)
     components = list(_embedded(scorer.signature.model_dump()))
     _refuse_retired(context.store, {exported.digest, *components})
     source = f"{exported.name}:{exported.number}"
@@ -102,17 +144,21 @@ def import_version(
         reason=f"imported from {source}",
     )
     known = {entry.hash for entry, _ in version.signed_entries()}
-    if not known.issuperset(signing["hash"] for signing in exported.signings) or (
-        version.imports and not version.cohorts.issuperset(exported.cohorts)
-    ):
-        carried: dict[str, Any] = {
-            "source": source,
-            "signer": key,
-            "signings": exported.signings,
-            "components": components,
-            "cohorts": exported.cohorts,
-        }
-        version = sign(context.store, "import", version, reason, **carried)
+    new_signings = not known.issuperset(signing.hash for signing in signings)
+    new_cohorts = version.imports and not version.cohorts.issuperset(exported.cohorts)
+    if new_signings or new_cohorts:
+        imported = kinds.Import(
+            version=version.ref,
+            digest=version.digest,
+            source=source,
+            signer=key,
+            signings=[signing.portable(private=False) for signing in signings],
+            private_parts={each.hash: each.private.decode() for each in signings if each.private},
+            components=components,
+            cohorts=exported.cohorts,
+            reason=reason,
+        )
+        version = sign(context.store, imported)
     if version.ref != source:
         log.warning(f"{source} is {version.ref} in this store. Its digest is the same.")
     return version

@@ -8,11 +8,15 @@ from datetime import UTC, datetime, timedelta
 import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, suggest
-from concord_registry.access.approval import signed_reason
+from concord_contracts.progress import log
+from concord_registry.access.approval import check_reason
 from concord_registry.canonical import digest_of
+from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import now, timestamp
-from concord_registry.ledger.rules.people import check_roles
-from concord_registry.ledger.state import OWNER, ROLES, TOKEN, LedgerState, Person
+from concord_registry.ledger.kinds import OWNER, ROLES, TOKEN
+from concord_registry.ledger.rules import check_roles
+from concord_registry.ledger.state import Credential, LedgerState
+from concord_registry.ledger.writer import new_person_id
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike, Store
 
@@ -25,7 +29,7 @@ class Token:
     """The store keeps only the digest of the `secret`."""
 
     secret: str = field(repr=False)
-    person: Person
+    person: Credential
 
 
 def check_person(name: str) -> str:
@@ -38,17 +42,24 @@ def check_person(name: str) -> str:
     return name
 
 
-def admit(store: Store, name: str, key: PathLike, roles: Sequence[str], reason: str) -> Person:
-    data = {
-        "name": check_person(name),
-        "key": read_public_key(key),
-        "roles": sorted(check_roles(list(roles))),
-        **signed_reason("admit", reason),
-    }
+def admit(store: Store, name: str, key: PathLike, roles: Sequence[str], reason: str) -> Credential:
+    """Admit a key, or give it further roles. A name that is known already is the same person."""
+    name, public, reason = check_person(name), read_public_key(key), check_reason(reason)
+    roles = sorted(check_roles(roles))
     store.create()
     with store.writing() as transaction:
-        transaction.append("admit", data)
-    return transaction.state.people[str(data["key"])]
+        state = transaction.state
+        others = [held for held in state.named(name) if held.key != public and not held.expires]
+        person_id = state.person_id(name) or new_person_id()
+        transaction.append(
+            kinds.Admit(person_id=person_id, name=name, key=public, roles=roles, reason=reason)
+        )
+    if others and public not in state.credentials:
+        log.warning(
+            f"{others[0].name} has another key, and both count as one person. If this is someone "
+            "else, revoke it with --public-key, and admit a new key under another name."
+        )
+    return transaction.state.credentials[public]
 
 
 def token_key(secret: str) -> str:
@@ -62,21 +73,27 @@ def issue(store: Store, name: str, roles: Sequence[str], days: float, reason: st
             f"A token cannot last {days:g} days.", f"Give more than 0, and at most {MOST_DAYS}."
         )
     name, secret = check_person(name), f"concord_{secrets.token_urlsafe(32)}"
-    data = {"key": token_key(secret), "roles": sorted(check_roles(list(roles)))}
-    stated = signed_reason("admit", reason) | {"meaning": "I issue this token, in these roles."}
+    roles, reason = sorted(check_roles(roles, ROLES)), check_reason(reason)
     store.create()
     with store.writing() as transaction:
         transaction.require("issue tokens", OWNER)
-        # One person has one spelling in the ledger.
-        name = next((person.name for person in transaction.state.named(name)), name)
-        expires = timestamp(datetime.now(UTC) + timedelta(days))
-        transaction.append("admit", {"name": name, "expires": expires, **data, **stated})
-    return Token(secret, transaction.state.people[token_key(secret)])
+        known = transaction.state.named(name)
+        admission = kinds.Admit(
+            person_id=transaction.state.person_id(name) or new_person_id(),
+            # Keep the spelling that the ledger has.
+            name=known[0].name if known else name,
+            key=token_key(secret),
+            roles=roles,
+            expires=timestamp(datetime.now(UTC) + timedelta(days)),
+            reason=reason,
+        )
+        transaction.append(admission)
+    return Token(secret, transaction.state.credentials[admission.key])
 
 
 def welcome(store: Store) -> Token | None:
     """Give the owner a token to sign in with, unless they had one that has yet to expire."""
-    people = store.state().people
+    people = store.state().credentials
     owner = people.get(store.actor.key) if store.has_key() else None
     if owner is None or OWNER not in owner.roles:
         return None
@@ -86,29 +103,51 @@ def welcome(store: Store) -> Token | None:
 
 
 def revoke(
-    store: Store, name: str, roles: Sequence[str], reason: str, token: str | None = None
-) -> Person:
-    """Withdraw roles from a person's key and from all of their tokens, or from one `token`."""
+    store: Store,
+    name: str,
+    roles: Sequence[str],
+    reason: str,
+    token: str | None = None,
+    key: PathLike | None = None,
+) -> Credential:
+    """Withdraw some roles, or all, from a person's credentials, or from one `token` or `key`."""
+    if token is not None and key is not None:
+        raise InputError("Both a token and a key were named.", "Revoke one at a time.")
+    reason = check_reason(reason)
     with store.writing() as transaction:
         transaction.require("revoke keys", OWNER)
-        held = _held(transaction.state, name, token)
-        held = [person for person in held if OWNER not in person.roles] or held
-        if roles and (lacking := check_roles(list(roles)).difference(*(p.roles for p in held))):
+        state = transaction.state
+        held = _credentials(state, name, token, key)
+        if set(state.owners()) <= set(held) and OWNER not in roles:
+            # The last owner keeps their key, and loses only their other credentials.
+            held = [each for each in held if OWNER not in each.roles] or held
+        lacking = check_roles(roles).difference(*(each.roles for each in held)) if roles else None
+        if lacking:
             raise StateError(
                 f"{name} is no {' or '.join(sorted(lacking))}.", "See `concord people list`."
             )
-        for person in held:
-            if lost := person.roles.intersection(roles or person.roles):
-                data = {"name": person.name, "key": person.key, "roles": sorted(lost)}
-                transaction.append("revoke", data | signed_reason("revoke", reason))
-    return transaction.state.people[held[0].key]
+        # An owner who steps down needs their own key until the last entry.
+        for each in sorted(held, key=lambda each: each.key == transaction.actor.key):
+            lost = sorted(each.roles.intersection(roles or each.roles))
+            if lost:
+                transaction.append(
+                    kinds.Revoke(name=each.name, key=each.key, roles=lost, reason=reason)
+                )
+    return transaction.state.credentials[held[0].key]
 
 
-def _held(state: LedgerState, name: str, token: str | None) -> list[Person]:
+def _credentials(
+    state: LedgerState, name: str, token: str | None, key: PathLike | None
+) -> list[Credential]:
     held = state.named(name)
     if not held:
-        admitted = {person.name for person in state.people.values() if not person.revoked}
+        admitted = {each.name for each in state.credentials.values() if not each.revoked}
         raise NotFoundError(f"Nobody is admitted as '{name}'.", suggest(name, admitted))
+    if key is not None:
+        named = state.credentials.get(read_public_key(key))
+        if named is None or named not in held:
+            raise NotFoundError(f"That is no current key of {name}.", "See `concord people list`.")
+        return [named]
     if token is None:
         return held
     start = TOKEN + token.removeprefix(TOKEN)
@@ -122,7 +161,7 @@ def _held(state: LedgerState, name: str, token: str | None) -> list[Person]:
     return found
 
 
-def describe(person: Person) -> dict[str, str | None]:
+def describe(person: Credential) -> dict[str, str | None]:
     return {
         "name": person.name,
         "roles": " ".join(role for role in (OWNER, *ROLES) if role in person.roles),
@@ -130,8 +169,9 @@ def describe(person: Person) -> dict[str, str | None]:
         "revoked": person.revoked,
         "expires": person.expires,
         "key": person.key,
+        "person_id": person.person_id,
     }
 
 
 def listing(state: LedgerState) -> pd.DataFrame:
-    return pd.DataFrame([describe(person) for person in state.people.values()])
+    return pd.DataFrame([describe(person) for person in state.credentials.values()])

@@ -9,11 +9,12 @@ from concord_contracts.errors import NotFoundError
 from concord_contracts.progress import log
 from concord_registry.audit.selection import Moment, ledger_time, versions_named
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.rules import RULES, replay
+from concord_registry.ledger.kinds import SIGNED_KINDS
+from concord_registry.ledger.rules import apply_stored
 from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.document import Signature
-from concord_registry.store.entries import read_entries
+from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.status import describe
 
@@ -28,9 +29,9 @@ def as_of(store: Store, moment: Moment, ref: str | None, trial: str | None) -> p
     with store.reading() as transaction:
         transaction.require("read the ledger", "auditor")
         now, then = transaction.state, LedgerState()
-        for entry in read_entries(transaction.connection, list(RULES)):
+        for entry in read_checked(transaction.connection, SIGNED_KINDS):
             if entry.time <= when:
-                then = replay(then, entry)
+                then = apply_stored(then, entry)
         refs = set(now.versions if ref is None else (v.ref for v in versions_named(now, ref)))
         about: dict[str, Any] = {}
         signed: list[Entry] = []
@@ -60,12 +61,12 @@ def _changed_that_day(changes: list[Entry]) -> str:
 
 
 def _about(then: LedgerState, trial: Trial) -> dict[str, Any]:
-    arms = trial.terms[-1]["protocol"]["arms"]
+    arms = trial.terms[-1].protocol.arms
     return {
         "trial": trial.name,
         "trial_state": describe(then, trial)["state"],
         "arms": "; ".join(f"{call}: {arm}" for call, arm in arms.items()),
-        "protocol_signed_by": trial.history[len(trial.terms) - 1].content["person"],
+        "protocol_signed_by": trial.history[len(trial.terms) - 1].person,
     }
 
 

@@ -10,7 +10,7 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -19,6 +19,7 @@ from concord_contracts.errors import ConcordError, InputError, StateError, Store
 from concord_contracts.progress import log
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.verification import check_records, verify
+from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import GENESIS
 from concord_registry.mlflow_mirror.listing import DIGEST
 from concord_registry.mlflow_mirror.sync import RUN_SYNC, open_mirror, sync
@@ -70,15 +71,14 @@ def back_up(store: Store, folder: Path) -> Copy:
             raise InputError(f"{folder} is not empty.", "Give each backup a new folder.")
         folder.parent.mkdir(parents=True, exist_ok=True)
         with store.records.exclusive():
-            _remove_abandoned({Path(entry.data["place"]).parent for entry in earlier})
+            _remove_abandoned({Path(entry.data.place).parent for entry in earlier})
             draft = stack.enter_context(_scratch_store(folder.parent))
         with store.records.reading() as view:
             head = read_head(view)
             made = Copy(str(folder), head.seq if head else 0, head.hash if head else GENESIS)
             # It is recorded first, so that no patient's value is copied to an unknown place.
             with store.writing() as transaction:
-                data = {"place": made.place, "entries": made.entries, "head": made.head}
-                transaction.append("backup", data)
+                transaction.append(kinds.Backup(**asdict(made)))
             copy_records(view, draft.records)
         _copy_mlflow(store, draft)
         verify(draft)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from concord_contracts.data import Data
 from concord_contracts.errors import IntegrityError, NotAllowedError
-from concord_registry.access.signed_files import read_statement
-from concord_registry.audit.chain import Chain
+from concord_registry.access.signed_files import read_signed_file
+from concord_registry.ledger.chain import Chain
 from concord_registry.ledger.entry import now
 from concord_registry.store.store import PathLike
 
@@ -45,7 +45,7 @@ class Checkpoints:
     def __init__(self, files: Iterable[PathLike]) -> None:
         self.due: dict[int, list[tuple[Checkpoint, str, str]]] = {}
         for file in map(Path, files):
-            checkpoint, key = read_statement(KIND, Checkpoint, file)
+            checkpoint, key = read_signed_file(KIND, Checkpoint, file)
             self.due.setdefault(checkpoint.seq, []).append((checkpoint, key, file.name))
 
     def passing(self, chain: Chain) -> None:

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Set
 
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.lineage import ancestors
+from concord_registry.ledger.objects import read_validated
 from concord_registry.scoring.batches import SHORTEST_DIGEST
 from concord_registry.store.arrays import sample_ids
 from concord_registry.store.entries import read_checked
@@ -21,11 +22,11 @@ def memberships(transaction: Transaction, entry: Entry, ids: Set[str]) -> Iterat
     """Give each of these samples that a registration or validation used, and how it did."""
     data, what = entry.data, f"A cohort of ledger entry {entry.seq}"
     if entry.kind == "validate":
-        for row in from_canonical(transaction.get(entry.content["objects"][1], what))["samples"]:
-            if folded(row["sample"]) in ids:
-                yield row["sample"], f"{row['call']}, in validation cohort {data['cohort'][:12]}"
+        for row in read_validated(transaction.get(data.rows, what)):
+            if folded(row.sample) in ids:
+                yield row.sample, f"{row.call}, in validation cohort {data.cohort[:12]}"
         return
-    for role, cohorts in data["samples"].items():
+    for role, cohorts in data.samples.items():
         for first, *_ in cohorts:
             for sample in sample_ids(transaction.get(first, what)):
                 if folded(sample) in ids:
@@ -51,8 +52,8 @@ def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
         )
     validated: dict[str, int] = {}
     for entry in read_checked(transaction.connection, ["validate"]):
-        if entry.data["cohort"].startswith(cohort):
-            validated.setdefault(entry.data["version"], entry.seq)
+        if entry.data.cohort.startswith(cohort):
+            validated.setdefault(entry.data.version, entry.seq)
     since: dict[str, int] = {}
     versions = transaction.state.versions
     for ref, version in versions.items():

@@ -9,20 +9,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import asdict
 
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import IntegrityError
 from concord_registry.audit.selection import Filters, select
 from concord_registry.context import Context
-from concord_registry.ledger.entry import MALFORMED, Entry, from_canonical
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.kinds import ASSIGNING_KINDS, RESULT_KINDS
+from concord_registry.ledger.objects import read_results, read_validated
 from concord_registry.ledger.state import LedgerState
 from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import TOLERANCE, Scorer
 from concord_registry.store.arrays import unpack_values
-from concord_registry.store.attachments import inputs as input_digests
-from concord_registry.store.indexes import ASSIGNING_KINDS, RESULT_KINDS
 from concord_registry.store.records import batched
 from concord_registry.trials.protocol import Terms
 from concord_registry.trials.runs import Run, TrialSnapshot
@@ -63,30 +64,28 @@ def replay(entries: Iterable[Entry], state: LedgerState, fetch: Fetch, plugins: 
     held: dict[int, Entry] = {}
     for group in _groups(entries, scorer_of):
         entry = group[0]
-        try:
-            if entry.kind in SCORED_KINDS:
-                batch = _rescored(group, state, scorer_of(entry.data["digest"]), fetch, found)
-            if entry.kind == "run":
-                run, run_seq = _run(entry, state, batch), entry.seq
-                if entry.data.get("holds"):
-                    held[entry.seq] = entry
-            elif entry.kind == "release":
-                if source := held.pop(entry.data["run"], None):
-                    # Its results were counted when it was held.
-                    scorer = scorer_of(source.data["digest"])
-                    batch = _rescored([source], state, scorer, fetch, Replay())
-                    run, run_seq = _run(source, state, batch), source.seq
-            elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
-                _compare(entry, run.outcome(entry.data["row"]), entry.data)
-                found.assignments += 1
-        except MALFORMED:
-            raise entry.fault("or one just after it is malformed") from None
+        if entry.kind in SCORED_KINDS:
+            batch = _rescored(group, state, scorer_of(entry.data.digest), fetch, found)
+        if entry.kind == "run":
+            run, run_seq = _run(entry, state, batch), entry.seq
+            if entry.data.holds:
+                held[entry.seq] = entry
+        elif entry.kind == "release" and entry.data.run in held:
+            source = held.pop(entry.data.run)
+            # Its results were counted when it was held.
+            batch = _rescored([source], state, scorer_of(source.data.digest), fetch, Replay())
+            run, run_seq = _run(source, state, batch), source.seq
+        elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
+            if not 0 <= entry.data.row < len(run.batch.cohort.samples):
+                raise entry.fault("names a row that its run lacks")
+            _compare(entry, run.outcome(entry.data.row), asdict(entry.data))
+            found.assignments += 1
     return found
 
 
 def _is_from(entry: Entry, run: int) -> bool:
     """A correction that only sets an arm computed nothing; one from values follows its own run."""
-    return bool(entry.data["run"] == run) and (entry.kind == "assign" or entry.data["rescored"])
+    return bool(entry.data.run == run) and (entry.kind == "assign" or entry.data.rescored)
 
 
 def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Iterator[list[Entry]]:
@@ -98,9 +97,9 @@ def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Ite
             continue
         size, alike = 0, False
         if entry.kind == "score":
-            digest = entry.data["digest"]
-            size = entry.data["samples"] * len(scorer_of(digest).reads)
-            alike = bool(group) and group[0].kind == "score" and group[0].data["digest"] == digest
+            digest = entry.data.digest
+            size = entry.data.samples * len(scorer_of(digest).reads)
+            alike = bool(group) and group[0].kind == "score" and group[0].data.digest == digest
         if group and not (alike and cells + size <= CELLS_AT_ONCE and len(group) < ENTRIES_AT_ONCE):
             yield group
             group, cells = [], 0
@@ -115,10 +114,10 @@ def _rescored(
 ) -> Batch:
     """Compare a group's results with its inputs. Give the last batch, which for a run is all."""
     first = group[0]
-    # A validation's first object has its statistics. The rest are laid out as a scoring's are.
-    named = [entry.content["objects"][1 if first.kind == "validate" else 0 :] for entry in group]
-    recorded = _recorded(group, [digests[0] for digests in named], fetch)
-    inputs = [d for e, own in zip(group, named, strict=True) for d in input_digests(e.data, own)]
+    if first.data.version not in state.versions:
+        raise first.fault("names a version that was never registered")
+    recorded = _recorded(group, fetch)
+    inputs = [digest for entry in group for digest in entry.data.inputs]
     # One large scoring is taken an object at a time, as it may not fit in memory twice.
     whole, done = len(group) > 1 or first.kind == "run" or not inputs, 0
     for digests in [inputs] if whole else batched(inputs, 1):
@@ -129,27 +128,26 @@ def _rescored(
             break
         then = {name: column[start:done] for name, column in recorded.items()}
         cohort = Cohort(pd.Index(then["sample"], dtype=object), scorer.reads, values)
-        batch = Batch.score(state.versions[first.data["version"]], scorer, cohort)
+        batch = Batch.score(state.versions[first.data.version], scorer, cohort)
         _compare_scores(batch.scored, then, found)
     if done != len(recorded["sample"]):
-        raise ValueError("The inputs and the results differ in number.")
+        raise first.fault("or one just after it has inputs and results that differ in number")
     return batch
 
 
-def _recorded(group: Sequence[Entry], digests: Sequence[str], fetch: Fetch) -> Columns:
+def _recorded(group: Sequence[Entry], fetch: Fetch) -> Columns:
     """Give the recorded results, each with its `entry`. A validation has no percentiles."""
-    stored, names = fetch(digests), ["sample", "score", "call"]
-    parsed = [from_canonical(stored[digest]) for digest in digests]
+    names = ["sample", "score", "call"]
+    rows: list[tuple[Entry, object]]
     if group[0].kind == "validate":
-        parsed = [pd.DataFrame(results["samples"]).to_dict("list") for results in parsed]
+        (entry,) = group
+        rows = [(entry, row) for row in read_validated(fetch([entry.data.rows])[entry.data.rows])]
     else:
+        stored = fetch(entry.data.results for entry in group)
+        rows = [(entry, row) for entry in group for row in read_results(stored[entry.data.results])]
         names += ["percentile", "components"]
-        for results in parsed:
-            # Give each sample its scores of components or classes, in the order of their names.
-            named = [column for _, column in sorted(results["components"].items())]
-            results["components"] = [[c[row] for c in named] for row in range(len(results["call"]))]
-    owners = [entry for entry, results in zip(group, parsed, strict=True) for _ in results["call"]]
-    return {"entry": owners} | {name: [c for each in parsed for c in each[name]] for name in names}
+    columns = {name: [getattr(row, name) for _, row in rows] for name in names}
+    return columns | {"entry": [entry for entry, _ in rows]}
 
 
 def _compare_scores(now: Scored, then: Columns, found: Replay) -> None:
@@ -159,7 +157,10 @@ def _compare_scores(now: Scored, then: Columns, found: Replay) -> None:
         same &= _close(now.percentile, np.array(then["percentile"], dtype=float))
         if now.components:
             named = np.column_stack([column for _, column in sorted(now.components.items())])
-            same &= _close(named, np.array(then["components"], dtype=float)).all(axis=1)
+            stored = [
+                [row.get(name) for name in sorted(now.components)] for row in then["components"]
+            ]
+            same &= _close(named, np.array(stored, dtype=float)).all(axis=1)
     for row in np.flatnonzero(~same)[:1]:
         entry, sample, call = (then[name][row] for name in ("entry", "sample", "call"))
         was, is_now = f"{call} ({scores[row]})", f"{now.call[row]} ({now.score[row]})"
@@ -175,13 +176,16 @@ def _close(now: Floats | float, then: Floats | float) -> Any:
 
 
 def _run(entry: Entry, state: LedgerState, batch: Batch) -> Run:
-    trial = state.trials[entry.trial]
-    run = Run(TrialSnapshot(trial, Terms.model_validate(trial.terms_at(entry.seq))), batch)
-    _compare(entry, {"passed": run.passed}, entry.data)
+    trial = state.trials.get(entry.trial)
+    if trial is None or entry.seq < trial.history[0].seq:
+        raise entry.fault("is in a trial that was not opened")
+    run = Run(TrialSnapshot(trial, Terms.of(trial.terms_at(entry.seq))), batch)
     # JSON keeps no order among a protocol's controls.
-    recorded = {control["control"]: control for control in entry.data["controls"]}
+    recorded = {control.control: control for control in entry.data.controls}
+    now = {"passed": run.passed, "controls": sorted(each.control for each in run.controls)}
+    _compare(entry, now, {"passed": entry.data.passed, "controls": sorted(recorded)})
     for control in run.controls:
-        _compare(entry, control, recorded[control["control"]])
+        _compare(entry, asdict(control), asdict(recorded[control.control]))
     return run
 
 
@@ -197,6 +201,6 @@ def _compare(entry: Entry, now: dict[str, Any], then: dict[str, Any]) -> None:
 def _differs(entry: Entry, how: str) -> IntegrityError:
     return IntegrityError(
         f"Ledger entry {entry.seq} ({entry.kind}) does not replay: {how}.",
-        "Try again with the library versions that `concord show` lists. If it still differs, "
-        "the record is wrong.",
+        f"Try again with Concord {entry.software}, which computed it, and the library versions "
+        "that `concord show` lists. If it still differs, the record is wrong.",
     )

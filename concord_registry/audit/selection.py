@@ -10,15 +10,14 @@ from datetime import UTC, date, datetime, time
 import sqlalchemy as sa
 
 from concord_contracts.errors import InputError, NotFoundError, suggest
-from concord_registry.audit.chain import ROLES
 from concord_registry.audit.cohorts import touched_since, using
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry, timestamp
-from concord_registry.ledger.rules import RULES
+from concord_registry.ledger.kinds import ASSIGNING_KINDS, KINDS
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
 from concord_registry.store.entries import read_numbered, stream
-from concord_registry.store.indexes import ASSIGNING_KINDS, mentioning
+from concord_registry.store.indexes import mentioning
 from concord_registry.store.records import batched, entries
 from concord_registry.store.store import Transaction
 
@@ -59,14 +58,6 @@ def ledger_time(moment: Moment, day: time) -> str:
         ) from None
 
 
-def version_of(entry: Entry) -> str:
-    """Give the version that an entry is about; for a refusal, as it was asked for."""
-    data = entry.data
-    if entry.kind == "register":
-        return f"{data['name']}:{data['number']}"
-    return str(data.get("version") or data.get("ref") or "")
-
-
 def versions_named(state: LedgerState, ref: str) -> list[Version]:
     """To an auditor, a bare name means every version of it."""
     if ":" not in ref and (named := [v for v in state.versions.values() if v.name == ref]):
@@ -79,9 +70,9 @@ def ids_of(transaction: Transaction, subject: str, trial: str | None) -> set[str
     connection, wanted = transaction.connection, folded(subject)
     within = None if trial is None else transaction.state.trial(trial).id
     return {wanted} | {
-        folded(entry.data["sample"])
+        folded(entry.data.sample)
         for entry in read_numbered(connection, mentioning(connection, [subject], within))
-        if entry.kind in ASSIGNING_KINDS and folded(entry.data["subject"]) == wanted
+        if entry.kind in ASSIGNING_KINDS and folded(entry.data.subject) == wanted
     }
 
 
@@ -96,7 +87,8 @@ def select(
     if trial is not None:
         query = query.where(entries.c.trial == trial)
     if filters.kind is not None:
-        _check_kind(connection, filters.kind)
+        if filters.kind not in KINDS:
+            raise InputError(f"'{filters.kind}' is no kind of entry.", suggest(filters.kind, KINDS))
         query = query.where(entries.c.kind == filters.kind)
     if filters.since is not None:
         query = query.where(entries.c.time >= ledger_time(filters.since, time.min))
@@ -109,7 +101,7 @@ def select(
         ids = ids_of(transaction, filters.subject, filters.trial)
         numbers = mentioning(connection, ids)
         # Cohorts are for the auditor. An operator looks up what was scored and assigned.
-        if trial is None and "auditor" in state.people[transaction.actor.key].roles:
+        if trial is None and "auditor" in state.credentials[transaction.actor.key].roles:
             numbers |= using(transaction, ids)
         batches = batched(sorted(numbers, reverse=backwards))
         queries = [query.where(entries.c.seq.in_(batch)) for batch in batches]
@@ -125,25 +117,17 @@ def _tests(transaction: Transaction, filters: Filters) -> Iterator[Callable[[Ent
     if filters.version is not None:
         versions = versions_named(state, filters.version)
         refs = {v.ref for v in versions} | {versions[0].name}
-        yield lambda entry: version_of(entry) in refs
+        yield lambda entry: entry.data.about() in refs
     if filters.person is not None:
-        name, names = filters.person.casefold(), {p.name for p in state.people.values()}
+        name, names = filters.person.casefold(), {p.name for p in state.credentials.values()}
         if name not in map(str.casefold, names):
             raise NotFoundError(f"Nobody was admitted as '{filters.person}'.", suggest(name, names))
-        keys = {key for key, person in state.people.items() if person.name.casefold() == name}
-        yield lambda entry: entry.content["key"] in keys
+        keys = {key for key, person in state.credentials.items() if person.name.casefold() == name}
+        yield lambda entry: entry.key in keys
     if filters.cohort is not None:
         yield _touched_by(transaction, filters.cohort.strip().lower())
 
 
-def _check_kind(connection: sa.Connection, kind: str) -> None:
-    known = {*RULES, *ROLES, "validate", "analysis", "export", "bundle", "refusal"}
-    if kind not in known and not connection.scalar(
-        sa.exists().where(entries.c.kind == kind).select()
-    ):
-        raise InputError(f"'{kind}' is no kind of entry.", suggest(kind, known))
-
-
 def _touched_by(transaction: Transaction, cohort: str) -> Callable[[Entry], bool]:
     since = touched_since(transaction, cohort)
-    return lambda entry: (ref := version_of(entry)) in since and entry.seq >= since[ref]
+    return lambda entry: (ref := entry.data.about()) in since and entry.seq >= since[ref]

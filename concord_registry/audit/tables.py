@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
-from concord_registry.canonical import digest_of
-from concord_registry.ledger.entry import MALFORMED, Entry
-from concord_registry.store.indexes import RESULT_KINDS, enrolled, mentioned
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.kinds import RESULT_KINDS
+from concord_registry.ledger.objects import MalformedObjectError, is_intact
+from concord_registry.store.indexes import enrolled, mentioned
 from concord_registry.store.records import (
     Seq,
     assignments,
@@ -55,7 +56,7 @@ def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
     for entry in entries:
         chunk.append(entry)
         if entry.kind in RESULT_KINDS:
-            results += entry.data["samples"]
+            results += entry.data.samples
         if len(chunk) == CHUNK_ENTRIES or results >= CHUNK_RESULTS:
             yield chunk
             chunk, results = [], 0
@@ -66,9 +67,9 @@ def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 def objects_at_once(chunk: Iterable[Entry]) -> int:
     """Give how many of these entries' objects may be fetched together."""
     samples = [
-        entry.data["samples"] if entry.kind in RESULT_KINDS else SAMPLES_AT_ONCE
+        entry.data.samples if entry.kind in RESULT_KINDS else SAMPLES_AT_ONCE
         for entry in chunk
-        if entry.content["objects"]
+        if entry.data.objects()
     ]
     return max(SAMPLES_AT_ONCE // int(max([1, *samples])), OBJECTS_AT_ONCE)
 
@@ -81,7 +82,7 @@ class Tables:
         self.objects = 0
 
     def check(self, entries: Sequence[Entry]) -> list[Fault]:
-        results = {e.content["objects"][0]: b"" for e in entries if e.kind in RESULT_KINDS}
+        results = {e.data.results: b"" for e in entries if e.kind in RESULT_KINDS}
         last = entries[-1].seq
         faults = list(self._check_objects(entries, results))
         named, fetch = set(), results.__getitem__
@@ -89,7 +90,7 @@ class Tables:
             try:
                 for name in mentioned(entry, fetch):
                     named.add((entry.seq, name))
-            except MALFORMED:
+            except MalformedObjectError:
                 faults.append(Fault(entry.seq, f"The ids of ledger entry {entry.seq} are lost."))
         first = {(e.seq, e.trial, subject) for e in entries if (subject := enrolled(e))}
         faults += self._compare(mentions, named, last) + self._compare(assignments, first, last)
@@ -98,7 +99,7 @@ class Tables:
 
     def _check_objects(self, entries: Sequence[Entry], keep: dict[str, bytes]) -> Iterator[Fault]:
         """Check the objects that these entries name, and put the contents of some in `keep`."""
-        owners = {digest: e.seq for e in reversed(entries) for digest in e.content["objects"]}
+        owners = {digest: e.seq for e in reversed(entries) for digest in e.data.objects()}
         for rows in self._rows(objects, entries[-1].seq, objects_at_once(entries)).partitions():
             self.objects += len(rows)
             for digest, seq, content in rows:
@@ -106,7 +107,7 @@ class Tables:
                     yield Fault(seq, f"Ledger entry {seq} never stored the object {digest!s:.12}.")
                     continue
                 del owners[digest]
-                if not isinstance(content, bytes) or digest_of(content) != digest:
+                if not is_intact(content, digest):
                     yield Fault(seq, f"The object {digest[:12]} of ledger entry {seq} was altered.")
                 elif digest in keep:
                     keep[digest] = content

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from concord_contracts.errors import IntegrityError
-from concord_registry.access.signed_files import write_statement
+from concord_registry.access.signed_files import write_signed_file
 from concord_registry.audit import checkpoints
-from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint, Checkpoints
 from concord_registry.audit.tables import (
     FAULTS_SHOWN,
@@ -19,6 +18,7 @@ from concord_registry.audit.tables import (
     raise_faults,
     stray_rows,
 )
+from concord_registry.ledger.chain import Chain
 from concord_registry.ledger.entry import Entry
 from concord_registry.mlflow_mirror.sync import RUN_SYNC, compare
 from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
@@ -128,5 +128,5 @@ def write_checkpoint(store: Store, output: Path) -> Checkpoint:
         chain, _ = check_records(store.records, Checkpoints(earlier))
         checkpoint = Checkpoint.of(chain, store.actor.key, "write a checkpoint")
         signer = store.actor.require_signer()
-        draft.write_bytes(write_statement(checkpoints.KIND, checkpoint, signer))
+        draft.write_bytes(write_signed_file(checkpoints.KIND, checkpoint, signer))
     return checkpoint

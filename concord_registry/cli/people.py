@@ -20,7 +20,7 @@ from concord_registry.cli.output import emit, emit_json, emit_line, emit_row
 from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
-    from concord_registry.ledger.state import Person
+    from concord_registry.ledger.state import Credential
     from concord_registry.ledger.versions import Version
 
 app = typer.Typer()
@@ -28,14 +28,14 @@ people = typer.Typer(help="Admit and revoke keys and tokens.", no_args_is_help=T
 app.add_typer(people, name="people")
 
 Name = Annotated[str, typer.Argument(help="The person, as signings will name them.")]
-ROLE_HELP = "author, approver, operator or auditor. Repeat it for several."
+ROLE_HELP = "author, approver, operator or auditor; for a key, also owner. Repeat it for several."
 
 
 def _roles(given: list[str] | None) -> list[str]:
     return [role for text in given or [] for role in split_commas(text) or []]
 
 
-def _emit_person(context: typer.Context, person: Person) -> None:
+def _emit_person(context: typer.Context, person: Credential) -> None:
     from concord_registry.access.people import describe
 
     emit_row(context, describe(person))
@@ -59,7 +59,7 @@ def add(
     reason: Reason = "admitted",
     as_json: Json = False,
 ) -> None:
-    """As the owner, admit a key, or give it further roles."""
+    """As an owner, admit a key, or give it further roles."""
     _emit_person(context, registry(context).people_add(name, public_key, _roles(role), reason))
 
 
@@ -72,7 +72,7 @@ def token(
     reason: Reason = "issued",
     as_json: Json = False,
 ) -> None:
-    """As the owner, issue a token for the service and its console, and print it."""
+    """As an owner, issue a token for the service and its console, and print it."""
     from concord_registry.access.people import describe
 
     issued = registry(context).people_token(name, _roles(role), days, reason)
@@ -101,11 +101,19 @@ def revoke(
     token: Annotated[
         str | None, typer.Option(help="Revoke only this token: the start of its key in the list.")
     ] = None,
+    public_key: Annotated[
+        str | None, typer.Option(help="Revoke only this key: its .pub file, or its line.")
+    ] = None,
     reason: Reason = "revoked",
     as_json: Json = False,
 ) -> None:
-    """As the owner, revoke a person's key and tokens. Their earlier signings stay valid."""
-    _emit_person(context, registry(context).people_revoke(name, _roles(role), reason, token=token))
+    """As an owner, revoke a person's keys and tokens. Their earlier signings stay valid."""
+    _emit_person(
+        context,
+        registry(context).people_revoke(
+            name, _roles(role), reason, token=token, public_key=public_key
+        ),
+    )
 
 
 @people.command()

@@ -53,7 +53,7 @@ class StatusTable(StrEnum):
 def _emit_trial(context: typer.Context, found: Trial) -> None:
     say(f"{found.name} is {found.state}, on {found.ref}.")
     row = {"trial": found.name, "state": found.state, "signature": found.ref}
-    emit_row(context, row | {"digest": found.terms[-1]["digest"]})
+    emit_row(context, row | {"digest": found.terms[-1].digest})
 
 
 @trial.command()

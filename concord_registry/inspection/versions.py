@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def list_versions(store: Store) -> pd.DataFrame:
     versions = sorted(store.state().versions.values(), key=lambda v: (v.name, v.number))
     columns = ["name", "version", "state", "method", "parent", "registered", "digest"]
-    rows = [_identity(v) | {"method": v.registration.data["method"]} for v in versions]
+    rows = [_identity(v) | {"method": v.registration.data.method} for v in versions]
     return pd.DataFrame(rows, columns=columns)
 
 
@@ -96,8 +96,8 @@ def _validations(transaction: Transaction, version: Version) -> dict[str, list[d
     """Sort the name's validations by digest, into this signature's and its other versions'."""
     found: dict[str, list[dict[str, Any]]] = {"validations": [], "other_validations": []}
     for entry in looks(transaction, version.name):
-        key = "validations" if entry.data["digest"] == version.digest else "other_validations"
-        found[key].append({"entry": entry.seq, "time": entry.time, **entry.data})
+        key = "validations" if entry.data.digest == version.digest else "other_validations"
+        found[key].append({"entry": entry.seq, "time": entry.time, **entry.data.as_dict()})
     return found
 
 

@@ -1,46 +1,128 @@
-"""The append-only ledger. The chain hashes headers only, each of which pins a salted body."""
+"""A ledger entry, and the checks that need no other entry.
+
+An entry has three parts:
+
+- The header. The chain hashes only headers, so a bundle can withhold the rest.
+- The body, whose digest is in the header. It says who wrote the entry and what it records. A signed
+  entry's body is a statement, as text, and a signature over that text.
+- The private part, whose digest is in the body. It holds the fields that may need erasing.
+
+Hashes and signatures cover the stored bytes. docs/audit.md specifies them.
+"""
 
 from __future__ import annotations
 
 import json
-import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Generic
 
 import orjson
+from msgspec import Struct, ValidationError, convert
+from typing_extensions import TypeVar
 
-from concord_contracts.errors import IntegrityError, RefusedError
-from concord_registry.canonical import canonical, digest_of
-from concord_registry.ledger.keys import Key, signed_by
+from concord_contracts.errors import IntegrityError, RefusedError, StoreError
+from concord_registry.canonical import digest_of
+from concord_registry.ledger import format1
+from concord_registry.ledger.keys import message_to_sign, signed_by
+from concord_registry.ledger.kinds import KINDS, EntryData
 
 RESTORE = "Run `concord audit verify`, and restore the store from a backup."
 GENESIS = "0" * 64
 HEADER = ("seq", "previous", "time", "kind", "trial", "body_digest", "hash")
-BODY = frozenset({"person", "key", "data", "objects", "after", "salt"})
-# What reading a forged body raises, when its hashes are right and its shape is not.
-MALFORMED = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
+STATEMENT_TYPE = "concord statement"
+# What parsing raises for bytes that are not JSON of the expected shape. A bug raises none of these.
+UNREADABLE = (json.JSONDecodeError, UnicodeError, RecursionError, ValidationError)
+
+Data_co = TypeVar("Data_co", bound=EntryData, covariant=True, default=Any)
 
 
-def from_canonical(content: bytes) -> Any:
-    """Parse JSON that Concord wrote, several times quicker than `json.loads` on a small body."""
+class NewerFormatError(StoreError):
+    """The entry's hashes hold, and this release does not know its kind or format."""
+
+
+class Body(Struct, kw_only=True):
+    """An unsigned entry's body.
+
+    Attributes:
+        person: The writer's name.
+        key: The writer's credential.
+        after: The hash of the latest signed entry, so that none can vanish unseen.
+        software: The release of Concord that wrote the entry, and computed any result in it.
+        private: The digest of the private part, if there is one.
+        request: The digest of the idempotency key, if results were asked for under one.
+    """
+
+    format: int
+    person: str
+    key: str
+    after: str
+    salt: str
+    software: str
+    data: dict[str, Any]
+    private: str = ""
+    request: str = ""
+
+
+class Statement(Body, kw_only=True):
+    """What a person signs. It names no place in the chain, so scoring can go on meanwhile.
+
+    Attributes:
+        store: The hash of the store's first entry.
+        time: When it was drafted. Its entry is dated from then until it `expires`.
+        seen: The number of the last entry at that time, whose hash was `seen_hash`. The signature
+            vouches for all entries up to that one.
+    """
+
+    store: str
+    kind: str
+    trial: str
+    meaning: str
+    time: str
+    expires: str
+    seen: int
+    seen_hash: str
+
+
+class SignedBody(Struct):
+    format: int
+    statement: str
+    signature: str
+
+
+class _Portable(Struct):
+    seq: int
+    previous: str
+    time: str
+    kind: str
+    trial: str
+    body_digest: str
+    hash: str
+    body: str = ""
+    private: str | None = None
+
+
+def parse_json(content: bytes) -> Any:
     try:
         return orjson.loads(content)
-    except ValueError:
-        # It refuses a lone surrogate, which a file's name may have brought.
-        return json.loads(content)
+    except orjson.JSONDecodeError:
+        # orjson refuses a lone surrogate, which a file's name may hold.
+        return json.loads(content, parse_int=_number, parse_float=_number, parse_constant=_number)
 
 
-# Frozen, or parsed lazily, it would be too slow to make and read a million times.
+def _number(text: str) -> Any:
+    """Refuse the numbers that orjson does, such as NaN."""
+    return orjson.loads(text)
+
+
+# A frozen dataclass would be too slow to make a million times.
 @dataclass(slots=True, unsafe_hash=True)
-class Entry:
-    """A row of the ledger.
+class Entry(Generic[Data_co]):
+    """A row of the ledger. Call `check` before reading any attribute but the stored columns.
 
-    The body's `content` is `person`, their `key`, the kind's own `data`, the digests of the
-    `objects` that it stored, a `salt`, `after` (the hash of the latest signed entry before it)
-    and, if it is signed itself, a `signature`. Results that were asked for under an idempotency
-    key have its digest as `request`.
+    `data` is an instance of the kind's class in kinds.py. The other attributes are described in
+    `Body` and `Statement`.
     """
 
     seq: int
@@ -51,47 +133,117 @@ class Entry:
     body_digest: str
     hash: str
     body: bytes
-    content: dict[str, Any] = field(init=False, repr=False, compare=False)
-    data: dict[str, Any] = field(init=False, repr=False, compare=False)
+    private: bytes | None = None
 
-    def __post_init__(self) -> None:
+    data: Data_co = field(init=False, repr=False, compare=False)
+    format: int = field(init=False, repr=False, compare=False)
+    person: str = field(init=False, repr=False, compare=False)
+    key: str = field(init=False, repr=False, compare=False)
+    after: str = field(init=False, repr=False, compare=False)
+    software: str = field(init=False, repr=False, compare=False)
+    request: str = field(init=False, repr=False, compare=False)
+    meaning: str = field(init=False, repr=False, compare=False)
+    statement: Statement | None = field(init=False, repr=False, compare=False)
+
+    def check(self, *, require_private: bool = True) -> None:
+        """Check the entry against its own hashes and any signature, and decode it.
+
+        Raises:
+            IntegrityError: It was altered, or is malformed.
+            NewerFormatError: Its kind or format is unknown.
+        """
+        self.check_header()
+        if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
+            raise self.fault("has an altered body")
         try:
-            # A bundle withholds some bodies.
-            self.content = from_canonical(self.body) if self.body else {}
-            self.data = self.content.get("data", {})
-        except MALFORMED:
-            # `check` reports it.
-            self.content = self.data = {}
+            body = parse_json(self.body)
+            if not isinstance(body, dict) or type(body.get("format", 1)) is not int:
+                raise self.fault("is malformed")
+            self.format = body.get("format", 1)
+            kind: Any = KINDS[self.kind]
+            if self.format == kind.format:
+                self.data = convert(self._read_body(body, kind, require_private), kind)
+            elif self.format == 1 and self.kind in format1.KINDS:
+                self.data = convert(self._read_format_1(body, kind), kind)
+            else:
+                raise self._unknown(f"({self.kind}) has format {self.format}")
+        except UNREADABLE as error:
+            raise self.fault("is malformed") from error
 
     def check_header(self) -> None:
         if self.hash != header_hash(
             self.seq, self.previous, self.time, self.kind, self.trial, self.body_digest
         ):
             raise self.fault("has an altered header")
+        if self.kind not in KINDS:
+            raise self._unknown(f"is of the kind {self.kind!r:.60}")
 
-    def check(self) -> None:
-        """Hold the entry against its own hashes and any signature."""
-        self.check_header()
-        if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
-            raise self.fault("has an altered body")
-        content = self.content
-        if not content.keys() >= BODY:
-            raise self.fault("is malformed")
-        if "signature" in content:
-            try:
-                statement = _statement(self.previous, self.time, self.kind, self.trial, content)
-                if not signed_by(content["key"], statement, content["signature"]):
-                    raise self.fault("has a signature that does not hold")
-            except MALFORMED:
-                raise self.fault("is malformed") from None
+    def _read_body(
+        self, stored: dict[str, Any], kind: type[EntryData], require_private: bool
+    ) -> dict[str, Any]:
+        body: Body
+        if kind.signed:
+            body = self.statement = self._read_statement(stored)
+            self.meaning = body.meaning
+        else:
+            body, self.statement, self.meaning = convert(stored, Body), None, ""
+        self.person, self.key, self.after = body.person, body.key, body.after
+        self.software, self.request = body.software, body.request
+        if self.private is None:
+            if body.private and require_private:
+                raise self.fault("has lost its private part")
+            return body.data
+        if not isinstance(self.private, bytes) or digest_of(self.private) != body.private:
+            raise self.fault("has an altered private part")
+        private = convert(parse_json(self.private), dict)
+        return body.data | {name: private[name] for name in kind.private_fields if name in private}
 
-    def portable(self) -> dict[str, Any]:
-        """Give the entry as plain data, to be checked outside its store."""
-        return {name: getattr(self, name) for name in HEADER} | {"body": self.body.decode()}
+    def _read_statement(self, stored: dict[str, Any]) -> Statement:
+        if "signature" not in stored:
+            raise self.fault("is not signed")
+        signed = convert(stored, SignedBody)
+        text = signed.statement.encode()
+        statement = convert(parse_json(text), Statement)
+        self._check_signature(statement.key, statement_message(text), signed.signature)
+        stated = statement.format, statement.kind, statement.trial
+        if stated != (self.format, self.kind, self.trial):
+            raise self.fault("holds a statement that was signed for another purpose")
+        return statement
 
-    @classmethod
-    def from_portable(cls, fields: Mapping[str, Any]) -> Entry:
-        return cls(**{**fields, "body": fields["body"].encode()})
+    def _read_format_1(self, stored: dict[str, Any], kind: type[EntryData]) -> dict[str, Any]:
+        body = convert(stored, format1.Body)
+        if self.private is not None:
+            raise self.fault("has an altered private part")
+        if body.signature is not None:
+            message = format1.signed_message(
+                self.previous, self.time, self.kind, self.trial, stored
+            )
+            self._check_signature(body.key, message, body.signature)
+        elif kind.signed:
+            raise self.fault("is not signed")
+        self.person, self.key, self.after = body.person, body.key, body.after
+        self.software, self.request, self.statement = "0.1.0", body.request, None
+        self.meaning = body.data.get("meaning", "")
+        return format1.fields(self.kind, body)
+
+    def _check_signature(self, key: str, message: bytes, signature: str) -> None:
+        if not signed_by(key, message, signature):
+            raise self.fault("has a signature that does not hold")
+
+    def portable(self, *, private: bool = True) -> dict[str, Any]:
+        """Return the entry as plain data, to be checked outside its store."""
+        fields = {name: getattr(self, name) for name in HEADER} | {"body": self.body.decode()}
+        if private and self.private is not None:
+            fields["private"] = self.private.decode()
+        return fields
+
+    @staticmethod
+    def from_portable(fields: Mapping[str, Any]) -> Entry:
+        """Undo `portable`. A body that was withheld is empty. Raises one of `UNREADABLE`."""
+        given = convert(fields, _Portable)
+        header = {name: getattr(given, name) for name in HEADER}
+        private = None if given.private is None else given.private.encode()
+        return Entry(**header, body=given.body.encode(), private=private)
 
     def fault(self, what: str) -> IntegrityError:
         return IntegrityError(f"Ledger entry {self.seq} ({self.kind}) {what}.", RESTORE)
@@ -99,15 +251,19 @@ class Entry:
     def disallowed(self, refusal: RefusedError) -> IntegrityError:
         return self.fault(f"was not allowed: {refusal.cause.rstrip('.')}")
 
+    def _unknown(self, what: str) -> NewerFormatError:
+        return NewerFormatError(
+            f"Ledger entry {self.seq} {what}, which this release does not know.",
+            "Upgrade Concord. If the latest release says the same, Concord did not write it.",
+        )
+
+
+def statement_message(statement: bytes) -> bytes:
+    return message_to_sign(STATEMENT_TYPE, statement)
+
 
 def header_hash(seq: int, previous: str, time: str, kind: str, trial: str, body_digest: str) -> str:
     return digest_of(f"{seq}\n{previous}\n{time}\n{kind}\n{trial}\n{body_digest}".encode())
-
-
-def _statement(previous: str, time: str, kind: str, trial: str, body: Mapping[str, Any]) -> bytes:
-    """What is signed. With `previous` in it, a signing vouches for every entry before it."""
-    signed = {name: value for name, value in body.items() if name != "signature"}
-    return b"concord ledger entry\n" + canonical([previous, time, kind, trial, signed])
 
 
 def timestamp(moment: datetime) -> str:
@@ -117,22 +273,3 @@ def timestamp(moment: datetime) -> str:
 
 def now() -> str:
     return timestamp(datetime.now(UTC))
-
-
-def next_entry(
-    head: Entry | None,
-    kind: str,
-    body: Mapping[str, Any],
-    trial: str = "",
-    signer: Key | None = None,
-) -> Entry:
-    """Make the entry that follows `head`. Its time never precedes the head's."""
-    seq, previous, time = (
-        (head.seq + 1, head.hash, max(now(), head.time)) if head else (1, GENESIS, now())
-    )
-    body = {**body, "salt": secrets.token_hex(16)}
-    if signer is not None:
-        body["signature"] = signer.sign(_statement(previous, time, kind, trial, body))
-    content = canonical(body)
-    header = (seq, previous, time, kind, trial, digest_of(content))
-    return Entry(*header, header_hash(*header), content)

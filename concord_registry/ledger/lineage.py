@@ -51,11 +51,11 @@ def components(version: Version, versions: Mapping[str, Version]) -> list[Versio
 
 def is_imported(version: Version) -> bool:
     """Whether the version was made in another store, so that this one has none of its samples."""
-    return not (version.parent or version.registration.data["samples"])
+    return not (version.parent or version.registration.data.samples)
 
 
 def _own_components(version: Version, versions: Mapping[str, Version]) -> list[Version]:
-    digests = {digest for entry in version.imports for digest in entry.data["components"]}
+    digests = {digest for entry in version.imports for digest in entry.data.components}
     return [versions[ref] for ref in version.embeds] + _with_digests(digests, versions)
 
 

@@ -8,16 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
 from concord_registry.ledger.entry import GENESIS, Entry, now
+from concord_registry.ledger.kinds import OWNER, TOKEN, TrialTerms
 from concord_registry.ledger.lineage import components
 from concord_registry.ledger.versions import Version, resolve
-
-ROLES = ("author", "approver", "operator", "auditor")
-OWNER = "owner"
-TOKEN = "token:"
 
 
 class TokenError(NotAllowedError):
@@ -30,12 +26,14 @@ class TokenError(NotAllowedError):
 
 
 @dataclass(frozen=True)
-class Person:
-    """The holder of a key or of a token. One that was revoked stays on record, with no roles.
+class Credential:
+    """A key or token, with its roles. One that was revoked stays on record, with none.
 
-    A token's `key` is TOKEN and its digest. Only a token `expires`.
+    A person has one `person_id` and one `name` for good, and any number of credentials. A token's
+    `key` is `TOKEN` and its digest. Only a token `expires`.
     """
 
+    person_id: str
     name: str
     key: str
     roles: frozenset[str]
@@ -43,10 +41,14 @@ class Person:
     revoked: str | None = None
     expires: str | None = None
 
+    def is_unexpired(self, time: str) -> bool:
+        return self.expires is None or time < self.expires
+
     def require_current(self, time: str) -> None:
+        """Raise `TokenError` for a token that was revoked or has expired."""
         if self.expires is not None and self.revoked:
             raise TokenError("was revoked")
-        if self.expires is not None and self.expires <= time:
+        if not self.is_unexpired(time):
             raise TokenError("has expired")
 
 
@@ -63,18 +65,18 @@ class Trial:
         return "closed" if self.history[-1].kind == "close" else "open"
 
     @property
-    def terms(self) -> list[dict[str, Any]]:
+    def terms(self) -> list[TrialTerms]:
         """The data of its opening and of each amendment. The last is in force."""
         return [entry.data for entry in self.history if entry.kind != "close"]
 
     @property
     def ref(self) -> str:
-        ref: str = self.terms[-1]["version"]
-        return ref
+        return self.terms[-1].version
 
-    def terms_at(self, seq: int) -> dict[str, Any]:
+    def terms_at(self, seq: int) -> TrialTerms:
         """Give the terms that were in force at a ledger entry."""
-        return [e.data for e in self.history if e.seq <= seq and e.kind != "close"][-1]
+        history: list[Entry[TrialTerms]] = [e for e in self.history if e.kind != "close"]
+        return [entry.data for entry in history if entry.seq <= seq][-1]
 
     def is_amended_since(self, seq: int) -> bool:
         return any(entry.kind == "amend" and entry.seq > seq for entry in self.history)
@@ -88,23 +90,25 @@ class Trial:
 class LedgerState:
     """The store as of the signed entry `seq`, whose hash is `after`.
 
-    People are held by key, versions by reference, and trials by id.
+    `store` is the hash of the first entry. Credentials are held by key, versions by reference, and
+    trials by id.
     """
 
     seq: int = 0
     after: str = GENESIS
-    people: Mapping[str, Person] = field(default_factory=dict)
+    store: str = GENESIS
+    credentials: Mapping[str, Credential] = field(default_factory=dict)
     versions: Mapping[str, Version] = field(default_factory=dict)
     trials: Mapping[str, Trial] = field(default_factory=dict)
 
     def check_follows(self, entry: Entry) -> None:
         """Each entry names the signed one before it, so that none of those can vanish unseen."""
-        if entry.content["after"] != self.after:
+        if entry.after != self.after:
             raise entry.fault("follows a signed entry that is missing or altered")
 
-    def require(self, key: str, action: str, *roles: str) -> Person:
-        """Give the key's person, who must hold one of the roles."""
-        person = self.people.get(key)
+    def require(self, key: str, action: str, *roles: str) -> Credential:
+        """Return the key's credential, or raise `NotAllowedError` if it has none of the roles."""
+        person = self.credentials.get(key)
         if person is None:
             lack = "Your key is not admitted to this store"
         elif person.revoked:
@@ -120,17 +124,30 @@ class LedgerState:
             else "Give the right key with --key, or ask the store's owner.",
         )
 
-    def bearer(self, key: str) -> Person:
-        """Give the person of a token that is good now."""
-        if (person := self.people.get(key)) is None:
+    def bearer(self, key: str) -> Credential:
+        """Return the credential of a token, or raise `TokenError` unless it is valid now."""
+        person = self.credentials.get(key)
+        if person is None:
             raise TokenError("is not known here")
         person.require_current(now())
         return person
 
-    def named(self, name: str) -> list[Person]:
-        """Give a person's key and tokens, unless they were revoked."""
+    def named(self, name: str) -> list[Credential]:
+        """Return a person's keys and tokens that were not revoked."""
         wanted = name.casefold()
-        return [p for p in self.people.values() if p.name.casefold() == wanted and not p.revoked]
+        return [
+            p for p in self.credentials.values() if p.name.casefold() == wanted and not p.revoked
+        ]
+
+    def person_id(self, name: str) -> str | None:
+        """Return the id of whoever has had this name, even if they were revoked since."""
+        for held in self.credentials.values():
+            if held.name.casefold() == name.casefold():
+                return held.person_id
+        return None
+
+    def owners(self) -> list[Credential]:
+        return [held for held in self.credentials.values() if OWNER in held.roles]
 
     def trial(self, name: str) -> Trial:
         named = {trial.name: trial for trial in self.trials.values()}
@@ -171,18 +188,18 @@ class LedgerState:
             )
 
     def _trusted(self, version: Version, role: str, *actions: str) -> set[str]:
-        """Give the people whose signings count here.
+        """Return the ids of the people whose signings of these kinds count here.
 
-        Anyone can make keys and sign in a store of their own, and only the owner says whom to
-        trust. So an imported signing counts if its key has the role here, or the owner imported it.
+        Anyone can make keys and sign in a store of their own. So an imported signing counts only
+        if its key has the role here, or an owner imported it. An unknown key stands for a person.
         """
         found = set()
         for signing, holder in version.signed_entries():
-            key = signing.content["key"]
-            person, importer = self.people.get(key), self.people[holder.content["key"]]
-            vouched = OWNER in importer.roles or (person is not None and role in person.roles)
-            if signing.kind in actions and (signing is holder or vouched):
-                found.add(person.name.casefold() if person else key)
+            known = self.credentials.get(signing.key)
+            has_role = known is not None and role in known.roles
+            trusted = signing is holder or has_role or holder.seq in version.owners_imports
+            if signing.kind in actions and trusted:
+                found.add(known.person_id if known else signing.key)
         return found
 
     def is_stopped(self, version: Version) -> bool:
@@ -198,8 +215,8 @@ class LedgerState:
                     "Train the combination again on locked components.",
                 )
 
-    def with_person(self, person: Person) -> LedgerState:
-        return replace(self, people={**self.people, person.key: person})
+    def with_credential(self, held: Credential) -> LedgerState:
+        return replace(self, credentials={**self.credentials, held.key: held})
 
     def with_version(self, version: Version) -> LedgerState:
         return replace(self, versions={**self.versions, version.ref: version})

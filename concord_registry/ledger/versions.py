@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
-from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.entry import UNREADABLE, Entry
+from concord_registry.ledger.kinds import Import, Register, Reviewed
 
 NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,99}"
 
@@ -38,48 +39,51 @@ class Signing:
 
 @dataclass(frozen=True)
 class Version:
-    """A signature under a name and number. `history` has its registration, then its signings."""
+    """A signature under a name and number.
+
+    `history` has its registration, then its signings. `owners_imports` are the numbers of the
+    entries in which someone who was then an owner imported it.
+    """
 
     name: str
     number: int
     digest: str
     state: Literal["draft", "locked", "retired"]
     history: tuple[Entry, ...] = field(repr=False)
+    owners_imports: frozenset[int] = field(default=frozenset(), repr=False)
 
     @property
     def ref(self) -> str:
         return f"{self.name}:{self.number}"
 
     @property
-    def registration(self) -> Entry:
+    def registration(self) -> Entry[Register]:
         return self.history[0]
 
     @property
     def parent(self) -> str | None:
-        parent: str | None = self.registration.data["parent"]
-        return parent
+        return self.registration.data.parent
 
     @property
     def embeds(self) -> list[str]:
         """The versions that a combination was built from, at any depth."""
-        embeds: list[str] = self.registration.data["embeds"]
-        return embeds
+        return self.registration.data.embeds
 
     @property
-    def imports(self) -> list[Entry]:
+    def imports(self) -> list[Entry[Import]]:
         return [entry for entry in self.history if entry.kind == "import"]
 
     @property
     def cohorts(self) -> set[str]:
         """The digests of the cohorts that it was made from, and of those that imports named."""
-        own = {digest for group in self.registration.data["cohorts"].values() for digest in group}
-        return own.union(*(entry.data["cohorts"] for entry in self.imports))
+        own = {digest for group in self.registration.data.cohorts.values() for digest in group}
+        return own.union(*(entry.data.cohorts for entry in self.imports))
 
     def signed_entries(self) -> list[tuple[Entry, Entry]]:
         """Give each signed entry with the one of `history` that holds it: itself, or an import."""
         found: dict[str, tuple[Entry, Entry]] = {}
         for entry in self.history:
-            for carried in map(Entry.from_portable, entry.data.get("signings", ())):
+            for carried in carried_signings(entry) if entry.kind == "import" else ():
                 found.setdefault(carried.hash, (carried, entry))
             found[entry.hash] = entry, entry
         return list(found.values())
@@ -90,20 +94,35 @@ class Version:
         return [
             Signing(
                 entry.kind,
-                entry.content["person"],
-                entry.content["key"],
+                entry.person,
+                entry.key,
                 entry.time,
-                entry.data.get("meaning", ""),
-                entry.data["reason"],
+                entry.meaning,
+                entry.data.reason,
                 holder.seq,
                 entry is not holder,
-                tuple(entry.data.get("accepted_cautions", ())),
+                tuple(entry.data.accepted_cautions if isinstance(entry.data, Reviewed) else ()),
             )
             for entry, holder in self.signed_entries()
         ]
 
     def signed(self, action: str) -> list[Signing]:
         return [signing for signing in self.signings if signing.action == action]
+
+
+def carried_signings(entry: Entry[Import]) -> list[Entry]:
+    """Return the other store's entries that an import holds, each checked."""
+    try:
+        signings = [Entry.from_portable(fields) for fields in entry.data.signings]
+        for signing in signings:
+            if signing.hash in entry.data.private_parts:
+                signing.private = entry.data.private_parts[signing.hash].encode()
+    except UNREADABLE:
+        raise entry.fault("is malformed") from None
+    for signing in signings:
+        # The import's own check has covered its private part, and so theirs.
+        signing.check(require_private=False)
+    return signings
 
 
 def check_name(name: str, what: str = "a signature") -> str:

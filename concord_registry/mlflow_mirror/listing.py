@@ -14,7 +14,8 @@ from typing import Any
 import yaml
 
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger.entry import Entry, parse_json
+from concord_registry.ledger.objects import joined
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.document import Signature
 from concord_registry.store.store import Transaction
@@ -63,7 +64,7 @@ def listing_of(transaction: Transaction, version: Version, python: str = "") -> 
         python = ".".join(platform.python_version_tuple())
     content = transaction.get(version.digest, f"The signature of {version.ref}")
     diagnostics = transaction.get(
-        version.registration.data["diagnostics"], f"A record of {version.ref}"
+        version.registration.data.diagnostics, f"A record of {version.ref}"
     )
     signature = Signature.from_bytes(content)
     params = {
@@ -104,8 +105,8 @@ def state_tags(version: Version) -> dict[str, str]:
 
 def with_validation(listing: Listing, transaction: Transaction, entry: Entry) -> Listing:
     """Add a validation's main figures. Anyone can open MLflow, so they hold no id or value."""
-    data = entry.data
-    result = from_canonical(transaction.get(entry.content["objects"][0], "A validation"))
+    data = entry.data.as_dict()
+    result = parse_json(joined([transaction.get(entry.data.statistics, "A validation")]))
     summary = {key: value for key, value in data.items() if key != "source"}
     summary["flow"] = result["flow"]
     summary["statistics"] = [

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from concord_contracts.errors import StoreError, listed, some
 from concord_contracts.progress import log
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.state import ROLES
+from concord_registry.ledger.kinds import ROLES
 from concord_registry.ledger.versions import Version
 from concord_registry.mlflow_mirror.listing import (
     DIGEST,
@@ -186,7 +186,7 @@ def _catch_up(mirror: Mirror, transaction: Transaction, validation: Entry | None
             tags = state_tags(version)
             if tags.get(ENTRY) != shown.tags.get(ENTRY):
                 mirror.set_tags(version.name, version.number, tags)
-            if validation and validation.data["version"] == version.ref:
+            if validation and validation.data.version == version.ref:
                 empty = Listing("", {}, {}, {}, {})
                 mirror.log(shown.run_id or "", with_validation(empty, transaction, validation))
     return behind
@@ -274,7 +274,7 @@ def _restore_model(
 def _whole_listing(transaction: Transaction, version: Version, python: str = "") -> Listing:
     listing = listing_of(transaction, version, python)
     for entry in read_checked(transaction.connection, ["validate"]):
-        if entry.data["version"] == version.ref:
+        if entry.data.version == version.ref:
             listing = with_validation(listing, transaction, entry)
     return listing
 
@@ -301,7 +301,7 @@ def _changes(
     if "run" in snapshot:
         return [f"its run or files are {snapshot['run']}"]
     expected = listing.snapshot()
-    recorded = version.registration.data.get("catalogue") or expected
+    recorded = version.registration.data.catalogue or expected
     validations = {key: value for key, value in expected.items() if " validation" in key}
     recorded = validations | recorded
     keys = [*expected, *recorded, *(key for key in snapshot if key.startswith(SEALED))]

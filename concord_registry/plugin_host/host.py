@@ -13,12 +13,13 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.commands import Command, Model, SignatureView, StudyView
 from concord_contracts.diagnostics import Diagnostic
-from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression, show_notes
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.context import Context
 from concord_registry.documents import parse, read_yaml
+from concord_registry.ledger import kinds
+from concord_registry.ledger.objects import pack_rows
 from concord_registry.ledger.versions import Version
 from concord_registry.readers.tables import read_table
 from concord_registry.scoring.batches import Batch
@@ -150,9 +151,14 @@ def run_command(
     with all_cores():
         diagnostics = list(command.run(host, *arguments, **options))
     if host.scored:
-        content = canonical([diagnostic.model_dump() for diagnostic in diagnostics])
+        content = pack_rows(diagnostic.model_dump() for diagnostic in diagnostics)
         with context.store.writing() as transaction:
             for version in host.scored.values():
-                data = {"command": command.name, "version": version.ref, "digest": version.digest}
-                transaction.append("analysis", data, [content])
+                analysis = kinds.Analysis(
+                    command=command.name,
+                    version=version.ref,
+                    digest=version.digest,
+                    output=transaction.put(content),
+                )
+                transaction.append(analysis)
     return diagnostics

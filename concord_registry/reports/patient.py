@@ -123,7 +123,7 @@ class PatientPages(Mapping[str, Report]):
         digits = telling_digits(score, percentile, signature)
         among = f"0 to 1, among {signature.reference.samples:,} reference samples"
         headlines = [
-            Headline("Call", recorded.call[row], f"by {self.entry.data['version']}"),
+            Headline("Call", recorded.call[row], f"by {self.entry.data.version}"),
             Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
             Headline("Percentile", f"{percentile:.{digits}g}", among),
         ]
@@ -148,9 +148,9 @@ class PatientPages(Mapping[str, Report]):
             reading = "The call is the class with the highest score. The score is not a risk."
         return {
             "What is scored": f"{meaning}. {reading}",
-            "Version": f"{entry.data['version']} ({self.signature.method.name})",
-            "Digest": entry.data["digest"],
-            "Scored": f"{when(entry.time)}, by {entry.content['person']}",
+            "Version": f"{entry.data.version} ({self.signature.method.name})",
+            "Digest": entry.data.digest,
+            "Scored": f"{when(entry.time)}, by {entry.person}",
             f"Ledger entry {entry.seq}": entry.hash,
         }
 

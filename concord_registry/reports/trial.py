@@ -135,12 +135,12 @@ def _signing(entry: Entry) -> dict[str, Any]:
     terms = None if entry.kind == "close" else entry.data
     return {
         "action": entry.kind,
-        "version": terms and terms["version"],
-        "calls": terms and str(Thresholds(**terms["thresholds"])),
-        "person": entry.content["person"],
+        "version": terms and terms.version,
+        "calls": terms and str(Thresholds(**terms.thresholds)),
+        "person": entry.person,
         "time": entry.time,
-        "reason": entry.data["reason"],
-        "accepted_cautions": terms and " ".join(terms.get("accepted_cautions", ())),
+        "reason": entry.data.reason,
+        "accepted_cautions": terms and " ".join(terms.accepted_cautions),
         "entry": entry.seq,
     }
 

@@ -10,13 +10,12 @@ import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.rules import SCORING_ROLES
+from concord_registry.ledger.kinds import SCORING_ROLES
 from concord_registry.ledger.versions import Version
 from concord_registry.schemas import RESULTS
 from concord_registry.scoring.batches import (
     about,
     numbers,
-    recorded_warnings,
     result_columns,
     unpack_results,
 )
@@ -59,13 +58,13 @@ class Answer:
 
 def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> Answer:
     """Read an entry's answer, with a warning if its version has stopped scoring since."""
-    version = transaction.state.versions[entry.data["version"]]
-    warnings, since = recorded_warnings(transaction, entry), []
+    version = transaction.state.versions[entry.data.version]
+    warnings, since = entry.data.warnings, []
     try:
         transaction.state.require_locked(version)
     except StateError as error:
         since.append(f"Since this result was recorded: {error.cause}")
-    samples, scored = unpack_results(transaction.get(entry.content["objects"][0], "A result"))
+    samples, scored = unpack_results(transaction.get(entry.data.results, "A result"))
     # These scores are stored sorted by name. Put them back in the signature's order.
     for name in signature.score_names:
         scored.components[name] = scored.components.pop(name)
@@ -81,7 +80,7 @@ def read_answer(store: Store, seq: int) -> Answer:
     """Read the results of the scoring in a ledger entry, as `Registry.results` does."""
     with store.reading() as transaction:
         entry = _scoring_entry(transaction, seq)
-        signature = stored_signature(transaction, entry.data["digest"], entry.data["version"])
+        signature = stored_signature(transaction, entry.data.digest, entry.data.version)
         return recorded(transaction, entry, signature)
 
 
@@ -109,7 +108,7 @@ def _scoring_entry(transaction: Transaction, seq: int) -> Entry:
     if transaction.head and 0 < seq <= transaction.head.seq:
         (entry,) = read_numbered(transaction.connection, [seq])
         if entry.kind == "score":
-            if entry.content["person"] != person.name:
+            if transaction.state.credentials[entry.key].person_id != person.person_id:
                 transaction.require("read the results of another person", "auditor")
             return entry
     raise NotFoundError(f"Ledger entry {seq} is not a scoring.", "Check the number.")

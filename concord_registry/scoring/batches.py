@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,8 +11,9 @@ import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
-from concord_registry.canonical import canonical
-from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger import kinds
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.objects import Result, pack_rows, read_results
 from concord_registry.ledger.versions import Version
 from concord_registry.schemas import RESULTS, SCORED, check_values
 from concord_registry.signatures.document import Signature
@@ -20,8 +21,6 @@ from concord_registry.signatures.drift import drift
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import pack_values, unpack_values
-from concord_registry.store.attachments import attachment
-from concord_registry.store.attachments import inputs as input_digests
 from concord_registry.store.store import Actor, Transaction
 
 SHORTEST_DIGEST = 12
@@ -47,11 +46,10 @@ class Batch:
     @classmethod
     def recorded(cls, transaction: Transaction, entry: Entry, scorer: Scorer) -> Batch:
         """Give the batch that an entry recorded. `scorer` is that of the entry's version."""
-        objects = entry.content["objects"]
-        samples, scored = unpack_results(transaction.get(objects[0], "A result"))
-        parts = [transaction.get(d, "An input") for d in input_digests(entry.data, objects)]
+        samples, scored = unpack_results(transaction.get(entry.data.results, "A result"))
+        parts = [transaction.get(digest, "An input") for digest in entry.data.inputs]
         cohort = Cohort(samples, scorer.reads, unpack_values(parts, len(scorer.reads)))
-        return cls(transaction.state.versions[entry.data["version"]], scorer, cohort, scored)
+        return cls(transaction.state.versions[entry.data.version], scorer, cohort, scored)
 
     def take(self, rows: Positions) -> Batch:
         return Batch(self.version, self.scorer, self.cohort.take(rows), self.scored.take(rows))
@@ -77,43 +75,29 @@ class Batch:
     def record(
         self,
         transaction: Transaction,
-        kind: str = "score",
+        kind: type[kinds.Results] = kinds.Score,
         trial: str = "",
         warnings: Sequence[str] = (),
-        attachments: Mapping[str, bytes] | None = None,
         actor: Actor | None = None,
         **more: Any,
     ) -> Entry:
-        """Append the results, the values that replay them, how files were read, and warnings."""
-        actor = actor or transaction.actor
-        # A retry is not recorded again, so its version need not still be locked.
-        if not transaction.answered(actor):
-            transaction.state.require_locked(self.version)
-        inputs, results = pack_values(self.cohort.x), pack_results(self.cohort.samples, self.scored)
-        data = {
-            "version": self.version.ref,
-            "digest": self.version.digest,
-            "samples": len(self.cohort.samples),
-            "no_calls": int(np.isnan(self.scored.score).sum()),
+        """Append the results, the values that replay them, how files were read, and warnings.
+
+        `more` has the further fields of `kind`.
+        """
+        readings = [asdict(reading) for reading in self.cohort.readings]
+        data = kind(
+            version=self.version.ref,
+            digest=self.version.digest,
+            samples=len(self.cohort.samples),
+            no_calls=int(np.isnan(self.scored.score).sum()),
+            results=transaction.put(pack_results(self.cohort.samples, self.scored)),
+            inputs=[transaction.put(part) for part in pack_values(self.cohort.x)],
+            warnings=list(warnings),
+            files=[{name: fact for name, fact in each.items() if fact} for each in readings],
             **more,
-        }
-        if readings := self.cohort.readings:
-            data["files"] = [{k: v for k, v in asdict(each).items() if v} for each in readings]
-        attached = dict(attachments or {})
-        if warnings:
-            attached["warnings"] = canonical(list(warnings))
-        if attached:
-            data["attachments"] = list(attached)
-        return transaction.append(
-            kind, data, [results, *inputs, *attached.values()], trial, actor=actor
         )
-
-
-def recorded_warnings(transaction: Transaction, entry: Entry) -> list[str]:
-    """Give the warnings of a scoring or run. Concord 0.1.0 kept them in the entry's body."""
-    if digest := attachment(entry, "warnings"):
-        return list(from_canonical(transaction.get(digest, "A result's warnings")))
-    return list(entry.data.get("warnings", ()))
+        return transaction.append(data, trial, actor=actor)
 
 
 def result_columns(version: Version, samples: pd.Index[str], scored: Scored) -> dict[str, Any]:
@@ -143,25 +127,24 @@ def numbers(values: Floats) -> list[float | None]:
 
 
 def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
-    """Give the object that holds an entry's results. This is a stored format."""
-    return canonical(
-        {
-            "sample": samples.tolist(),
-            "score": numbers(scored.score),
-            "percentile": numbers(scored.percentile),
-            "call": scored.call.tolist(),
-            "reason": scored.reason.tolist(),
-            "components": {name: numbers(column) for name, column in scored.components.items()},
-        }
-    )
+    parts = {name: numbers(column) for name, column in scored.components.items()}
+    components = [{name: parts[name][row] for name in parts} for row in range(len(samples))]
+    figures = numbers(scored.score), numbers(scored.percentile)
+    texts = scored.call.tolist(), scored.reason.tolist()
+    return pack_rows(map(Result, samples.tolist(), *figures, *texts, components))
 
 
 def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:
-    stored = from_canonical(content)
-    score, percentile = (np.array(stored[name], dtype=float) for name in ("score", "percentile"))
-    call, reason = (np.array(stored[name], dtype=object) for name in ("call", "reason"))
-    parts = {name: np.array(column, dtype=float) for name, column in stored["components"].items()}
-    return pd.Index(stored["sample"], dtype=object), Scored(score, percentile, call, reason, parts)
+    rows = read_results(content)
+    names = rows[0].components if rows else ()
+    scored = Scored(
+        np.array([row.score for row in rows], dtype=float),
+        np.array([row.percentile for row in rows], dtype=float),
+        np.array([row.call for row in rows], dtype=object),
+        np.array([row.reason for row in rows], dtype=object),
+        {name: np.array([row.components[name] for row in rows], dtype=float) for name in names},
+    )
+    return pd.Index([row.sample for row in rows], dtype=object), scored
 
 
 def check_expected(version: Version, expect: str | None) -> None:

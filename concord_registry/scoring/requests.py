@@ -21,7 +21,7 @@ from concord_contracts.errors import ConcordError, InputError, Message, StoreErr
 from concord_contracts.progress import log
 from concord_registry.cohorts.expression import read_records, read_values
 from concord_registry.context import Context
-from concord_registry.ledger.rules import SCORING_ROLES
+from concord_registry.ledger.kinds import SCORING_ROLES
 from concord_registry.ledger.state import TokenError
 from concord_registry.ledger.versions import Version
 from concord_registry.readers import Readers
@@ -155,7 +155,7 @@ def _admit(transaction: Transaction, job: _Job, load: Callable[[str], Scorer]) -
     transaction.require("score", *SCORING_ROLES, actor=request.actor)
     if first := transaction.answered(request.actor):
         # A retry gets its first answer, whatever has happened to the version since.
-        job.version = state.versions[first.data["version"]]
+        job.version = state.versions[first.data.version]
         if request.ref not in (job.version.ref, job.version.name):
             raise ReusedKeyError(first)
     else:

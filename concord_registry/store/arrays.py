@@ -2,55 +2,65 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
+from concord_registry.ledger.entry import parse_json
+from concord_registry.ledger.objects import (
+    MAGIC,
+    MalformedObjectError,
+    joined,
+    pack_pieces,
+    pack_rows,
+    unpack_pieces,
+)
 
 OBJECT_BYTES = 1 << 25
 
 
-def pack_values(values: Floats) -> list[bytes]:
-    """Give rows of little-endian doubles, split to stay under any database's limit."""
-    step = max(OBJECT_BYTES // (8 * values.shape[1]), 1)
+def pack_values(values: Floats, dtype: str = "<f8") -> list[bytes]:
+    """Return objects with a piece for each row, split to stay under any database's limit."""
+    step = max(OBJECT_BYTES // (np.dtype(dtype).itemsize * max(values.shape[1], 1)), 1)
     return [
-        values[i : i + step].astype("<f8", copy=False).tobytes()
-        for i in range(0, len(values), step)
+        pack_pieces([row.tobytes() for row in values[start : start + step].astype(dtype)])
+        for start in range(0, len(values), step)
     ]
 
 
-def unpack_values(parts: Sequence[bytes], width: int) -> Floats:
-    return np.frombuffer(b"".join(parts), dtype="<f8").reshape(-1, width)
+def unpack_values(parts: Sequence[bytes], width: int, dtype: str = "<f8") -> Floats:
+    """Undo `pack_values`. Format 1 stored the same rows end to end."""
+    content = joined(parts)
+    if len(content) % (np.dtype(dtype).itemsize * width):
+        raise MalformedObjectError
+    return np.frombuffer(content, dtype).reshape(-1, width)
 
 
 def pack_samples(cohort: Cohort) -> list[bytes]:
-    """Give a cohort as NumPy archives without pickles: its ids, then values in single precision.
+    """Return a cohort as objects: its ids, then its values in single precision.
 
-    The first has no rows of values, so that looking for a sample reads little.
+    The first object has a piece with the features' ids, and then a piece for each sample's id.
     """
-    x = cohort.x
-    step = max(OBJECT_BYTES // (4 * len(cohort.features)), 1)
-    ids = {"samples": cohort.samples.to_numpy(str), "features": cohort.features.to_numpy(str)}
-    return [_archive(x[:0], **ids), *(_archive(x[i : i + step]) for i in range(0, len(x), step))]
-
-
-def _archive(x: Floats, **ids: Any) -> bytes:
-    stream = io.BytesIO()
-    np.savez(stream, x=x.astype("<f4"), **ids)
-    return stream.getvalue()
+    ids = pack_rows([cohort.features.tolist(), *cohort.samples.tolist()])
+    return [ids, *pack_values(cohort.x, "<f4")]
 
 
 def sample_ids(first: bytes) -> list[str]:
-    """Give a cohort's sample ids from the first object that `pack_samples` made."""
+    """Return the samples of a stored cohort, given its first object."""
+    if first.startswith(MAGIC):
+        return [parse_json(piece) for piece in unpack_pieces(first)[1:]]
     return list(np.load(io.BytesIO(first))["samples"].tolist())
 
 
 def unpack_samples(parts: Sequence[bytes]) -> Cohort:
-    archives = [np.load(io.BytesIO(part)) for part in parts]
-    return Cohort(
-        pd.Index(archives[0]["samples"], dtype=object),
-        pd.Index(archives[0]["features"], dtype=object),
-        np.concatenate([archive["x"] for archive in archives], dtype=np.float64),
-    )
+    if parts[0].startswith(MAGIC):
+        features = parse_json(unpack_pieces(parts[0])[0])
+        values = unpack_values(parts[1:], len(features), "<f4").astype(np.float64)
+    else:
+        # Format 1 stored NumPy archives.
+        archives = [np.load(io.BytesIO(part)) for part in parts]
+        features = archives[0]["features"]
+        values = np.concatenate([archive["x"] for archive in archives], dtype=np.float64)
+    samples = pd.Index(sample_ids(parts[0]), dtype=object)
+    return Cohort(samples, pd.Index(features, dtype=object), values)

@@ -15,7 +15,7 @@ _HEAD = sa.select(entries).order_by(entries.c.seq.desc()).limit(1)
 
 
 def insert_entries(connection: sa.Connection, new: Sequence[Entry]) -> None:
-    rows = [{name: getattr(entry, name) for name in (*HEADER, "body")} for entry in new]
+    rows = [{name: getattr(entry, name) for name in (*HEADER, "body", "private")} for entry in new]
     connection.execute(entries.insert(), rows)
 
 

@@ -9,13 +9,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 import sqlalchemy as sa
 
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger import kinds
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.kinds import ASSIGNING_KINDS
+from concord_registry.ledger.objects import read_results
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
-# The first object of these kinds is a batch of results, and the next are its inputs.
-RESULT_KINDS = frozenset({"score", "run", "rescore"})
-ASSIGNING_KINDS = ("assign", "correct")
 # No folded id starts with a capital, so none can be taken for a request.
 REQUEST = "Request "
 _NAMING = sa.select(mentions.c.seq).where(mentions.c.id.in_(sa.bindparam("ids", expanding=True)))
@@ -23,22 +23,21 @@ _NAMING = sa.select(mentions.c.seq).where(mentions.c.id.in_(sa.bindparam("ids", 
 
 def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
     """Give the folded subject and sample ids in an entry, and any values digest or request."""
-    data, content = entry.data, entry.content
-    if entry.kind in ASSIGNING_KINDS:
-        return {folded(data["subject"]), folded(data["sample"]), data["values"]}
-    ids = set(map(folded, data.get("subjects", []))) if entry.trial else set()
-    if entry.kind in RESULT_KINDS:
-        for sample in from_canonical(fetch(content["objects"][0]))["sample"]:
-            ids.add(folded(sample))
-    if request := content.get("request"):
-        ids.add(REQUEST + request)
+    data = entry.data
+    if isinstance(data, kinds.Assignment):
+        return {folded(data.subject), folded(data.sample), data.values}
+    ids = {REQUEST + entry.request} if entry.request else set()
+    if isinstance(data, kinds.Results):
+        ids.update([folded(result.sample) for result in read_results(fetch(data.results))])
+    if entry.trial and isinstance(data, kinds.Run | kinds.Release | kinds.Refusal):
+        ids.update(map(folded, data.subjects))
     return ids
 
 
 def enrolled(entry: Entry) -> str | None:
     """Give the folded subject, if this entry is their first assignment in its trial."""
-    first = entry.kind == "assign" and entry.data["supersedes"] is None
-    return folded(entry.data["subject"]) if first else None
+    first = entry.kind == "assign" and entry.data.supersedes is None
+    return folded(entry.data.subject) if first else None
 
 
 def insert(connection: sa.Connection, new: Sequence[Entry], fetch: Callable[[str], bytes]) -> None:
@@ -73,7 +72,7 @@ def answering(connection: sa.Connection, requests: Collection[str]) -> dict[str,
         for batch in batched(REQUEST + request for request in requests)
         for seq in connection.scalars(_NAMING, {"ids": batch})
     ]
-    return {entry.content.get("request", ""): entry for entry in read_numbered(connection, numbers)}
+    return {entry.request: entry for entry in read_numbered(connection, numbers)}
 
 
 def latest_enrolment(connection: sa.Connection, trial: str) -> Entry | None:

@@ -13,9 +13,7 @@ from concord_registry.store.store import Transaction
 
 
 def stored_diagnostics(transaction: Transaction, version: Version) -> list[Diagnostic]:
-    content = transaction.get(
-        version.registration.data["diagnostics"], f"A record of {version.ref}"
-    )
+    content = transaction.get(version.registration.data.diagnostics, f"A record of {version.ref}")
     return TypeAdapter(list[Diagnostic]).validate_json(content)
 
 
@@ -23,7 +21,7 @@ def stored_samples(transaction: Transaction, version: Version, role: str) -> lis
     """Give the ids, features and sentinels of the version's own cohorts of one role."""
     return [
         unpack_samples([transaction.get(digest, f"A cohort of {version.ref}") for digest in parts])
-        for parts in version.registration.data["samples"].get(role, [])
+        for parts in version.registration.data.samples.get(role, [])
     ]
 
 
@@ -40,4 +38,4 @@ def looks(transaction: Transaction, name: str) -> list[Entry]:
     """Give the validations of every version of `name`, also those made under another name."""
     digests = {v.digest for v in transaction.state.versions.values() if v.name == name}
     entries = read_checked(transaction.connection, ["validate"])
-    return [entry for entry in entries if entry.data["digest"] in digests]
+    return [entry for entry in entries if entry.data.digest in digests]

@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError, StoreError
-from concord_registry.canonical import digest_of
 from concord_registry.ledger.entry import RESTORE
+from concord_registry.ledger.objects import is_intact
 from concord_registry.store.database import Database, OutdatedError
 from concord_registry.store.sqlite import FILE, Sqlite
 
 T = TypeVar("T")
 
 # The latest revision in migrations/.
-SCHEMA = "0001_0.1.0"
+SCHEMA = "0002_0.2.0"
 KEYS_PER_QUERY = 5000
 BYTES_PER_INSERT = 1 << 24
 
@@ -40,6 +40,7 @@ entries = sa.Table(
     sa.Column("body_digest", sa.Text, nullable=False),
     sa.Column("hash", sa.Text, nullable=False),
     sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Column("private", sa.LargeBinary),
     sa.Index("entries_by_kind", "kind", "seq"),
     sa.Index("entries_by_trial", "trial", "seq"),
 )
@@ -200,7 +201,7 @@ def insert_rows(
     start = size = 0
     for end, row in enumerate(rows, 1):
         for name in blobs:
-            size += len(row[name])
+            size += len(row[name] or b"")
         if size >= BYTES_PER_INSERT or end == len(rows):
             connection.execute(table.insert(), rows[start:end])
             start, size = end, 0
@@ -242,7 +243,7 @@ def get_objects(connection: sa.Connection, digests: Iterable[str], what: str) ->
             found[digest] = stored
         for digest in batch:
             content = found.get(digest)
-            if not isinstance(content, bytes) or digest_of(content) != digest:
+            if not is_intact(content, digest):
                 fate = "is missing from" if content is None else "was altered in"
                 raise IntegrityError(f"{what} {fate} the records database.", RESTORE)
     return found

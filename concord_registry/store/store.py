@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import getpass
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from datetime import datetime, timedelta
+from functools import cache, cached_property
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import sqlalchemy as sa
 
 from concord_contracts.errors import (
     ConcordError,
     InputError,
+    IntegrityError,
     NotAllowedError,
     NotFoundError,
     StateError,
@@ -23,15 +26,16 @@ from concord_contracts.errors import (
 )
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
-from concord_registry.ledger import rules
+from concord_registry.ledger import kinds, rules
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.keys import Key
-from concord_registry.ledger.state import LedgerState, Person, TokenError
+from concord_registry.ledger.keys import Signer
+from concord_registry.ledger.objects import joined, object_digest
+from concord_registry.ledger.state import Credential, LedgerState, TokenError
+from concord_registry.ledger.writer import Draft, Writer, new_person_id
 from concord_registry.store import indexes as lookups
 from concord_registry.store import records
-from concord_registry.store.attachments import inputs
 from concord_registry.store.clock import check_clock
-from concord_registry.store.entries import insert_entries, read_entries, read_head
+from concord_registry.store.entries import insert_entries, read_entries, read_head, read_numbered
 from concord_registry.store.keys import has_key, load_key
 from concord_registry.store.records import Records, get_objects, put_objects
 
@@ -51,14 +55,14 @@ class Actor:
     """
 
     key: str
-    signer: Key | None = None
+    signer: Signer | None = None
     request: str | None = None
 
     @property
     def is_token(self) -> bool:
         return self.signer is None
 
-    def require_signer(self) -> Key:
+    def require_signer(self) -> Signer:
         if self.signer is None:
             raise NotAllowedError("This has to be signed.", "Use the command line, with your key.")
         return self.signer
@@ -88,6 +92,7 @@ class Transaction:
         self._store, self._connection, self.state, self.head = store, connection, state, head
         self._entries: list[Entry] = []
         self._objects: dict[str, tuple[int, bytes]] = {}
+        self._offered: dict[str, bytes] = {}
         self._answers: dict[str, Entry | None] = {}
 
     @property
@@ -101,10 +106,10 @@ class Transaction:
         self.flush()
         return self._connection
 
-    def require(self, action: str, *roles: str, actor: Actor | None = None) -> Person:
-        """Give the actor's person. Raises `NotAllowedError` unless they have one of the roles."""
+    def require(self, action: str, *roles: str, actor: Actor | None = None) -> Credential:
+        """Give the actor's credential, or raise `NotAllowedError` if it has none of the roles."""
         key = (actor or self.actor).key
-        person = self.state.people.get(key)
+        person = self.state.credentials.get(key)
         if person and person.expires:
             person.require_current(ledger.now())
         return self.state.require(key, action, *roles)
@@ -129,64 +134,105 @@ class Transaction:
     def get_many(self, digests: Iterable[str], what: str) -> dict[str, bytes]:
         return get_objects(self.connection, digests, what)
 
+    def put(self, content: bytes) -> str:
+        """Return an object's digest. It is stored with the first entry that names it."""
+        digest = object_digest(content)
+        self._offered[digest] = content
+        return digest
+
     def append(
-        self,
-        kind: str,
-        data: Mapping[str, Any],
-        objects: Sequence[bytes] = (),
-        trial: str = "",
-        *,
-        actor: Actor | None = None,
+        self, data: kinds.EntryData, trial: str = "", *, actor: Actor | None = None
     ) -> Entry:
-        """Add an entry. A kind that changes the standing is signed, and must pass its rule."""
+        """Add an entry, which the actor signs if its kind is signed.
+
+        Args:
+            data: What the entry records. Each object that it names must have been `put`.
+            trial: The id of its trial, if it has one.
+
+        Raises:
+            RefusedError: The rule of its kind does not allow it.
+            AnsweredError: These results were recorded before, under the actor's request.
+        """
         actor = actor or self.actor
-        person, signed = self.state.people.get(actor.key), kind in rules.RULES
-        digests = [digest_of(content) for content in objects]
-        body = {
-            "person": person.name if person else _login_name(),
-            "key": actor.key,
-            "data": data,
-            "objects": digests,
-            "after": self.state.after,
-        }
-        request = actor.request if kind in lookups.RESULT_KINDS else None
-        if request:
-            self._refuse_repeat(actor, kind, trial, data, digests)
-            body["request"] = request
-        signer = actor.require_signer() if signed else None
-        entry = ledger.next_entry(self.head, kind, body, trial, signer)
-        if person:
-            person.require_current(entry.time)
-        if request:
-            self._answers[request] = entry
-        if signed:
-            self.state = rules.follow(self.state, entry)
-        self._entries.append(entry)
-        for digest, content in zip(digests, objects, strict=True):
-            self._objects.setdefault(digest, (entry.seq, content))
-        self.head = entry
+        writer = self._writer(actor)
+        if data.signed:
+            signer = actor.require_signer()
+            draft = writer.draft(data, trial, expires=writer.time)
+            return self._add(writer.signed(draft, signer.sign(draft.message)))
+        if not actor.request or not isinstance(data, kinds.Results):
+            return self._add(writer.unsigned(data, trial))
+        self._refuse_repeat(actor, data, trial)
+        entry = self._add(writer.unsigned(data, trial, actor.request))
+        self._answers[entry.request] = entry
         return entry
+
+    def draft(
+        self, data: kinds.EntryData, trial: str = "", lifetime: timedelta = timedelta(hours=1)
+    ) -> Draft:
+        """Return a statement for the actor to sign elsewhere. This writes nothing."""
+        writer = self._writer(self.actor)
+        expires = ledger.timestamp(datetime.fromisoformat(writer.time) + lifetime)
+        return writer.draft(data, trial, expires)
+
+    def submit(self, draft: Draft, signature: str) -> Entry:
+        """Add the entry of a statement that was signed elsewhere.
+
+        Raises:
+            RefusedError: The signature does not hold; the statement was used, has expired or is
+                for another store; something was signed since; or its rule does not allow it.
+        """
+        entry = self._writer(self.actor).signed(draft, signature)
+        rules.apply(self.state, entry)
+        statement = cast(ledger.Statement, entry.statement)
+        if statement.seen:
+            (seen,) = read_numbered(self.connection, [statement.seen])
+            if seen.hash != statement.seen_hash:
+                raise StateError("The statement was signed for another store.", rules.SIGN_AGAIN)
+        # These depend on a trial's runs and assignments, which change without a signing.
+        if isinstance(entry.data, kinds.Correct | kinds.Release):
+            since = read_entries(self.connection, ("run", "assign"), statement.seen, entry.trial)
+            if list(since):
+                raise StateError("The trial has had another run since.", rules.SIGN_AGAIN)
+        return self._add(entry)
 
     def append_refusal(
         self, action: str, about: Mapping[str, Any], error: ConcordError, actor: Actor | None = None
     ) -> None:
-        """A token that names nobody leaves no entry, so that it cannot fill the ledger."""
+        """Record a refusal, unless its token is invalid: such requests could fill the ledger."""
         trials = {trial.name: trial.id for trial in self.state.trials.values()}
-        data = {"action": action, **about, "cause": error.cause}
+        refusal = kinds.Refusal(command=action, cause=error.cause, **about)
         with suppress(TokenError):
-            self.append("refusal", data, trial=trials.get(about.get("trial", ""), ""), actor=actor)
+            self.append(refusal, trials.get(refusal.trial or "", ""), actor=actor)
 
-    def _refuse_repeat(
-        self, actor: Actor, kind: str, trial: str, data: Mapping[str, Any], digests: Sequence[str]
-    ) -> None:
-        if (first := self.answered(actor)) is None:
+    def _writer(self, actor: Actor) -> Writer:
+        """Prepare the next entry, whose time never precedes the head's."""
+        time = max(ledger.now(), self.head.time) if self.head else ledger.now()
+        held = self.state.credentials.get(actor.key)
+        if held:
+            held.require_current(time)
+        name = held.name if held else _login_name()
+        return Writer(self.state, self.head, time, name, actor.key, _release())
+
+    def _add(self, entry: Entry) -> Entry:
+        self.state = rules.apply(self.state, entry)
+        for digest in entry.data.objects():
+            self._objects.setdefault(digest, (entry.seq, self._offered[digest]))
+        self._entries.append(entry)
+        self.head = entry
+        return entry
+
+    def _refuse_repeat(self, actor: Actor, data: kinds.Results, trial: str) -> None:
+        first = self.answered(actor)
+        if first is None:
             return
+        same = (data.kind, trial, data.digest) == (first.kind, first.trial, first.data.digest)
+        if same and isinstance(data, kinds.Run):
+            same = data.subjects == first.data.subjects
         # Inputs are compared, and not results: another machine's may differ in the last bit.
-        asked = kind, trial, data["digest"], data.get("subjects"), inputs(data, digests)
-        stored = inputs(first.data, first.content["objects"])
-        known = first.data["digest"], first.data.get("subjects"), stored
-        same = asked == (first.kind, first.trial, *known)
-        raise AnsweredError(first) if same else ReusedKeyError(first)
+        asked = joined(self._offered[digest] for digest in data.inputs)
+        if same and asked == joined(self.get(digest, "An input") for digest in first.data.inputs):
+            raise AnsweredError(first)
+        raise ReusedKeyError(first)
 
     def flush(self) -> None:
         """Write what was appended, with one statement a table however many entries there are."""
@@ -195,6 +241,11 @@ class Transaction:
             put_objects(self._connection, self._objects)
             lookups.insert(self._connection, self._entries, lambda d: self._objects[d][1])
             self._entries, self._objects = [], {}
+
+
+@cache
+def _release() -> str:
+    return version("concord-registry")
 
 
 def _login_name() -> str:
@@ -248,7 +299,7 @@ class Store:
                 f"An idempotency key has 1 to {LONGEST_KEY} characters.", "Use a UUID."
             )
         # Keys belong to a person's name, so that they outlast a token.
-        person = self.known.people.get(self.actor.key) or self.state().bearer(self.actor.key)
+        person = self.known.credentials.get(self.actor.key) or self.state().bearer(self.actor.key)
         return replace(self.actor, request=digest_of(canonical([person.name, idempotency_key])))
 
     def has_key(self) -> bool:
@@ -259,8 +310,8 @@ class Store:
         self.actor.require_signer()
         self.records.create()
         with self.writing() as transaction:
-            if not transaction.state.people:
-                transaction.append("found", {})
+            if not transaction.state.credentials:
+                transaction.append(kinds.Found(person_id=new_person_id()))
 
     def require_exists(self) -> None:
         if not self.records.exists():
@@ -317,11 +368,8 @@ class Store:
             state = LedgerState()
         if head is not None:
             head.check()
-            if head.kind in rules.RULES or head.content["after"] != state.after:
-                for entry in read_entries(connection, list(rules.RULES), state.seq):
-                    state = rules.replay(state, entry)
-            if head.hash != state.after:
-                state.check_follows(head)
+            if head.data.signed or head.after != state.after:
+                state = _follow_signings(connection, state, head)
         self._root._standing = state
         if self.through_token:
             # Even what takes no key is closed to a token that is no longer good.
@@ -342,3 +390,20 @@ class _SharedStore(Store):
     @property
     def actor(self) -> Actor:
         return self._actor
+
+
+def _follow_signings(connection: sa.Connection, state: LedgerState, head: Entry) -> LedgerState:
+    """Bring a state up to date with the signed entries that came after it."""
+    try:
+        for entry in read_entries(connection, kinds.SIGNED_KINDS, state.seq):
+            entry.check()
+            state = rules.apply_stored(state, entry)
+        if head.hash != state.after:
+            state.check_follows(head)
+    except IntegrityError:
+        # A signing of a kind from a newer release would look like a missing one.
+        unknown = sa.select(records.entries).where(records.entries.c.kind.not_in(kinds.KINDS))
+        for row in connection.execute(unknown.limit(1)).all():
+            Entry(*row).check_header()
+        raise
+    return state

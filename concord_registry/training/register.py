@@ -8,7 +8,8 @@ import numpy as np
 
 from concord_contracts.errors import StateError, StoreError, some
 from concord_contracts.progress import log
-from concord_registry.canonical import canonical, digest_of
+from concord_registry.canonical import canonical
+from concord_registry.ledger import kinds
 from concord_registry.ledger.state import LedgerState
 from concord_registry.ledger.versions import Version
 from concord_registry.mlflow_mirror.sync import open_mirror, update_mirror
@@ -103,21 +104,21 @@ def _enter(
         version.number for version in transaction.state.versions.values() if version.name == name
     ]
     number = max(taken, default=0) + 1
-    data = {
-        "name": name,
-        "number": number,
-        "digest": draft.scorer.digest,
-        "method": draft.scorer.signature.method.name,
-        "parent": parent and parent.ref,
-        "embeds": list(parent.embeds if parent else embeds),
-        "reason": reason,
-        "cohorts": draft.scorer.signature.provenance.cohorts,
-        "diagnostics": digest_of(diagnostics),
-        "samples": {
-            role: [[digest_of(part) for part in parts] for parts in group]
+    put = transaction.put
+    registration = kinds.Register(
+        name=name,
+        number=number,
+        digest=put(draft.scorer.content),
+        method=draft.scorer.signature.method.name,
+        parent=parent.ref if parent else None,
+        embeds=list(parent.embeds if parent else embeds),
+        reason=reason,
+        cohorts=draft.scorer.signature.provenance.cohorts,
+        diagnostics=put(diagnostics),
+        samples={
+            role: [[put(part) for part in parts] for parts in group]
             for role, group in samples.items()
         },
-    }
-    parts = [part for group in samples.values() for parts in group for part in parts]
-    transaction.append("register", data, [draft.scorer.content, diagnostics, *parts])
+    )
+    transaction.append(registration)
     return transaction.state.resolve(f"{name}:{number}")

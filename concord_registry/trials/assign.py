@@ -12,9 +12,11 @@ import pandas as pd
 from concord_contracts.errors import InputError, PluginError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
-from concord_registry.access.approval import signed_reason
+from concord_registry.access.approval import check_reason
 from concord_registry.context import Context
 from concord_registry.identity import folded
+from concord_registry.ledger import kinds
+from concord_registry.ledger.chain import Latest
 from concord_registry.ledger.entry import Entry
 from concord_registry.readers.sources import Source
 from concord_registry.scoring.batches import Batch
@@ -23,7 +25,6 @@ from concord_registry.store.store import AnsweredError, Transaction
 from concord_registry.trials.assignments import (
     COLUMNS,
     Histories,
-    Latest,
     duplicate_warnings,
     is_void,
     look_up,
@@ -81,23 +82,21 @@ def assign(
         except AnsweredError as repeat:
             retried = repeat.entry
     if retried:
-        return _first_answer(context, run, retried)
+        return _first_answer(run, retried)
     if refusal:
         raise refusal
     return _results(context, run, subjects, fresh, histories)
 
 
-def _first_answer(context: Context, run: Run, entry: Entry) -> pd.DataFrame:
+def _first_answer(run: Run, entry: Entry) -> pd.DataFrame:
     """Answer a retry of a run that assigned nobody: it failed, was held or had only controls."""
-    if not entry.data["passed"]:
+    if not entry.data.passed:
         raise StateError(
             "The run failed its controls, and assigned nobody.",
             f"It is recorded as ledger entry {entry.seq}. Repeat the run.",
         )
-    if entry.data.get("holds"):
-        with context.store.reading() as transaction:
-            holds = recorded_holds(transaction, entry)
-        raise held_error(run.snapshot.trial.name, entry, holds)
+    if entry.data.holds:
+        raise held_error(run.snapshot.trial.name, entry, recorded_holds(entry))
     results = pd.DataFrame(columns=COLUMNS)
     results.attrs = {"new": 0, "warnings": list(run.notes)}
     return results
@@ -114,7 +113,7 @@ def release(
     context: Context, name: str, seq: int, reason: str, about: dict[str, Any]
 ) -> pd.DataFrame:
     """Sign a held run's release, and assign those of its subjects who still lack its result."""
-    statement = signed_reason("release", reason)
+    reason = check_reason(reason)
     with context.store.writing() as transaction:
         transaction.require("release a held run", "approver")
         snapshot = TrialSnapshot.read(transaction, name)
@@ -125,22 +124,28 @@ def release(
         )
         run = Run(snapshot, Batch.recorded(transaction, held, scorer))
         run.confirm(transaction)
-        subjects = dict(enumerate(held.data["subjects"]))
+        subjects = dict(enumerate(held.data.subjects))
         readings = _readings(transaction, context, run, None)
         histories, fresh = _new_results(transaction, run, subjects, readings, about)
         if not fresh:
             raise StateError("This run's subjects are assigned already.", "There is nothing to do.")
         # The approver vouches only for the causes that were given when the run was held.
-        known, new = recorded_holds(transaction, held), _newcomers(fresh, histories)
+        known, new = recorded_holds(held), _newcomers(fresh, histories)
         now = [*repeated_specimens(runs, fresh, readings), *misspelt_subjects(runs, new)]
         if unseen := [hold.text for hold in now if hold not in known]:
             raise StateError(
                 f"There is a further cause to hold this run now. {unseen[0]}",
                 "Have the run sent again, and review the new entry.",
             )
-        data = {key: held.data[key] for key in ("version", "digest", "holds")} | statement
-        data |= {"run": held.seq, "subjects": list(fresh.values())}
-        signed = transaction.append("release", data, trial=snapshot.trial.id)
+        signing = kinds.Release(
+            version=held.data.version,
+            digest=held.data.digest,
+            run=held.seq,
+            holds=held.data.holds,
+            subjects=list(fresh.values()),
+            reason=reason,
+        )
+        signed = transaction.append(signing, snapshot.trial.id)
         for row, subject in fresh.items():
             source = {"run": held.seq, "row": row, "release": signed.seq}
             _append(transaction, run, row, subject, histories, source)
@@ -163,8 +168,8 @@ def _new_results(
     histories = look_up(transaction, trial, ids | values)
 
     def repeats(row: int, entry: Entry) -> bool:
-        batch = readings(entry.data["version"])
-        return batch is not None and values_digest(batch.cohort.x[row]) == entry.data["values"]
+        batch = readings(entry.data.version)
+        return batch is not None and values_digest(batch.cohort.x[row]) == entry.data.values
 
     fresh = {
         row: subject
@@ -212,19 +217,21 @@ def _append(
     row: int,
     subject: str,
     histories: Histories,
-    source: dict[str, int],
+    source: dict[str, Any],
 ) -> None:
     """Append a subject's assignment, to the ledger and to their history."""
     history = histories.setdefault(folded(subject), [])
     outcome, attempt = run.outcome(row), len(history) + 1
     left = run.snapshot.terms.protocol.retests + 1 - attempt
-    data = outcome | {
-        "subject": history[0].data["subject"] if history else subject,
-        "attempt": attempt,
-        "retests_left": left if outcome["call"] == NO_CALL else 0,
-        "supersedes": history[-1].seq if history else None,
-    }
-    history.append(transaction.append("assign", data | source, trial=run.snapshot.trial.id))
+    assignment = kinds.Assign(
+        subject=history[0].data.subject if history else subject,
+        attempt=attempt,
+        retests_left=left if outcome["call"] == NO_CALL else 0,
+        supersedes=history[-1].seq if history else None,
+        **outcome,
+        **source,
+    )
+    history.append(transaction.append(assignment, run.snapshot.trial.id))
 
 
 def _results(

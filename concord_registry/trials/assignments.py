@@ -1,75 +1,41 @@
-"""Assignments as the ledger holds them, and the rule by which one may follow another."""
+"""Assignments as the ledger holds them, looked up by subject or shown as tables."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from msgspec.structs import asdict
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import IntegrityError, NotFoundError, listed
 from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.identity import folded
+from concord_registry.ledger import kinds
+from concord_registry.ledger.chain import Latest, check_succession
 from concord_registry.ledger.entry import RESTORE, Entry
+from concord_registry.ledger.kinds import ASSIGNING_KINDS
 from concord_registry.ledger.state import Trial
 from concord_registry.schemas import ASSIGNMENTS
 from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
-from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.store.store import Store, Transaction
 
-Histories = dict[str, list[Entry]]
-"""By folded subject, their assignments in order. The last one stands."""
+Histories = dict[str, list[Entry[kinds.Assignment]]]
+"""Each subject's assignments in order, by the key of their id. The last is the current one."""
 
 
 COLUMNS = list(ASSIGNMENTS.columns)
-
-
-class Latest(NamedTuple):
-    """What the rule needs to know of a subject's current assignment."""
-
-    seq: int
-    attempt: int
-    may_retest: bool
-
-    @classmethod
-    def of(cls, entry: Entry) -> Latest:
-        data = entry.data
-        return cls(entry.seq, data["attempt"], entry.kind == "assign" and data["call"] == NO_CALL)
-
-    def allows_retest(self, retests: int) -> bool:
-        return self.may_retest and self.attempt <= retests
-
-
-def check_succession(latest: Latest | None, entry: Entry, trial: Trial) -> None:
-    """Hold a stored assignment to the one before it, and to the terms that were in force."""
-    data = entry.data
-    if data["supersedes"] != (latest and latest.seq):
-        if latest is None:
-            raise entry.fault("supersedes an assignment that is missing")
-        raise entry.fault(f"is a second assignment of the subject of entry {latest.seq}")
-    if entry.kind == "correct":
-        return
-    terms = trial.terms_at(entry.seq)
-    protocol = terms["protocol"]
-    if latest is not None and not latest.allows_retest(protocol["retests"]):
-        raise entry.fault("is a retest that the protocol did not allow")
-    if data["attempt"] != (latest.attempt + 1 if latest else 1):
-        raise entry.fault("miscounts the subject's attempts")
-    if (data["version"], data["digest"]) != (terms["version"], terms["digest"]):
-        raise entry.fault("uses a version that the trial did not pin")
-    if data["arm"] != protocol["arms"].get(data["call"]):
-        raise entry.fault("gives an arm that the protocol does not give for its call")
 
 
 def group_by_subject(entries: Iterable[Entry], trial: Trial) -> Histories:
     """Group a trial's assignments by subject, checking each against those before it."""
     histories: Histories = {}
     for entry in entries:
-        history = histories.setdefault(folded(entry.data["subject"]), [])
+        history = histories.setdefault(folded(entry.data.subject), [])
         check_succession(Latest.of(history[-1]) if history else None, entry, trial)
         history.append(entry)
     return histories
@@ -82,11 +48,11 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
     """
     connection = transaction.connection
     found = list(read_numbered(connection, lookups.mentioning(connection, ids, trial.id)))
-    subjects = {folded(entry.data["subject"]) for entry in found} | set(map(folded, ids))
+    subjects = {folded(entry.data.subject) for entry in found} | set(map(folded, ids))
     if others := subjects - set(map(folded, ids)):
         more = lookups.mentioning(connection, others, trial.id) - {entry.seq for entry in found}
         found = sorted([*found, *read_numbered(connection, more)], key=lambda entry: entry.seq)
-    histories = group_by_subject((e for e in found if folded(e.data["subject"]) in subjects), trial)
+    histories = group_by_subject((e for e in found if folded(e.data.subject) in subjects), trial)
     _check_enrolled(histories, lookups.first_assignments(connection, trial.id, subjects), trial)
     return histories
 
@@ -118,7 +84,7 @@ def values_digest(values: Floats) -> str:
 
 
 def is_void(entry: Entry) -> bool:
-    return entry.data["arm"] is None
+    return entry.data.arm is None
 
 
 def sample_owners(histories: Histories) -> dict[str, set[str]]:
@@ -129,7 +95,7 @@ def sample_owners(histories: Histories) -> dict[str, set[str]]:
         corrected = max((n for n, e in enumerate(history) if e.kind == "correct"), default=0)
         for entry in history[corrected:]:
             if not is_void(entry):
-                found.setdefault(folded(entry.data["sample"]), set()).add(entry.data["subject"])
+                found.setdefault(folded(entry.data.sample), set()).add(entry.data.subject)
     return found
 
 
@@ -142,8 +108,8 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
     alike: dict[str, list[str]] = {}
     for *_, entry in histories.values():
         # Failed samples are often blank alike.
-        if not is_void(entry) and entry.data["call"] != NO_CALL:
-            alike.setdefault(entry.data["values"], []).append(entry.data["subject"])
+        if not is_void(entry) and entry.data.call != NO_CALL:
+            alike.setdefault(entry.data.values, []).append(entry.data.subject)
     groups = [
         " = ".join(group[:5])
         for group in alike.values()
@@ -168,17 +134,17 @@ def history_table(histories: Histories, trial: Trial) -> pd.DataFrame:
     every = sorted((e for history in histories.values() for e in history), key=lambda e: e.seq)
     latest = {history[-1].seq for history in histories.values()}
     return table(every, trial).assign(
-        person=[entry.content["person"] for entry in every],
+        person=[entry.person for entry in every],
         stands=np.array([entry.seq in latest for entry in every], dtype=bool),
     )
 
 
 def _row(entry: Entry) -> dict[str, Any]:
     data = entry.data
-    return data | {
-        "reason": data["quality"],
-        "correction": data["reason"] if entry.kind == "correct" else "",
-        "signature": data["version"],
+    return asdict(data) | {
+        "reason": data.quality,
+        "correction": data.reason if isinstance(data, kinds.Correct) else "",
+        "signature": data.version,
         "entry": entry.seq,
         "time": entry.time,
     }
@@ -192,4 +158,4 @@ def subject_history(store: Store, name: str, subject: str) -> pd.DataFrame:
         history = look_up(transaction, trial, [subject]).get(folded(subject))
     if not history:
         raise NotFoundError(f"{name} has no subject '{subject}'.", "Check the id.")
-    return table(history, trial).assign(values=[entry.data["values"] for entry in history])
+    return table(history, trial).assign(values=[entry.data.values for entry in history])

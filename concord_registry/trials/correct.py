@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
+from msgspec.structs import asdict
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_contracts.progress import log
-from concord_registry.access.approval import check_reason, signed_reason
+from concord_registry.access.approval import check_reason
 from concord_registry.context import Context
 from concord_registry.identity import folded
+from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.readers.sources import Source
@@ -57,16 +59,16 @@ def correct_arm(
         transaction.require(ACTION, "approver")
         trial = transaction.state.trial(name)
         current = _current_assignment(transaction, trial, subject)
-        arms = {arm for terms in trial.terms for arm in terms["protocol"]["arms"].values()}
+        arms = {arm for terms in trial.terms for arm in terms.protocol.arms.values()}
         if arm is not None and arm not in arms:
             raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
-        if arm == current.data["arm"]:
+        if arm == current.data.arm:
             raise StateError(
                 f"The assignment of {subject} is so already.", "There is nothing to do."
             )
         if is_void(current):
             remedy = "Void that assignment first, or give this subject's own sample with --file."
-            _refuse_if_held(transaction, trial, current, current.data["sample"], remedy)
+            _refuse_if_held(transaction, trial, current, current.data.sample, remedy)
         return _supersede(transaction, trial, current, {"arm": arm, "rescored": False}, reason)
 
 
@@ -93,9 +95,10 @@ def correct_values(
                 found = run.batch.cohort.samples[row]
                 remedy = "Check the file. To mend a swap, name the sample with --sample."
                 _refuse_if_held(transaction, trial, current, found, remedy)
-            recorded = run.record(transaction, {row: current.data["subject"]})
+            recorded = run.record(transaction, {row: current.data.subject})
             if run.passed:
-                changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "rescored": True}
+                changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "release": None}
+                changes["rescored"] = True
                 return _supersede(transaction, trial, current, changes, reason)
     raise run.failure(recorded)
 
@@ -115,20 +118,20 @@ def _refuse_if_held(
 ) -> None:
     """Only an approver who names another subject's sample means to use it."""
     held = sample_owners(look_up(transaction, trial, [sample])).get(folded(sample), set())
-    if others := sorted(held - {current.data["subject"]}):
+    if others := sorted(held - {current.data.subject}):
         raise StateError(f"The sample {sample} is on record for {some(others)}.", remedy)
 
 
 def _row(run: Run, sample: str | None, current: Entry) -> int:
     """Find the sample that was named; else the one on record, else the run's only one."""
     rows, samples = run.patient_rows, run.batch.cohort.samples
-    row = run.rows.get(folded(sample or current.data["sample"]))
+    row = run.rows.get(folded(sample or current.data.sample))
     if row is not None and row in rows:
         return row
     if sample is None and len(rows) == 1:
         return rows[0]
     raise InputError(
-        f"Beside its controls, the run has no sample '{sample or current.data['sample']}'.",
+        f"Beside its controls, the run has no sample '{sample or current.data.sample}'.",
         f"Name the subject's sample with --sample. It has: {some(samples[rows]) or 'none'}.",
     )
 
@@ -136,10 +139,12 @@ def _row(run: Run, sample: str | None, current: Entry) -> int:
 def _supersede(
     transaction: Transaction, trial: Trial, current: Entry, changes: dict[str, Any], reason: str
 ) -> pd.DataFrame:
-    data: dict[str, Any] = current.data | changes | {"supersedes": current.seq, "retests_left": 0}
-    entry = transaction.append("correct", data | signed_reason("correct", reason), trial=trial.id)
+    fields = asdict(current.data) | changes
+    fields |= {"supersedes": current.seq, "retests_left": 0, "reason": check_reason(reason)}
+    data = kinds.Correct(**fields)
+    entry = transaction.append(data, trial.id)
     corrected = table([entry], trial)
-    related = look_up(transaction, trial, [data["subject"], data["sample"], data["values"]])
-    warnings = duplicate_warnings(related, {folded(data["subject"])})
-    corrected.attrs = {"was": current.data["arm"], "warnings": warnings}
+    related = look_up(transaction, trial, [data.subject, data.sample, data.values])
+    warnings = duplicate_warnings(related, {folded(data.subject)})
+    corrected.attrs = {"was": current.data.arm, "warnings": warnings}
     return corrected

@@ -11,14 +11,15 @@ import numpy as np
 from concord_contracts.errors import NotFoundError, StateError
 from concord_registry import identity
 from concord_registry.identity import folded
-from concord_registry.ledger.entry import Entry, from_canonical
+from concord_registry.ledger import kinds
+from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.objects import joined
 from concord_registry.ledger.state import Trial
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures import drift
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.signatures.verification import Scorer
 from concord_registry.stats.likeness import repeats
-from concord_registry.store.attachments import attachment
 from concord_registry.store.entries import read_checked
 from concord_registry.store.indexes import latest_enrolment
 from concord_registry.store.store import Transaction
@@ -63,11 +64,12 @@ class Specimens:
     released: int
 
 
-def recorded_holds(transaction: Transaction, run: Entry) -> list[Hold]:
+def recorded_holds(run: Entry[kinds.Run]) -> list[Hold]:
     """Give the causes for which a run was held. There are none if it was not."""
-    digest = attachment(run, "holds")
-    found = from_canonical(transaction.get(digest, "The causes of a hold")) if digest else []
-    return [Hold(**hold) for hold in found]
+    return [
+        Hold(cause, text, run.data.pooled if cause == "drift" else 0)
+        for cause, text in run.data.hold_texts
+    ]
 
 
 class RunHistory:
@@ -81,13 +83,13 @@ class RunHistory:
         for entry in read_checked(transaction.connection, ("run", "release"), trial.id):
             data = entry.data
             if entry.kind == "release":
-                if (run := self._held.pop(data["run"], None)) is None:
+                if (run := self._held.pop(data.run, None)) is None:
                     raise entry.fault("releases a run that is missing")
-                self.accepted.append(Accepted(run, data["subjects"], entry))
-            elif data.get("holds"):
+                self.accepted.append(Accepted(run, data.subjects, entry))
+            elif data.holds:
                 self._held[entry.seq] = entry
-            elif data["passed"] and data["subjects"]:
-                self.accepted.append(Accepted(entry, data["subjects"]))
+            elif data.passed and data.subjects:
+                self.accepted.append(Accepted(entry, data.subjects))
 
     def releasable(self, seq: int) -> Entry:
         """Give the held run in this ledger entry, or raise an error that says why there is none."""
@@ -116,9 +118,9 @@ class RunHistory:
         rows, cohort = list(subjects), run.batch.cohort
         for entry in reversed(self._held.values()):
             if (
-                entry.data["subjects"] == list(subjects.values())
+                entry.data.subjects == list(subjects.values())
                 and not self.trial.is_amended_since(entry.seq)
-                and recorded_holds(self.transaction, entry) == holds
+                and recorded_holds(entry) == holds
             ):
                 then = Batch.recorded(self.transaction, entry, run.batch.scorer).cohort
                 if then.samples[: len(rows)].equals(cohort.samples[rows]) and np.array_equal(
@@ -134,25 +136,25 @@ class RunHistory:
         """
         wanted = set(map(folded, subjects))
         releases = [each.release for each in self.accepted if each.release]
-        moved = max((e.seq for e in releases if "drift" in e.data["holds"]), default=0)
+        moved = max((e.seq for e in releases if "drift" in e.data.holds), default=0)
         return [
             entry
             for entry in self._held.values()
-            if (causes - {"drift"} if entry.seq < moved else causes) & set(entry.data["holds"])
+            if (causes - {"drift"} if entry.seq < moved else causes) & set(entry.data.holds)
             and not self.trial.is_amended_since(entry.seq)
-            and not wanted.isdisjoint(map(folded, entry.data["subjects"]))
+            and not wanted.isdisjoint(map(folded, entry.data.subjects))
         ]
 
     def specimens(self, batch: Batch, width: int) -> Specimens:
         """Give the samples that the batch's version assigned, whose profiles have this width."""
         ref = batch.version.ref
         if ref not in self._specimens:
-            own = [each for each in self.accepted if each.run.data["version"] == ref]
+            own = [each for each in self.accepted if each.run.data.version == ref]
             self._specimens[ref] = self._gather(own, batch.scorer, width)
         return self._specimens[ref]
 
     def _gather(self, accepted: Sequence[Accepted], scorer: Scorer, width: int) -> Specimens:
-        digests = [attachment(each.run, "profiles") for each in accepted]
+        digests = [each.run.data.profiles for each in accepted]
         stored = self.transaction.get_many(filter(None, digests), "A run's profiles")
         parts: list[Profiles] = [np.empty((0, width), np.float16)]
         subjects: list[str] = []
@@ -160,18 +162,17 @@ class RunHistory:
         start = released = 0
         for (run, assigned, release), digest in zip(accepted, digests, strict=True):
             if digest:
-                found = np.frombuffer(stored[digest], "<f2").reshape(-1, width)
+                found = np.frombuffer(joined([stored[digest]]), "<f2").reshape(-1, width)
             else:
                 # Concord 0.1.0 stored no profiles. It held no run either, so these are not pooled.
                 batch = Batch.recorded(self.transaction, run, scorer)
                 found = profiles(scorer, batch.cohort.x, batch.scored)[: len(assigned)]
                 start = len(subjects) + len(assigned)
             if release:
-                found = found[np.isin(run.data["subjects"], assigned)]
-                for hold in recorded_holds(self.transaction, run):
-                    if hold.cause == "drift":
-                        start = max(len(subjects) - hold.pooled, 0)
-                        released = len(subjects) + len(assigned) - start
+                found = found[np.isin(run.data.subjects, assigned)]
+                if "drift" in run.data.holds:
+                    start = max(len(subjects) - run.data.pooled, 0)
+                    released = len(subjects) + len(assigned) - start
             parts.append(found)
             subjects += assigned
             runs += [run.seq] * len(assigned)
@@ -228,7 +229,7 @@ def repeated_specimens(
     """Find samples that match another subject's, in this run or in a current assignment."""
     names, rows = list(subjects.values()), np.array(list(subjects), dtype=np.intp)
     pairs: set[tuple[str, ...]] = set()
-    versions = {each.run.data["version"] for each in runs.accepted} | {runs.trial.ref}
+    versions = {each.run.data.version for each in runs.accepted} | {runs.trial.ref}
     for ref in versions if subjects else ():
         if (batch := readings(ref)) is None:
             continue
@@ -244,7 +245,7 @@ def repeated_specimens(
             subject = known.subjects[other]
             # A correction frees the specimen that it replaces or makes void.
             latest = histories.get(folded(subject), [])[-1:]
-            freed = any(is_void(e) or e.data["run"] != known.runs[other] for e in latest)
+            freed = any(is_void(e) or e.data.run != known.runs[other] for e in latest)
             if not freed and folded(subject) != folded(names[row]):
                 pairs.add(tuple(sorted([names[row], subject])))
     return [
@@ -274,7 +275,7 @@ def doubtful_subjects(runs: RunHistory, new: Sequence[str], mapped: bool) -> lis
     last = latest_enrolment(runs.transaction.connection, runs.trial.id)
     if mapped or not new or last is None:
         return found
-    subject, sample = last.data["subject"], last.data["sample"]
+    subject, sample = last.data.subject, last.data.sample
     # Samples that are plainly named after their subjects need no table.
     named_so = set(map(identity.pattern, new)) <= {identity.pattern(subject)} - {
         identity.pattern(sample)

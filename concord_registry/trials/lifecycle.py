@@ -12,9 +12,10 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, StateError
 from concord_contracts.progress import log
-from concord_registry.access.approval import append_reviewed, review, signed_reason
+from concord_registry.access.approval import append_reviewed, check_reason, review
 from concord_registry.canonical import canonical
 from concord_registry.context import Context
+from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.scoring.batches import Batch, check_expected
@@ -22,7 +23,6 @@ from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
-from concord_registry.store.attachments import inputs
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import is_void, read_all, table
@@ -42,8 +42,13 @@ def open_trial(
     protocol, identifier = read_protocol(source), secrets.token_hex(16)
     with context.store.writing() as transaction:
         transaction.require("open a trial", "approver")
-        terms, _ = _terms(transaction, context, protocol, "open", reason)
-        append_reviewed(transaction, "open", terms.model_dump(), accept_cautions, identifier)
+        terms, _ = _terms(transaction, context, protocol)
+        append_reviewed(
+            transaction,
+            terms.signing(kinds.Open, check_reason(reason)),
+            accept_cautions,
+            identifier,
+        )
     return transaction.state.trials[identifier]
 
 
@@ -51,9 +56,7 @@ def close_trial(store: Store, name: str, reason: str) -> Trial:
     with store.writing() as transaction:
         transaction.require("close a trial", "approver")
         trial = transaction.state.trial(name)
-        transaction.append(
-            "close", {"trial": name, **signed_reason("close", reason)}, trial=trial.id
-        )
+        transaction.append(kinds.Close(trial=name, reason=check_reason(reason)), trial.id)
     return transaction.state.trials[trial.id]
 
 
@@ -81,7 +84,8 @@ def amend_trial(
             change = _carried_over(transaction, old.terms, change)
         if change.trial != name:
             raise InputError(f"The protocol is for {change.trial}, not {name}.", "Check the file.")
-        terms, scorer = _terms(transaction, context, change, "amend", reason)
+        terms, scorer = _terms(transaction, context, change)
+        amendment = terms.signing(kinds.Amend, check_reason(reason))
         if terms.protocol == old.terms.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
         compared = _compare(transaction, old.trial, terms, scorer)
@@ -89,14 +93,12 @@ def amend_trial(
             for caution in review(transaction, transaction.state.versions[terms.version]):
                 log.warning(caution)
         else:
-            append_reviewed(transaction, "amend", terms.model_dump(), accept_cautions, old.trial.id)
+            append_reviewed(transaction, amendment, accept_cautions, old.trial.id)
     compared.attrs = {"from": old.terms.version, "to": terms.version}
     return compared
 
 
-def _terms(
-    transaction: Transaction, context: Context, protocol: Protocol, kind: str, reason: str
-) -> tuple[Terms, Scorer]:
+def _terms(transaction: Transaction, context: Context, protocol: Protocol) -> tuple[Terms, Scorer]:
     version = transaction.state.resolve(protocol.signature, protocol.digest)
     check_expected(version, protocol.digest)
     transaction.state.require_locked(version)
@@ -109,7 +111,6 @@ def _terms(
         digest=version.digest,
         thresholds=scorer.signature.thresholds,
         protocol=protocol,
-        **signed_reason(kind, reason),
     )
     return terms, scorer
 
@@ -140,7 +141,7 @@ def _compare(transaction: Transaction, trial: Trial, terms: Terms, scorer: Score
     values, lacking = _stored_values(transaction, current, scorer)
     cohort = Cohort(pd.Index(compared["subject"], dtype=object), scorer.reads, values)
     batch = Batch.score(transaction.state.versions[terms.version], scorer, cohort)
-    batch.record(transaction, "rescore", trial.id)
+    batch.record(transaction, kinds.Rescore, trial.id)
     # A no-call for want of values that were never stored says nothing of the subject.
     unknown = (lacking > 0) & np.isnan(batch.scored.score)
     calls = pd.Series(batch.scored.call).mask(unknown, None)
@@ -167,15 +168,14 @@ def _stored_values(
     lacking = np.zeros(len(current), dtype=np.intp)
     places: dict[int, list[int]] = {}
     for place, entry in enumerate(current):
-        places.setdefault(entry.data["run"], []).append(place)
+        places.setdefault(entry.data.run, []).append(place)
     reads = cache(
         lambda digest: _reads(Signature.from_bytes(transaction.get(digest, "A signature")))
     )
     for run in read_numbered(transaction.connection, places):
-        old, here = reads(run.data["digest"]), places[run.seq]
-        digests = inputs(run.data, run.content["objects"])
-        parts = [transaction.get(digest, "A run's input") for digest in digests]
-        stored = unpack_values(parts, len(old))[[current[place].data["row"] for place in here]]
+        old, here = reads(run.data.digest), places[run.seq]
+        parts = [transaction.get(digest, "A run's input") for digest in run.data.inputs]
+        stored = unpack_values(parts, len(old))[[current[place].data.row for place in here]]
         columns = old.get_indexer(scorer.reads)
         values[here] = np.where(columns < 0, np.nan, stored[:, columns])
         lacking[here] = (~scorer.feature_reads.isin(old)).sum()

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeAlias
 
+import msgspec
 from pydantic import Field, StringConstraints, model_validator
 
 from concord_contracts.data import Data
@@ -13,6 +14,7 @@ from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.method import NO_CALL, Thresholds
 from concord_registry.documents import parse, read_yaml
 from concord_registry.identity import LONGEST_ID, folded
+from concord_registry.ledger import kinds
 from concord_registry.ledger.versions import check_name
 from concord_registry.store.store import PathLike
 
@@ -67,9 +69,15 @@ class Terms(Data):
     digest: str
     thresholds: Thresholds
     protocol: Protocol
-    meaning: str
-    reason: str
-    accepted_cautions: list[str] = []
+
+    @classmethod
+    def of(cls, stored: kinds.TrialTerms) -> Terms:
+        fields = msgspec.to_builtins(stored)
+        return cls.model_validate({name: fields[name] for name in cls.model_fields})
+
+    def signing(self, kind: type[kinds.TrialTerms], reason: str) -> kinds.TrialTerms:
+        """Return the opening or amendment that puts these terms in force."""
+        return msgspec.convert(self.model_dump() | {"reason": reason}, kind)
 
     @property
     def positive(self) -> str:

@@ -13,10 +13,11 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, listed, some
-from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.identity import LONGEST_ID, folded, plain_spaces
+from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.objects import pack_pieces
 from concord_registry.ledger.state import Trial
 from concord_registry.readers.cells import MISSING
 from concord_registry.readers.sources import Source, label
@@ -108,7 +109,7 @@ class TrialSnapshot:
     @classmethod
     def read(cls, transaction: Transaction, name: str) -> TrialSnapshot:
         trial = transaction.state.trial(name)
-        return cls(trial, Terms.model_validate(trial.terms[-1]))
+        return cls(trial, Terms.of(trial.terms[-1]))
 
     def confirm(self, transaction: Transaction) -> Trial:
         """Give the trial as it is now, which must still have these terms."""
@@ -145,9 +146,7 @@ class Run:
     @cached_property
     def former_controls(self) -> list[int]:
         """A laboratory may go on running a control that an amendment dropped. It is no subject."""
-        names = {
-            folded(c) for each in self.snapshot.trial.terms for c in each["protocol"]["controls"]
-        }
+        names = {folded(c) for each in self.snapshot.trial.terms for c in each.protocol.controls}
         rows = {self.rows[name] for name in names if name in self.rows}
         return sorted(rows.difference(self.control_rows.values()))
 
@@ -167,7 +166,7 @@ class Run:
         return [row for row in self.rows.values() if row not in controls]
 
     @cached_property
-    def controls(self) -> list[dict[str, Any]]:
+    def controls(self) -> list[kinds.ControlResult]:
         """Each control's score against its range. One that is absent or a no-call fails."""
         found, scored = [], self.batch.scored
         for name, allowed in self.snapshot.terms.protocol.controls.items():
@@ -182,16 +181,15 @@ class Run:
             else:
                 outside = f"scored {score:.6g}, outside {allowed.low:g} to {allowed.high:g}"
                 fault = "" if allowed.holds(score) else outside
-            limits = allowed.model_dump(exclude={"call"})
-            found.append({"control": name, "score": score, **limits, "fault": fault})
+            found.append(kinds.ControlResult(name, score, allowed.low, allowed.high, fault))
         return found
 
     @property
     def passed(self) -> bool:
-        return not any(control["fault"] for control in self.controls)
+        return not any(control.fault for control in self.controls)
 
     def failure(self, entry: Entry) -> StateError:
-        faults = "; ".join(f"{c['control']} {c['fault']}" for c in self.controls if c["fault"])
+        faults = "; ".join(f"{c.control} {c.fault}" for c in self.controls if c.fault)
         return StateError(
             f"The run failed its controls, and assigned nobody: {faults}.",
             f"It is recorded as ledger entry {entry.seq}. Repeat the run with every control.",
@@ -213,19 +211,19 @@ class Run:
         """Append the results of these subjects' rows, in this order, and then of the controls."""
         self.confirm(transaction)
         rows = [*subjects, *(row for row in self.control_rows.values() if row is not None)]
-        attached = {"profiles": self.profiles[list(subjects)].astype("<f2").tobytes()}
-        if holds:
-            attached["holds"] = canonical([hold._asdict() for hold in holds])
+        profile_rows = [row.tobytes() for row in self.profiles[list(subjects)].astype("<f2")]
         return self.batch.take(np.array(rows, dtype=np.intp)).record(
             transaction,
-            "run",
+            kinds.Run,
             self.snapshot.trial.id,
             subjects=list(subjects.values()),
             controls=self.controls,
             passed=self.passed,
             holds=list(dict.fromkeys(hold.cause for hold in holds)),
             warnings=self.warnings,
-            attachments=attached,
+            hold_texts=[(hold.cause, hold.text) for hold in holds],
+            pooled=max((hold.pooled for hold in holds), default=0),
+            profiles=transaction.put(pack_pieces(profile_rows)),
         )
 
     def outcome(self, row: int) -> dict[str, Any]:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
+from msgspec.structs import asdict
 
 from concord_contracts.method import NO_CALL
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.outputs import to_records
-from concord_registry.scoring.batches import recorded_warnings, unpack_results
+from concord_registry.scoring.batches import unpack_results
 from concord_registry.store.indexes import mentioning
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
@@ -58,7 +59,7 @@ class TrialStatus:
         from concord_registry.reports.trial import status_report
 
         tables = {name: getattr(self, name) for name in TABLES}
-        terms = Terms.model_validate(self.trial.terms[-1]).model_dump()
+        terms = Terms.of(self.trial.terms[-1]).model_dump()
         return status_report(self.summary, tables, terms, self.trial.history)
 
 
@@ -71,9 +72,9 @@ def read_status(store: Store, name: str) -> TrialStatus:
 def status(transaction: Transaction, trial: Trial) -> TrialStatus:
     histories, entries = read_all(transaction, trial)
     runs = [entry for entry in entries if entry.kind == "run"]
-    holds, warnings = _holds(transaction, trial, entries), _warnings(transaction, runs)
+    holds, warnings = _holds(transaction, trial, entries), _warnings(runs)
     waiting = holds[holds["state"] == "held"].drop_duplicates("entry")[["entry", "detail"]]
-    terms = [Terms.model_validate(data) for data in trial.terms]
+    terms = [Terms.of(data) for data in trial.terms]
     arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.arms.values()))
     kept = [history for history in histories.values() if not is_void(history[-1])]
     counted = table([history[-1] for history in kept], trial)
@@ -86,11 +87,11 @@ def status(transaction: Transaction, trial: Trial) -> TrialStatus:
         **_rates(counted),
         "positive_call": terms[-1].positive,
         "borderline": int(counted["borderline"].sum()),
-        "retests": sum(e.kind == "assign" and e.data["attempt"] > 1 for e in every),
+        "retests": sum(e.kind == "assign" and e.data.attempt > 1 for e in every),
         "corrections": sum(entry.kind == "correct" for entry in every),
         "void": len(histories) - len(kept),
         "runs": len(runs),
-        "failed_runs": sum(not run.data["passed"] for run in runs),
+        "failed_runs": sum(not run.data.passed for run in runs),
         "held_runs": len(waiting),
         "warnings": [
             *(f"The run of entry {seq} is held. {text}" for seq, text in waiting.to_numpy()),
@@ -167,32 +168,30 @@ def _accrual(counted: pd.DataFrame, arms: Sequence[str]) -> pd.DataFrame:
 
 
 def _holds(transaction: Transaction, trial: Trial, entries: Sequence[Entry]) -> pd.DataFrame:
-    releases = {entry.data["run"]: entry for entry in entries if entry.kind == "release"}
+    releases = {entry.data.run: entry for entry in entries if entry.kind == "release"}
     rows = []
-    for run in (entry for entry in entries if entry.kind == "run" and entry.data.get("holds")):
-        about = (run.seq, run.time, len(run.data["subjects"]))
+    for run in (entry for entry in entries if entry.kind == "run" and entry.data.holds):
+        about = (run.seq, run.time, len(run.data.subjects))
         decision = ("held", "", "")
         if release := releases.get(run.seq):
-            decision = ("released", release.content["person"], release.data["reason"])
+            decision = ("released", release.person, release.data.reason)
         elif trial.is_amended_since(run.seq) or _is_replaced(transaction, run):
             decision = ("superseded", "", "")
-        rows += [(*about, h.cause, h.text, *decision) for h in recorded_holds(transaction, run)]
+        rows += [(*about, h.cause, h.text, *decision) for h in recorded_holds(run)]
     columns = ["entry", "time", "subjects", "cause", "detail", "state", "released_by", "reason"]
     return pd.DataFrame(rows, columns=columns)
 
 
 def _is_replaced(transaction: Transaction, run: Entry) -> bool:
     """Whether any of a held run's subjects or samples has been assigned since."""
-    samples, _ = unpack_results(transaction.get(run.content["objects"][0], "A result"))
-    subjects = run.data["subjects"]
+    samples, _ = unpack_results(transaction.get(run.data.results, "A result"))
+    subjects = run.data.subjects
     ids = [*subjects, *samples[: len(subjects)]]
     return max(mentioning(transaction.connection, ids, run.trial), default=0) > run.seq
 
 
-def _warnings(transaction: Transaction, runs: Sequence[Entry]) -> pd.DataFrame:
-    rows = [
-        (run.seq, run.time, text) for run in runs for text in recorded_warnings(transaction, run)
-    ]
+def _warnings(runs: Sequence[Entry]) -> pd.DataFrame:
+    rows = [(run.seq, run.time, text) for run in runs for text in run.data.warnings]
     return pd.DataFrame(rows, columns=["entry", "time", "warning"])
 
 
@@ -205,9 +204,9 @@ def _latest(warnings: pd.DataFrame) -> list[str]:
 
 def _controls(runs: Sequence[Entry]) -> pd.DataFrame:
     rows = [
-        {"entry": run.seq, "time": run.time, "passed": not control["fault"], **control}
+        {"entry": run.seq, "time": run.time, "passed": not control.fault, **asdict(control)}
         for run in runs
-        for control in run.data["controls"]
+        for control in run.data.controls
     ]
     columns = ["entry", "time", "control", "score", "low", "high", "passed", "fault"]
     return pd.DataFrame(rows, columns=columns).astype({"score": float, "passed": bool})

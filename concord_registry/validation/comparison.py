@@ -11,10 +11,11 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.diagnostics import Table
 from concord_contracts.method import NO_CALL
-from concord_registry.canonical import canonical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
 from concord_registry.context import Context
+from concord_registry.ledger import kinds
+from concord_registry.ledger.objects import pack_rows
 from concord_registry.ledger.versions import Version
 from concord_registry.outputs import to_records
 from concord_registry.signatures.differences import changed_features, changes
@@ -133,12 +134,14 @@ def compare(
     samples = read_for(cohort, a, b, readers=context.readers)
     counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
     found = replace(found, reclassification=counted)
-    content = canonical({"old": first.ref, "new": second.ref, **counted.to_dict()})
+    content = pack_rows([{"old": first.ref, "new": second.ref, **counted.to_dict()}])
     with context.store.writing() as transaction:
         transaction.require("compare versions on a cohort", "author")
         for ref, digest in {first.ref: first.digest, second.ref: second.digest}.items():
-            data = {"command": "diff", "version": ref, "digest": digest}
-            transaction.append("analysis", data, [content])
+            output = transaction.put(content)
+            transaction.append(
+                kinds.Analysis(command="diff", version=ref, digest=digest, output=output)
+            )
     return found
 
 

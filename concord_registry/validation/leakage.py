@@ -7,7 +7,6 @@ cannot be made is recorded as a gap, and leaves independence unverified.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError
 from concord_registry.identity import same_samples
 from concord_registry.ledger.lineage import ancestors, is_imported
+from concord_registry.ledger.objects import read_validated
 from concord_registry.ledger.versions import Version
 from concord_registry.signatures.card import outline
 from concord_registry.signatures.document import Signature
@@ -58,7 +58,7 @@ def cohorts_used_by(transaction: Transaction, version: Version) -> list[UsedCoho
     """Give every cohort of the version and its ancestors, those that were fitted on first."""
     found, line = [], _lineage(transaction, version)
     for member, signature in line:
-        held = member.registration.data["samples"]
+        held = member.registration.data.samples
         for role in held:
             found += [
                 UsedCohort(member.ref, role, c) for c in stored_samples(transaction, member, role)
@@ -88,8 +88,8 @@ def threshold_warnings(
         for earlier in looks(transaction, member.name):
             if earlier.seq > member.registration.seq:
                 break
-            rows = json.loads(transaction.get(earlier.content["objects"][1], "A validation"))
-            analysed = [row["sample"] for row in rows["samples"] if row["analysed"]]
+            rows = read_validated(transaction.get(earlier.data.rows, "A validation"))
+            analysed = [row.sample for row in rows if row.analysed]
             again = sum(map(bool, same_samples(samples, analysed)))
             if again:
                 yield (

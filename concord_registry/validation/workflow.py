@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.progress import log
-from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.documents import parse
+from concord_registry.ledger import kinds
+from concord_registry.ledger.objects import pack_rows
 from concord_registry.ledger.versions import Version
 from concord_registry.mlflow_mirror.sync import update_mirror
 from concord_registry.outputs import to_records
@@ -157,24 +158,28 @@ def _warnings(scorer: Scorer, inputs: Inputs, headline: Statistic, apparent: boo
 def _record(store: Store, version: Version, result: Validation, inputs: Inputs) -> Validation:
     """Append the validation to the ledger, and return it with its entry and time."""
     headline = result.headline
-    data = {
-        "version": result.version,
-        "digest": result.digest,
-        "source": result.source,
-        "cohort": result.cohort,
-        "n": result.n,
-        "basis": result.basis,
-        "outcome": result.outcome,
-        # Only the columns: a card is for anyone, and a condition's value may be a sample's id.
-        "selected_by": sorted({*result.asked.get("where", ()), *result.asked.get("exclude", ())}),
-        "headline": {key: getattr(headline, key) for key in ("name", "estimate", "low", "high")},
-    }
-    objects = [_samples(inputs), *pack_values(inputs.cohort.x)]
+    rows, values = _samples(inputs), pack_values(inputs.cohort.x)
     with store.writing() as transaction:
         transaction.require("validate", "author")
         result = replace(result, look=len(looks(transaction, version.name)) + 1)
-        stored = {key: value for key, value in result.to_dict().items() if key != "entry"}
-        entry = transaction.append("validate", data, [canonical(stored), *objects])
+        statistics = {key: value for key, value in result.to_dict().items() if key != "entry"}
+        asked = result.asked
+        data = kinds.Validate(
+            version=result.version,
+            digest=result.digest,
+            source=result.source,
+            cohort=result.cohort,
+            n=result.n,
+            basis=result.basis,
+            outcome=result.outcome,
+            # Only the columns: a card is for anyone, and a condition's value may be a sample's id.
+            selected_by=sorted({*asked.get("where", ()), *asked.get("exclude", ())}),
+            headline=kinds.Headline(headline.name, headline.estimate, headline.low, headline.high),
+            statistics=transaction.put(pack_rows([statistics])),
+            rows=transaction.put(rows),
+            inputs=[transaction.put(part) for part in values],
+        )
+        entry = transaction.append(data)
     result = replace(result, entry=entry.seq, time=entry.time)
     update_mirror(store, validation=entry)
     return result
@@ -191,7 +196,7 @@ def _samples(inputs: Inputs) -> bytes:
         "event": cohort.y.event,
         "analysed": inputs.analysed,
     }
-    clinical = inputs.selection.clinical
-    return canonical(
-        {"samples": to_records(pd.DataFrame(columns)), "clinical": to_records(clinical)}
-    )
+    rows = to_records(pd.DataFrame(columns))
+    # A table with no columns gives no records.
+    clinical = to_records(inputs.selection.clinical) or [{}] * len(rows)
+    return pack_rows(row | {"clinical": own} for row, own in zip(rows, clinical, strict=True))

@@ -9,11 +9,15 @@ from tests.support import sql
 
 
 def read(store):
-    return [Entry(*row) for row in sql(store / "records.db", "SELECT * FROM entries ORDER BY seq")]
+    rows = sql(store / "records.db", "SELECT * FROM entries ORDER BY seq")
+    entries = [Entry(*row) for row in rows]
+    for entry in entries:
+        entry.check()
+    return entries
 
 
 def row_of(entry):
-    return [getattr(entry, name) for name in (*HEADER, "body")]
+    return [getattr(entry, name) for name in (*HEADER, "body", "private")]
 
 
 def rehashed(entry, **changes):
@@ -22,9 +26,18 @@ def rehashed(entry, **changes):
     return replace(entry, hash=header_hash(*row_of(entry)[:6]))
 
 
+def with_body(entry, **changes):
+    """Change an unsigned entry's body, or a signed one's statement."""
+    body = json.loads(entry.body)
+    if "statement" in body:
+        changes = {"statement": canonical(json.loads(body["statement"]) | changes).decode()}
+    return replace(entry, body=canonical(body | changes))
+
+
 def with_data(entry, **changes):
-    content = json.loads(entry.body)
-    return replace(entry, body=canonical(content | {"data": content["data"] | changes}))
+    body = json.loads(entry.body)
+    data = json.loads(body["statement"])["data"] if "statement" in body else body["data"]
+    return with_body(entry, data=data | changes)
 
 
 def rechained(entries):
@@ -37,7 +50,7 @@ def rechained(entries):
 
 def put(store, entry):
     sql(store / "records.db", "DELETE FROM entries WHERE seq = ?", entry.seq)
-    sql(store / "records.db", "INSERT INTO entries VALUES (?,?,?,?,?,?,?,?)", *row_of(entry))
+    sql(store / "records.db", "INSERT INTO entries VALUES (?,?,?,?,?,?,?,?,?)", *row_of(entry))
 
 
 def rewrite(store, entries):

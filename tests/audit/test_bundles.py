@@ -7,7 +7,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry import Registry
-from concord_registry.access.signed_files import write_statement
+from concord_registry.access.signed_files import write_signed_file
 from concord_registry.audit.bundles.layout import KIND, Manifest
 from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger.entry import Entry
@@ -52,10 +52,10 @@ def entries_of(files):
 def resigned(files, entries, key):
     """What an exporter could do: change the ledger, and sign a manifest that fits it."""
     ledger = b"".join(canonical(entry.portable()) + b"\n" for entry in entries)
-    content = json.loads(files["manifest.json"])["content"]
+    content = json.loads(json.loads(files["manifest.json"])["payload"])
     content["files"]["ledger.jsonl"] = digest_of(ledger)
     manifest = Manifest(**content | {"seq": entries[-1].seq, "hash": entries[-1].hash})
-    signed = write_statement(KIND, manifest, load_key(key))
+    signed = write_signed_file(KIND, manifest, load_key(key))
     return files | {"ledger.jsonl": ledger, "manifest.json": signed}
 
 
@@ -89,8 +89,8 @@ def test_a_bundle_has_no_patient_from_outside_it(files, check, registry, tmp_pat
         assert not any(content.startswith(b"PK") for content in bundle.values())
 
 
-def test_only_the_owners_key_is_trusted(files, check, keys):
-    with pytest.raises(IntegrityError, match="not from a store that this key owns"):
+def test_only_the_founders_key_is_trusted(files, check, keys):
+    with pytest.raises(IntegrityError, match="not from a store that this key founded"):
         check(files, keys / "auditor.pub")
     for name in ("stranger", "operator"):
         with pytest.raises(IntegrityError, match="not signed by an auditor"):

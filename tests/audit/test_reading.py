@@ -7,8 +7,8 @@ import pytest
 
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, NotFoundError
-from concord_registry.audit.log import DETAILS
 from concord_registry.cohorts.expression import read_values
+from concord_registry.ledger.kinds import KINDS
 from concord_registry.scoring.batches import Batch
 from concord_registry.store import arrays as packing
 from tests.audit import forging
@@ -21,7 +21,7 @@ def test_every_entry_is_described(registry, new_patients, store):
     log = registry.audit_log()
     assert list(log["seq"]) == [entry.seq for entry in forging.read(store)]
     assert (log["detail"] != "").all()
-    assert set(DETAILS) - set(log["kind"]) == {"revoke", "import", "export"}
+    assert set(KINDS) - set(log["kind"]) == {"revoke", "retire", "import", "export", "backup"}
     details = log.groupby("kind")["detail"].first()
     assert "n = 120" in details["validate"] and "FAILED: CTRL scored" in details["run"]
     assert list(registry.audit_log(last=2)["seq"]) == list(log["seq"][-2:])
@@ -79,11 +79,11 @@ def test_a_cohort_touches_its_descendants_and_their_patients(registry, new_patie
     bridged = registry.bridge("sim:1", new_patients.expression, name="far", representative=True)
     registry.lock(bridged.ref, "frozen")
     registry.score("far", samples(0, 1, prefix="FAR"))
-    training = registry._store.state().versions["sim:1"].registration.data["cohorts"]["training"]
+    training = registry._store.state().versions["sim:1"].registration.data.cohorts["training"]
     touched = registry.audit_log(cohort=training[0][:12])
     assert {"FAR-001", "ROUTINE-021", "OTHER-062"} <= set(touched["sample"])
     assert {"S1", "S5"} <= set(touched["subject"])
-    reference = bridged.registration.data["cohorts"]["reference"][0]
+    reference = bridged.registration.data.cohorts["reference"][0]
     assert set(registry.audit_log(cohort=reference)["sample"]) == {"", "FAR-001"}
 
 
@@ -114,7 +114,7 @@ def test_everything_replays_bit_for_bit_after_its_version_is_retired(registry, s
     entries = forging.read(store)
     scorings = [entry for entry in entries if entry.kind in ("score", "run", "rescore")]
     found = registry.audit_replay()
-    assert found.results == found.identical == sum(e.data["samples"] for e in scorings)
+    assert found.results == found.identical == sum(e.data.samples for e in scorings)
     assert found.assignments == sum(entry.kind == "assign" for entry in entries) + 1
     assert registry.audit_replay(trial="T").results == 4
     assert registry.audit_replay(subject="S5").assignments == 1

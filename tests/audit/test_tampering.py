@@ -7,6 +7,7 @@ import pytest
 from concord_contracts.errors import IntegrityError
 from concord_registry import Registry
 from concord_registry.audit import tables
+from concord_registry.ledger import kinds
 from concord_registry.store.records import metadata
 from tests.audit import forging
 from tests.support import sql
@@ -22,6 +23,8 @@ def first_named(message):
 def changed(value, rng):
     if isinstance(value, int):
         return value + 1000
+    if value is None:
+        return b"#"
     at = rng.randrange(len(value) or 1)
     swap = b"#" if isinstance(value, bytes) else "#"
     return value[:at] + (swap if value[at : at + 1] != swap else swap * 2) + value[at + 1 :]
@@ -153,7 +156,7 @@ def test_a_full_rewrite_is_caught_against_a_checkpoint(concord, registry, store,
     (store / "mlflow.db").unlink()
     with registry._store.writing() as transaction:
         for _ in range(length):
-            transaction.append("refusal", {"action": "score", "cause": "An invented past."})
+            transaction.append(kinds.Refusal(command="score", cause="An invented past."))
     assert concord("audit", "verify").code == 0
     ran = concord("audit", "verify", "--checkpoint", eventful / "checkpoint.json")
     assert (ran.code, "was rewritten" in ran.err) == (3, True)
@@ -165,7 +168,7 @@ def test_a_checkpoint_holds_as_the_ledger_grows_but_not_once_altered(
     registry.score("sim:1", samples())
     assert registry.audit_verify(eventful / "checkpoint.json").checkpoints == 1
     file = shutil.copy(eventful / "checkpoint.json", tmp_path / "altered.json")
-    file.write_text(file.read_text().replace('"seq": ', '"seq": 1'))
+    file.write_text(file.read_text().replace('seq\\":', 'seq\\":1'))
     assert concord("audit", "verify", "--checkpoint", file).code == 3
 
 
@@ -174,7 +177,7 @@ def test_a_signing_vouches_for_the_unsigned_entries_before_it(registry, store):
     at = max(n for n, entry in enumerate(entries) if entry.kind == "assign")
     entries[at] = forging.with_data(entries[at], score=0.5)
     forging.rewrite(store, entries)
-    with pytest.raises(IntegrityError, match=r"\(close\) has a signature that does not hold"):
+    with pytest.raises(IntegrityError, match=r"\(close\) was signed over another history"):
         registry.audit_verify()
 
 
@@ -214,11 +217,10 @@ def test_an_assignment_forged_with_the_right_hashes_is_caught(
         getattr(Registry(store), check)()
 
 
-def test_a_scoring_by_someone_without_the_role_is_caught(registry, acting):
-    batch = registry.audit_log(kind="score")["seq"].iloc[-1]
-    with acting("auditor")._store.writing() as transaction:
-        old = forging.read(registry._store.folder)[batch - 1]
-        contents = [transaction.get(digest, "It") for digest in old.content["objects"]]
-        transaction.append("score", old.data, contents)
+def test_a_scoring_by_someone_without_the_role_is_caught(registry, acting, store):
+    registry.score("sim:1", samples())
+    *entries, last = forging.read(store)
+    forged = forging.with_body(last, key=acting("auditor").people_key(), person="auditor")
+    forging.rewrite(store, [*entries, forged])
     with pytest.raises(IntegrityError, match="was not allowed"):
         registry.audit_verify()

@@ -11,6 +11,7 @@ from concord_contracts.errors import IntegrityError, NotAllowedError, NotFoundEr
 from concord_registry.audit.replay import replay
 from concord_registry.audit.selection import ledger_time
 from concord_registry.canonical import canonical, digest_of
+from concord_registry.ledger.objects import pack_rows, unpack_pieces
 from concord_registry.store.entries import read_numbered
 from tests.audit.test_bundles import check, entries_of, files, resigned, unpack  # noqa: F401
 from tests.trials.support import samples
@@ -34,10 +35,10 @@ def test_a_validation_cohort_is_traced_replayed_and_kept_out_of_bundles(
     assert registry.audit_replay().identical == before + 120
     with registry._store.reading() as transaction:
         (entry,) = read_numbered(transaction.connection, [validation.entry])
-        stored = transaction.get_many([entry.data["digest"], *entry.content["objects"]], "It")
-        rows = json.loads(stored[entry.content["objects"][1]])
-        rows["samples"][4]["score"] += 1e-6
-        stored[entry.content["objects"][1]] = canonical(rows)
+        stored = transaction.get_many([entry.data.digest, *entry.data.objects()], "It")
+        rows = [json.loads(row) for row in unpack_pieces(stored[entry.data.rows])]
+        rows[4]["score"] += 1e-6
+        stored[entry.data.rows] = pack_rows(rows)
         with pytest.raises(IntegrityError, match="NEW-005"):
             replay([entry], transaction.state, lambda _: stored, registry._context.plugins)
 
@@ -95,7 +96,8 @@ def test_a_strangers_attempt_to_export_is_recorded_as_a_strangers(registry, acti
 def test_not_even_the_exporter_can_change_an_arm_in_the_table(files, check, keys):
     table = files["assignments.csv"].replace(b",observe,", b",drug,")
     manifest = json.loads(files["manifest.json"])
-    manifest["content"]["files"]["assignments.csv"] = digest_of(table)
+    old = digest_of(files["assignments.csv"])
+    manifest["payload"] = manifest["payload"].replace(old, digest_of(table))
     forged = files | {"assignments.csv": table, "manifest.json": canonical(manifest)}
     with pytest.raises(IntegrityError, match="does not agree with the ledger"):
         check(resigned(forged, entries_of(files), keys / "auditor"))

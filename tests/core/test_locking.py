@@ -4,6 +4,7 @@ import json
 import stat
 from importlib.metadata import EntryPoint
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -11,12 +12,13 @@ from concord_contracts.errors import IntegrityError, PluginError, StateError, St
 from concord_coxen.methods import CoxenPcr
 from concord_registry import Registry
 from concord_registry.canonical import canonical, digest_of
-from concord_registry.ledger import entry as ledger
+from concord_registry.ledger import kinds
+from concord_registry.ledger.objects import read_results
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
-from concord_registry.store.entries import insert_entries
 from concord_registry.store.keys import create_key, load_key
+from tests.audit import forging
 from tests.support import sql
 
 
@@ -63,16 +65,13 @@ def test_the_mlflow_model_keeps_to_its_own_version(registry, load_model, store, 
         model.predict(new_patients.expression)
 
 
-@pytest.mark.parametrize(
-    ("kind", "data", "said"),
-    [
-        ("register", {"name": "sim", "number": 1}, "registered already"),
-        ("lock", {"version": "sim-draft:1"}, "does not have that digest"),
-    ],
-)
-def test_no_entry_gives_a_version_another_digest(registry, kind, data, said):
-    with pytest.raises(StateError, match=said), registry._store.writing() as transaction:
-        transaction.append(kind, data | {"digest": "0" * 64})
+def test_no_entry_gives_a_version_another_digest(registry):
+    with registry._store.writing() as transaction:
+        registration = transaction.state.resolve("sim:1").registration.data
+        with pytest.raises(StateError, match="registered already"):
+            transaction.append(msgspec.structs.replace(registration, digest="0" * 64))
+        with pytest.raises(StateError, match="does not have that digest"):
+            transaction.append(kinds.Lock(version="sim-draft:1", digest="0" * 64))
 
 
 @pytest.mark.sqlite
@@ -124,12 +123,11 @@ def test_a_deleted_retirement_stops_scoring_with_exit_3(concord, registry, store
 
 
 def test_a_lock_forged_with_the_right_hashes_stops_scoring(concord, registry, store, file):
-    with registry._store.writing() as transaction:
-        lock = transaction.state.resolve("sim").history[-1].content
-        draft = transaction.state.resolve("sim-draft")
-        data = lock["data"] | {"version": draft.ref, "digest": draft.digest}
-        body = lock | {"data": data, "after": transaction.state.after}
-        insert_entries(transaction.connection, [ledger.next_entry(transaction.head, "lock", body)])
+    state = registry._store.state()
+    draft = state.resolve("sim-draft")
+    lock = forging.with_body(state.resolve("sim").history[-1], after=state.after)
+    lock = forging.with_data(lock, version=draft.ref, digest=draft.digest)
+    forging.rewrite(store, [*forging.read(store), lock])
     ran = concord("score", "sim-draft", file)
     assert (ran.code, "signature" in ran.err) == (3, True)
 
@@ -178,8 +176,8 @@ def test_a_result_is_recorded_with_the_values_to_replay_it(registry, scorer, fil
     results = registry.score("sim", file)
     with registry._store.reading() as transaction:
         assert transaction.head.seq == results.attrs["entry"]
-        recorded, *inputs = (transaction.get(d, "") for d in transaction.head.content["objects"])
-    assert json.loads(recorded)["score"] == results["score"].tolist()
+        recorded, *inputs = (transaction.get(d, "") for d in transaction.head.data.objects())
+    assert [row.score for row in read_results(recorded)] == results["score"].tolist()
     np.testing.assert_array_equal(unpack_values(inputs, len(scorer.reads)), values[:3])
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry import Registry
+from concord_registry.ledger import kinds
 from concord_registry.store import records
 from concord_registry.store.entries import read_entries
 from concord_registry.store.records import Records
@@ -116,7 +117,7 @@ def test_a_query_left_half_read_does_not_disturb_the_next_transaction(remote):
         next(abandoned := read_entries(transaction.connection))
     with remote._store.writing() as transaction:
         abandoned.close()
-        entry = transaction.append("refusal", {"action": "score", "cause": "A test."})
+        entry = transaction.append(kinds.Refusal(command="score", cause="A test."))
     assert remote.audit_verify().head == entry.hash
     assert remote.audit_log(kind="refusal")["entry"].tolist() == [entry.seq]
 

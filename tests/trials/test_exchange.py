@@ -52,7 +52,7 @@ def test_an_import_keeps_digest_scores_and_signings(registry, exported, lab, tmp
     lab.audit_verify()
 
     lab.export("sim", tmp_path / "onward.json")
-    onward = json.loads((tmp_path / "onward.json").read_text())["content"]
+    onward = json.loads(json.loads((tmp_path / "onward.json").read_text())["payload"])
     assert [signing["kind"] for signing in onward["signings"]] == ["lock", "approve"]
     lab.retire("sim", "withdrawn")
     with pytest.raises(StateError, match="retired"):
@@ -115,7 +115,7 @@ def test_a_wrong_signer_or_an_altered_file_imports_nothing(
         lab.import_(exported, keys / "approver.pub")
     for content, error in [
         (text.replace("reviewed", "REVIEWED"), IntegrityError),
-        (text.replace('\\"cuts\\":[0.2]', '\\"cuts\\":[0.3]'), IntegrityError),
+        (text.replace(":[0.2]", ":[0.3]"), IntegrityError),
         (text[:-100], InputError),
         ("[" * 100_000, InputError),
         ("", InputError),

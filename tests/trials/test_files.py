@@ -11,8 +11,8 @@ def test_a_run_records_its_files_digest_and_how_it_was_read(registry, store, tmp
     path = tmp_path / "run.tsv"
     samples().to_csv(path, sep="\t")
     registry.trial_assign("T", path)
-    ((body,),) = sql(store / "records.db", "SELECT body FROM entries WHERE kind = 'run'")
-    assert json.loads(body)["data"]["files"] == [
+    ((private,),) = sql(store / "records.db", "SELECT private FROM entries WHERE kind = 'run'")
+    assert json.loads(private)["files"] == [
         {
             "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
             "format": "delimited text",

@@ -97,6 +97,7 @@ def test_status_counts_by_period(registry, concord, monkeypatch):
     for month, run in runs.items():
         moment = f"2100-{month:02d}-15T00:00:00.000000Z"
         monkeypatch.setattr(ledger, "timestamp", lambda _, moment=moment: moment)
+        monkeypatch.setenv("CONCORD_TODAY", moment[:10])
         positives.append(int((registry.trial_assign("T", run)["call"] == "sensitive").sum()))
     accrual = read_results(concord("trial", "status", "T").out)
     assert list(accrual["subjects"]) == [10, *[0] * 7, 10]

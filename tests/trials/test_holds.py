@@ -124,7 +124,7 @@ def test_a_released_drift_is_assigned_and_becomes_the_baseline(
     assert registry.audit_replay(trial="T").assignments == 160
     assert registry.audit_replay(subject=responders.index[0]).assignments == 1
     registry.audit_export(tmp_path / "t.zip", trial="T")
-    owner = next(iter(registry._store.state().people))
+    owner = next(iter(registry._store.state().credentials))
     assert registry.audit_verify_bundle(tmp_path / "t.zip", owner).assignments == 160
 
 

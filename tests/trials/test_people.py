@@ -82,14 +82,13 @@ def test_roles_are_added_and_withdrawn_singly(concord, keys):
 def test_bad_admissions_are_refused(registry, keys):
     stranger = keys / "stranger.pub"
     for name, key, role, error, message in [
-        ("x", stranger, "owner", InputError, "not a role"),
+        ("x", stranger, "admin", InputError, "not a role"),
         ("x", stranger, "aprover", InputError, "Did you mean 'approver'"),
         (" ", stranger, "author", InputError, "cannot name"),
         ("x", keys / "stranger", "author", InputError, "private key"),
         ("x", "ssh-rsa AAAA", "author", InputError, "not an Ed25519"),
         ("x", keys / "absent", "author", InputError, "Cannot read"),
         ("x", keys / "author.pub", "approver", StateError, "admitted already"),
-        ("AUTHOR", stranger, "author", StateError, "another key"),
     ]:
         with pytest.raises(error, match=message):
             registry.people_add(name, key, role)

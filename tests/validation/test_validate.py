@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 from concord_contracts.errors import InputError, NotAllowedError, StoreError
 from concord_registry import Registry
+from concord_registry.ledger.objects import joined, read_validated
 from concord_registry.reports import Report
 from concord_registry.reports.validation_plots import scores_by_outcome
 from concord_registry.store.arrays import unpack_values
@@ -26,7 +27,7 @@ MARKUP = "<img src=x onerror=alert(1)>$\\bad{$"
 def recorded(registry, kind):
     with registry._context.store.reading() as transaction:
         return [
-            (entry, [transaction.get(digest, "") for digest in entry.content["objects"]])
+            (entry, [transaction.get(digest, "") for digest in entry.data.objects()])
             for entry in read_entries(transaction.connection, [kind])
         ]
 
@@ -115,13 +116,13 @@ def test_each_look_is_in_the_ledger_and_mlflow_and_the_store_still_verifies(
     result = registry.validate("sim-draft", *tables, response="response")
     (_, _), (entry, objects) = recorded(registry, "validate")
     assert (result.look, result.entry) == (2, entry.seq)
-    assert entry.data["headline"] == {"name": "auc", **result.to_dict()["auc"]}
-    assert (entry.data["version"], entry.data["cohort"]) == ("sim-draft:1", result.cohort)
-    assert json.loads(objects[0])["statistics"] == result.to_dict()["statistics"]
+    assert entry.data.as_dict()["headline"] == {"name": "auc", **result.to_dict()["auc"]}
+    assert (entry.data.version, entry.data.cohort) == ("sim-draft:1", result.cohort)
+    assert json.loads(joined(objects[:1]))["statistics"] == result.to_dict()["statistics"]
 
     _, scorer = registry._context.load("sim-draft")
     replayed = scorer.score(unpack_values(objects[2:], len(scorer.reads))).score
-    stored = [row["score"] for row in json.loads(objects[1])["samples"]]
+    stored = [row.score for row in read_validated(objects[1])]
     assert [None if np.isnan(score) else score for score in replayed] == stored
 
     client = MlflowClient(*[f"sqlite:///{store}/mlflow.db"] * 2)
@@ -206,7 +207,7 @@ def test_what_reading_did_is_said_once(validate, registry, new_patients):
 def test_a_refusal_is_recorded_and_is_not_a_look(validate, registry, discovery):
     ran = validate(*RESPONSE, expression=discovery.expression, clinical=discovery.clinical)
     assert (ran.code, recorded(registry, "validate")) == (2, [])
-    assert recorded(registry, "refusal")[0][0].data["action"] == "validate"
+    assert recorded(registry, "refusal")[0][0].data.command == "validate"
 
 
 def test_a_stranger_may_not_validate(store, new_patients, tmp_path):

@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipExtFile, ZipFile
 
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry.audit.bundles import layout
-from concord_registry.canonical import digest_of
+from concord_registry.ledger.objects import is_intact
 
 LARGEST_BUNDLE = 1 << 36
 LARGEST_PIECE = 1 << 28
@@ -60,7 +60,7 @@ class Archive:
     def objects(self, digests: Iterable[str]) -> dict[str, bytes]:
         found = {digest: self.read(layout.OBJECTS + digest) for digest in digests}
         for digest, content in found.items():
-            if digest_of(content) != digest:
+            if not is_intact(content, digest):
                 raise self.fault(f"The object {digest[:12]} was altered")
         return found
 

@@ -2,8 +2,7 @@
 
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.rules import RULES
-from concord_registry.store.indexes import RESULT_KINDS
+from concord_registry.ledger.kinds import RESULT_KINDS, SIGNED_KINDS
 
 KIND = "audit bundle"
 MANIFEST, LEDGER, INDEX = "manifest.json", "ledger.jsonl", "index.html"
@@ -20,20 +19,20 @@ class Manifest(Checkpoint):
 
 def is_shared(entry: Entry) -> bool:
     """Whether every bundle has the body: signings about people and versions hold no patient."""
-    return entry.kind in RULES and not entry.trial
+    return entry.kind in SIGNED_KINDS and not entry.trial
 
 
 def is_exportable(entry: Entry) -> bool:
     """The refusal of a command that reads a cohort, as for leakage, can name its samples."""
-    signing_or_scoring = (*RULES, "export", "score")
-    return entry.kind != "refusal" or entry.data["action"] in signing_or_scoring
+    signing_or_scoring = (*SIGNED_KINDS, "export", "score")
+    return entry.kind != "refusal" or entry.data.command in signing_or_scoring
 
 
 def needed_objects(entry: Entry) -> list[str]:
     """Give the objects that come with an entry: what a replay needs, and no training sample."""
     if entry.kind in RESULT_KINDS:
-        return [entry.data["digest"], *entry.content["objects"]]
-    return [entry.data["digest"]] if entry.kind in ("open", "amend") else []
+        return [entry.data.digest, *entry.data.objects()]
+    return [entry.data.digest] if entry.kind in ("open", "amend") else []
 
 
 def describe(head: Checkpoint, of_trial: bool) -> dict[str, object]:

@@ -1,28 +1,26 @@
-"""Checks and replays a bundle, trusting nothing but the public key of the store's owner."""
+"""Checks and replays a bundle, trusting nothing but the public key of the store's founder."""
 
 from __future__ import annotations
 
 import csv
 import io
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from concord_contracts.errors import IntegrityError
-from concord_registry.access.signed_files import parse_statement
+from concord_registry.access.signed_files import parse_signed_file
 from concord_registry.audit.bundles import layout
 from concord_registry.audit.bundles.archive import Archive, opened
 from concord_registry.audit.bundles.layout import Manifest
-from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.replay import Replay, replay
-from concord_registry.ledger.entry import MALFORMED, Entry
-from concord_registry.ledger.rules import RULES
+from concord_registry.ledger.chain import Chain
+from concord_registry.ledger.entry import UNREADABLE, Entry, parse_json
+from concord_registry.ledger.kinds import ASSIGNING_KINDS
 from concord_registry.ledger.state import Trial
 from concord_registry.outputs import to_csv, unescaped
 from concord_registry.plugins import Plugins
-from concord_registry.store.indexes import ASSIGNING_KINDS
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike
 from concord_registry.trials.assignments import group_by_subject, history_table
@@ -48,7 +46,9 @@ def check_bundle(
     owner, pinned = read_public_key(owner_key), Checkpoints(checkpoints)
     with opened(path) as archive:
         text = archive.read(layout.MANIFEST)
-        manifest, key = parse_statement(layout.KIND, Manifest, text, f"The manifest of {path.name}")
+        manifest, key = parse_signed_file(
+            layout.KIND, Manifest, text, f"The manifest of {path.name}"
+        )
         reader = _BundleReader(archive, manifest, owner)
         reader.through(pinned)
         chain = reader.chain
@@ -57,17 +57,17 @@ def check_bundle(
         manifest.check(chain, key, "The manifest")
         state = reader.finish()
         # No bundle holds a validation's cohort.
-        bodies = (entry for entry in _entries(archive) if entry.body and entry.kind != "validate")
+        bodies = (entry for entry in _full_entries(archive) if entry.kind != "validate")
         replayed = replay(bodies, chain.state, archive.objects, plugins)
     return BundleCheck(
         **asdict(replayed),
         trial=manifest.trial,
         version=manifest.version,
         state=state,
-        exported_by=chain.state.people[key].name,
+        exported_by=chain.state.credentials[key].name,
         exported_at=manifest.time,
         entries=chain.seq,
-        signed_through=reader.signed_through,
+        signed_through=chain.signed_through,
         head=chain.hash,
     )
 
@@ -76,13 +76,18 @@ def _entries(archive: Archive) -> Iterator[Entry]:
     """Yield every entry. One whose body was withheld has an empty one."""
     for number, line in enumerate(archive.lines(layout.LEDGER), 1):
         try:
-            fields = {"body": ""} | json.loads(line)
-            if any(type(v) is not (int if k == "seq" else str) for k, v in fields.items()):
-                raise TypeError
-            entry = Entry.from_portable(fields)
-        except MALFORMED:
+            entry = Entry.from_portable(parse_json(line))
+        except UNREADABLE:
             raise archive.fault(f"Ledger entry {number} is malformed") from None
         yield entry
+
+
+def _full_entries(archive: Archive) -> Iterator[Entry]:
+    """Yield the entries that have bodies, each checked."""
+    for entry in _entries(archive):
+        if entry.body:
+            entry.check()
+            yield entry
 
 
 class _BundleReader:
@@ -90,14 +95,14 @@ class _BundleReader:
 
     def __init__(self, archive: Archive, manifest: Manifest, owner: str) -> None:
         self._archive, self._manifest, self._owner = archive, manifest, owner
-        self.chain, self.signed_through = Chain(), 0
+        self.chain = Chain()
         self._objects: set[str] = set()
         self._withheld: dict[str, Entry] = {}
 
     def through(self, pinned: Checkpoints) -> None:
         for entry in _entries(self._archive):
             if entry.body:
-                self._record_run(entry)
+                self._follow(entry)
             else:
                 self.chain.follow_header(entry)
                 if entry.seq == 1 or layout.is_shared(entry):
@@ -106,22 +111,17 @@ class _BundleReader:
             pinned.passing(self.chain)
         pinned.finish(self.chain)
 
-    def _record_run(self, entry: Entry) -> None:
+    def _follow(self, entry: Entry) -> None:
         # A header names its trial, so a trial's bodies are all there or none is.
         if entry.trial and entry.trial in self._withheld:
             raise self._withheld[entry.trial].fault("belongs to the trial, and was left out")
         self.chain.follow(entry)
-        if entry.seq == 1 and (entry.kind, entry.content["key"]) != ("found", self._owner):
+        if entry.seq == 1 and (entry.kind, entry.key) != ("found", self._owner):
             raise IntegrityError(
-                f"{self._archive.name} is not from a store that this key owns.",
-                "Give the owner's public key, obtained apart from the bundle.",
+                f"{self._archive.name} is not from a store that this key founded.",
+                "Give the founder's public key, obtained apart from the bundle.",
             )
-        if entry.kind in RULES:
-            self.signed_through = entry.seq
-        try:
-            self._objects.update(layout.needed_objects(entry))
-        except MALFORMED:
-            raise entry.fault("is malformed") from None
+        self._objects.update(layout.needed_objects(entry))
 
     def finish(self) -> str:
         """Check that nothing is left out, added or altered. Give the trial's or version's state."""
@@ -136,18 +136,21 @@ class _BundleReader:
             self._objects.add(version.digest)
         else:
             raise archive.fault(f"There is no record of {manifest.trial or manifest.version}")
-        files = manifest.files | {f"{layout.OBJECTS}{digest}": digest for digest in self._objects}
-        for name in sorted(archive.names - {layout.MANIFEST, *files}):
-            raise archive.fault(f"Nothing vouches for {name}")
-        for name, digest in files.items():
+        objects = {layout.OBJECTS + digest for digest in self._objects}
+        extra = archive.names - {layout.MANIFEST, *manifest.files, *objects}
+        if extra:
+            raise archive.fault(f"Nothing vouches for {min(extra)}")
+        for name, digest in manifest.files.items():
             archive.check(name, digest)
+        for digest in self._objects:
+            archive.objects([digest])
         if trial:
             self._check_assignments(trial)
         return stage
 
     def _check_assignments(self, trial: Trial) -> None:
         """People read the table and not the ledger, so the two must say the same."""
-        entries = (e for e in _entries(self._archive) if e.trial == trial.id)
+        entries = (e for e in _full_entries(self._archive) if e.trial == trial.id)
         histories = group_by_subject((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
         expected = to_csv(history_table(histories, trial))
         written = self._archive.read(layout.ASSIGNMENTS).decode()

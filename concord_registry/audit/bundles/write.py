@@ -11,15 +11,15 @@ import pandas as pd
 
 from concord_contracts.errors import InputError
 from concord_registry.access import people
-from concord_registry.access.signed_files import write_statement
+from concord_registry.access.signed_files import write_signed_file
 from concord_registry.audit import log
 from concord_registry.audit.bundles import layout
 from concord_registry.audit.bundles.layout import Manifest
-from concord_registry.audit.chain import Chain
 from concord_registry.audit.checkpoints import Checkpoint
-from concord_registry.audit.selection import version_of
 from concord_registry.audit.tables import chunks, objects_at_once
 from concord_registry.canonical import canonical, digest_of
+from concord_registry.ledger import kinds
+from concord_registry.ledger.chain import Chain
 from concord_registry.ledger.entry import HEADER, Entry
 from concord_registry.outputs import replacing, to_csv
 from concord_registry.signatures.document import Signature
@@ -41,11 +41,11 @@ def write_bundle(store: Store, output: Path, trial: str | None, ref: str | None)
             with store.reading() as transaction:
                 transaction.require(ACTION, "auditor")
                 manifest = _fill(archive, transaction, trial, ref)
-            archive.writestr(layout.MANIFEST, write_statement(layout.KIND, manifest, signer))
+            archive.writestr(layout.MANIFEST, write_signed_file(layout.KIND, manifest, signer))
         with store.writing() as transaction:
             transaction.require(ACTION, "auditor")
-            data = {"version": manifest.version, "through": manifest.seq}
-            transaction.append("bundle", data, trial=_trial_id(transaction, trial))
+            exported = kinds.Bundle(version=manifest.version, through=manifest.seq)
+            transaction.append(exported, _trial_id(transaction, trial))
     return manifest
 
 
@@ -64,7 +64,7 @@ def _fill(
     def is_own(entry: Entry) -> bool:
         if version is None:
             return entry.trial == within
-        return not entry.trial and version_of(entry) == version.ref and layout.is_exportable(entry)
+        return not entry.trial and entry.data.about() == version.ref and layout.is_exportable(entry)
 
     chain, own, digest = _write_ledger(archive, transaction, is_own)
     _write_objects(archive, transaction, own, [version.digest] if version else [])
@@ -79,7 +79,7 @@ def _fill(
     if version is None:
         course = status(transaction, state.trials[within])
         texts[layout.ASSIGNMENTS] = to_csv(course.history)
-        refs = dict.fromkeys(terms["version"] for terms in course.trial.terms)
+        refs = dict.fromkeys(terms.version for terms in course.trial.terms)
         versions = [state.versions[pinned] for pinned in refs]
         contents = Contents(facts, versions, admitted, table(by_result=False))
         report = trial_index(course.report(), contents)

@@ -9,8 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from concord_registry.ledger.rules import SCORING_ROLES
-from concord_registry.ledger.state import ROLES
+from concord_registry.ledger.kinds import ROLES, SCORING_ROLES
 from concord_registry.ledger.wording import when
 from concord_registry.reports.pages import environment
 from concord_registry.service.console import sessions

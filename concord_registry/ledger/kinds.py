@@ -1,0 +1,573 @@
+"""The kinds of ledger entry. Each class declares one kind's fields and who may write it.
+
+To add a kind, write its class, list it in `KINDS`, and give it a rule in rules.py. To change a
+released kind's fields, roles or rule, give it a new format and keep reading the old one, as
+format1.py does. docs/audit.md specifies what is stored.
+"""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+OWNER = "owner"
+ROLES = ("author", "approver", "operator", "auditor")
+SCORING_ROLES = ("operator", "author")
+TOKEN = "token:"
+
+
+class EntryData(Struct, frozen=True):
+    """What one entry records. Subclasses set these class variables.
+
+    Attributes:
+        kind: The name in the entry's header.
+        format: The format in which this release writes the kind.
+        signed: Whether a person signs it. Only signed entries change the ledger's state.
+        meaning: What the signer declares.
+        allowed_roles: The writer needs one of these. With none, anyone may write it.
+        action: Completes "It takes the ... role to".
+        in_trial: Whether the header names a trial. None allows both.
+        private_fields: Fields that may need erasing. They are stored apart from the hashed body,
+            so each needs a default.
+    """
+
+    kind: ClassVar[str]
+    format: ClassVar[int] = 2
+    signed: ClassVar[bool] = False
+    meaning: ClassVar[str] = ""
+    allowed_roles: ClassVar[tuple[str, ...]] = ()
+    action: ClassVar[str] = "record this"
+    in_trial: ClassVar[bool | None] = False
+    private_fields: ClassVar[tuple[str, ...]] = ()
+
+    def objects(self) -> list[str]:
+        """Return the digests of the objects that are stored with the entry."""
+        return []
+
+    def about(self) -> str:
+        """Return the reference of the version that the entry is about, if there is one."""
+        return ""
+
+    def declaration(self) -> str:
+        return self.meaning
+
+    def summary(self) -> list[str]:
+        """Return the phrases that describe the entry in the log."""
+        return []
+
+
+class Signed(EntryData, frozen=True, kw_only=True):
+    signed = True
+    private_fields: ClassVar[tuple[str, ...]] = ("reason",)
+
+    reason: str = ""
+
+    def summary(self) -> list[str]:
+        return [self.reason]
+
+
+# People
+
+
+class Found(EntryData, frozen=True, kw_only=True):
+    """Starts a store. Its signer, whose id is `person_id`, gets every role."""
+
+    kind = "found"
+    signed = True
+
+    person_id: str
+
+    def summary(self) -> list[str]:
+        return ["started the store, as its owner"]
+
+
+class RoleChange(Signed, frozen=True, kw_only=True):
+    """`key` is a public key, or `TOKEN` and a token's digest."""
+
+    allowed_roles = (OWNER,)
+
+    name: str
+    key: str
+    roles: list[str]
+
+    def summary(self) -> list[str]:
+        token = "a token for " if self.key.startswith(TOKEN) else ""
+        return [f"{token}{self.name} as {', '.join(self.roles)}", self.reason]
+
+
+class Admit(RoleChange, frozen=True, kw_only=True):
+    """Gives a person a credential, or gives their key further roles. Only a token `expires`."""
+
+    kind = "admit"
+    meaning = "I admit this key, in these roles."
+    action = "admit people"
+
+    person_id: str
+    expires: str | None = None
+
+    def declaration(self) -> str:
+        return "I issue this token, in these roles." if self.expires else self.meaning
+
+
+class Revoke(RoleChange, frozen=True):
+    kind = "revoke"
+    meaning = "I withdraw these roles from this key."
+    action = "revoke keys"
+
+
+# Versions
+
+
+class Register(Signed, frozen=True, kw_only=True):
+    """Adds a draft.
+
+    `digest`, `diagnostics` and `samples` name objects. `cohorts` and `samples` have an item for
+    each cohort of each role. Only in format 1, `catalogue` is what MLflow held of the version.
+    """
+
+    kind = "register"
+    allowed_roles = ("author",)
+    action = "register a version"
+
+    name: str
+    number: int
+    digest: str
+    method: str
+    parent: str | None
+    embeds: list[str]
+    cohorts: dict[str, list[str]]
+    diagnostics: str
+    samples: dict[str, list[list[str]]]
+    catalogue: dict[str, str] = {}
+
+    def objects(self) -> list[str]:
+        parts = [part for cohorts in self.samples.values() for parts in cohorts for part in parts]
+        return [self.digest, self.diagnostics, *parts]
+
+    def about(self) -> str:
+        return f"{self.name}:{self.number}"
+
+    def summary(self) -> list[str]:
+        parent = f", from {self.parent}" if self.parent else ""
+        return [f"{self.method}, digest {self.digest[:12]}{parent}", self.reason]
+
+
+class VersionSigning(Signed, frozen=True, kw_only=True):
+    version: str
+    digest: str
+
+    def about(self) -> str:
+        return self.version
+
+
+class Lock(VersionSigning, frozen=True):
+    kind = "lock"
+    meaning = "I freeze this version for scoring."
+    allowed_roles = ("author",)
+    action = "lock a version"
+
+
+class Reviewed(VersionSigning, frozen=True, kw_only=True):
+    """A signing that puts a version to use, with the text of the cautions that were accepted."""
+
+    allowed_roles = ("approver",)
+
+    accepted_cautions: list[str] = []
+
+    def summary(self) -> list[str]:
+        return [self.reason, *(f"accepted: {caution}" for caution in self.accepted_cautions)]
+
+
+class Approve(Reviewed, frozen=True):
+    kind = "approve"
+    meaning = "I have reviewed this version, and approve it for its intended use."
+    action = "approve a version"
+
+
+class Import(VersionSigning, frozen=True, kw_only=True):
+    """Locks a version from another store, where it was `source` and `signer` exported it.
+
+    `signings` are that store's entries. Their private parts are in `private_parts`, by hash.
+    """
+
+    kind = "import"
+    meaning = "I accept this version, as frozen in another store, for scoring here."
+    allowed_roles = ("author",)
+    action = "import a version"
+    private_fields = ("reason", "private_parts")
+
+    source: str
+    signer: str
+    signings: list[dict[str, Any]]
+    components: list[str]
+    cohorts: list[str]
+    private_parts: dict[str, str] = {}
+
+    def summary(self) -> list[str]:
+        return [f"{self.source}, with {len(self.signings)} signing(s)", self.reason]
+
+
+class Retire(VersionSigning, frozen=True):
+    kind = "retire"
+    meaning = "I withdraw this version from scoring."
+    allowed_roles = ("approver",)
+    action = "retire a version"
+
+
+# Trials
+
+
+class StoredProtocol(Struct, frozen=True):
+    """The stored form of `trials.protocol.Protocol`."""
+
+    trial: str
+    signature: str
+    digest: str | None
+    arms: dict[str, str]
+    controls: dict[str, dict[str, float | str]]
+    borderline: float
+    retests: int
+    positive: str | None
+
+
+class TrialTerms(Reviewed, frozen=True, kw_only=True):
+    """Puts a protocol in force, with the version that it pins and that version's thresholds."""
+
+    in_trial = True
+
+    trial: str
+    thresholds: dict[str, Any]
+    protocol: StoredProtocol
+
+    def summary(self) -> list[str]:
+        arms = ", ".join(f"{call} to {arm}" for call, arm in self.protocol.arms.items())
+        return [arms, *super().summary()]
+
+
+class Open(TrialTerms, frozen=True):
+    kind = "open"
+    meaning = "I open this trial under this protocol."
+    action = "open a trial"
+
+
+class Amend(TrialTerms, frozen=True):
+    kind = "amend"
+    meaning = "I put this protocol in force for this trial's further assignments."
+    action = "amend a trial"
+
+
+class Close(Signed, frozen=True, kw_only=True):
+    kind = "close"
+    meaning = "I close this trial."
+    allowed_roles = ("approver",)
+    action = "close a trial"
+    in_trial = True
+
+    trial: str
+
+
+class Release(VersionSigning, frozen=True, kw_only=True):
+    """Lets the held `run` assign these `subjects`, in spite of the causes in `holds`."""
+
+    kind = "release"
+    meaning = "I have reviewed why this run was held, and release it for assignment."
+    allowed_roles = ("approver",)
+    action = "release a held run"
+    in_trial = True
+
+    run: int
+    holds: list[str]
+    subjects: list[str]
+
+    def summary(self) -> list[str]:
+        return [f"the run of entry {self.run}, held for {', '.join(self.holds)}", self.reason]
+
+
+class VersionUse(EntryData, frozen=True, kw_only=True):
+    version: str
+    digest: str
+
+    def about(self) -> str:
+        return self.version
+
+
+class Assignment(VersionUse, frozen=True, kw_only=True):
+    """A subject's call and arm, from one `row` of a `run`. With no arm, it is void.
+
+    `values` is the digest of the sample's values, and `quality` says why it is a no-call.
+    """
+
+    in_trial = True
+    private_fields: ClassVar[tuple[str, ...]] = ("values", "quality")
+
+    subject: str
+    sample: str
+    score: float | None
+    percentile: float | None
+    call: str
+    borderline: bool
+    arm: str | None
+    attempt: int
+    retests_left: int
+    supersedes: int | None
+    run: int
+    row: int
+    release: int | None = None
+    values: str = ""
+    quality: str = ""
+
+    def summary(self) -> list[str]:
+        parts = [
+            f"{describe_call(self.call, self.score)}, arm {self.arm}" if self.arm else "void",
+            "borderline" if self.borderline else "",
+            f"supersedes entry {self.supersedes}" if self.supersedes else "",
+        ]
+        return [", ".join(filter(None, parts))]
+
+
+class Assign(Assignment, frozen=True):
+    """If it names a `release`, its writer is the approver who signed that."""
+
+    kind = "assign"
+    allowed_roles = ("operator",)
+
+
+class Correct(Assignment, frozen=True, kw_only=True):
+    """Supersedes an assignment: from a new run if `rescored`, or else only in its arm."""
+
+    kind = "correct"
+    signed = True
+    meaning = "I supersede this subject's assignment."
+    allowed_roles = ("approver",)
+    action = "correct an assignment"
+    private_fields = (*Assignment.private_fields, "reason")
+
+    rescored: bool
+    reason: str = ""
+
+    def summary(self) -> list[str]:
+        return [*super().summary(), self.reason]
+
+
+# Results
+
+
+class Results(VersionUse, frozen=True, kw_only=True):
+    """A scored batch. `results` and `inputs` name objects, and `files` say how each was read."""
+
+    private_fields: ClassVar[tuple[str, ...]] = ("warnings", "files")
+
+    samples: int
+    no_calls: int
+    results: str
+    inputs: list[str]
+    warnings: list[str] = []
+    files: list[dict[str, Any]] = []
+
+    def objects(self) -> list[str]:
+        return [self.results, *self.inputs]
+
+    def summary(self) -> list[str]:
+        return [self.outline(), *self.warnings]
+
+    def outline(self) -> str:
+        return f"{self.samples} sample(s), {self.no_calls} no-call(s)"
+
+
+class Score(Results, frozen=True):
+    kind = "score"
+    allowed_roles = SCORING_ROLES
+
+
+class ControlResult(Struct, frozen=True):
+    """A control's score and allowed range. `fault` is empty if it passed."""
+
+    control: str
+    score: float | None
+    low: float
+    high: float
+    fault: str
+
+
+class Run(Results, frozen=True, kw_only=True):
+    """A trial's batch: a row for each of the `subjects`, then one for each control.
+
+    `holds` are the causes for which it was held, and `hold_texts` pair a cause with each finding.
+    `pooled` is the number of earlier samples that showed a drift. `profiles` names an object.
+    """
+
+    kind = "run"
+    allowed_roles = ("operator", "approver")
+    in_trial = True
+    private_fields = (*Results.private_fields, "hold_texts")
+
+    subjects: list[str]
+    controls: list[ControlResult]
+    passed: bool
+    profiles: str | None = None
+    holds: list[str] = []
+    hold_texts: list[tuple[str, str]] = []
+    pooled: int = 0
+
+    def objects(self) -> list[str]:
+        return super().objects() + ([self.profiles] if self.profiles else [])
+
+    def outline(self) -> str:
+        parts = [super().outline()]
+        faults = [f"{each.control} {each.fault}" for each in self.controls if each.fault]
+        if self.controls:
+            parts.append(f"FAILED: {'; '.join(faults)}" if faults else "controls passed")
+        if self.holds:
+            parts.append(f"HELD: {', '.join(self.holds)}")
+        return "; ".join(parts)
+
+
+class Rescore(Results, frozen=True):
+    """A trial's subjects as another version scores them. Its sample ids are subjects' ids."""
+
+    kind = "rescore"
+    allowed_roles = ("approver",)
+    in_trial = True
+
+    def outline(self) -> str:
+        return f"compared for an amendment: {super().outline()}"
+
+
+class Headline(Struct, frozen=True):
+    name: str
+    estimate: float | None
+    low: float | None
+    high: float | None
+
+
+class Validate(VersionUse, frozen=True, kw_only=True):
+    """A validation on the file `source`. `statistics`, `rows` and `inputs` name objects."""
+
+    kind = "validate"
+    allowed_roles = ("author",)
+    action = "validate"
+    private_fields = ("source",)
+
+    cohort: str
+    n: int
+    basis: str
+    outcome: str
+    selected_by: list[str]
+    headline: Headline
+    statistics: str
+    rows: str
+    inputs: list[str]
+    source: str = ""
+
+    def objects(self) -> list[str]:
+        return [self.statistics, self.rows, *self.inputs]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what a version's card shows of the validation."""
+        names = ("version", "digest", "source", "cohort", "n", "basis", "outcome", "selected_by")
+        return {name: getattr(self, name) for name in names} | {"headline": asdict(self.headline)}
+
+    def summary(self) -> list[str]:
+        headline = self.headline
+        figure = "not computable" if headline.estimate is None else f"{headline.estimate:.3g}"
+        if headline.low is not None and headline.high is not None:
+            figure += f" ({headline.low:.3g} to {headline.high:.3g})"
+        first = f"{headline.name} {figure}, {self.basis}, n = {self.n}"
+        return [first, self.outcome, f"cohort {self.cohort[:12]}"]
+
+
+class Analysis(VersionUse, frozen=True, kw_only=True):
+    """A command scored a cohort. `output` names the object that holds what it found."""
+
+    kind = "analysis"
+
+    command: str
+    output: str
+
+    def objects(self) -> list[str]:
+        return [self.output]
+
+    def summary(self) -> list[str]:
+        return [f"concord {self.command}"]
+
+
+# What left the store, and what was refused
+
+
+class Export(VersionUse, frozen=True):
+    kind = "export"
+    allowed_roles = ("author", "approver", "auditor")
+    action = "export a version"
+
+    def summary(self) -> list[str]:
+        return [f"digest {self.digest[:12]}"]
+
+
+class Bundle(EntryData, frozen=True, kw_only=True):
+    kind = "bundle"
+    allowed_roles = ("auditor",)
+    action = "export records"
+    in_trial = None
+
+    version: str | None
+    through: int
+
+    def about(self) -> str:
+        return self.version or ""
+
+    def summary(self) -> list[str]:
+        return [f"exported for audit, through entry {self.through}"]
+
+
+class Backup(EntryData, frozen=True, kw_only=True):
+    """A copy of the first `entries` entries, the last of which is `head`, was begun at `place`."""
+
+    kind = "backup"
+    allowed_roles = ("auditor",)
+    action = "back up the store"
+
+    place: str
+    entries: int
+    head: str
+
+    def summary(self) -> list[str]:
+        return [f"to {self.place}, through entry {self.entries}"]
+
+
+class Refusal(EntryData, frozen=True, kw_only=True):
+    """A refused `command`. `ref` and `trial` are as the user typed them."""
+
+    kind = "refusal"
+    in_trial = None
+    private_fields = ("cause", "ref", "trial")
+
+    command: str
+    subjects: list[str] = []
+    cause: str = ""
+    ref: str | None = None
+    trial: str | None = None
+
+    def about(self) -> str:
+        return self.ref or ""
+
+    def summary(self) -> list[str]:
+        return [f"{self.command}: {self.cause}"]
+
+
+def describe_call(call: str, score: float | None) -> str:
+    return call if score is None else f"{call} ({score:.4g})"
+
+
+KINDS: dict[str, type[EntryData]] = {
+    each.kind: each
+    for each in (
+        *(Found, Admit, Revoke),
+        *(Register, Lock, Approve, Import, Retire),
+        *(Open, Amend, Close, Release, Assign, Correct),
+        *(Score, Run, Rescore, Validate, Analysis),
+        *(Export, Bundle, Backup, Refusal),
+    )
+}
+SIGNED_KINDS = frozenset(kind for kind, each in KINDS.items() if each.signed)
+RESULT_KINDS = frozenset(kind for kind, each in KINDS.items() if issubclass(each, Results))
+ASSIGNING_KINDS = tuple(kind for kind, each in KINDS.items() if issubclass(each, Assignment))

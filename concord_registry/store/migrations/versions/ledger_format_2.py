@@ -1,0 +1,11 @@
+"""Ledger format 2: each entry may have a private part, which can be erased."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002_0.2.0"
+down_revision = "0001_0.1.0"
+
+
+def upgrade() -> None:
+    op.add_column("entries", sa.Column("private", sa.LargeBinary))
