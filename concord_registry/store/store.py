@@ -383,6 +383,7 @@ class _SharedStore(Store):
     def __init__(self, root: Store, actor: Actor) -> None:
         self.folder = root.folder
         self.records = root.records
+        self.mlflow_uri = root.mlflow_uri
         self._key_file = root._key_file
         self._root = root
         self._actor = actor
