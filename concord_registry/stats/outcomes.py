@@ -34,12 +34,12 @@ def response_statistics(patients: Patients) -> Iterator[Statistic]:
     else:
         yield _auc(patients, responded)
         yield _difference(patients, responded)
-    yield _proportion("response_rate", "Response rate", "", int(responded.sum()), patients.n, "")
+    yield proportion("response_rate", "Response rate", "", int(responded.sum()), patients.n, "")
     for calls, positive in patients.positives.items():
         yield from _at_cut(patients, calls, positive, responded)
     for call, members in patients.groups.items():
         counts = int(responded[members].sum()), int(members.sum())
-        yield _proportion("response_rate", "Response rate", call, *counts, nobody_called(call))
+        yield proportion("response_rate", "Response rate", call, *counts, nobody_called(call))
 
 
 def _response_by_call(patients: Patients, responded: Flags) -> Statistic:
@@ -90,7 +90,7 @@ def _at_cut(
     patients: Patients, calls: str, positive: Flags, responded: Flags
 ) -> Iterator[Statistic]:
     def among(name: str, label: str, right: Flags, group: Flags, if_empty: str) -> Statistic:
-        return _proportion(
+        return proportion(
             name, label, calls, int((right & group).sum()), int(group.sum()), if_empty
         )
 
@@ -111,13 +111,13 @@ def survival_statistics(patients: Patients, landmarks: Sequence[float]) -> Itera
     if not patients.by_class:
         yield _concordance(patients, time, event)
     yield _log_rank(patients, time, event)
-    yield _proportion("event_rate", "Share with an event", "", int(event.sum()), patients.n, "")
+    yield proportion("event_rate", "Share with an event", "", int(event.sum()), patients.n, "")
     landmarks = sorted(set(landmarks)) or round_times(time)[1:].tolist()
     for call, members in patients.groups.items():
         counts = int(event[members].sum()), int(members.sum())
-        yield _proportion("event_rate", "Share with an event", call, *counts, nobody_called(call))
+        yield proportion("event_rate", "Share with an event", call, *counts, nobody_called(call))
         if members.any():
-            yield from _survival_of_call(call, time[members], event[members], landmarks)
+            yield from survival_of_group(call, time[members], event[members], landmarks)
 
 
 def round_times(time: Floats) -> Floats:
@@ -150,9 +150,10 @@ def _log_rank(patients: Patients, time: Floats, event: Floats) -> Statistic:
     return Statistic(*about, chi_square, p=p, note=f"{freedom} degree(s) of freedom")
 
 
-def _survival_of_call(
+def survival_of_group(
     call: str, time: Floats, event: Floats, landmarks: Sequence[float]
 ) -> Iterator[Statistic]:
+    """Give the median survival of one call or arm, and its survival at each landmark."""
     curve = kaplan_meier(time, event)
     median = curve.median()
     if np.isnan(median[0]):
@@ -163,7 +164,7 @@ def _survival_of_call(
         about = ("landmark_survival", "Survival", f"{call}, at {landmark:g}", len(time))
         step = curve.step_at(landmark)
         if landmark > time.max() and curve.survival[step] > 0:
-            yield Statistic(*about, note="nobody with this call was followed so long")
+            yield Statistic(*about, note="nobody in this group was followed so long")
         else:
             estimate, low, high = (float(c[step]) for c in (curve.survival, curve.low, curve.high))
             note = f"{np.sum(time >= landmark)} at risk"
@@ -216,7 +217,7 @@ def _ranks(levels: Positions) -> Floats:
     return (np.cumsum(counts) - (counts - 1) / 2)[levels]
 
 
-def _proportion(name: str, label: str, of: str, count: int, total: int, if_empty: str) -> Statistic:
+def proportion(name: str, label: str, of: str, count: int, total: int, if_empty: str) -> Statistic:
     """Give a proportion with its exact (Clopper-Pearson) interval."""
     if not total:
         return Statistic(name, label, of, 0, note=if_empty)

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import stats
 from scipy.special import expit
 
-from concord_contracts.cohort import Floats, Outcome
+from concord_contracts.cohort import Floats, Outcome, Positions
 from concord_stats.scaling import moments
 
 # Per SD of a term. Only a coefficient that is running off to infinity is this uncertain.
@@ -51,12 +51,17 @@ def independent_columns(x: Floats) -> list[int]:
 
 
 @np.errstate(all="ignore")
-def regress(x: Floats, outcome: Outcome) -> Regression:
-    """Fit the columns of `x`, which must be independent. Any intercept is added."""
+def regress(x: Floats, outcome: Outcome, strata: Positions | None = None) -> Regression:
+    """Fit the columns of `x`, which must be independent. Any intercept is added.
+
+    In a Cox model, each of the `strata` has its own baseline hazard. Other models ignore them.
+    """
     (mean, sd), (n, terms), y = moments(x), x.shape, outcome.values
     z = np.c_[(x - mean) / sd, np.ones(n)]
     if outcome.event is not None:
-        beta, se, likelihood = _maximise(_cox(z[:, :terms], y, outcome.event), terms)
+        strata = np.zeros(n, dtype=np.intp) if strata is None else strata
+        cox = _stratified_cox(z[:, :terms], y, outcome.event, strata)
+        beta, se, likelihood = _maximise(cox, terms)
     elif outcome.kind == "response":
         beta, se, likelihood = _maximise(_logistic(z, y), terms + 1)
     else:
@@ -99,6 +104,19 @@ def _logistic(z: Floats, y: Floats) -> Likelihood:
         eta = z @ beta
         p = expit(eta)
         return np.sum(y * eta - np.logaddexp(0, eta)), (y - p) @ z, z.T * (p * (1 - p)) @ z
+
+    return at
+
+
+def _stratified_cox(z: Floats, time: Floats, event: Floats, strata: Positions) -> Likelihood:
+    """The sum of the strata's partial likelihoods. A stratum without an event adds nothing."""
+    members = [strata == stratum for stratum in np.unique(strata[event == 1])]
+    parts = [_cox(z[rows], time[rows], event[rows]) for rows in members]
+
+    def at(beta: Floats) -> tuple[float, Floats, Floats]:
+        values = [part(beta) for part in parts]
+        value, gradient, information = (sum(terms) for terms in zip(*values, strict=True))
+        return value, gradient, information
 
     return at
 
