@@ -79,19 +79,25 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as stream:
             text = stream.read(LONGEST_DOCUMENT + 1)
-        if len(text) > LONGEST_DOCUMENT:
-            raise past_limit(path.name, f"over {LONGEST_DOCUMENT:,} characters")
-        document = _expanded(_only_document(text), count())
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path.name} is not UTF-8 text.", "Save it as UTF-8.") from None
+    return parse_yaml(text, path.name)
+
+
+def parse_yaml(text: str, name: str) -> dict[str, Any]:
+    """Do as `read_yaml` does for text, which messages call `name`."""
+    if len(text) > LONGEST_DOCUMENT:
+        raise past_limit(name, f"over {LONGEST_DOCUMENT:,} characters")
+    try:
+        document = _expanded(_only_document(text), count())
     except (RecursionError, OverflowError):
-        raise past_limit(path.name, "values that nest or repeat without end") from None
+        raise past_limit(name, "values that nest or repeat without end") from None
     except yaml.YAMLError as error:
-        raise _invalid(path.name, text, error) from None
+        raise _invalid(name, text, error) from None
     if not isinstance(document, dict):
-        raise InputError(f"{path.name} holds no keys.", "Write it as `key: value` lines.")
+        raise InputError(f"{name} holds no keys.", "Write it as `key: value` lines.")
     return document
 
 

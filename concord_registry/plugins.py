@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from concord_contracts.commands import Command
     from concord_contracts.method import Method
     from concord_contracts.readers import Reader
+    from concord_contracts.transform import Transform
 
 T = TypeVar("T")
 
@@ -88,6 +89,10 @@ class Plugins:
         return self.offers("concord_methods", lambda method: method.spec.name)
 
     @cached_property
+    def transforms(self) -> dict[str, list[Offer[Transform]]]:
+        return self.offers("concord_transforms", lambda transform: transform.spec.name)
+
+    @cached_property
     def commands(self) -> dict[str, list[Offer[Command]]]:
         return self.offers("concord_commands", lambda command: command.name)
 
@@ -99,6 +104,9 @@ class Plugins:
     def method(self, name: str) -> Offer[Method]:
         """Find a method. Raises `NotFoundError` for none, and `PluginError` for several."""
         return self._only("method", name, self.methods)
+
+    def transform(self, name: str) -> Offer[Transform]:
+        return self._only("transform", name, self.transforms)
 
     def command(self, name: str) -> Offer[Command]:
         """Find a command. Raises as `method` does."""

@@ -118,7 +118,7 @@ class Registry:
         where: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         map: Mapping[str, Any] | None = None,
-        transform: str | None = None,
+        transform: str | Mapping[str, Any] | None = None,
         min_coverage: float = 0.8,
         min_samples: int = 20,
         name: str | None = None,
@@ -714,7 +714,7 @@ class Registry:
         return write_plugin(Path(folder), self._context.plugins)
 
     def plugin_check(self, method: str) -> pd.DataFrame:
-        """Run the conformance checks on an installed method.
+        """Run the conformance checks on an installed method or transform.
 
         Returns a row for each `check`, with whether it `passed`, and any `cause` and `remedy`.
         """

@@ -57,10 +57,10 @@ def new(
 @plugin.command()
 def check(
     context: typer.Context,
-    method: Annotated[str, typer.Argument(help="An installed method.")],
+    method: Annotated[str, typer.Argument(help="An installed method or transform.")],
     as_json: Json = False,
 ) -> None:
-    """Hold a method to the contract, on simulated data."""
+    """Hold a method or a transform to the contract, on simulated data."""
     checks = registry(context).plugin_check(method)
     emit(context, checks)
     failed = checks[~checks["passed"]]

@@ -73,7 +73,9 @@ def bridge(
     target: Annotated[
         str | None, typer.Option("--to", help="Its column of the signature's ids.")
     ] = None,
-    transform: Annotated[str | None, typer.Option(help="log2 or log-cpm.")] = None,
+    transform: Annotated[
+        str | None, typer.Option(help="As in a study: a name, or a mapping in YAML or JSON.")
+    ] = None,
     min_coverage: Annotated[float, typer.Option(help="Least share of weighted features.")] = 0.8,
     min_samples: Annotated[int, typer.Option(help="Fewest samples.")] = 20,
     name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,

@@ -5,11 +5,18 @@ from __future__ import annotations
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    model_validator,
+)
 
 from concord_contracts.cohort import OutcomeKind
 from concord_contracts.data import Data
-from concord_registry.documents import locate
+from concord_registry.documents import locate, parse_yaml
 
 
 def _source(value: object, info: ValidationInfo[Any]) -> object:
@@ -81,6 +88,22 @@ class MapColumns(Data):
     target: str = Field(alias="to")
 
 
+class TransformChoice(Data):
+    """A transform's `name`. Its parameters are the other keys, which the transform validates."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: object) -> object:
+        """Take a bare name, or a mapping in YAML or JSON as the command line gives it."""
+        if not isinstance(value, str):
+            return value
+        return parse_yaml(value, "The transform") if ":" in value else {"name": value}
+
+
 class CohortDescription(Data):
     expression: Annotated[Any, PlainValidator(_sources)]
     clinical: Tables | None = None
@@ -89,7 +112,7 @@ class CohortDescription(Data):
     where: dict[str, Texts] = {}
     exclude: dict[str, Texts] = {}
     map: MapColumns | None = None
-    transform: Literal["log2", "log-cpm"] | None = None
+    transform: TransformChoice | None = None
     repeats: Literal["mean", "sum"] | None = None
 
     @model_validator(mode="after")

@@ -27,6 +27,7 @@ import pyarrow as pa
 
 from concord_contracts.cohort import Cohort, Floats, union
 from concord_contracts.errors import InputError, Message, TooLargeError, quoted, some
+from concord_contracts.instruments import housekeeper, is_auxiliary
 from concord_contracts.progress import log
 from concord_contracts.readers import Combine, Grid, Reading, Unit
 from concord_registry.cohorts.columns import UnorientedError
@@ -35,8 +36,8 @@ from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, 
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
-from concord_registry.readers.labels import is_summary, lost_to_dates
-from concord_registry.readers.limits import check_sample_ids
+from concord_registry.readers.labels import is_summary, is_code_class, lost_to_dates
+from concord_registry.readers.limits import MAX_LONG_ROWS, check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
 from concord_registry.schemas import check_expression, check_samples
 
@@ -86,15 +87,29 @@ def read_expression(
             matrix = open_matrix(grid, part, expected)
             if repeats:
                 matrix.layout = replace(matrix.layout, combine=repeats)
-            ids, id_notes = own_ids(matrix)
+            ids, id_notes = own_ids(matrix, auxiliary="instrument" in units)
             gathered = matrix.gather(exactly(ids))
+            marks = _housekeeper_marks(grid, matrix) if "instrument" in units else []
         notes += [*matrix.notes, *id_notes, *gathered.notes(matrix.name)]
-        parts.append(Cohort(_index(matrix.samples), _index(ids), gathered.x))
+        x = np.hstack([gathered.x, np.ones((len(gathered.x), len(marks)))]) if marks else gathered.x
+        parts.append(Cohort(_index(matrix.samples), _index([*ids, *marks]), x))
     # Arrow would keep the memory that it parsed in, through all of training.
     pa.default_memory_pool().release_unused()
     cohort = parts[0] if len(parts) == 1 else _stacked(parts)
     check_expression(cohort, label(source))
     return replace(cohort, notes=tuple(map(Message, notes)))
+
+
+def _housekeeper_marks(grid: Grid, matrix: Matrix) -> list[str]:
+    """Return the auxiliary ids of the genes that a count table's code classes call housekeepers."""
+    columns = [
+        at for at, name in enumerate(grid.header) if is_code_class(name)
+    ]
+    if not columns or matrix.layout.shape == "samples as rows":
+        return []
+    classes = grid.text(columns[:1], MAX_LONG_ROWS)[columns[0]]
+    rows = zip(matrix.layout.features, classes, strict=True)
+    return sorted({housekeeper(gene) for gene, kind in rows if kind.lower() == "housekeeping"})
 
 
 def _stacked(parts: list[Cohort]) -> Cohort:
@@ -254,10 +269,17 @@ def open_matrix(grid: Grid, source: Source, expected: Expected) -> Matrix:
     return Matrix(name, grid, find_layout(grid, name, path, expected))
 
 
-def own_ids(matrix: Matrix) -> tuple[list[str], list[str]]:
-    """Return the file's features, once each and without totals, and a note of any unnamed ones."""
+def own_ids(matrix: Matrix, auxiliary: bool = False) -> tuple[list[str], list[str]]:
+    """Return the file's features, once each and without totals, and a note of any unnamed ones.
+
+    An instrument's wells and lane attributes are included only if `auxiliary` is true.
+    """
     named = [name for name in matrix.ids if name.lower() not in NO_NUMBER]
-    ids = [name for name in dict.fromkeys(named) if not is_summary(name)]
+    ids = [
+        name
+        for name in dict.fromkeys(named)
+        if not is_summary(name) and (auxiliary or not is_auxiliary(name))
+    ]
     if not ids:
         raise InputError(f"{matrix.name} names no feature.", "Give each its id.")
     unnamed = len(matrix.ids) - len(named)

@@ -14,7 +14,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort
 from concord_contracts.errors import InputError, some
 from concord_contracts.progress import log
-from concord_contracts.readers import unit_for
+from concord_contracts.readers import Unit
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import Needs, read_expression, read_values, show_notes
@@ -24,17 +24,21 @@ from concord_registry.readers.sources import label
 
 
 def load_cohort(
-    description: CohortDescription, features: Collection[str] = (), *, readers: Readers = BUILT_IN
+    description: CohortDescription,
+    features: Collection[str] = (),
+    unit: Unit = "logged",
+    *,
+    readers: Readers = BUILT_IN,
 ) -> Cohort:
-    """Read the whole cohort. Some expected `features` help to orient the file.
+    """Read the whole cohort, in `unit` if the file has several.
 
-    Samples and features are sorted, so that nothing learned from it depends on the file's order.
+    Some expected `features` help to orient the file. Samples and features are sorted, so that
+    nothing learned from it depends on the file's order.
     """
     clinical = None if description.clinical is None else Clinical(description.clinical, readers)
     samples = () if clinical is None else clinical.samples
-    units = {unit_for(description.transform)}
     cohort = read_expression(
-        description.expression, features, samples, units, description.repeats, readers=readers
+        description.expression, features, samples, {unit}, description.repeats, readers=readers
     )
     show_notes(cohort.notes)
     if clinical is not None:

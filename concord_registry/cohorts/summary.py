@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from concord_contracts.cohort import Floats
+from concord_contracts.instruments import POSITIVES, well
 from concord_contracts.progress import log
 from concord_contracts.readers import Unit
 from concord_registry.cohorts.expression import open_matrix, own_ids, show_notes
@@ -83,9 +84,17 @@ def survey(
         "blank_samples": [matrix.samples[row] for row in np.flatnonzero(blank.mean(axis=1) > 0.5)],
         "duplicate_features": [name for name, n in Counter(matrix.ids).items() if name and n > 1],
         "dates": list(dates_among(ids)),
+        "instrument": _instrument(matrix.ids),
     }
     absent = set(wanted.known).difference(wanted.match(matrix.ids).found)
     return Survey(facts, x, lost_to_dates(sorted(absent), ids), matrix.layout.guessed)
+
+
+def _instrument(ids: Collection[str]) -> str | None:
+    """Name the kind of instrument whose controls or wells are among the ids."""
+    if not POSITIVES.keys().isdisjoint(ids):
+        return "NanoString"
+    return "qPCR" if any(name.endswith(well("", 1)) for name in ids) else None
 
 
 def likely_scale(values: Floats, unit: str | None = None) -> str:

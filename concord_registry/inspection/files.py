@@ -17,6 +17,7 @@ from concord_registry.signatures.path import ScoringPath, leaves
 
 # The QC checks that fail for want of genes. The others fail on the values.
 COVERAGE_CHECKS = ("missing", "sentinels")
+USUAL_TRANSFORMS = {"NanoString": "nanostring", "qPCR": "{name: delta-ct, reference_genes: [...]}"}
 
 
 def inspect_file(context: Context, expression: Source, against: str | None) -> dict[str, Any]:
@@ -73,7 +74,10 @@ def _about_file(found: Survey) -> Iterator[str]:
 def _for_training(facts: dict[str, Any]) -> Iterator[str]:
     if facts["dates"]:
         yield f"Restore the genes that a spreadsheet turned into dates: {listed(facts['dates'])}."
-    if facts["scale"] in (COUNTS, UNLOGGED) and facts["minimum"] >= 0:
+    if facts["instrument"]:
+        transform = USUAL_TRANSFORMS[facts["instrument"]]
+        yield f"To train or bridge on it, give `transform: {transform}`."
+    elif facts["scale"] in (COUNTS, UNLOGGED) and facts["minimum"] >= 0:
         transform = "log-cpm" if facts["scale"] == COUNTS else "log2"
         yield f"To train or bridge on it, give `transform: {transform}`."
     yield "To hold it against a signature, add --against REF."

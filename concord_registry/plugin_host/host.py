@@ -60,7 +60,7 @@ class CommandHost:
         self, description: Mapping[str, Any], features: Sequence[str] = (), folder: Path = Path()
     ) -> Cohort:
         described = _described(description, folder)
-        return read_measured(described, features, readers=self._context.readers).cohort
+        return read_measured(described, features, self._context.plugins).cohort
 
     def study(self, path: Path) -> StudyView:
         study = read_study(path, self._context.plugins)

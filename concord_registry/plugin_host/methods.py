@@ -1,6 +1,7 @@
-"""Describes the installed methods, and runs the conformance checks on one."""
+"""Describes the installed methods, and runs the conformance checks on a method or a transform."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -9,6 +10,8 @@ from concord_contracts.method import Method
 from concord_contracts.progress import log, track
 from concord_registry.plugins import Offer, Plugins
 
+T = TypeVar("T")
+
 
 def describe_methods(plugins: Plugins, name: str | None) -> list[dict[str, Any]]:
     if name:
@@ -16,7 +19,7 @@ def describe_methods(plugins: Plugins, name: str | None) -> list[dict[str, Any]]
     else:
         offers = [offer for group in plugins.methods.values() for offer in group]
     # Calling the other hooks adds their faults to `problems`.
-    _ = plugins.commands, plugins.readers
+    _ = plugins.commands, plugins.readers, plugins.transforms
     for problem in plugins.problems:
         log.warning(problem)
     return [_describe(offer) for offer in offers]
@@ -24,10 +27,18 @@ def describe_methods(plugins: Plugins, name: str | None) -> list[dict[str, Any]]
 
 def check_method(plugins: Plugins, method: str) -> pd.DataFrame:
     from concord_contracts.conformance import CHECKS, Subject
+    from concord_contracts.transform_checks import TRANSFORM_CHECKS, TransformSubject
+
+    if method in plugins.transforms and method not in plugins.methods:
+        return _run_checks(TRANSFORM_CHECKS, TransformSubject(plugins.transform(method).item))
+    return _run_checks(CHECKS, Subject(plugins.method(method).item))
+
+
+def _run_checks(checks: Mapping[str, Callable[[T], None]], subject: T) -> pd.DataFrame:
     from concord_stats.resampling import one_thread
 
-    subject, rows = Subject(plugins.method(method).item), []
-    for name, check in track(CHECKS.items(), len(CHECKS), "Checking"):
+    rows = []
+    for name, check in track(checks.items(), len(checks), "Checking"):
         try:
             with one_thread():
                 check(subject)

@@ -62,6 +62,17 @@ BUILT_IN = [
         _starts(rb"\^(?:PLATFORM|Annotation|DATABASE)|!platform_"),
         _lazy("geo", "platform"),
     ),
+    Reader("NanoString RCC", _starts(rb'[\s,;"]*<Header>'), _lazy("rcc", "read")),
+    Reader("tar of RCC files", _starts(rb"(?s).{257}ustar[\0 ]"), _lazy("rcc", "read_archive")),
+    Reader(
+        "qPCR export",
+        _starts(
+            rb'(?s)\s*"?(?:[*#] .*[\r\n]"?)?'
+            rb"\[(?:Sample Setup|Raw Data|Amplification Data|Results)\]"
+            rb'|\s*"?(?:\* (?:Block Type|Barcode|Chemistry) ?=|SDS \d\.\d)'
+        ),
+        _lazy("qpcr", "read_export"),
+    ),
     Reader("SAS", _starts(rb"\0{12}\xc2\xea\x81\x60"), _lazy("statistical", "sas")),
     Reader(
         "SAS transport", _starts(rb"HEADER RECORD\*{7}LIB"), _lazy("statistical", "sas_transport")

@@ -85,3 +85,10 @@ class FrameGrid(ColumnGrid):
         frame = self._frame if len(rows) == self.height else self._frame.take(list(rows))
         frame = frame if len(own) == frame.shape[1] else frame.take(own, axis=1)
         return frame.to_numpy(np.float64, copy=True, na_value=np.nan)
+
+
+def features_grid(name: str, frame: pd.DataFrame) -> FrameGrid:
+    """Return a grid whose rows are known to be features, and its columns samples."""
+    grid = FrameGrid(name, frame.rename_axis("feature"))
+    grid.described_by = 1
+    return grid

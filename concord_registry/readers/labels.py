@@ -106,6 +106,11 @@ def split_unit(name: str) -> tuple[str, ColumnKind] | None:
     return None
 
 
+def is_code_class(name: str) -> bool:
+    """Whether a column of this name holds the classes of NanoString's probes."""
+    return simplified(name) in ("codeclass", "classname")
+
+
 def is_unnamed(name: str) -> bool:
     """Whether it is nothing, or what pandas calls an index that had no name."""
     return simplified(name) in ("", "unnamed0", "indexlevel0")

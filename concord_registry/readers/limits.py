@@ -18,18 +18,14 @@ ALWAYS_EXPANDED = 16_000_000
 
 _TABLE = "Export a table with a row for each feature and a column for each sample."
 _SERIES = "Download the series matrix of its GEO series instead."
+_WELLS = "Give a table with a row for each well, and the columns 'sample', 'target' and 'Ct'."
 _RAW = "Process it into expression values first."
 # Formats that a refusal can name: their first bytes, what they are, and the remedy.
 _FORMATS = [
-    (rb"\s*<Header>", "a NanoString RCC file", _TABLE),
     (rb"(?s)(?:\^DATABASE.*\n)?\^DATASET", "a GEO dataset (GDS) file", _SERIES),
     (rb"\^SAMPLE", "a GEO sample (GSM) file", _SERIES),
-    (
-        rb"(?s)[*#] .*\n\[(?:Sample Setup|Raw Data|Amplification Data|Results)\]|\* Block Type"
-        rb"|SDS \d\.\d|Chip Run Filename|,Well,Fluor,|Experiment: [^\r\n]*Selected Filter",
-        "a qPCR instrument's export",
-        "Give a table with the columns 'sample', 'feature' and 'value', and one row for each pair.",
-    ),
+    (rb"Chip Run Filename", "a Fluidigm BioMark qPCR export", _WELLS),
+    (rb"Experiment: [^\r\n]*Selected Filter", "a LightCycler qPCR export", _WELLS),
     (rb"\[CEL\]|@\0\0\0\x04\0\0\0|;\x01\0\0\0", "an Affymetrix CEL file", _RAW),
     (rb"IDAT[\x01-\x03]\0", "an Illumina IDAT file", _RAW),
     (rb"BAM\x01|CRAM[\x01-\x04]|@HD\tVN:", "a file of aligned reads", _RAW),
@@ -38,7 +34,6 @@ _FORMATS = [
     (rb"ARROW1\0", "a Feather file", "Save it as Parquet."),
     (rb"%PDF-", "a PDF document", _TABLE),
     (rb"(?i)\s*<(?:!DOCTYPE html|html|\?xml)", "an HTML or XML document", _TABLE),
-    (rb"(?s).{257}ustar[\0 ]", "a tar archive", "Unpack it, and give the files themselves."),
 ]
 
 

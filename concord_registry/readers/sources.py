@@ -18,7 +18,7 @@ from concord_contracts.errors import InputError, PluginError, quoted
 from concord_contracts.genes import GeneMatcher
 from concord_contracts.progress import log
 from concord_contracts.readers import Grid, Reader
-from concord_registry.readers import BINARY, BUILT_IN, Readers
+from concord_registry.readers import BINARY, BUILT_IN, Readers, qpcr
 from concord_registry.readers.delimited import read_delimited
 from concord_registry.readers.frames import FrameGrid
 from concord_registry.readers.limits import check_supported, damaged, not_text, parsed_by_library
@@ -56,7 +56,8 @@ def reading(
     """Yield a source's table and the name of its format. Read the table within the block.
 
     With `clinical`, a format that also describes its samples gives that description. Of a
-    workbook's sheets, the one that has the `wanted` features is read.
+    workbook's sheets, the one that has the `wanted` features is read. When features are read, a
+    table of qPCR wells is arranged by sample.
 
     Raises:
         InputError: The source is absent, damaged, too large, or of no known format.
@@ -64,7 +65,9 @@ def reading(
     """
     name = label(source)
     try:
-        yield _grid(source, readers, name, clinical, wanted)
+        grid, form = _grid(source, readers, name, clinical, wanted)
+        wells = None if wanted is None else qpcr.from_table(name, grid)
+        yield wells or grid, form
     except UnicodeError:
         raise not_text(name) from None
     except MemoryError:

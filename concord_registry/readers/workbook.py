@@ -13,6 +13,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.genes import GeneMatcher
+from concord_contracts.readers import Grid
+from concord_registry.readers import qpcr
 from concord_registry.readers.cells import is_number, text_of
 from concord_registry.readers.header import find_table, first_rows_of
 from concord_registry.readers.labels import column_kind
@@ -32,15 +34,22 @@ def read(path: Path) -> RowGrid:
     return _grid(path.name, sheets, candidates[0], candidates)
 
 
-def read_features(path: Path, wanted: GeneMatcher) -> RowGrid:
-    """Read the sheet that has values of the wanted features, or else the only sheet of numbers.
+def read_features(path: Path, wanted: GeneMatcher) -> Grid:
+    """Read the sheet with qPCR wells, or with the wanted features, or else the only one of numbers.
 
     Raises InputError if several sheets could be meant.
     """
     sheets = _sheets(path)
+    plates = [number for number, sheet in sheets.items() if qpcr.has_wells(_placed_rows(sheet))]
+    # An instrument's other sheets repeat the wells of its Results, or summarise them.
+    plates = [number for number in plates if sheets[number].name == "Results"] or plates
+    if len(plates) == 1:
+        grid = qpcr.from_sheet(path.name, _placed_rows(sheets[plates[0]]))
+        grid.sheet = plates[0]
+        return grid
     numeric = [number for number, sheet in sheets.items() if _has_numbers(path.name, sheet)]
-    candidates = numeric or list(sheets)[:1]
-    if len(sheets) > 1 and wanted.known:
+    candidates = plates or numeric or list(sheets)[:1]
+    if len(sheets) > 1 and wanted.known and not plates:
         found = {number: _count_features(sheet, wanted) for number, sheet in sheets.items()}
         if most := max(found.values()):
             candidates = [number for number, count in found.items() if 2 * count >= most]
@@ -104,6 +113,10 @@ def _sheets(path: Path) -> dict[int, CalamineSheet]:
 def _rows(sheet: CalamineSheet) -> Iterator[Row]:
     for number, cells in enumerate(sheet.iter_rows(), 1):
         yield Row(number, [text_of(cell) for cell in cells])
+
+
+def _placed_rows(sheet: CalamineSheet) -> qpcr.Rows:
+    return ((f"row {row.number}", row.lead) for row in _rows(sheet))
 
 
 def _has_numbers(name: str, sheet: CalamineSheet) -> bool:

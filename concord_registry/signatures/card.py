@@ -52,6 +52,7 @@ def describe(signature: Signature) -> dict[str, Any]:
         "sentinels": len(panel.sentinels),
         "mapped": bool(panel.sources),
         "transform": panel.transform,
+        "transform_params": panel.transform_fit.params if panel.transform_fit else {},
         "max_missing": signature.max_missing,
         "reference": {
             "samples": reference.samples,

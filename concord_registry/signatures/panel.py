@@ -1,25 +1,39 @@
 """What a signature measures, and how a file's values become those measurements.
 
-A transform is applied to one sample in `Preprocessor.measure`, checked in `faults` and inverted in
-`unmeasure`. Its constants are fields of `Panel`, which training/preprocess.py fits.
+A sample's values pass through the panel's map of ids and its transform, which is a plugin's.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from concord_contracts.cohort import Flags, Floats, Positions
+from concord_contracts.cohort import Floats, Positions
 from concord_contracts.data import Data
-from concord_contracts.readers import Combine, unit_for
-from concord_stats.sums import ordered_sum
+from concord_contracts.errors import PluginError
+from concord_contracts.method import State
+from concord_contracts.readers import Combine, Unit
+from concord_contracts.transform import Transform, Transformed
+from concord_contracts.transform_checks import CheckedTransform
+from concord_registry.plugins import Plugins
 
-Transform: TypeAlias = Literal["log2", "log-cpm"]
+# Values of these units cannot be negative.
+UNLOGGED: tuple[Unit, ...] = ("counts", "abundance")
+
+
+class TransformFit(Data):
+    """Where a transform came from, the parameters that it was given, and what it froze."""
+
+    distribution: str
+    version: str
+    params: dict[str, Any]
+    state: State
 
 
 class Panel(Data):
@@ -32,93 +46,74 @@ class Panel(Data):
     combine: Combine = Field(
         default="mean", description="How a feature's ids combine", exclude_if=lambda c: c == "mean"
     )
-    transform: Transform | None = None
-    library: list[str] = Field(default=[], description="The genes that log-cpm sums over")
-    library_shares: list[float] = Field(default=[], description="Each one's usual share of counts")
+    transform: str | None = None
+    transform_fit: TransformFit | None = Field(default=None, exclude_if=lambda fit: fit is None)
+    # Format 1 has no `transform_fit`, and keeps its transform's state in these two fields.
+    library: list[str] = []
+    library_shares: list[float] = []
 
     @property
     def measured(self) -> list[str]:
         return [*self.features, *self.sentinels]
 
+    @property
+    def transform_state(self) -> State:
+        if self.transform_fit:
+            return self.transform_fit.state
+        return {"library": self.library, "library_shares": self.library_shares}
 
-@dataclass(frozen=True)
-class Measurements:
-    """Some samples after the map and transform.
 
-    Attributes:
-        x: The features and then the sentinels, NaN where missing.
-        negative: Whether a row had negative values, which cannot be logged.
-        library_missing: The usual share of counts in the genes that a row lacks, for log-cpm.
+def installed_transform(panel: Panel, plugins: Plugins) -> Transform | None:
+    """Return the panel's transform, from the package that fitted it.
+
+    Raises:
+        PluginError: That package does not offer it.
+    """
+    if panel.transform is None:
+        return None
+    fit = panel.transform_fit
+    distribution = fit.distribution if fit else "concord-registry"
+    for offer in plugins.transforms.get(panel.transform, []):
+        if offer.distribution == distribution:
+            return offer.item
+    release = f"{distribution} {fit.version}" if fit else distribution
+    raise PluginError(
+        f"This signature needs the transform '{panel.transform}', which is not installed.",
+        " ".join([f"Install {release}.", *plugins.problems]),
+    )
+
+
+def unit_of(transform: Transform | None) -> Unit:
+    """Say what kind of value a signature with this transform takes."""
+    return transform.spec.unit if transform else "logged"
+
+
+class IdMap:
+    """Gives each target the sum or mean of its sources, or else the value under its own id.
+
+    `reads` are the targets and then their sources. A panel without a map has no sources.
     """
 
-    x: Floats
-    negative: Flags
-    library_missing: Floats
-
-
-class Preprocessor:
-    """Applies a panel's map and transform to each sample on its own.
-
-    `reads` are the ids that it looks for. Recorded inputs are stored in that order, which is
-    therefore part of the signature format.
-    """
-
-    def __init__(self, panel: Panel) -> None:
-        self._panel = panel
-        targets = pd.Index(dict.fromkeys([*panel.measured, *panel.library]), dtype=object)
+    def __init__(self, targets: Sequence[str], panel: Panel) -> None:
+        ids = pd.Index(targets, dtype=object)
         sources = [panel.sources[target] for target in targets] if panel.sources else []
-        flat = [source for group in sources for source in group]
-        self.reads: pd.Index[str] = targets.append(pd.Index(flat, dtype=object)).unique()
-        self.units = frozenset([unit_for(panel.transform)])
-        self._targets = len(targets)
-        self._measured = len(panel.measured)
-        self._library = targets.get_indexer(pd.Index(panel.library, dtype=object))
-        self._shares = np.array(panel.library_shares)
+        flat = pd.Index([source for group in sources for source in group], dtype=object)
+        self.reads: pd.Index[str] = ids.append(flat).unique()
+        self._targets, self._averaged = len(ids), panel.combine == "mean"
         self._counts = np.array([len(group) for group in sources], dtype=np.intp)
-        self._sources: Positions = self.reads.get_indexer(pd.Index(flat, dtype=object))
-        self._divisors = self._counts if panel.combine == "mean" else np.ones_like(self._counts)
+        self._sources: Positions = self.reads.get_indexer(flat)
+        self._divisors = self._counts if self._averaged else np.ones_like(self._counts)
         # A feature whose sources are missing may be read under its own id, unless that id is also
         # a source or is a number, and so could name something else.
-        self._unambiguous = ~(targets.isin(flat) | targets.str.isdecimal())
+        self._unambiguous = ~(ids.isin(flat) | ids.str.isdecimal())
 
-    @cached_property
-    def feature_reads(self) -> pd.Index[str]:
-        """The ids that supply features rather than sentinels."""
-        count = len(self._panel.features)
+    def reads_of(self, count: int) -> pd.Index[str]:
+        """Return the ids that supply the first `count` targets."""
         return self.reads[np.union1d(np.arange(count), self._sources[: self._counts[:count].sum()])]
 
-    def measure(self, values: Floats) -> Measurements:
-        """Map and transform `values`, whose columns are in the order of `reads`."""
-        x, n = self._mapped(values), len(values)
-        if self._panel.transform is None:
-            return Measurements(x[:, : self._measured], np.zeros(n, dtype=bool), np.zeros(n))
-        negative, missing = np.fmin.reduce(values, axis=1) < 0, np.zeros(n)
-        x = np.maximum(x, 0)
-        if self._panel.transform == "log-cpm":
-            library = x.take(self._library, axis=1)
-            missing = ordered_sum(np.isnan(library) * self._shares)
-            # Missing genes are taken to hold their usual share of the counts.
-            total = ordered_sum(np.nan_to_num(library)) / np.maximum(1 - missing, 1e-9)
-            x = x / np.where(total > 0, total, np.inf)[:, None] * 1e6
-        return Measurements(np.log2(x[:, : self._measured] + 1), negative, missing)
-
-    def faults(self, measured: Measurements, max_missing: float) -> dict[int, str]:
-        """Say, by row, why the transform failed for a sample."""
-        faults = {
-            int(row): f"genes that hold {measured.library_missing[row]:.0%} of the counts are "
-            "missing, so counts per million cannot be computed"
-            for row in np.flatnonzero(measured.library_missing > max_missing)
-        }
-        negative = (
-            "it has negative values, so it seems logged already; this signature applies "
-            f"{self._panel.transform} itself"
-        )
-        return faults | dict.fromkeys(np.flatnonzero(measured.negative).tolist(), negative)
-
-    def _mapped(self, values: Floats) -> Floats:
-        """Give each feature the sum or mean of its sources, or else its own column."""
+    def apply(self, values: Floats) -> Floats:
         direct = values[:, : self._targets]
-        if not self._panel.sources:
+        if not self._sources.size:
             return direct
         first = np.cumsum(self._counts) - self._counts
         total = values.take(self._sources[first], axis=1)
@@ -131,16 +126,68 @@ class Preprocessor:
         own = bypass[:, None] | (np.isnan(total) & self._unambiguous)
         return np.where(own, direct, total / self._divisors)
 
-    def unmeasure(self, x: Floats) -> Floats:
-        """Invert `measure` approximately. Known answers use this to make their inputs."""
-        targets = np.zeros((len(x), self._targets))
-        if self._panel.transform is not None:
-            targets[:, self._library] = self._shares * 1e6
-            x = np.maximum(np.exp2(x) - 1, 0)
-        targets[:, : self._measured] = x
-        if not self._panel.sources:
-            return targets
+    def invert(self, x: Floats) -> Floats:
+        if not self._sources.size:
+            return x
         values = np.full((len(x), len(self.reads)), np.nan)
-        each = targets if self._panel.combine == "mean" else targets / self._counts
+        each = x if self._averaged else x / self._counts
         values[:, self._sources] = np.repeat(each, self._counts, axis=1)
         return values
+
+
+class Preprocessor:
+    """Applies a panel's map and then its `transform` to each sample on its own.
+
+    An instrument's transform comes first instead, as wells and controls cannot be mapped.
+
+    Attributes:
+        reads: The ids to look for. Recorded inputs are stored in this order, which is therefore
+            part of the signature format.
+    """
+
+    def __init__(self, panel: Panel, transform: Transform | None = None) -> None:
+        self.transform, self._panel, self._unit = transform, panel, unit_of(transform)
+        self.units = frozenset([self._unit])
+        self._fitted: CheckedTransform | None = None
+        if transform and self._unit == "instrument":
+            self._map = IdMap(panel.measured, panel)
+            self._fitted = CheckedTransform(transform, panel.transform_state, list(self._map.reads))
+            self.reads: pd.Index[str] = pd.Index(self._fitted.reads, dtype=object)
+            return
+        if transform:
+            self._fitted = CheckedTransform(transform, panel.transform_state, panel.measured)
+        self._map = IdMap(self._fitted.reads if self._fitted else panel.measured, panel)
+        self.reads = self._map.reads
+
+    @cached_property
+    def feature_reads(self) -> pd.Index[str]:
+        """The ids that supply features rather than sentinels."""
+        return self._map.reads_of(len(self._panel.features))
+
+    def measure(self, values: Floats, max_missing: float = 1) -> Transformed:
+        """Return the features and then the sentinels, with the transform's faults and notes.
+
+        The columns of `values` are `reads`. `max_missing` bears on the faults alone.
+        """
+        if self._fitted is None:
+            return Transformed(self._map.apply(values))
+        if self._unit == "instrument":
+            result = self._fitted.apply(values, max_missing)
+            return replace(result, x=self._map.apply(result.x))
+        result = self._fitted.apply(self._map.apply(values), max_missing)
+        if self._unit not in UNLOGGED:
+            return result
+        negative = np.flatnonzero(np.fmin.reduce(values, axis=1) < 0).tolist()
+        reason = (
+            "it has negative values, so it seems logged already; this signature applies "
+            f"{self._panel.transform} itself"
+        )
+        return replace(result, faults={**result.faults, **dict.fromkeys(negative, reason)})
+
+    def unmeasure(self, x: Floats) -> Floats:
+        """Invert `measure` approximately. Known answers use this to make their inputs."""
+        if self._fitted is None:
+            return self._map.invert(x)
+        if self._unit == "instrument":
+            return self._fitted.invert(self._map.invert(x))
+        return self._map.invert(self._fitted.invert(x))

@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from concord_contracts.cohort import Flags, Floats, Positions, union
 from concord_contracts.method import Method
 from concord_contracts.readers import Unit
+from concord_contracts.transform import Transform
 from concord_registry.signatures.correction import LineFitter
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.extremes import extreme_leads, extreme_scores
@@ -78,11 +79,15 @@ class ScoringPath:
     """
 
     def __init__(
-        self, signature: Signature, method: Method, components: Sequence[ScoringPath] = ()
+        self,
+        signature: Signature,
+        method: Method,
+        components: Sequence[ScoringPath] = (),
+        transform: Transform | None = None,
     ) -> None:
         self.signature, self.method, self.components = signature, method, components
         reference = signature.reference
-        self.preprocessor = Preprocessor(signature.panel)
+        self.preprocessor = Preprocessor(signature.panel, transform)
         self.mean, self.sd = np.array(reference.mean), np.array(reference.sd)
         self.model = self._model()
         self._features = pd.Index(signature.panel.features, dtype=object)
@@ -221,10 +226,14 @@ class ScoringPath:
         return same & ~np.isnan(least)
 
     def _inspect(self, values: Floats, rule: Rule) -> Inspection:
-        measured = self.preprocessor.measure(values)
+        measured = self.preprocessor.measure(values, self.signature.max_missing)
         found = rule.inspect(measured.x)
-        faults = self.preprocessor.faults(measured, self.signature.max_missing)
-        return replace(found, faults=found.faults | faults)
+        faults, notes = dict(found.faults), dict(found.notes)
+        for row, note in measured.notes.items():
+            # The note may say why a feature is missing, so it also follows a fault of QC.
+            texts = faults if row in faults else notes
+            texts[row] = f"{texts[row]}; {note}" if row in texts else note
+        return replace(found, faults={**faults, **measured.faults}, notes=notes)
 
     def _combine(self, values: Floats) -> Inspection:
         """Score the components. Their faults, notes and ranges become the combination's."""

@@ -22,6 +22,7 @@ from concord_registry.canonical import canonical, digest_of
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.document import FORMATS, Signature
 from concord_registry.signatures.model import calls
+from concord_registry.signatures.panel import installed_transform
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.qc.rule import Rule
 from concord_registry.signatures.qc.rule2 import Rule2
@@ -38,6 +39,10 @@ SAMPLES = ORDINARY + len(SHIFTS) + 2
 # How far inside and outside a limit its two tests lie, as a share of the limit.
 MARGIN = 1e-6
 
+# The transform is tried with each of some raw values multiplied by each of these factors, on no
+# more than this many values in all.
+SPOILERS, SPOILT_COLUMNS, SPOILT_CELLS = (np.nan, 0.02, 1.04, 30), 64, 1 << 18
+
 Answers = list[float | str | None]
 
 
@@ -46,7 +51,7 @@ class Scorer(ScoringPath):
 
     Raises:
         IntegrityError: The bytes do not match `digest`, or a known answer has changed.
-        PluginError: The signature's method is not installed.
+        PluginError: The signature's method or transform is not installed.
         StateError: The signature has a later format than this release reads.
     """
 
@@ -58,7 +63,8 @@ class Scorer(ScoringPath):
             )
         signature = Signature.from_bytes(content)
         parts = [Scorer(canonical(c.document), c.digest, plugins) for c in signature.components]
-        super().__init__(signature, _method(signature, plugins), parts)
+        transform = installed_transform(signature.panel, plugins)
+        super().__init__(signature, _method(signature, plugins), parts, transform)
         self.content, self.digest = content, digest
         self._verify_scores()
         self._verify_results()
@@ -83,11 +89,17 @@ class Scorer(ScoringPath):
         except PluginError:
             same = False
         if not same:
-            source = self.signature.method
+            source, panel = self.signature.method, self.signature.panel
+            fit = panel.transform_fit
+            suspects = f"'{source.name}' method"
+            releases = [f"{source.distribution} {source.version}"]
+            if fit:
+                suspects += f" or '{panel.transform}' transform"
+                releases.append(f"{fit.distribution} {fit.version}")
             raise IntegrityError(
-                f"The installed '{source.name}' method no longer gives the known answers of "
+                f"The installed {suspects} no longer gives the known answers of "
                 f"signature {self.digest[:12]}, so it would move patients' scores.",
-                f"Install {source.distribution} {source.version} and the library versions that "
+                f"Install {', '.join(dict.fromkeys(releases))} and the library versions that "
                 "`concord show` lists.",
             )
 
@@ -153,7 +165,8 @@ def _method(signature: Signature, plugins: Plugins) -> Method:
 
 def _unverified(signature: Signature, plugins: Plugins) -> ScoringPath:
     parts = [_unverified(Signature(**c.document), plugins) for c in signature.components]
-    return ScoringPath(signature, _method(signature, plugins), parts)
+    transform = installed_transform(signature.panel, plugins)
+    return ScoringPath(signature, _method(signature, plugins), parts, transform)
 
 
 def known_scores(path: ScoringPath) -> Answers:
@@ -184,6 +197,8 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
         at_cuts = np.r_[cuts, np.nextafter(cuts, -np.inf)]
         yield "calls", np.r_[path.model.call(spread), calls(thresholds, at_cuts, at_cuts)]
     yield "no-calls", path.score(values).call
+    if path.preprocessor.transform:
+        yield from _transform_results(path, values[0])
     if path.rule:
         x = path.preprocessor.measure(values).x
         for check, statistic in path.rule.statistics(x).items():
@@ -199,6 +214,25 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
                 "uncertain values",
                 np.ravel(path.score_ranges(found.x, found.ranges, range(len(x)))),
             )
+
+
+def _transform_results(path: ScoringPath, sample: Floats) -> Iterator[tuple[str, Any]]:
+    """Spoil one raw value of a good sample at a time, and give what the transform makes of each."""
+    present = np.flatnonzero(~np.isnan(sample))
+    count = int(np.clip(SPOILT_CELLS // (len(SPOILERS) * len(sample)), 1, SPOILT_COLUMNS))
+    # Controls come after the features, so the last columns are all tried, and others thinly.
+    spread = present[np.linspace(0, len(present) - 1, count // 2).astype(int)]
+    columns = np.repeat(np.union1d(spread, present[-(count - count // 2) :]), len(SPOILERS))
+    trials = np.tile(sample, (len(columns), 1))
+    trials[np.arange(len(columns)), columns] *= np.resize(SPOILERS, len(columns))
+    measured = path.preprocessor.measure(trials, path.signature.max_missing)
+    # The raw values show a change to `apply` that a matching change to `invert` would hide.
+    yield "transform (inputs)", sample[np.unique(columns)]
+    yield "transform (values)", np.nansum(measured.x, axis=1) / measured.x.shape[1]
+    yield (
+        "transform (faults)",
+        ["".join("x" if r in measured.faults else "." for r in range(len(trials)))],
+    )
 
 
 def _verdicts(rule: Rule) -> list[str]:

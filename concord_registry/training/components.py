@@ -19,7 +19,6 @@ from concord_registry.identity import same_samples
 from concord_registry.ledger.lineage import ancestors
 from concord_registry.ledger.versions import Version
 from concord_registry.plugins import Plugins
-from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
@@ -61,7 +60,7 @@ class Inputs:
 def read_inputs(context: Context, study: Study) -> Inputs:
     """Read a study's cohorts, whatever its method. Only a combination opens the store."""
     if not study.file.components:
-        return Inputs(read_cohorts(study.file.cohorts, context.readers))
+        return Inputs(read_cohorts(study.file.cohorts, context.plugins))
     with context.store.reading() as transaction:
         versions = _locked(transaction, study.file.components)
         parts = {version.name: context.scorers.load(transaction, version) for version in versions}
@@ -73,7 +72,7 @@ def read_inputs(context: Context, study: Study) -> Inputs:
                     "Leave it out of `components`.",
                 )
         seen = {version.name: _fitted_ids(transaction, version) for version in versions}
-    cohorts, genes = _score_cohorts(study.file.cohorts, parts, context.readers)
+    cohorts, genes = _score_cohorts(study.file.cohorts, parts, context.plugins)
     return Inputs(
         cohorts,
         [embed(name, scorer) for name, scorer in parts.items()],
@@ -131,7 +130,7 @@ def _locked(transaction: Transaction, refs: Sequence[str]) -> list[Version]:
 
 @one_thread()
 def _score_cohorts(
-    roles: Roles, parts: Mapping[str, Scorer], readers: Readers
+    roles: Roles, parts: Mapping[str, Scorer], plugins: Plugins
 ) -> tuple[StudyCohorts, dict[str, list[Cohort]]]:
     described = roles.described()
     cohorts = StudyCohorts({role: [] for role, _ in described})
@@ -139,7 +138,7 @@ def _score_cohorts(
     for role, description in track(described, len(described), "Scoring components"):
         # The reference must be scored as patients will be: by the locked components.
         score = _as_locked if role == cohorts.reference_role else _bridged
-        measured, values = score(description, parts, readers)
+        measured, values = score(description, parts, plugins)
         if (constant := measured.cohort.features[np.ptp(measured.cohort.x, axis=0) == 0]).size:
             raise FitError(
                 f"The scores of {some(constant)} do not vary over {measured.name}.",
@@ -152,7 +151,7 @@ def _score_cohorts(
 
 
 def _as_locked(
-    description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
+    description: CohortDescription, parts: Mapping[str, Scorer], plugins: Plugins
 ) -> tuple[Measured, Cohort]:
     """Score the reference with the components as they are locked. No-calls are left out."""
     name, paths = label(description.expression), list(parts.values())
@@ -162,7 +161,7 @@ def _as_locked(
             "and transform that were locked with it.",
             "Remove its `map` and `transform`; for another source, bridge the components first.",
         )
-    cohort = read_for(description, *paths, readers=readers)
+    cohort = read_for(description, *paths, readers=plugins.readers)
     cohort = cohort.take(cohort.samples.argsort())
     scored = [path.score(aligned(cohort, path.reads).x) for path in paths]
     failed = np.isnan([result.score for result in scored])
@@ -185,11 +184,11 @@ def _as_locked(
 
 
 def _bridged(
-    description: CohortDescription, parts: Mapping[str, Scorer], readers: Readers
+    description: CohortDescription, parts: Mapping[str, Scorer], plugins: Plugins
 ) -> tuple[Measured, Cohort]:
     """Score a cohort with each component bridged to it, as training scales any cohort."""
     genes = measured_genes(list(parts.values()))
-    source, scores = read_measured(description, genes, readers=readers), []
+    source, scores = read_measured(description, genes, plugins), []
     for name, path in parts.items():
         with in_component(name, "Use a larger or fuller cohort, or give it a `map` to those ids."):
             scores.append(bridged_from_genes(path, source, MIN_COVERAGE)[1])

@@ -12,7 +12,7 @@ from concord_contracts.cohort import Cohort, Cohorts
 from concord_contracts.errors import FitError, InputError, listed
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
-from concord_registry.readers import BUILT_IN, Readers
+from concord_registry.plugins import Plugins
 from concord_registry.readers.sources import label
 from concord_registry.signatures.correction import corrected, corrects
 from concord_registry.training.preprocess import Measured, read_measured
@@ -44,7 +44,7 @@ class StudyCohorts:
         return self.by_role[self.reference_role][0]
 
 
-def read_cohorts(roles: Roles, readers: Readers = BUILT_IN) -> StudyCohorts:
+def read_cohorts(roles: Roles, plugins: Plugins | None = None) -> StudyCohorts:
     """Read every cohort. Later cohorts take the spelling of the ids in earlier ones."""
     by_role: dict[Role, list[Measured]] = {}
     features: set[str] = set()
@@ -57,7 +57,7 @@ def read_cohorts(roles: Roles, readers: Readers = BUILT_IN) -> StudyCohorts:
         ambiguous = names.count(label(description.expression)) > 1
         if ambiguous:
             log.info(f"Reading: {place}.")
-        measured = read_measured(description, features, readers=readers)
+        measured = read_measured(description, features, plugins)
         group.append(
             replace(measured, name=f"{measured.name} ({place})") if ambiguous else measured
         )

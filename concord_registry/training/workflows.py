@@ -50,8 +50,8 @@ def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
     name = check_name(request.name or parent.name)
     with context.store.reading() as transaction:
         old_reference = stored_reference(transaction, parent)
-    raw, sources = read_raw(request, measured_genes([scorer]), context.readers)
-    source = measure(raw, request, sources)
+    raw, sources = read_raw(request, measured_genes([scorer]), context.plugins)
+    source = measure(raw, request, sources, context.plugins)
     if (count := len(source.cohort.samples)) < request.min_samples:
         raise FitError(
             f"{source.name} has {count} sample(s), and a bridge needs {request.min_samples}.",

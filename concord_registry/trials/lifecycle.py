@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats, Positions
-from concord_contracts.errors import InputError, StateError
+from concord_contracts.errors import InputError, PluginError, StateError
 from concord_contracts.progress import log
 from concord_registry.access.approval import append_reviewed, check_reason, review
 from concord_registry.canonical import canonical
@@ -18,9 +18,10 @@ from concord_registry.context import Context
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
+from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Batch, check_expected
 from concord_registry.signatures.document import Signature
-from concord_registry.signatures.panel import Preprocessor
+from concord_registry.signatures.panel import Preprocessor, installed_transform
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_numbered
@@ -88,7 +89,7 @@ def amend_trial(
         amendment = terms.signing(kinds.Amend, check_reason(reason))
         if terms.protocol == old.terms.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
-        compared = _compare(transaction, old.trial, terms, scorer)
+        compared = _compare(transaction, context.plugins, old.trial, terms, scorer)
         if dry_run:
             for caution in review(transaction, transaction.state.versions[terms.version]):
                 log.warning(caution)
@@ -131,14 +132,16 @@ def _carried_over(transaction: Transaction, old: Terms, ref: str) -> Protocol:
     return old.protocol.model_copy(update={"signature": ref, "digest": None})
 
 
-def _compare(transaction: Transaction, trial: Trial, terms: Terms, scorer: Scorer) -> pd.DataFrame:
+def _compare(
+    transaction: Transaction, plugins: Plugins, trial: Trial, terms: Terms, scorer: Scorer
+) -> pd.DataFrame:
     """Give each current assignment beside what the new terms make of its stored values."""
     histories, _ = read_all(transaction, trial)
     current = [history[-1] for history in histories.values() if not is_void(history[-1])]
     compared = table(current, trial)[["subject", "sample", "call", "arm", "score"]]
     if not current:
         return compared.assign(new_call="", new_arm="", new_score=0.0, reclassified=False, note="")
-    values, lacking = _stored_values(transaction, current, scorer)
+    values, lacking = _stored_values(transaction, plugins, current, scorer)
     cohort = Cohort(pd.Index(compared["subject"], dtype=object), scorer.reads, values)
     batch = Batch.score(transaction.state.versions[terms.version], scorer, cohort)
     batch.record(transaction, kinds.Rescore, trial.id)
@@ -161,7 +164,7 @@ def _compare(transaction: Transaction, trial: Trial, terms: Terms, scorer: Score
 
 
 def _stored_values(
-    transaction: Transaction, current: Sequence[Entry], scorer: Scorer
+    transaction: Transaction, plugins: Plugins, current: Sequence[Entry], scorer: Scorer
 ) -> tuple[Floats, Positions]:
     """Give the stored values as `scorer` reads them, and how many of its features each lacks."""
     values = np.full((len(current), len(scorer.reads)), np.nan)
@@ -170,10 +173,16 @@ def _stored_values(
     for place, entry in enumerate(current):
         places.setdefault(entry.data.run, []).append(place)
     reads = cache(
-        lambda digest: _reads(Signature.from_bytes(transaction.get(digest, "A signature")))
+        lambda digest: _reads(Signature.from_bytes(transaction.get(digest, "A signature")), plugins)
     )
     for run in read_numbered(transaction.connection, places):
-        old, here = reads(run.data.digest), places[run.seq]
+        here = places[run.seq]
+        try:
+            old = reads(run.data.digest)
+        except PluginError:
+            # Only the old version's transform can say which stored value is which.
+            lacking[here] = len(scorer.feature_reads)
+            continue
         parts = [transaction.get(digest, "A run's input") for digest in run.data.inputs]
         stored = unpack_values(parts, len(old))[[current[place].data.row for place in here]]
         columns = old.get_indexer(scorer.reads)
@@ -182,11 +191,11 @@ def _stored_values(
     return values, lacking
 
 
-def _reads(signature: Signature) -> pd.Index[str]:
-    """Give a version's input ids without its plugin, whose loss may be why the trial is amended."""
+def _reads(signature: Signature, plugins: Plugins) -> pd.Index[str]:
+    """Give a version's input ids without its method, whose loss may be why the trial is amended."""
     if not signature.components:
-        return Preprocessor(signature.panel).reads
+        return Preprocessor(signature.panel, installed_transform(signature.panel, plugins)).reads
     first, *rest = (
-        _reads(Signature.from_bytes(canonical(c.document))) for c in signature.components
+        _reads(Signature.from_bytes(canonical(c.document)), plugins) for c in signature.components
     )
     return first.append(rest).unique()

@@ -96,7 +96,7 @@ def read_inputs(
     cohort = _values(request, lead, scorer, whole, seen, readers)
     scorer.require_sentinels(cohort)
     scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort)
-    genes = transformed(whole, parts[0].path.signature.panel)
+    genes = transformed(whole, parts[0].path)
     known, called = whole.y.known, ~np.isnan(scored.score)
     leakage = find_leakage(profiles(parts, genes), whole.digest, called, known, seen)
     if leakage.leaked and request.leaked == "refuse":

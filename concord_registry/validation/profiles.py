@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.cohort import Cohort, Floats
+from concord_contracts.errors import InputError
+from concord_contracts.transform_checks import CheckedTransform, fit_transform
 from concord_registry.cohorts.load import aligned
-from concord_registry.signatures.panel import Panel, Preprocessor
 from concord_registry.signatures.path import ScoringPath, leaves
 
 
@@ -47,19 +48,23 @@ def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
     ]
 
 
-def transformed(whole: Cohort, like: Panel) -> pd.DataFrame:
-    """Apply the panel's transform to all of a file's features."""
-    if like.transform is None:
+def transformed(whole: Cohort, leaf: ScoringPath) -> pd.DataFrame:
+    """Apply the signature's kind of transform to all of a file's features, fitted to that file.
+
+    If it does not suit the file's own ids, only the signature's features and sentinels are given.
+    """
+    transform, panel = leaf.preprocessor.transform, leaf.signature.panel
+    if transform is None:
         return whole.frame()
-    features = list(whole.features)
-    library = features if like.transform == "log-cpm" else []
-    panel = Panel(
-        features=features,
-        transform=like.transform,
-        library=library,
-        library_shares=[0.0] * len(library),
-    )
-    return pd.DataFrame(Preprocessor(panel).measure(whole.x).x, whole.samples, whole.features)
+    params = transform.spec.params(**(panel.transform_fit.params if panel.transform_fit else {}))
+    try:
+        state, features = fit_transform(transform, whole, params)
+    except InputError:
+        x = leaf.preprocessor.measure(aligned(whole, leaf.reads).x).x
+        return pd.DataFrame(x, whole.samples, panel.measured)
+    fitted = CheckedTransform(transform, state, features)
+    x = fitted.apply(whole.frame().reindex(columns=fitted.reads).to_numpy(), max_missing=1).x
+    return pd.DataFrame(x, whole.samples, pd.Index(features, dtype=object))
 
 
 def profiles(parts: list[Leaf], others: pd.DataFrame) -> pd.DataFrame:

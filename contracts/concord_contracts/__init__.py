@@ -1,7 +1,7 @@
 """What Concord and its plugins agree on. `__all__` is all that a plugin's author needs.
 
-Beside it, `progress` reports progress, `conformance` checks a method, and `concord_stats` has
-numerical helpers. docs/plugins.md is the guide.
+Beside it, `progress` reports progress, `conformance` checks a method, `transform_checks` a
+transform, and `concord_stats` has numerical helpers. docs/plugins.md is the guide.
 """
 
 from importlib import import_module
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     )
     from concord_contracts.params import InputFile, Params
     from concord_contracts.readers import Grid, Reader
+    from concord_contracts.transform import FittedTransform, Transform, Transformed, TransformSpec
 
 __all__ = [  # noqa: RUF022
     # A plugin module marks its hooks with this.
@@ -45,6 +46,11 @@ __all__ = [  # noqa: RUF022
     "Thresholds",
     "Youden",
     "Metric",
+    # A transform.
+    "Transform",
+    "TransformSpec",
+    "FittedTransform",
+    "Transformed",
     # Tables and plots.
     "Table",
     "Curves",
@@ -62,7 +68,17 @@ __all__ = [  # noqa: RUF022
     "InputError",
 ]
 # Those that need no NumPy or pandas come first, so that `concord --help` waits for neither.
-_MODULES = ("hooks", "errors", "commands", "readers", "cohort", "params", "diagnostics", "method")
+_MODULES = (
+    "hooks",
+    "errors",
+    "commands",
+    "readers",
+    "cohort",
+    "params",
+    "diagnostics",
+    "method",
+    "transform",
+)
 
 
 def __getattr__(name: str) -> object:

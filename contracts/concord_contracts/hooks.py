@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from concord_contracts.commands import Command
     from concord_contracts.method import Method
     from concord_contracts.readers import Reader
+    from concord_contracts.transform import Transform
 
 GROUP = "concord"
 # The version of the plugin contract. A plugin module states the one that it was written for as
@@ -25,6 +26,12 @@ hookimpl = pluggy.HookimplMarker(GROUP)
 @hookspec
 def concord_methods() -> Sequence[Method]:
     """Return the plugin's methods. Scoring calls this, so leave heavy imports to `fit`."""
+    raise NotImplementedError
+
+
+@hookspec
+def concord_transforms() -> Sequence[Transform]:
+    """Return the plugin's transforms. Scoring calls this, so leave heavy imports to `fit`."""
     raise NotImplementedError
 
 

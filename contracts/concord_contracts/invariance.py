@@ -55,7 +55,7 @@ def plain_state(state: State, method: str) -> State:
 def run_fit(method: Method, cohorts: Cohorts, params: Params, seed: int) -> Fit:
     """Call `fit`, and hold it to a well-formed `Fit` on features that the reference has."""
     name, before = method.spec.name, _fingerprint(cohorts)
-    with _blamed(name, "fitting"):
+    with blamed(name, "fitting"):
         # On a copy, since whatever `fit` leaves on the instance is gone when a signature is loaded.
         fit = copy.deepcopy(method).fit(cohorts, params, seed)
         _check_form(fit, cohorts, name)
@@ -133,13 +133,13 @@ def run_adapt(method: Method, state: State, reference: Cohort, kept: Positions) 
     name = method.spec.name
     if not isinstance(method, Adaptable):
         return state
-    with _blamed(name, "adapting"):
+    with blamed(name, "adapting"):
         return plain_state(method.adapt(copy.deepcopy(state), reference, kept), name)
 
 
 @contextmanager
-def _blamed(name: str, doing: str, private: bool = False) -> Iterator[None]:
-    """If the call is `private`, its error may hold a patient's values, and loses its digits."""
+def blamed(name: str, doing: str, private: bool = False, kind: str = "method") -> Iterator[None]:
+    """Name the plugin in any failure. A `private` call has patients' values, which are masked."""
     try:
         yield
     except ConcordError:
@@ -147,7 +147,7 @@ def _blamed(name: str, doing: str, private: bool = False) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         said = without_digits(repr(error)) if private else repr(error)
         raise PluginError(
-            f"The method '{name}' failed while {doing}: {said}.",
+            f"The {kind} '{name}' failed while {doing}: {said}.",
             "Its author can run `concord plugin check`; CONCORD_DEBUG=1 shows the traceback.",
         ) from error
 
@@ -159,7 +159,7 @@ def run_method(method: Method, state: State, x: Floats) -> Floats:
 
 def _call(method: Method, state: State, x: Floats) -> Floats:
     name = method.spec.name
-    with _blamed(name, f"scoring {len(x)} sample(s)", private=True), np.errstate(all="ignore"):
+    with blamed(name, f"scoring {len(x)} sample(s)", private=True), np.errstate(all="ignore"):
         scores = np.array(method.score(state, x), dtype=np.float64)
     if scores.shape[:1] != (len(x),) or scores.ndim != (2 if method.spec.classes else 1):
         raise PluginError(

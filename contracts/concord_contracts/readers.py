@@ -13,8 +13,9 @@ if TYPE_CHECKING:
 
     from concord_contracts.cohort import Floats
 
-Unit: TypeAlias = Literal["counts", "abundance", "logged"]
-"""What a signature takes: read counts, unlogged values such as TPM, or values as they are."""
+Unit: TypeAlias = Literal["counts", "abundance", "logged", "instrument"]
+"""What a signature takes: read counts, unlogged values such as TPM, values as they are, or an
+instrument's values with its wells, controls and lane attributes."""
 Combine: TypeAlias = Literal["mean", "sum"]
 
 
@@ -56,13 +57,6 @@ class Reading:
     dropped_features: int
     dropped_columns: int
     dropped_rows: int
-
-
-def unit_for(transform: str | None) -> Unit:
-    """Say what kind of value a signature with this transform takes."""
-    if transform is None:
-        return "logged"
-    return "counts" if transform == "log-cpm" else "abundance"
 
 
 class Grid(ABC):

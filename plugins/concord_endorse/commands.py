@@ -62,7 +62,7 @@ def risk_groups(
     map: Annotated[Path | None, "A table from the file's ids to the gene sets' ids."] = None,
     map_from: Annotated[str | None, "Its column of the file's ids."] = None,
     map_to: Annotated[str | None, "Its column of the gene sets' ids."] = None,
-    transform: Annotated[str | None, "log2 or log-cpm, before the gene sets are scored."] = None,
+    transform: Annotated[str | None, "As in a study, before the gene sets are scored."] = None,
     min_frequency: Annotated[float, "Test alterations that this share of patients have."] = 0.05,
     min_set_size: Annotated[int, "Test sets with this many measured genes."] = 5,
 ) -> Sequence[Diagnostic]:

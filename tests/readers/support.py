@@ -1,11 +1,13 @@
 """A small matrix, and ways to write and read it."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 
 from concord_registry.cohorts.expression import read_values
-from concord_registry.signatures.panel import Panel, Preprocessor
 
+UNITS = {None: "logged", "log2": "abundance", "log-cpm": "counts"}
 GENES = ["TP53", "ESR1", "KRT5", "FOXA1", "MKI67"]
 SAMPLES = ["007", "NA", "P 3"]
 CLEAN = pd.DataFrame(
@@ -20,7 +22,7 @@ def index(ids):
 
 
 def needs(ids=GENES, transform=None):
-    return Preprocessor(Panel(features=list(ids), transform=transform))
+    return SimpleNamespace(reads=index(ids), feature_reads=index(ids), units={UNITS[transform]})
 
 
 def values(source, ids=GENES, transform=None):

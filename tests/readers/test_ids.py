@@ -11,6 +11,7 @@ from concord_registry.cohorts.description import CohortDescription, MapColumns
 from concord_registry.cohorts.expression import read_expression, read_records, read_values
 from concord_registry.cohorts.maps import read_map
 from concord_registry.documents import parse
+from concord_registry.plugins import Plugins
 from concord_registry.signatures.panel import Panel, Preprocessor
 from concord_registry.training.preprocess import read_measured
 from tests.readers.support import needs, values, write
@@ -198,7 +199,9 @@ TRANSCRIPTS = [f"ENST0000000000{n}" for n in range(3)]
 @pytest.mark.parametrize("transform", ["log2", "log-cpm"])
 def test_a_map_sums_transcripts_so_that_a_file_of_genes_gives_the_same(transform):
     measured = through_a_map(TRANSCRIPTS, "AAB", transform)
-    preprocessor = Preprocessor(measured.freeze(["A", "B"], []))
+    preprocessor = Preprocessor(
+        measured.freeze(["A", "B"], []), Plugins().transform(transform).item
+    )
     expected = np.log2(np.array([[7, 3]]) * (1 if transform == "log2" else 1e5) + 1)
     np.testing.assert_allclose(measured.cohort.x, expected)
     for frame in (patient(TRANSCRIPTS, [1, 6, 3]), patient("AB", [7, 3])):

@@ -139,16 +139,12 @@ REFUSED = {
         "no header",
     ),
     "units that do not fit": ("gene,P1_FPKM,P1_CPM\nTP53,1,2\nESR1,3,4\n", "several units"),
-    "qPCR triplicates": ("Sample Name,Target Name,CT\n" + "".join(WELLS), "TP53 for the sample P1"),
-    "the same with their wells": (
-        "Well,Sample Name,Target Name,CT\n" + "".join(f"{n},{w}" for n, w in enumerate(WELLS, 1)),
+    "replicates that are not Cts": (
+        "sample,gene,value\n" + "".join(WELLS),
         "TP53 for the sample P1",
     ),
-    "RCC": ("<Header>\nFileVersion,1.7\n</Header>\n", "is a NanoString RCC file, which"),
     "GDS": ("^DATABASE = Geo\n!Database_name = A\n^DATASET = GDS0\n", r"is a GEO dataset \(GDS\)"),
     "GSM": ("^SAMPLE = P1\n!sample_table_begin\nID_REF\tVALUE\n", r"is a GEO sample \(GSM\)"),
-    "QuantStudio": ("* Chemistry = TAQMAN\n\n[Results]\nWell\tCT\n", "qPCR instrument's export"),
-    "Bio-Rad CFX": (",Well,Fluor,Target,Content,Sample,Cq\n", "qPCR instrument's export"),
     "Matrix Market": ("%%MatrixMarket matrix coordinate real general\n", "is a Matrix Market"),
     "a long sample id": (f"gene,{'P' * 201}\nTP53,1\n", "sample id of 201 characters"),
 }
