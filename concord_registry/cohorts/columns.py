@@ -6,7 +6,7 @@
 2. Ids with the form of features, such as Ensembl ids or probe sets.
 3. Ids with the form of samples, such as TCGA barcodes.
 4. Expected ids of any form, if many are found and they do not just count up from 1.
-5. An id column that is named for features, or for samples.
+5. An id column that is named for features or for samples, or a column of code classes.
 6. A few columns named for units, such as "TPM", which make the rows features.
 7. Expected ids of any form, however few.
 
@@ -28,6 +28,7 @@ from concord_registry.readers.labels import (
     VALUES,
     ColumnKind,
     has_feature_form,
+    is_code_class,
     is_row_numbers,
     is_summary,
     look_like_features,
@@ -243,7 +244,10 @@ def _verdicts(
     yield leader if many_found and not by_chance else None
 
     id_names = {table.kinds.get(at) for at in table.ids}
-    yield _leader("feature" in id_names, not id_names.isdisjoint({"sample", "patient"}))
+    yield _leader(
+        "feature" in id_names or any(map(is_code_class, table.header)),
+        not id_names.isdisjoint({"sample", "patient"}),
+    )
 
     unit_columns = sum(kind in VALUES for kind in table.kinds.values())
     value_columns = len(table.header) - len(table.non_values)

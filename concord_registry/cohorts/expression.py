@@ -36,7 +36,7 @@ from concord_registry.cohorts.layout import LOGGED, QUANTIFIER_FILES, Expected, 
 from concord_registry.cohorts.matrix import Matrix
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER
-from concord_registry.readers.labels import is_summary, is_code_class, lost_to_dates
+from concord_registry.readers.labels import is_code_class, is_summary, lost_to_dates
 from concord_registry.readers.limits import MAX_LONG_ROWS, check_sample_ids
 from concord_registry.readers.sources import Source, label, reading
 from concord_registry.schemas import check_expression, check_samples
@@ -102,9 +102,7 @@ def read_expression(
 
 def _housekeeper_marks(grid: Grid, matrix: Matrix) -> list[str]:
     """Return the auxiliary ids of the genes that a count table's code classes call housekeepers."""
-    columns = [
-        at for at, name in enumerate(grid.header) if is_code_class(name)
-    ]
+    columns = [at for at, name in enumerate(grid.header) if is_code_class(name)]
     if not columns or matrix.layout.shape == "samples as rows":
         return []
     classes = grid.text(columns[:1], MAX_LONG_ROWS)[columns[0]]

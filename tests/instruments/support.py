@@ -22,7 +22,8 @@ def expression(count, seed, prefix="P"):
     targets = np.linspace(-5, 0, 16) + groups + rng.normal(0, 0.6, (count, 16))
     references = np.array([-1, 0, 1]) + rng.normal(0, 0.15, (count, 3))
     levels = np.hstack([targets, references]) + rng.normal(0, 0.6, (count, 1))
-    return pd.DataFrame(levels, [f"{prefix}{n:03}" for n in range(count)], TARGETS + REFERENCES)
+    samples = pd.Index([f"{prefix}{n:03}" for n in range(count)], name="sample")
+    return pd.DataFrame(levels, samples, TARGETS + REFERENCES)
 
 
 def wells(levels, seed=0):
