@@ -91,14 +91,12 @@ def test_the_example_conforms_reads_its_format_and_adds_its_command(
     concord, pairs, patients, new_patients, tmp_path
 ):
     assert concord("plugin", "check", "top-scoring-pairs").code == 0
-    rows = "".join(
-        f"Endogenous,{g},NM_0,{v!r}\n" for g, v in new_patients.expression.iloc[0].items()
-    )
-    table = f"CodeClass,Name,Accession,Count\nPositive,POS_A,ERCC,9\n{rows}"
-    rcc = tmp_path / "NEW-001.RCC"
-    rcc.write_text(f"<Header>\n</Header>\n\n<Code_Summary>\n{table}</Code_Summary>\n")
+    rows = "".join(f"{gene}\t{v!r}\n" for gene, v in new_patients.expression.iloc[0].items())
+    gsm = tmp_path / "sample.soft"
+    table = f"!sample_table_begin\nID_REF\tVALUE\n{rows}!sample_table_end\n"
+    gsm.write_text(f"^SAMPLE = NEW-001\n{table}")
     expected = read_results(concord("score", "pairs", patients).out).iloc[:1]
-    assert read_results(concord("score", "pairs", rcc).out).equals(expected)
+    assert read_results(concord("score", "pairs", gsm).out).equals(expected)
     ranks = json.loads(concord("gene-ranks", "pairs", patients, "--json").out)
     weights = json.loads(concord("show", "pairs", "--json").out)["weights"]
     agree = [(row["sensitive"] - row["resistant"]) * weights[row["gene"]] > 0 for row in ranks]

@@ -22,9 +22,9 @@ def concord_methods() -> list[Method]:
 
 @hookimpl
 def concord_readers() -> list[Reader]:
-    from concord_tsp.reader import RCC
+    from concord_tsp.reader import GSM
 
-    return [RCC]
+    return [GSM]
 
 
 @hookimpl

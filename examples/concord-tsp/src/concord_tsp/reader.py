@@ -1,4 +1,4 @@
-"""NanoString's RCC: one sample's counts, as CSV between tags."""
+"""GEO's SOFT file of one sample (GSM): a table of ids and values between two marker lines."""
 
 import io
 from pathlib import Path
@@ -9,13 +9,13 @@ from concord_contracts import InputError, Reader
 
 
 def _read(path: Path) -> pd.DataFrame:
-    rest = path.read_text(encoding="utf-8").partition("<Code_Summary>")[2]
-    counts, end, _ = rest.partition("</Code_Summary>")
+    top, _, rest = path.read_text(encoding="utf-8").partition("!sample_table_begin")
+    body, end, _ = rest.partition("!sample_table_end")
     if not end:
-        raise InputError(f"{path.name} has no whole Code_Summary.", "Export it again.")
-    table = pd.read_csv(io.StringIO(counts), dtype={"Name": str}, keep_default_na=False)
-    genes = table[table["CodeClass"].isin(["Endogenous", "Housekeeping"])]
-    return pd.DataFrame({"feature": genes["Name"], path.stem: genes["Count"]})
+        raise InputError(f"{path.name} has no whole table of values.", "Download it again.")
+    sample = top.splitlines()[0].partition("=")[2].strip()
+    table = pd.read_csv(io.StringIO(body), sep="\t", dtype=str, keep_default_na=False)
+    return pd.DataFrame({"feature": table["ID_REF"], sample: table["VALUE"]})
 
 
-RCC = Reader("NanoString RCC", lambda path, head: head.startswith(b"<Header>"), _read)
+GSM = Reader("GEO sample", lambda path, head: head.startswith(b"^SAMPLE"), _read)
