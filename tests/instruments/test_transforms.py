@@ -151,7 +151,7 @@ def test_trial_runs_and_uploads_take_instruments_files(registry, store, tmp_path
 
     plate = wells(run)
     contaminated = plate.replace("Undetermined", "30")
-    with pytest.raises(StateError, match="assigned nobody.*no-template control amplified"):
+    with pytest.raises(StateError, match=r"assigned nobody.*no-template control amplified"):
         registry.trial_assign("PCR", contaminated.replace({"sample": {"P000": "P009"}}))
     lanes = [
         (f"{n}.RCC.gz", gzip.compress(rcc(lane).encode()))
