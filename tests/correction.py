@@ -5,6 +5,10 @@ import hashlib
 import numpy as np
 
 
+def middle_range(values):
+    return np.ptp(np.quantile(values, [0.1, 0.9], method="midpoint"))
+
+
 def undone(expression, reference=None):
     """Put each sample on the mean profile of `reference`, by default that of the samples."""
     reference = expression if reference is None else reference
@@ -15,11 +19,12 @@ def undone(expression, reference=None):
 
     def undo(sample):
         values, levels = sample[anchors].to_numpy(), mean - centre
-        line = np.array([1, centre + np.median(values - mean)])
-        clipped = np.clip(values - np.polyval(line, levels), -4 * sd, 4 * sd)
+        scale = middle_range(values) / middle_range(mean)
+        line, limit = np.array([scale, np.median(values - scale * levels)]), 4 * sd * scale
+        clipped = np.clip(values - np.polyval(line, levels), -limit, limit)
         line += np.polyfit(levels, clipped, 1, w=1 / sd)
         residuals = values - np.polyval(line, levels)
-        line += np.polyfit(levels, residuals * (np.abs(residuals) <= 4 * sd), 1, w=1 / sd)
+        line += np.polyfit(levels, residuals * (np.abs(residuals) <= limit), 1, w=1 / sd)
         return centre + (sample - line[1]) / line[0]
 
     return expression.apply(undo, axis=1)

@@ -18,7 +18,7 @@ from pydantic import Field
 from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.data import Data
 from concord_contracts.method import Spec
-from concord_registry.signatures.qc.statistics import median
+from concord_registry.signatures.qc.statistics import median, quantiles
 from concord_stats.scaling import moments
 from concord_stats.sums import ordered_sum
 
@@ -92,19 +92,22 @@ class LineFitter:
         self._centre = float(ordered_sum(self._weights * self._mean) / ordered_sum(self._weights))
 
     def fit(self, x: Floats) -> Lines:
-        """Fit each row by weighted least squares, starting from its median deviation.
+        """Fit each row by weighted least squares, in two steps from a robust first guess.
 
-        The first step clips outliers, and the second ignores them.
+        The first step clips outliers, and the second ignores them. The guess and the limit for
+        outliers follow the row's own scale, so a rescaled row is corrected to the same values.
         """
-        deviations = x.take(self.columns, axis=1) - self._mean
-        offset, tilt = np.nan_to_num(median(deviations)), np.zeros(len(x))
+        values = x.take(self.columns, axis=1)
+        deviations, levels = values - self._mean, self._mean - self._centre
+        scale = self._spread(values) if self._sloped else np.ones(len(x))
+        tilt = scale - 1
+        offset = np.nan_to_num(median(deviations - tilt[:, None] * levels))
         weights = np.where(np.isnan(deviations), 0, self._weights)
         total = np.maximum(ordered_sum(weights), 1e-300)
-        levels = self._mean - self._centre
         middle = ordered_sum(weights * levels) / total
         centred = levels - middle[:, None]
         spread = np.maximum(ordered_sum(weights * centred * centred), 1e-300)
-        limit = CLIP * self._sd
+        limit = CLIP * self._sd * scale[:, None]
         for outlier in (limit, 0):
             residuals = np.nan_to_num(deviations - offset[:, None] - tilt[:, None] * levels)
             weighted = weights * np.where(
@@ -114,6 +117,12 @@ class LineFitter:
             offset = offset + ordered_sum(weighted) / total - step * middle
             tilt = tilt + step
         return Lines(self._centre, offset, 1 + tilt)
+
+    def _spread(self, values: Floats) -> Floats:
+        """Give the range of each row's middle 80%, as a multiple of the baseline's."""
+        low, high = quantiles(np.vstack([self._mean, values]), (0.1, 0.9))
+        spread: Floats = np.nan_to_num((high - low)[1:] / max((high - low)[0], 1e-300), nan=1)
+        return spread
 
 
 def corrects(spec: Spec, reference: Cohort, anchors: Collection[str] = ()) -> bool:

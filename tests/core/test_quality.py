@@ -194,6 +194,20 @@ def test_a_value_in_range_but_at_odds_with_its_partners_does_not_decide_a_call(f
     assert "at odds" in " ".join(result.reason)
 
 
+def test_no_signal_in_a_gene_that_always_had_some_does_not_decide_a_call(discovery, many, few):
+    gene = max(few.signature.weights, key=lambda f: abs(few.signature.weights[f]))
+    usual = discovery.expression[gene]
+    # The assay's floor lies just below the gene's range, too near for its partners to object.
+    floor = usual.min() - 0.8 * usual.std()
+
+    def floored(frame):
+        return frame.clip(lower=floor) - floor
+
+    scorer = trained(floored(discovery.expression), params={"top": 8, "coxen_fdr": 1})
+    assert gene in scorer.signature.weights
+    assert wrong(scorer, floored(many), floored(many).assign(**{gene: 0.0})) <= 0.01
+
+
 def test_the_range_of_a_score_does_not_rest_on_the_weights_signs(few, many):
     weights = {gene: abs(weight) for gene, weight in few.signature.weights.items()}
     unsigned = ScoringPath(few.signature.model_copy(update={"weights": weights}), few.method)

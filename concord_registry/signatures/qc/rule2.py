@@ -21,7 +21,7 @@ from concord_contracts.data import Data
 from concord_registry.signatures.correction import Baseline, LineFitter
 from concord_registry.signatures.qc.network import Network, Regressions
 from concord_registry.signatures.qc.rule import Genes, Inspection, Limits, Ranges, Rule, Statistics
-from concord_registry.signatures.qc.statistics import distance, floored, identical_share
+from concord_registry.signatures.qc.statistics import distance, floored, identical_share, quantiles
 from concord_stats.sums import ordered_sum
 
 MOST_SENTINELS_MISSING = 0.1
@@ -32,6 +32,9 @@ FAR_SDS = 3
 HARMLESS_SHARE = 0.002
 # A feature's usual range is this many SDs around its mean, cut to the reference's range.
 USUAL_SDS = 2.5
+# A feature may have given no signal if it lies among this lowest share of the sample's anchors,
+# and this many SDs below its least value in the reference.
+FLOOR_SHARE, SILENT_SDS = 0.02, 0.5
 # Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
 DISTANCE_CLIP = 5
 
@@ -130,6 +133,8 @@ class Rule2(Rule):
             harmless = HARMLESS_SHARE * np.abs(genes.weights).sum() / np.abs(genes.weights)
         margin = np.maximum(FAR_SDS, harmless) * floored(sd)
         self._plausible = least - margin, greatest + margin
+        self._sloped = frozen.baseline.sloped
+        self._below_range = np.where(genes.weighted, least - SILENT_SDS * floored(sd), -np.inf)
         self._usual = (
             np.where(genes.weighted, np.maximum(mean - USUAL_SDS * sd, least), mean),
             np.where(genes.weighted, np.minimum(mean + USUAL_SDS * sd, greatest), mean),
@@ -214,6 +219,10 @@ class Rule2(Rule):
             residuals = compared.standardised_residuals(errors, self._network.noise)
             suspect[:, heavy] = residuals > self._network.tolerance
             expected[:, heavy] = features[:, heavy] + sd[heavy] * compared.changes(errors)
+        if self._sloped:
+            floor = quantiles(corrected.take(anchors, axis=1), [FLOOR_SHARE])[0]
+            silent = (features <= floor[:, None]) & (features < self._below_range)
+            suspect, expected = suspect | silent, np.where(silent, self._usual[1], expected)
         checked = {check: statistics[check] for check in self.limits}
         return _Findings(checked, features, far, suspect & ~far, expected)
 

@@ -1,5 +1,7 @@
 """The statistics that several QC rules share. Each row's value depends on that row alone."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from concord_contracts.cohort import Floats, Positions
@@ -18,12 +20,20 @@ def floored(sd: Floats) -> Floats:
     return np.maximum(sd, np.median(sd) / 2) if len(sd) else sd
 
 
+def quantiles(x: Floats, shares: Sequence[float]) -> list[Floats]:
+    """Give each row's quantiles over its present values, or NaN if it has none."""
+    ordered, rows = np.sort(x, axis=1), np.arange(len(x))
+    last = np.maximum((~np.isnan(x)).sum(axis=1) - 1, 0)
+    found = []
+    for share in shares:
+        below, above = np.floor(share * last).astype(int), np.ceil(share * last).astype(int)
+        found.append((ordered[rows, below] + ordered[rows, above]) / 2)
+    return found
+
+
 def median(x: Floats) -> Floats:
     """Give the median of each row's present values, or NaN if it has none."""
-    ordered, rows = np.sort(x, axis=1), np.arange(len(x))
-    present = np.maximum((~np.isnan(x)).sum(axis=1), 1)
-    middle: Floats = (ordered[rows, (present - 1) // 2] + ordered[rows, present // 2]) / 2
-    return middle
+    return quantiles(x, [0.5])[0]
 
 
 def distance(z: Floats) -> Floats:
