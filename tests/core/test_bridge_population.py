@@ -120,5 +120,5 @@ def test_a_released_version_bridges_to_the_current_format(tmp_path):
     ref = registry.bridge("coxen-pcr", reference, name="current", representative=True).ref
     registry.export(registry.lock(ref, "test").ref, tmp_path / "current.json")
     exported = json.loads((tmp_path / "current.json").read_text())
-    assert json.loads(exported["content"]["document"])["format"] == 2
+    assert json.loads(json.loads(exported["payload"])["document"])["format"] == 2
     registry.close()

@@ -34,8 +34,14 @@ def upload(frame, name="run.csv"):
 
 
 def entries(store, kind):
-    rows = sql(store / "records.db", "SELECT seq, body FROM entries WHERE kind = ?", kind)
-    return {seq: json.loads(content) for seq, content in rows}
+    """Give the bodies of an unsigned kind, with the private fields among their data."""
+    query = "SELECT seq, body, private FROM entries WHERE kind = ?"
+    found = {}
+    for seq, body, private in sql(store / "records.db", query, kind):
+        found[seq] = json.loads(body)
+        found[seq]["data"] |= json.loads(private or "{}")
+        found[seq]["data"].pop("salt", None)
+    return found
 
 
 @pytest.fixture(scope="session")
