@@ -99,13 +99,14 @@ class Mirror:
     def snapshot(self, version: ModelVersion) -> dict[str, str]:
         """Give what MLflow holds of a version, in the form of `Listing.snapshot`.
 
-        It has the key "run" or "experiment" only if that is out of place.
+        It has the key "run" if that is deleted, and "experiment" if that is renamed or keeps its
+        files outside the store.
         """
         with self._client() as client, tempfile.TemporaryDirectory() as scratch:
             run = client.get_run(version.run_id or "")
             location = run.info.artifact_uri
-            if run.info.lifecycle_stage != "active" or not self._is_inside(location):
-                return {"run": "deleted, or outside the store"}
+            if run.info.lifecycle_stage != "active":
+                return {"run": "deleted"}
             self._artifacts(location).download_artifacts("", scratch)
             paths = filter(Path.is_file, Path(scratch).rglob("*"))
             files = {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths}
@@ -114,7 +115,7 @@ class Mirror:
         description = version.description or ""
         held = Listing(description, version.tags, run.data.params, run.data.metrics, files)
         snapshot = held.snapshot() | {"source": source.removeprefix(f"{location}/")}
-        if experiment.partition(" (")[0] != version.name:
+        if experiment.partition(" (")[0] != version.name or not self._is_inside(location):
             snapshot["experiment"] = experiment
         return snapshot
 

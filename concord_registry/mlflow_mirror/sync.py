@@ -293,13 +293,13 @@ def _snapshot(mirror: Mirror, shown: ModelVersion) -> dict[str, str]:
 def _changes(
     snapshot: Mapping[str, str], listing: Listing, version: Version, whole: bool = False
 ) -> list[str]:
-    """Give the keys of a snapshot that differ. With `whole`, a renamed experiment counts too.
+    """Give the keys of a snapshot that differ. With `whole`, a misplaced run counts too.
 
     Concord 0.1.0 let MLflow write the model's files, and kept its snapshot in the `register` entry.
     For such a version, what that snapshot has or lacks is right as well.
     """
     if "run" in snapshot:
-        return [f"its run or files are {snapshot['run']}"]
+        return [f"its run is {snapshot['run']}"]
     expected = listing.snapshot()
     recorded = version.registration.data.catalogue or expected
     validations = {key: value for key, value in expected.items() if " validation" in key}

@@ -11,6 +11,8 @@ from mlflow import MlflowClient
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry import Registry
+from concord_registry.mlflow_mirror.client import Mirror
+from concord_registry.mlflow_mirror.listing import Listing
 from tests.deploy.make_release_store import RELEASES, write_key
 from tests.support import sql, study
 
@@ -137,6 +139,16 @@ def test_a_signature_named_default_keeps_its_files_in_the_store(
     assert len(predict(store, "Default/1", new_patients.expression)) == 120
     assert list(working.iterdir()) == []
     assert len(list(store.rglob("MLmodel"))) == 3
+
+
+def test_a_version_can_be_listed_after_a_gap_in_the_numbers(registry, store):
+    """In Concord 0.1.0 MLflow gave out the numbers, and one could be lost."""
+    client = client_of(store)
+    listing = Listing("", {"concord.digest": "0"}, {}, {}, {})
+    mirror = Mirror(store)
+    assert mirror.add_version("sim", 4, listing, mirror.add_run("sim", listing))
+    assert sorted(v.version for v in client.search_model_versions("name = 'sim'")) == [1, 4]
+    assert registry.store_sync().removed == ["sim:4"]
 
 
 @pytest.mark.sqlite
