@@ -13,7 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from concord_contracts.errors import StoreError, listed, some
+from concord_contracts.errors import InputError, StoreError, listed, some
 from concord_contracts.progress import log
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.kinds import ROLES
@@ -69,7 +69,7 @@ def update_mirror(store: Store, validation: Entry | None = None) -> None:
     try:
         with store.records.exclusive(), store.reading() as transaction:
             behind = _catch_up(open_mirror(store), transaction, validation)
-    except StoreError as error:
+    except (StoreError, InputError) as error:
         log.warning(f"The ledger has this, but MLflow does not show it. {error.cause} {RUN_SYNC}")
     else:
         if behind:

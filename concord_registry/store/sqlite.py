@@ -37,6 +37,8 @@ class Sqlite:
         self._folder, self.place = folder, str(folder)
         self._engine = _engine(folder / FILE)
         self._archive = _archive_engine(folder / FILE)
+        # Each thread takes it separately.
+        self._writer = FileLock(folder / ".write.lock", mode=PRIVATE)
 
     def exists(self) -> bool:
         with store_errors(self._folder):
@@ -94,8 +96,7 @@ class Sqlite:
                 f"Make a store of it with `concord --store NEW store restore {self._folder}`.",
             )
         try:
-            lock = FileLock(self._folder / ".write.lock", mode=PRIVATE)
-            return lock.acquire(WAIT_SECONDS, poll_interval=0.002)
+            return self._writer.acquire(WAIT_SECONDS, poll_interval=0.002)
         except Timeout:
             raise StoreError(
                 f"Another process has been writing to {self._folder} for {WAIT_SECONDS} seconds.",
