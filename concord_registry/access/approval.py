@@ -14,8 +14,8 @@ from concord_registry.ledger.wording import population, statistic
 from concord_registry.mlflow_mirror.sync import update_mirror
 from concord_registry.signatures.card import cautions
 from concord_registry.signatures.document import Signature
-from concord_registry.store.lineage import looks
 from concord_registry.store.store import Store, Transaction
+from concord_registry.store.versions import stored_validations
 
 UNVALIDATED = "This store has no independent validation of this version."
 
@@ -87,7 +87,9 @@ def describe_validation(data: Mapping[str, Any], entry: int) -> str:
 
 def review(transaction: Transaction, version: Version) -> list[str]:
     """Show the version's validations, and give the cautions that an approver has to accept."""
-    own = [e for e in looks(transaction, version.name) if e.data.digest == version.digest]
+    own = [
+        e for e in stored_validations(transaction, version.name) if e.data.digest == version.digest
+    ]
     content = transaction.get(version.digest, f"The signature of {version.ref}")
     found = cautions(Signature.from_bytes(content))
     if not any(entry.data.basis == "independent" for entry in own):

@@ -16,8 +16,8 @@ from concord_registry.ledger.versions import Version
 from concord_registry.readers.sources import Source
 from concord_registry.scoring.answers import stored_signature
 from concord_registry.signatures.card import describe
-from concord_registry.store.lineage import looks, stored_diagnostics
 from concord_registry.store.store import Store, Transaction
+from concord_registry.store.versions import stored_diagnostics, stored_validations
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
@@ -95,7 +95,7 @@ def _stopped(transaction: Transaction, version: Version) -> str | None:
 def _validations(transaction: Transaction, version: Version) -> dict[str, list[dict[str, Any]]]:
     """Sort the name's validations by digest, into this signature's and its other versions'."""
     found: dict[str, list[dict[str, Any]]] = {"validations": [], "other_validations": []}
-    for entry in looks(transaction, version.name):
+    for entry in stored_validations(transaction, version.name):
         key = "validations" if entry.data.digest == version.digest else "other_validations"
         found[key].append({"entry": entry.seq, "time": entry.time, **entry.data.as_dict()})
     return found

@@ -24,8 +24,8 @@ from concord_registry.signatures.document import Component
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.path import ScoringPath, leaves, measured_genes
 from concord_registry.signatures.verification import Scorer, seal
-from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Transaction
+from concord_registry.store.versions import stored_samples
 from concord_registry.training.bridge import as_scores, bridged_from_genes, embed, in_component
 from concord_registry.training.fit import Draft
 from concord_registry.training.preprocess import Measured, read_measured

@@ -14,7 +14,7 @@ from concord_registry.ledger.versions import Version, check_name
 from concord_registry.plugins import Plugins
 from concord_registry.signatures.path import measured_genes
 from concord_registry.signatures.verification import Scorer, seal
-from concord_registry.store.lineage import stored_reference
+from concord_registry.store.versions import stored_reference
 from concord_registry.training.bridge import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
 from concord_registry.training.fit import Draft, check_cuts, fit_signature

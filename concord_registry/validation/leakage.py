@@ -32,8 +32,8 @@ from concord_registry.stats.likeness import (
     SUSPECT,
     limit_for,
 )
-from concord_registry.store.lineage import looks, stored_samples
 from concord_registry.store.store import Transaction
+from concord_registry.store.versions import stored_samples, stored_validations
 
 FITTED = ("training", "tuning")
 """The roles of cohorts whose outcomes a version has seen."""
@@ -85,7 +85,7 @@ def threshold_warnings(
         # A combination reads its components' scores, so their thresholds do not matter.
         if signature.provenance.origin != "rethreshold" or member.embeds != version.embeds:
             continue
-        for earlier in looks(transaction, member.name):
+        for earlier in stored_validations(transaction, member.name):
             if earlier.seq > member.registration.seq:
                 break
             rows = read_validated(transaction.get(earlier.data.rows, "A validation"))

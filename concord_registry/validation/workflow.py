@@ -32,8 +32,8 @@ from concord_registry.stats.outcomes import (
     survival_statistics,
 )
 from concord_registry.store.arrays import pack_values
-from concord_registry.store.lineage import looks
 from concord_registry.store.store import Store
+from concord_registry.store.versions import stored_validations
 from concord_registry.validation.inputs import Inputs, Request, read_inputs
 from concord_registry.validation.leakage import cohorts_used_by, threshold_warnings
 from concord_registry.validation.profiles import top_gene_z_scores
@@ -161,7 +161,7 @@ def _record(store: Store, version: Version, result: Validation, inputs: Inputs) 
     rows, values = _samples(inputs), pack_values(inputs.cohort.x)
     with store.writing() as transaction:
         transaction.require("validate", "author")
-        result = replace(result, look=len(looks(transaction, version.name)) + 1)
+        result = replace(result, look=len(stored_validations(transaction, version.name)) + 1)
         statistics = {key: value for key, value in result.to_dict().items() if key != "entry"}
         asked = result.asked
         data = kinds.Validate(

@@ -13,8 +13,8 @@ from concord_registry.canonical import canonical, digest_of
 from concord_registry.demo.steps import doublet_lines
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.verification import Scorer
-from concord_registry.store.lineage import stored_samples
 from concord_registry.store.store import Store
+from concord_registry.store.versions import stored_samples
 from concord_registry.validation.leakage import LeakageError
 from tests.combination.support import DOUBLET, DRUGS, independence, locked, regression, tuned
 from tests.coxen.support import gem, plugins, table

@@ -7,7 +7,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
-from concord_registry.ledger.state import Person
+from concord_registry.ledger.state import Credential
 from tests.service.support import SCORE, SUBJECT, bearer, body, entries
 from tests.trials.support import ROLES
 
@@ -75,7 +75,7 @@ def test_a_token_expires_while_the_service_runs(client, monkeypatch):
 
 def test_verifying_finds_a_result_under_an_expired_token(registry, tokens, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(Person, "require_current", lambda *_: None)
+        patch.setattr(Credential, "require_current", lambda *_: None)
         registry.as_token(tokens["expired"]).score("sim:1", body()["samples"])
     with pytest.raises(IntegrityError, match="expired"):
         registry.audit_verify()

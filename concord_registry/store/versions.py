@@ -34,7 +34,7 @@ def stored_reference(transaction: Transaction, version: Version) -> Cohort | Non
     return None
 
 
-def looks(transaction: Transaction, name: str) -> list[Entry]:
+def stored_validations(transaction: Transaction, name: str) -> list[Entry]:
     """Give the validations of every version of `name`, also those made under another name."""
     digests = {v.digest for v in transaction.state.versions.values() if v.name == name}
     entries = read_checked(transaction.connection, ["validate"])
