@@ -124,6 +124,7 @@ class Registry:
         name: str | None = None,
         intended_use: str | None = None,
         representative: bool = False,
+        paired: Source | None = None,
     ) -> Version:
         """Register a draft with the same weights and thresholds, and `expression` as its reference.
 
@@ -135,6 +136,9 @@ class Registry:
         A bridge is for another assay, never for another population. If it would change the calls
         that its parent gives these samples, it raises `FitError`, unless `representative` states
         that they are like the intended population. The signature keeps that statement.
+
+        `paired` has the same specimens, under the same ids, on the parent's assay. The draft then
+        keeps its parent's population as its reference, whatever kind of patient the pairs are.
         """
         from concord_registry.training.workflows import bridge
 
@@ -150,6 +154,7 @@ class Registry:
             "name": name,
             "intended_use": intended_use,
             "representative": representative,
+            "paired": paired,
         }
         with self._store.recording_refusal("bridge", ref=ref):
             self._context.require("bridge", "author")

@@ -86,9 +86,13 @@ def bridge(
             "--representative", help="State that the samples are like the intended population."
         ),
     ] = False,
+    paired: Annotated[
+        Path | None,
+        typer.Option(metavar="OLD", help="The same specimens, by id, on the version's own assay."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Move a signature to another assay, with samples of its intended population."""
+    """Move a signature to another assay, with paired specimens or a sample of its population."""
     mapping = {"file": map_file, "from": source, "to": target}
     if any(mapping.values()) and not all(mapping.values()):
         raise InputError("--map, --from and --to go together.", "Give all three.")
@@ -106,6 +110,7 @@ def bridge(
         name=name,
         intended_use=intended_use,
         representative=representative,
+        paired=paired,
     )
     tables = [found for found in store.diagnostics(version.ref) if found.kind == "table"]
     for table in tables:

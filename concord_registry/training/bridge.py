@@ -69,14 +69,14 @@ def bridge_signature(
     Raises:
         FitError: too many features are lost, or calls change and `representative` is false.
     """
-    scorer = _bridged(parent, parent.digest, source, plugins, min_coverage, intended_use)
+    scorer = bridged_scorer(parent, parent.digest, source, plugins, min_coverage, intended_use)
     scored = score_measured(scorer, source.cohort)
     own = same_patients(old_reference, source.cohort)
     changes = call_changes(parent, raw, source, scored, own)
     cautions = [
         *scorer.signature.cautions,
         *check_population(changes, source, own, representative),
-        *_check_no_calls(scored, source),
+        *check_no_calls(scored, source),
     ]
     rows: list[Row] = [
         ("reference samples", len(scored.call)),
@@ -94,7 +94,7 @@ def bridge_signature(
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
 
 
-def _check_no_calls(scored: Scored, source: Measured) -> list[str]:
+def check_no_calls(scored: Scored, source: Measured) -> list[str]:
     """Name the bridge's own samples that it refuses, and give a caution if they are many."""
     failed = scored.call == NO_CALL
     if failed.any():
@@ -107,7 +107,7 @@ def _check_no_calls(scored: Scored, source: Measured) -> list[str]:
     return [f"{failed.sum()} of its {len(failed)} reference samples {NO_CALLS_CAUTION}"]
 
 
-def _bridged(
+def bridged_scorer(
     parent: ScoringPath,
     digest: str,
     source: Measured,
@@ -120,7 +120,7 @@ def _bridged(
     components, scores = [], []
     for part, path in zip(old.components, parent.components, strict=True):
         with in_component(part.name):
-            child = _bridged(path, part.digest, source, plugins, min_coverage, None)
+            child = bridged_scorer(path, part.digest, source, plugins, min_coverage, None)
         components.append(embed(part.name, child))
         scores.append(bridged_from_genes(path, source)[1])
     if components:

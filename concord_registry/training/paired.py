@@ -171,7 +171,9 @@ def _usable(pairs: Pairs, reference: Cohort) -> pd.Index[str]:
 def _check_identity(parent: Scorer, pairs: Pairs, reference: Cohort) -> None:
     """Refuse files whose ids do not name the same specimens, and name any single mix-ups."""
     genes, name = _usable(pairs, reference), pairs.new.name
-    weighted = genes[genes.isin([gene for leaf in leaves(parent) for gene in leaf.signature.weights])]
+    weighted = genes[
+        genes.isin([gene for leaf in leaves(parent) for gene in leaf.signature.weights])
+    ]
     if weighted.empty:
         raise FitError(
             f"{name} has none of the weighted features. They have ids such as "

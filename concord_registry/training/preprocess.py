@@ -35,12 +35,14 @@ class Measured:
         name: What messages call it.
         panel: The map and transform that were applied.
         normalisers: The mapped features that the transform reads for every sample.
+        noisy: If `cohort` was predicted and not measured, the same with noise, to set QC limits.
     """
 
     name: str
     cohort: Cohort
     panel: Panel
     normalisers: Sequence[str] = ()
+    noisy: Cohort | None = None
 
     def with_cohort(self, cohort: Cohort) -> Measured:
         return replace(self, cohort=cohort)

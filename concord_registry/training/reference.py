@@ -11,7 +11,7 @@ from concord_contracts.cohort import Cohort, Floats
 from concord_contracts.errors import FitError, some
 from concord_contracts.invariance import check_invariance, run_adapt
 from concord_contracts.method import Adaptable, Method, State
-from concord_registry.signatures.correction import Baseline, corrected, corrects
+from concord_registry.signatures.correction import Baseline, corrected, corrects, on_baseline
 from concord_registry.signatures.document import Reference
 from concord_registry.signatures.model import Predictor, Scaling, highest, nearest_class
 from concord_registry.signatures.panel import Panel
@@ -61,8 +61,14 @@ def freeze(
         )
     quality, sentinels = None, []
     if spec.input != "components":
+        baseline = Baseline.of(raw, anchors)
         model = FittedModel(features, weights, lambda rows: highest(outputs(rows)), scores)
-        quality = calibrate(raw, cohort, model, Baseline.of(raw, anchors), correct)
+        if measured.noisy is None:
+            quality = calibrate(raw, cohort, model, baseline, correct)
+        else:
+            noisy = on_baseline(measured.noisy, baseline) if correct else measured.noisy
+            model = replace(model, scores=model.score(noisy.select(features).x))
+            quality = calibrate(measured.noisy, noisy, model, baseline, correct)
         sentinels = sorted(quality.genes().difference(features))
     sentinel_mean, sentinel_sd = moments(cohort.select(sentinels).x)
     return measured.freeze(features, sentinels), Reference(

@@ -1,23 +1,26 @@
 """Training, bridging and new thresholds from end to end: read, compute, and only then write."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from concord_contracts.errors import FitError, InputError
 from concord_contracts.method import Scale, Thresholds
 from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.load import read_for
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger.versions import Version, check_name
 from concord_registry.plugins import Plugins
+from concord_registry.readers.sources import label
 from concord_registry.signatures.path import measured_genes
 from concord_registry.signatures.verification import Scorer, seal
 from concord_registry.store.versions import stored_reference
 from concord_registry.training.bridge import bridge_signature
 from concord_registry.training.components import read_inputs, with_components
 from concord_registry.training.fit import Draft, check_cuts, fit_signature
+from concord_registry.training.paired import join_pairs, paired_signature
 from concord_registry.training.preprocess import measure, read_raw
 from concord_registry.training.register import register
 from concord_registry.training.roles import FEWEST_SAMPLES
@@ -31,6 +34,15 @@ class BridgeRequest(CohortDescription):
     name: str | None
     intended_use: str | None
     representative: bool
+    paired: Any
+
+    @model_validator(mode="after")
+    def _one_population(self) -> Self:
+        if self.representative and self.paired is not None:
+            raise ValueError(
+                "a `paired` bridge keeps its parent's population, so it takes no `representative`"
+            )
+        return self
 
 
 def train(context: Context, source: StudySource) -> Version:
@@ -52,6 +64,19 @@ def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
         old_reference = stored_reference(transaction, parent)
     raw, sources = read_raw(request, measured_genes([scorer]), context.plugins)
     source = measure(raw, request, sources, context.plugins)
+    if request.paired is not None:
+        old = parse(CohortDescription, {"expression": request.paired}, "the paired samples")
+        values = read_for(old, scorer, readers=context.readers)
+        pairs = join_pairs(scorer, values, label(old.expression), source, request.min_samples)
+        draft = paired_signature(
+            scorer,
+            pairs,
+            old_reference,
+            context.plugins,
+            request.min_coverage,
+            request.intended_use,
+        )
+        return register(context.store, name, draft, parent)
     if (count := len(source.cohort.samples)) < request.min_samples:
         raise FitError(
             f"{source.name} has {count} sample(s), and a bridge needs {request.min_samples}.",
