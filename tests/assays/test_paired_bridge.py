@@ -129,9 +129,9 @@ def test_a_swap_and_a_failed_pair_are_named(registry, old, caplog):
 
 def test_a_combination_is_bridged_through_its_components(registry, old, later):
     registry.lock("sim-draft:1", "test")
-    tuning = study()["cohorts"]["tuning"]
+    cohorts = study()["cohorts"]
     both = {"method": "combination-regression", "components": ["sim:1", "sim-draft:1"]}
-    parent = registry.train(study(name="both", cohorts={"training": tuning}, **both))
+    parent = registry.train(study(name="both", cohorts=cohorts, **both))
     truth = scored(registry, parent, later)
     version = registry.bridge(parent.ref, remeasured(old), paired=old)
     assert (scored(registry, version, remeasured(later))["call"] == truth["call"]).mean() > 0.9
