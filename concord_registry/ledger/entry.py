@@ -208,6 +208,9 @@ class Entry(Generic[Data_co]):
         stated = statement.format, statement.kind, statement.trial
         if stated != (self.format, self.kind, self.trial):
             raise self.fault("holds a statement that was signed for another purpose")
+        if not statement.time <= self.time <= statement.expires:
+            valid = f"from {statement.time:.27} until {statement.expires:.27}"
+            raise self.fault(f"holds a statement that was valid only {valid}")
         return statement
 
     def _read_format_1(self, stored: dict[str, Any], kind: type[EntryData]) -> dict[str, Any]:

@@ -56,10 +56,9 @@ def _check_statement(state: LedgerState, entry: Entry, statement: Statement) -> 
         raise StateError(
             "The statement was used already, or something else has been signed since.", SIGN_AGAIN
         )
-    if not statement.time <= entry.time <= statement.expires:
-        raise StateError(
-            f"The statement holds only from {statement.time} until {statement.expires}.", SIGN_AGAIN
-        )
+    # One that was signed on the spot leaves no room to slip an entry in before it.
+    if statement.expires == statement.time and statement.seen != entry.seq - 1:
+        raise StateError(f"The statement was signed to follow entry {statement.seen}.", SIGN_AGAIN)
 
 
 def _writer(state: LedgerState, entry: Entry, *roles: str) -> Credential:
