@@ -70,8 +70,10 @@ def folded(identifier: str) -> str:
 
     The look-up tables hold this key, so it is part of the store's format.
     """
-    text = unicodedata.normalize("NFKC", identifier)
-    text = " ".join((text if text.isascii() else text.translate(DASHES)).split()).casefold()
+    text = identifier
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(DASHES)
+    text = " ".join(text.split()).casefold()
     # Spreadsheets drop a number's leading zeros, and data frames add a decimal point.
     if text[:1].isdigit() and (number := WHOLE_NUMBER.fullmatch(text)):
         text = number[1].lstrip("0") or "0"

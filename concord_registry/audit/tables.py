@@ -66,12 +66,13 @@ def chunks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
 
 def objects_at_once(chunk: Iterable[Entry]) -> int:
     """Give how many of these entries' objects may be fetched together."""
-    samples = [
-        entry.data.samples if entry.kind in RESULT_KINDS else SAMPLES_AT_ONCE
-        for entry in chunk
-        if entry.data.objects()
-    ]
-    return max(SAMPLES_AT_ONCE // int(max([1, *samples])), OBJECTS_AT_ONCE)
+    largest = 1
+    for entry in chunk:
+        if entry.kind in RESULT_KINDS:
+            largest = max(largest, entry.data.samples)
+        elif entry.data.objects():
+            return OBJECTS_AT_ONCE
+    return max(SAMPLES_AT_ONCE // largest, OBJECTS_AT_ONCE)
 
 
 class Tables:
@@ -122,7 +123,11 @@ class Tables:
             keep.update(get_objects(self._connection, earlier & keep.keys(), "A result"))
 
     def _compare(self, table: sa.Table, expected: Set[tuple[Any, ...]], last: int) -> list[Fault]:
-        found = set(map(tuple, self._rows(table, last).all()))
+        # The driver's own rows, as making SQLAlchemy's is slow for a million.
+        with self._connection.execute(
+            _WITHIN[table], {"after": self._through, "last": last}
+        ) as result:
+            found = set(map(tuple, result.cursor.fetchall()))
         return [
             Fault(seq, f"The table of {table.name} disagrees with ledger entry {seq}.")
             for seq in {row[0] for row in found ^ expected}

@@ -16,10 +16,13 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any, Generic
 
 import orjson
-from msgspec import Struct, ValidationError, convert
+from msgspec import DecodeError, Struct, ValidationError, convert, defstruct
+from msgspec.json import Decoder
+from msgspec.structs import fields, force_setattr
 from typing_extensions import TypeVar
 
 from concord_contracts.errors import IntegrityError, RefusedError, StoreError
@@ -38,11 +41,14 @@ UNREADABLE = (json.JSONDecodeError, UnicodeError, RecursionError, ValidationErro
 Data_co = TypeVar("Data_co", bound=EntryData, covariant=True, default=Any)
 
 
+T = TypeVar("T")
+
+
 class NewerFormatError(StoreError):
     """The entry's hashes hold, and this release does not know its kind or format."""
 
 
-class Body(Struct, kw_only=True):
+class Body(Struct, Generic[Data_co], kw_only=True):
     """An unsigned entry's body.
 
     Attributes:
@@ -60,12 +66,12 @@ class Body(Struct, kw_only=True):
     after: str
     salt: str
     software: str
-    data: dict[str, Any]
+    data: Data_co
     private: str = ""
     request: str = ""
 
 
-class Statement(Body, kw_only=True):
+class Statement(Body[Data_co], kw_only=True):
     """What a person signs. It names no place in the chain, so scoring can go on meanwhile.
 
     Attributes:
@@ -91,6 +97,10 @@ class SignedBody(Struct):
     signature: str
 
 
+class _Format(Struct):
+    format: int = 1
+
+
 class _Portable(Struct):
     seq: int
     previous: str
@@ -103,12 +113,35 @@ class _Portable(Struct):
     private: str | None = None
 
 
+class _Decoders:
+    """The decoders of one kind's body or statement, and of its private part."""
+
+    def __init__(self, kind: type[EntryData]) -> None:
+        body: Any = Statement if kind.signed else Body
+        self.body = Decoder(body[kind])
+        private = [(f.name, f.type) for f in fields(kind) if f.name in kind.private_fields]
+        self.private: Decoder[Any] = Decoder(defstruct("Private", private))
+
+
+_decoders = cache(_Decoders)
+_FORMAT, _FORMAT_1, _SIGNED = Decoder(_Format), Decoder(format1.Body), Decoder(SignedBody)
+
+
 def parse_json(content: bytes) -> Any:
     try:
         return orjson.loads(content)
     except orjson.JSONDecodeError:
         # orjson refuses a lone surrogate, which a file's name may hold.
         return json.loads(content, parse_int=_number, parse_float=_number, parse_constant=_number)
+
+
+def decode(decoder: Decoder[T], content: bytes) -> T:
+    """Parse JSON and check its shape. Raises one of `UNREADABLE`."""
+    try:
+        return decoder.decode(content)
+    except DecodeError:
+        # This raises again, unless the cause was a lone surrogate.
+        return convert(parse_json(content), decoder.type)
 
 
 def _number(text: str) -> Any:
@@ -156,15 +189,11 @@ class Entry(Generic[Data_co]):
         if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
             raise self.fault("has an altered body")
         try:
-            body = parse_json(self.body)
-            if not isinstance(body, dict) or type(body.get("format", 1)) is not int:
-                raise self.fault("is malformed")
-            self.format = body.get("format", 1)
-            kind: Any = KINDS[self.kind]
+            self.format, kind = decode(_FORMAT, self.body).format, KINDS[self.kind]
             if self.format == kind.format:
-                self.data = convert(self._read_body(body, kind, require_private), kind)
+                self.data = self._read_body(kind, require_private)
             elif self.format == 1 and self.kind in format1.KINDS:
-                self.data = convert(self._read_format_1(body, kind), kind)
+                self.data = self._read_format_1(kind)
             else:
                 raise self._unknown(f"({self.kind}) has format {self.format}")
         except UNREADABLE as error:
@@ -178,15 +207,13 @@ class Entry(Generic[Data_co]):
         if self.kind not in KINDS:
             raise self._unknown(f"is of the kind {self.kind!r:.60}")
 
-    def _read_body(
-        self, stored: dict[str, Any], kind: type[EntryData], require_private: bool
-    ) -> dict[str, Any]:
-        body: Body
+    def _read_body(self, kind: type[EntryData], require_private: bool) -> Any:
+        decoders = _decoders(kind)
         if kind.signed:
-            body = self.statement = self._read_statement(stored)
+            body = self.statement = self._read_statement(decoders.body)
             self.meaning = body.meaning
         else:
-            body, self.statement, self.meaning = convert(stored, Body), None, ""
+            body, self.statement, self.meaning = decode(decoders.body, self.body), None, ""
         self.person, self.key, self.after = body.person, body.key, body.after
         self.software, self.request = body.software, body.request
         if self.private is None:
@@ -195,15 +222,15 @@ class Entry(Generic[Data_co]):
             return body.data
         if not isinstance(self.private, bytes) or digest_of(self.private) != body.private:
             raise self.fault("has an altered private part")
-        private = convert(parse_json(self.private), dict)
-        return body.data | {name: private[name] for name in kind.private_fields if name in private}
+        private = decode(decoders.private, self.private)
+        for name in kind.private_fields:
+            force_setattr(body.data, name, getattr(private, name))
+        return body.data
 
-    def _read_statement(self, stored: dict[str, Any]) -> Statement:
-        if "signature" not in stored:
-            raise self.fault("is not signed")
-        signed = convert(stored, SignedBody)
+    def _read_statement(self, decoder: Decoder[Statement]) -> Statement:
+        signed = decode(_SIGNED, self.body)
         text = signed.statement.encode()
-        statement = convert(parse_json(text), Statement)
+        statement = decode(decoder, text)
         self._check_signature(statement.key, statement_message(text), signed.signature)
         stated = statement.format, statement.kind, statement.trial
         if stated != (self.format, self.kind, self.trial):
@@ -213,11 +240,12 @@ class Entry(Generic[Data_co]):
             raise self.fault(f"holds a statement that was valid only {valid}")
         return statement
 
-    def _read_format_1(self, stored: dict[str, Any], kind: type[EntryData]) -> dict[str, Any]:
-        body = convert(stored, format1.Body)
+    def _read_format_1(self, kind: type[EntryData]) -> Any:
+        body = decode(_FORMAT_1, self.body)
         if self.private is not None:
             raise self.fault("has an altered private part")
         if body.signature is not None:
+            stored = parse_json(self.body)
             message = format1.signed_message(
                 self.previous, self.time, self.kind, self.trial, stored
             )
@@ -227,7 +255,7 @@ class Entry(Generic[Data_co]):
         self.person, self.key, self.after = body.person, body.key, body.after
         self.software, self.request, self.statement = "0.1.0", body.request, None
         self.meaning = body.data.get("meaning", "")
-        return format1.fields(self.kind, body)
+        return convert(format1.fields(self.kind, body), kind)
 
     def _check_signature(self, key: str, message: bytes, signature: str) -> None:
         if not signed_by(key, message, signature):
@@ -235,15 +263,15 @@ class Entry(Generic[Data_co]):
 
     def portable(self, *, private: bool = True) -> dict[str, Any]:
         """Return the entry as plain data, to be checked outside its store."""
-        fields = {name: getattr(self, name) for name in HEADER} | {"body": self.body.decode()}
+        plain = {name: getattr(self, name) for name in HEADER} | {"body": self.body.decode()}
         if private and self.private is not None:
-            fields["private"] = self.private.decode()
-        return fields
+            plain["private"] = self.private.decode()
+        return plain
 
     @staticmethod
-    def from_portable(fields: Mapping[str, Any]) -> Entry:
+    def from_portable(plain: Mapping[str, Any]) -> Entry:
         """Undo `portable`. A body that was withheld is empty. Raises one of `UNREADABLE`."""
-        given = convert(fields, _Portable)
+        given = convert(plain, _Portable)
         header = {name: getattr(given, name) for name in HEADER}
         private = None if given.private is None else given.private.encode()
         return Entry(**header, body=given.body.encode(), private=private)

@@ -16,7 +16,7 @@ SCORING_ROLES = ("operator", "author")
 TOKEN = "token:"
 
 
-class EntryData(Struct, frozen=True):
+class EntryData(Struct, frozen=True, gc=False):
     """What one entry records. Subclasses set these class variables.
 
     Attributes:

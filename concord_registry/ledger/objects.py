@@ -10,13 +10,16 @@ Any other object, and every object of format 1, is named by the SHA-256 of its b
 import os
 from collections.abc import Collection, Iterable, Sequence
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import msgspec
+from msgspec.json import Decoder
 
 from concord_contracts.errors import IntegrityError
 from concord_registry.canonical import canonical
-from concord_registry.ledger.entry import RESTORE, UNREADABLE, parse_json
+from concord_registry.ledger.entry import RESTORE, UNREADABLE, decode
+
+T = TypeVar("T")
 
 MAGIC = b"concord pieces\n\0"
 LENGTH_BYTES, SALT_BYTES, DIGEST_BYTES = 4, 16, 32
@@ -29,6 +32,10 @@ class MalformedObjectError(IntegrityError):
         super().__init__("A stored object is malformed.", RESTORE)
 
 
+class _Removed(bytes):
+    """The digest that is left of a piece."""
+
+
 def pack_pieces(pieces: Sequence[bytes]) -> bytes:
     salts = os.urandom(SALT_BYTES * len(pieces))
     parts = [MAGIC]
@@ -38,35 +45,28 @@ def pack_pieces(pieces: Sequence[bytes]) -> bytes:
     return b"".join(parts)
 
 
-def _salted_pieces(content: bytes) -> tuple[list[bytes], list[int]]:
-    """Return the pieces with their salts, and the positions at which only a digest is left."""
-    pieces: list[bytes] = []
-    removed = []
+def _salted_pieces(content: bytes) -> list[bytes]:
+    """Return the pieces with their salts. Of one that was removed, return `_Removed`."""
+    pieces = []
     end, size = len(MAGIC), len(content)
     while end < size:
         start = end + LENGTH_BYTES
         length = int.from_bytes(content[end:start])
-        if length == 0:
-            removed.append(len(pieces))
         end = start + (length or DIGEST_BYTES)
-        pieces.append(content[start:end])
+        pieces.append(content[start:end] if length else _Removed(content[start:end]))
     if end > size:
         raise MalformedObjectError
-    return pieces, removed
-
-
-def _digest(pieces: Sequence[bytes], removed: Iterable[int]) -> str:
-    digests = [sha256(piece).digest() for piece in pieces]
-    for position in removed:
-        digests[position] = pieces[position]
-    return sha256(MAGIC + b"".join(digests)).hexdigest()
+    return pieces
 
 
 def object_digest(content: bytes) -> str:
     """Return the name of an object, which stays the same when pieces are removed."""
     if not content.startswith(MAGIC):
         return sha256(content).hexdigest()
-    return _digest(*_salted_pieces(content))
+    digest = sha256(MAGIC)
+    for piece in _salted_pieces(content):
+        digest.update(piece if isinstance(piece, _Removed) else sha256(piece).digest())
+    return digest.hexdigest()
 
 
 def is_intact(content: object, digest: str) -> bool:
@@ -75,19 +75,23 @@ def is_intact(content: object, digest: str) -> bool:
         return False
     if not content.startswith(MAGIC):
         return sha256(content).hexdigest() == digest
-    try:
-        pieces, removed = _salted_pieces(content)
-    except MalformedObjectError:
-        return False
-    return not removed and _digest(pieces, ()) == digest
+    # Verification spends much of its time here, so the pieces are not listed first.
+    whole = sha256(MAGIC)
+    end, size = len(MAGIC), len(content)
+    while end < size:
+        start = end + LENGTH_BYTES
+        end = start + int.from_bytes(content[end:start])
+        if end == start:
+            return False
+        whole.update(sha256(content[start:end]).digest())
+    return end == size and whole.hexdigest() == digest
 
 
 def without_pieces(content: bytes, positions: Collection[int]) -> bytes:
     """Return the object with these pieces replaced by their digests."""
-    pieces, removed = _salted_pieces(content)
     parts = [MAGIC]
-    for position, piece in enumerate(pieces):
-        if position in removed:
+    for position, piece in enumerate(_salted_pieces(content)):
+        if isinstance(piece, _Removed):
             parts += bytes(LENGTH_BYTES), piece
         elif position in positions:
             parts += bytes(LENGTH_BYTES), sha256(piece).digest()
@@ -100,7 +104,7 @@ def unpack_pieces(content: bytes) -> list[bytes]:
     """Return an intact object's pieces, without salts. An object of plain bytes is one piece."""
     if not content.startswith(MAGIC):
         return [content]
-    return [piece[SALT_BYTES:] for piece in _salted_pieces(content)[0]]
+    return [piece[SALT_BYTES:] for piece in _salted_pieces(content)]
 
 
 def joined(contents: Iterable[bytes]) -> bytes:
@@ -108,7 +112,7 @@ def joined(contents: Iterable[bytes]) -> bytes:
     return b"".join(piece for content in contents for piece in unpack_pieces(content))
 
 
-class Result(NamedTuple):
+class Result(msgspec.Struct, array_like=True, gc=False):
     """One sample's result. It is stored as a JSON array, in a piece of its own."""
 
     sample: str
@@ -145,7 +149,8 @@ class _ValidatedSamples(msgspec.Struct):
     samples: list[ValidatedSample]
 
 
-_RESULTS, _VALIDATED = list[Result], list[ValidatedSample]
+_RESULTS, _RESULTS_1 = Decoder(list[Result]), Decoder(_ResultColumns)
+_VALIDATED, _VALIDATED_1 = Decoder(list[ValidatedSample]), Decoder(_ValidatedSamples)
 
 
 def pack_rows(rows: Iterable[Any]) -> bytes:
@@ -155,9 +160,8 @@ def pack_rows(rows: Iterable[Any]) -> bytes:
 
 def read_results(content: bytes) -> list[Result]:
     if content.startswith(MAGIC):
-        results: list[Result] = _parse(_json_array(content), _RESULTS)
-        return results
-    stored = _parse(content, _ResultColumns)
+        return _parse(_json_array(content), _RESULTS)
+    stored = _parse(content, _RESULTS_1)
     columns = [stored.sample, stored.score, stored.percentile, stored.call, stored.reason]
     if len({len(column) for column in (*columns, *stored.components.values())}) > 1:
         raise MalformedObjectError
@@ -168,18 +172,25 @@ def read_results(content: bytes) -> list[Result]:
     return list(map(Result, *columns, parts))
 
 
+def read_sample_ids(content: bytes) -> list[str]:
+    """Return the ids alone of a batch's results."""
+    if content.startswith(MAGIC):
+        return [result.sample for result in _parse(_json_array(content), _RESULTS)]
+    return _parse(content, _RESULTS_1).sample
+
+
 def read_validated(content: bytes) -> list[ValidatedSample]:
     if content.startswith(MAGIC):
-        return list(_parse(_json_array(content), _VALIDATED))
-    return list(_parse(content, _ValidatedSamples).samples)
+        return _parse(_json_array(content), _VALIDATED)
+    return _parse(content, _VALIDATED_1).samples
 
 
 def _json_array(content: bytes) -> bytes:
     return b"[%b]" % b",".join(unpack_pieces(content))
 
 
-def _parse(text: bytes, shape: Any) -> Any:
+def _parse(text: bytes, decoder: Decoder[T]) -> T:
     try:
-        return msgspec.convert(parse_json(text), shape)
+        return decode(decoder, text)
     except UNREADABLE:
         raise MalformedObjectError from None

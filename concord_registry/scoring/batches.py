@@ -13,7 +13,7 @@ from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.objects import Result, pack_rows, read_results
+from concord_registry.ledger.objects import pack_rows, read_results
 from concord_registry.ledger.versions import Version
 from concord_registry.schemas import RESULTS, SCORED, check_values
 from concord_registry.signatures.document import Signature
@@ -131,7 +131,7 @@ def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
     components = [{name: parts[name][row] for name in parts} for row in range(len(samples))]
     figures = numbers(scored.score), numbers(scored.percentile)
     texts = scored.call.tolist(), scored.reason.tolist()
-    return pack_rows(map(Result, samples.tolist(), *figures, *texts, components))
+    return pack_rows(zip(samples.tolist(), *figures, *texts, components, strict=True))
 
 
 def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:

@@ -12,7 +12,7 @@ from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.kinds import ASSIGNING_KINDS
-from concord_registry.ledger.objects import read_results
+from concord_registry.ledger.objects import read_sample_ids
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.records import assignments, batched, entries, mentions
 
@@ -28,7 +28,7 @@ def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
         return {folded(data.subject), folded(data.sample), data.values}
     ids = {REQUEST + entry.request} if entry.request else set()
     if isinstance(data, kinds.Results):
-        ids.update([folded(result.sample) for result in read_results(fetch(data.results))])
+        ids.update(map(folded, read_sample_ids(fetch(data.results))))
     if entry.trial and isinstance(data, kinds.Run | kinds.Release | kinds.Refusal):
         ids.update(map(folded, data.subjects))
     return ids
