@@ -36,6 +36,7 @@ from concord_registry.audit.verification import (
     verify,
     write_checkpoint,
 )
+from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context, Scorers
 from concord_registry.inspection import versions
 from concord_registry.inspection.files import inspect_file
@@ -46,7 +47,7 @@ from concord_registry.mlflow_mirror.sync import Sync, sync_store
 from concord_registry.plugin_host.methods import check_method, describe_methods
 from concord_registry.plugins import Plugins
 from concord_registry.readers.sources import Source
-from concord_registry.scoring.answers import Answer, read_answer, recorded_rows
+from concord_registry.scoring.answers import Answer, read_answer, recorded_rows, recorded_variables
 from concord_registry.scoring.requests import Records, Request, score_one, score_together
 from concord_registry.store.store import Actor, PathLike, Store
 from concord_registry.trials import assign, lifecycle, status
@@ -323,6 +324,7 @@ class Registry:
         ref: str,
         expression: Source | Sequence[Source] | Records,
         *,
+        clinical: ClinicalSource | None = None,
         expect: str | None = None,
         key: str | None = None,
         most: int | None = None,
@@ -330,8 +332,9 @@ class Registry:
         """Score with a locked version, and record the results before returning them.
 
         Takes the operator or author role. `expression` is a table, a list of them, or
-        `{sample: {feature: value}}`. Under an idempotency `key` the results are recorded once, and
-        a retry returns the first answer.
+        `{sample: {feature: value}}`. `clinical` has the version's clinical variables, if any: a
+        table with a column `sample`, or `{sample: {variable: value}}`. Under an idempotency `key`
+        the results are recorded once, and a retry returns the first answer.
 
         Returns a row for each `sample`, with its `score`, `percentile`, `call` and `reason`, and
         the `signature` and its `digest`. `attrs` hold the score's `meaning`, the `thresholds`, any
@@ -342,7 +345,9 @@ class Registry:
         than `most` samples.
         """
         self._store.require_exists()
-        request = self.request(ref, expression, expect=expect, key=key, most=most)
+        request = self.request(
+            ref, expression, clinical=clinical, expect=expect, key=key, most=most
+        )
         return score_one(self._context, request).frame()
 
     def request(
@@ -350,12 +355,13 @@ class Registry:
         ref: str,
         values: Source | Sequence[Source] | Records,
         *,
+        clinical: ClinicalSource | None = None,
         expect: str | None = None,
         key: str | None = None,
         most: int | None = None,
     ) -> Request:
         """Make this person's request for `score_many`. The arguments are those of `score`."""
-        return Request(self._store.actor_for(key), ref, _as_values(values), expect, most)
+        return Request(self._store.actor_for(key), ref, _as_values(values), expect, most, clinical)
 
     def score_many(self, requests: Sequence[Request]) -> builtins.list[Answer | Exception]:
         """Score several people's requests in one commit.
@@ -382,7 +388,13 @@ class Registry:
 
         answer, rows = recorded_rows(self._store, results)
         return PatientPages(
-            answer.signature, answer.entry, answer.scored, rows, answer.warnings, answer.since
+            answer.signature,
+            answer.entry,
+            answer.scored,
+            rows,
+            answer.warnings,
+            answer.since,
+            recorded_variables(self._store, answer),
         )
 
     # --- Inspecting files and versions
@@ -456,20 +468,23 @@ class Registry:
         expression: Source | Sequence[Source] | Records,
         subjects: Source | Mapping[str, str] | None = None,
         *,
+        clinical: ClinicalSource | None = None,
         key: str | None = None,
         most: int | None = None,
     ) -> pd.DataFrame:
         """Score one run, and assign each of its subjects an arm. Takes the operator role.
 
-        `expression`, `key` and `most` are as for `score`; under a `key`, not even a failed run is
-        recorded twice. `subjects` maps samples to subjects, as a mapping or a table with the
-        columns `sample` and `subject`.
+        `expression`, `clinical`, `key` and `most` are as for `score`; under a `key`, not even a
+        failed run is recorded twice. `subjects` maps samples to subjects, as a mapping or a table
+        with the columns `sample` and `subject`.
 
         Returns each subject's current assignment. `attrs` hold how many are `new`, and any
         `warnings`. A run that fails its controls or is held assigns nobody: it is recorded, and
         `StateError` gives the causes and its ledger entry.
         """
-        return assign.assign(self._context, trial, _as_values(expression), subjects, key, most)
+        return assign.assign(
+            self._context, trial, _as_values(expression), subjects, key, most, clinical
+        )
 
     def trial_release(self, trial: str, entry: int, reason: str) -> pd.DataFrame:
         """Sign the release of the held run in a ledger `entry`, and assign its subjects.
@@ -489,16 +504,18 @@ class Registry:
         *,
         arm: str | None = None,
         expression: Source | Sequence[Source] | None = None,
+        clinical: ClinicalSource | None = None,
         sample: str | None = None,
         void: bool = False,
     ) -> pd.DataFrame:
         """Supersede a subject's assignment, and return the new one. Takes the approver role.
 
         Give exactly one of another `arm`, the right `expression`, and `void`. `sample` names the
-        subject's sample in `expression`. Raises `NotFoundError` for an unknown subject.
+        subject's sample in `expression`, and `clinical` is as for `score`. Raises `NotFoundError`
+        for an unknown subject.
         """
         sources = None if expression is None else _as_list(expression)
-        return correct(self._context, trial, subject, reason, arm, sources, sample, void)
+        return correct(self._context, trial, subject, reason, arm, sources, sample, void, clinical)
 
     def trial_amend(
         self,

@@ -64,6 +64,12 @@ def outside_store(context: typer.Context, output: Path | None) -> Path | None:
     return output
 
 
+ClinicalVariables = Annotated[
+    Path | None,
+    typer.Option(
+        "--clinical", help="A table with the column sample, and the version's clinical variables."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON.")]
 Ref = Annotated[str, typer.Argument(metavar="REF", help="NAME or NAME:VERSION.")]
 Reason = Annotated[str, typer.Option(help="Why; it is signed and kept in the ledger.")]

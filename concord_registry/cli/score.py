@@ -7,7 +7,15 @@ from typing import Annotated, Any
 import typer
 
 from concord_contracts.errors import listed
-from concord_registry.cli.options import Json, Output, Ref, outside_store, registry, wants_json
+from concord_registry.cli.options import (
+    ClinicalVariables,
+    Json,
+    Output,
+    Ref,
+    outside_store,
+    registry,
+    wants_json,
+)
 from concord_registry.cli.output import emit, emit_json, output_folder, table_file
 from concord_registry.cli.streams import printable, say
 
@@ -19,6 +27,7 @@ def score(
     context: typer.Context,
     ref: Ref,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Expression files.")],
+    clinical: ClinicalVariables = None,
     output: Output = None,
     expect: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="Refuse any other signature.")
@@ -35,8 +44,8 @@ def score(
 ) -> None:
     """Score samples with a locked version, and record the results."""
     store = registry(context)
-    with output_folder(pages), table_file(output, files) as file:
-        results = store.score(ref, files, expect=expect)
+    with output_folder(pages), table_file(output, [*files, *filter(None, [clinical])]) as file:
+        results = store.score(ref, files, clinical=clinical, expect=expect)
         about = results.attrs
         emit(
             context,

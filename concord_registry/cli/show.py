@@ -58,6 +58,7 @@ def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_registry.access.approval import describe_validation
     from concord_registry.ledger.wording import when
     from concord_registry.signatures.card import heaviest
+    from concord_registry.variables import Variable
 
     weights, provenance = card["weights"], card["provenance"]
     yield "version", f"{card['name']}:{card['version']}"
@@ -69,6 +70,8 @@ def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     yield "score", card["meaning"]
     yield "calls", Thresholds(**card["thresholds"])
     yield "input", card["input"]
+    for name, declared in card["variables"].items():
+        yield "variable", f"{name}, {Variable.model_validate(declared)}"
     yield "weighted", f"{len(weights):,}: {listed(heaviest(weights), 8)}"
     yield "reference", f"{card['reference']['samples']:,} samples"
     yield from (("component", f"{c['name']} {c['digest'][:12]}") for c in card["components"])

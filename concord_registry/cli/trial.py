@@ -10,6 +10,7 @@ import typer
 
 from concord_registry.cli.options import (
     AcceptCautions,
+    ClinicalVariables,
     Json,
     Output,
     Reason,
@@ -93,12 +94,13 @@ def assign(
     subjects: Annotated[
         Path | None, typer.Option(help="A table with the columns sample and subject.")
     ] = None,
+    clinical: ClinicalVariables = None,
     output: Output = None,
     as_json: Json = False,
 ) -> None:
     """Score a run, and give each subject one standing assignment."""
-    with table_file(output, [*files, *([subjects] if subjects else [])]) as file:
-        results = registry(context).trial_assign(name, files, subjects)
+    with table_file(output, [*files, *filter(None, [subjects, clinical])]) as file:
+        results = registry(context).trial_assign(name, files, subjects, clinical=clinical)
         emit(context, results, file)
     _count_arms(name, results)
 
@@ -141,13 +143,21 @@ def correct(
     file: Annotated[
         list[Path] | None, typer.Option(help="Assign again from this run, with its controls.")
     ] = None,
+    clinical: ClinicalVariables = None,
     sample: Annotated[str | None, typer.Option(help="The subject's sample in that run.")] = None,
     void: Annotated[bool, typer.Option("--void", help="Leave the subject with no arm.")] = False,
     as_json: Json = False,
 ) -> None:
     """Supersede an assignment, signed and with a reason. The original stays."""
     corrected = registry(context).trial_correct(
-        name, subject, reason, arm=arm, expression=file or None, sample=sample, void=void
+        name,
+        subject,
+        reason,
+        arm=arm,
+        expression=file or None,
+        clinical=clinical,
+        sample=sample,
+        void=void,
     )
     was, now = (arm or "void" for arm in (corrected.attrs["was"], corrected["arm"].iloc[0]))
     say(f"The assignment of {subject} was {was}, and is now {now}.")

@@ -123,6 +123,10 @@ class Clinical:
             columns[name] = self._numbers(text) if numeric else _categories(text)
         return pd.DataFrame(columns, index=samples)
 
+    def cells(self, name: str, samples: pd.Index[str]) -> pd.Series[str]:
+        """Give a column's text for these samples, NaN where it is missing."""
+        return self._column(name).reindex(samples)
+
     def _is_unique(self, name: str) -> bool:
         ids = self._rows[name].dropna()
         return bool(ids.size) and ids.is_unique

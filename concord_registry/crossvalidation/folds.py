@@ -144,6 +144,11 @@ class Plan:
         cohorts = inputs.cohorts
         if isinstance(study.method, Abridged):
             study = replace(study, params=study.method.abridged(study.params))
+        if study.file.variables:
+            raise InputError(
+                "A study with `variables` cannot be cross-validated.",
+                "Train it, and use `concord validate` on another cohort.",
+            )
         if study.method.spec.classes:
             raise InputError(
                 f"'{study.file.method}' calls classes, so it has no one score to cross-validate.",

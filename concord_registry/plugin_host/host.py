@@ -16,6 +16,7 @@ from concord_contracts.diagnostics import Diagnostic
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.expression import read_expression, show_notes
 from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.cohorts.variables import with_described_variables
 from concord_registry.context import Context
 from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger import kinds
@@ -93,6 +94,7 @@ class CommandHost:
 
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
+        scorer.require_no_variables("be scored from genes alone", "Use `concord validate`.")
         if bridged:
             source = Measured("The cohort", _imputed(cohort), scorer.signature.panel)
             model, outputs = bridged_model(scorer, source)
@@ -106,7 +108,9 @@ class CommandHost:
 
     def results(self, ref: str, description: Mapping[str, Any]) -> pd.DataFrame:
         version, scorer = self._load_to_score(ref)
-        cohort = read_for(_described(description), scorer, readers=self._context.readers)
+        described, readers = _described(description), self._context.readers
+        cohort = read_for(described, scorer, readers=readers)
+        cohort = with_described_variables(cohort, described, scorer.variables, readers)
         return Batch.score(version, scorer, cohort).frame()
 
     def _load(self, ref: str) -> tuple[Version, Scorer]:

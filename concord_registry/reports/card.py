@@ -67,7 +67,7 @@ def signature_card(
             if by_class
             else f"a {signature.meaning.favourable} score",
             "Method": f"{card['method']}, from {card['plugin']}",
-            "Input": card["input"],
+            "Input": [card["input"], *(f"{name}, {v}" for name, v in signature.variables.items())],
             "Digest": card["digest"],
         },
         sections=[

@@ -7,7 +7,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -45,6 +45,8 @@ class PatientPages(Mapping[str, Report]):
     warnings: Sequence[str] = ()
     # The warnings that arose after the scoring, such as a retirement. They name no other patient.
     since: Sequence[str] = ()
+    # Each clinical variable's value in each row, or None where it could not be used.
+    variables: Mapping[str, Sequence[float | str | None]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,7 +71,11 @@ class PatientPages(Mapping[str, Report]):
             summary=f"Intended use: {self.signature.intended_use}",
             headlines=headlines,
             cautions=[*(noted if reason and call != NO_CALL else []), *self._cautions],
-            sections=[result, Section("Signature and record", [Facts(self._record())])],
+            sections=[
+                result,
+                *self._clinical(row),
+                Section("Signature and record", [Facts(self._record())]),
+            ],
             footer=self._footer,
         )
         return replace(page, print_scale=_print_scale(page))
@@ -140,6 +146,15 @@ class PatientPages(Mapping[str, Report]):
             ]
             parts.append(Table(title="", columns=["Component", "Score", "Meaning"], rows=rows))
         return headlines, Section(plot.title, parts)
+
+    def _clinical(self, row: int) -> list[Section]:
+        facts: dict[str, object] = {}
+        for name, values in self.variables.items():
+            value = values[row]
+            facts[name] = (
+                f"{value:.10g}" if isinstance(value, float) else value or "no usable value"
+            )
+        return [Section("Clinical values given", [Facts(facts)])] if facts else []
 
     def _record(self) -> dict[str, object]:
         entry, meaning = self.entry, self.signature.meaning

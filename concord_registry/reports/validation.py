@@ -74,7 +74,7 @@ def _headlines(result: Findings) -> list[Headline]:
         title = f"NPV (not {statistic.of})" if statistic.name == "npv" else statistic.title
         cards.append(Headline(title, estimate, limits.removesuffix(")")))
     if patients.by_class and result.headline.computed:
-        cards.append(Headline("p", result.headline.p_text, "that calls would differ so by chance"))
+        cards.append(Headline("p", result.headline.p_text, "of the test across the calls"))
     return cards
 
 

@@ -21,8 +21,10 @@ from concord_registry.scoring.batches import (
 )
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
+from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
+from concord_registry.variables import Variables
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,17 @@ def recorded_rows(store: Store, results: pd.DataFrame) -> tuple[Answer, dict[str
     if unknown := [sample for sample in results["sample"] if sample not in rows]:
         raise InputError(f"Ledger entry {answer.entry.seq} did not score {some(unknown)}.", remedy)
     return answer, {sample: rows[sample] for sample in results["sample"]}
+
+
+def recorded_variables(store: Store, answer: Answer) -> dict[str, list[float | str | None]]:
+    """Give each clinical variable's value for each of an answer's samples, from its inputs."""
+    variables = Variables(answer.signature.variables)
+    if not variables:
+        return {}
+    with store.reading() as transaction:
+        parts = [transaction.get(digest, "An input") for digest in answer.entry.data.inputs]
+    values = unpack_values(parts, 1).reshape(len(answer.samples), -1)
+    return variables.decode(values[:, -len(variables.columns) :])
 
 
 def _scoring_entry(transaction: Transaction, seq: int) -> Entry:

@@ -20,6 +20,7 @@ from concord_contracts.cohort import Cohort
 from concord_contracts.errors import ConcordError, InputError, Message, StoreError
 from concord_contracts.progress import log
 from concord_registry.cohorts.expression import read_records, read_values
+from concord_registry.cohorts.variables import ClinicalSource, read_variables, with_variables
 from concord_registry.context import Context
 from concord_registry.ledger.kinds import SCORING_ROLES
 from concord_registry.ledger.state import TokenError
@@ -50,6 +51,7 @@ class Request:
     values: Records | Sequence[Source]
     expect: str | None = None
     most: int | None = None
+    clinical: ClinicalSource | None = None
 
 
 @contextmanager
@@ -75,6 +77,7 @@ def read_given(
     scorer: Scorer,
     readers: Readers,
     most: int | None = None,
+    clinical: ClinicalSource | None = None,
 ) -> Cohort:
     """Read the values that a signature needs. The caller records and shows the cohort's `notes`.
 
@@ -86,12 +89,26 @@ def read_given(
         else:
             cohort = read_values(values, scorer, most=most, readers=readers)
         scorer.require_sentinels(cohort)
+        if scorer.variables:
+            given = read_variables(clinical, cohort.samples, scorer.variables, readers)
+            cohort = with_variables(cohort, scorer.variables, given)
+            if clinical is None:
+                cohort = replace(cohort, notes=(*cohort.notes, " ".join(no_clinical(scorer))))
     if not isinstance(values, Mapping) and UNNAMED in cohort.samples:
         raise InputError(
             "A file holds one sample, and neither its content nor its name says which.",
             "Name the file after its sample.",
         )
     return replace(cohort, notes=tuple(map(mask, cohort.notes))) if cohort.notes else cohort
+
+
+def no_clinical(scorer: Scorer) -> tuple[str, str]:
+    """Give the cause and the remedy when a version's clinical variables were not given at all."""
+    names = ", ".join(scorer.variables.declared)
+    return (
+        f"This version needs the clinical variables {names}, and none were given.",
+        "Give them with --clinical, or as `clinical`.",
+    )
 
 
 @dataclass
@@ -169,7 +186,9 @@ def _admit(transaction: Transaction, job: _Job, load: Callable[[str], Scorer]) -
 def _read(job: _Job, readers: Readers) -> None:
     request = job.request
     try:
-        job.cohort = read_given(request.actor, request.values, job.scorer, readers, request.most)
+        job.cohort = read_given(
+            request.actor, request.values, job.scorer, readers, request.most, request.clinical
+        )
         job.notes = list(job.cohort.notes)
     except Exception as error:
         job.outcome = error

@@ -48,6 +48,7 @@ async def score(request: Request) -> Response:
         asked = (await caller(request)).request(
             request.path_params["ref"],
             body.values,
+            clinical=body.clinical,
             expect=request.query_params.get("expect"),
             key=request.headers.get("idempotency-key"),
             most=running.settings.max_samples,
@@ -129,7 +130,13 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     key, most = request.headers.get("idempotency-key"), service(request).settings.max_samples
     async with read_payload(request, subjects=True) as body:
         assigned = await run_in_threadpool(
-            registry.trial_assign, trial, body.values, body.subjects, key=key, most=most
+            registry.trial_assign,
+            trial,
+            body.values,
+            body.subjects,
+            clinical=body.clinical,
+            key=key,
+            most=most,
         )
     return Json({"assignments": to_records(assigned), **assigned.attrs})
 

@@ -19,6 +19,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from concord_contracts.errors import InputError, TooLargeError, listed, some
+from concord_registry.cohorts.variables import ClinicalRecords
 from concord_registry.scoring.requests import UNNAMED, Records
 from concord_registry.service.errors import Problem
 from concord_registry.service.runtime import service
@@ -28,12 +29,14 @@ NUMBERS = frozenset({float, int, type(None)})
 INLINE_PARSE_BYTES = 1 << 20
 LONGEST_NAME = 200
 MOST_FIELDS = 8
+TABLES = {"subjects": "subjects", "clinical": "clinical variables"}
 
 
 @dataclass(frozen=True)
 class Payload:
     values: Records | Sequence[Path]
     subjects: Path | Mapping[str, str] | None = None
+    clinical: Path | ClinicalRecords | None = None
 
 
 def declared_size(request: Request) -> int:
@@ -83,18 +86,33 @@ def parse(body: bytes | bytearray, with_subjects: bool) -> Payload:
         raise InputError(f"The body is not JSON, from character {error.pos}.", SHAPE) from None
     if not isinstance(document, dict) or not isinstance(document.get("samples"), dict):
         raise InputError("The body has no object named 'samples'.", SHAPE)
-    if unknown := document.keys() - ({"samples", "subjects"} if with_subjects else {"samples"}):
+    allowed = {"samples", "clinical", "subjects"} if with_subjects else {"samples", "clinical"}
+    if unknown := document.keys() - allowed:
         raise InputError(f"The body has unknown keys: {some(sorted(unknown))}.", SHAPE)
     samples, subjects = document["samples"], document.get("subjects", {})
     for sample, record in samples.items():
         _check_record(sample, record)
     if not isinstance(subjects, dict) or not set(map(type, subjects.values())) <= {str}:
         raise InputError("'subjects' is not an object of ids.", 'Send {"SAMPLE": "SUBJECT"}.')
+    if "clinical" in document:
+        _check_clinical(document["clinical"])
     # orjson drops repeated keys silently. Extra quotation marks suggest one, so parse again then.
     strings = len(document) + len(samples) + sum(map(len, samples.values())) + 2 * len(subjects)
     if body.count(b'"') != 2 * strings:
         _check_repeats(body)
-    return Payload(samples, document.get("subjects"))
+    return Payload(samples, document.get("subjects"), document.get("clinical"))
+
+
+def _check_clinical(records: object) -> None:
+    plain = NUMBERS | {str}
+    if not isinstance(records, dict) or not all(
+        isinstance(record, dict) and plain.issuperset(map(type, record.values()))
+        for record in records.values()
+    ):
+        raise InputError(
+            "'clinical' is not an object of each sample's numbers and levels.",
+            'Send {"SAMPLE": {"size_mm": 22, "menopause": "post"}}.',
+        )
 
 
 def _check_record(sample: str, record: object) -> None:
@@ -120,17 +138,21 @@ def _check_repeats(body: bytes | bytearray) -> None:
 async def form(request: Request) -> AsyncIterator[FormData]:
     """Parse a form within the limits on files and fields, and close its files afterwards."""
     most = service(request).settings.max_samples
+    too_many = TooLargeError(
+        f"The form has more than {most:,} files of samples, which is the limit.",
+        "Send them in several requests.",
+    )
     try:
-        # One more file may be the table of subjects.
-        fields = await request.form(max_files=most + 1, max_fields=MOST_FIELDS)
+        fields = await request.form(max_files=most + len(TABLES), max_fields=MOST_FIELDS)
     except HTTPException as error:
         if error.detail.startswith("Too many files"):
-            cause = f"The form has more than {most:,} files of samples, which is the limit."
-            raise TooLargeError(cause, "Send them in several requests.") from None
+            raise too_many from None
         raise
     except (FormParserError, UnicodeError):
         raise InputError("The form cannot be read.", "Send it again.") from None
     try:
+        if len(fields.getlist("file")) > most:
+            raise too_many
         yield fields
     finally:
         await fields.close()
@@ -142,18 +164,27 @@ async def uploads(
 ) -> AsyncIterator[Payload]:
     """Put a form's files in a private folder. It may have the text fields named in `beside`."""
     remedy = "Attach each expression file as the field `file`."
-    allowed = {"file", "subjects", *beside} if subjects else {"file", *beside}
-    if unknown := fields.keys() - allowed:
+    table_names = list(TABLES) if subjects else ["clinical"]
+    if unknown := fields.keys() - {"file", *table_names, *beside}:
         raise InputError(f"The form has unknown fields: {some(sorted(unknown))}.", remedy)
-    files, tables = fields.getlist("file"), fields.getlist("subjects")
-    attached = [part for part in (*files, *tables) if isinstance(part, UploadFile)]
+    files, tables = fields.getlist("file"), {}
+    for name in table_names:
+        parts = [part for part in fields.getlist(name) if not _is_left_empty(part)]
+        if len(parts) > 1:
+            raise InputError(f"The form has several tables of {TABLES[name]}.", "Attach one.")
+        if parts:
+            tables[name] = parts[0]
+    attached = [part for part in (*files, *tables.values()) if isinstance(part, UploadFile)]
     if not files or len(attached) < len(files) + len(tables):
         raise InputError("The form lacks a file, or has text where one belongs.", remedy)
-    if len(tables) > 1:
-        raise InputError("The form has several tables of subjects.", "Attach one.")
     with tempfile.TemporaryDirectory(prefix="concord-") as folder:
         paths = await run_in_threadpool(_save, attached, Path(folder))
-        yield Payload(paths[: len(files)], paths[-1] if tables else None)
+        yield Payload(paths[: len(files)], **dict(zip(tables, paths[len(files) :], strict=True)))
+
+
+def _is_left_empty(part: UploadFile | str) -> bool:
+    """Tell whether a part is what a browser sends for a file that was not chosen."""
+    return isinstance(part, UploadFile) and not part.filename and not part.size
 
 
 def _save(files: Sequence[UploadFile], folder: Path) -> list[Path]:

@@ -165,18 +165,23 @@ def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, An
         return {"type": "object", "additionalProperties": values}
 
     def body(first: str, **fields: dict[str, Any]) -> dict[str, Any]:
-        kept = fields if subjects else {first: fields[first]}
+        kept = {name: shape for name, shape in fields.items() if subjects or name != "subjects"}
         closed = {"type": "object", "required": [first], "additionalProperties": False}
         return {"schema": closed | {"properties": kept}}
 
     file = {"type": "string", "format": "binary"}
     records = mapping(mapping({"type": ["number", "null"]}))
+    clinical = mapping(mapping({"type": ["number", "string", "null"]}))
     retry = "A retry under the same key is recorded once"
     key = parameter("Idempotency-Key", "header", retry, minLength=1, maxLength=LONGEST_KEY)
     content = {
-        "application/json": body("samples", samples=records, subjects=mapping({"type": "string"}))
+        "application/json": body(
+            "samples", samples=records, subjects=mapping({"type": "string"}), clinical=clinical
+        )
         | {"example": {"samples": {"P1": {"ESR1": 7.1, "MKI67": None}}}},
-        "multipart/form-data": body("file", file={"type": "array", "items": file}, subjects=file),
+        "multipart/form-data": body(
+            "file", file={"type": "array", "items": file}, subjects=file, clinical=file
+        ),
     }
     return {"parameters": [*parameters, key], "requestBody": {"required": True, "content": content}}
 

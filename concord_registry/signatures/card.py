@@ -47,6 +47,7 @@ def describe(signature: Signature) -> dict[str, Any]:
         "favourable": signature.meaning.favourable,
         "thresholds": signature.thresholds.model_dump(),
         "features": panel.features,
+        "variables": signature.model_dump(include={"variables"})["variables"],
         "weights": signature.weights,
         "input": describe_input(signature),
         "sentinels": len(panel.sentinels),

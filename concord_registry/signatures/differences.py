@@ -78,6 +78,8 @@ def _aspects(signature: Signature) -> Iterator[tuple[str, str, object, str]]:
     low, median, high = np.quantile(reference["scores"], [0, 0.5, 1])
     count = len(signature.panel.features)
     yield "features", "input", document["panel"], describe_input(signature)
+    for name, variable in signature.variables.items():
+        yield "features", f"{name} (variable)", variable, str(variable)
     yield "weights", "weighted", sorted(signature.weights), f"{len(signature.weights):,} features"
     yield "reference", "samples", reference["samples"], f"{reference['samples']:,}"
     spread = f"median {median:.4g}, {low:.4g} to {high:.4g}"

@@ -16,6 +16,7 @@ from concord_registry.canonical import canonical
 from concord_registry.signatures.panel import Panel
 from concord_registry.signatures.qc.rule1 import Rule1Limits
 from concord_registry.signatures.qc.rule2 import Rule2Limits
+from concord_registry.variables import Declarations
 
 FORMATS = (1, 2)
 
@@ -69,6 +70,7 @@ class Signature(Data):
     intended_use: str
     method: MethodSource
     panel: Panel
+    variables: Declarations = {}
     weights: dict[str, float]
     max_missing: float
     reference: Reference

@@ -29,9 +29,15 @@ class Scaling:
     sd: Floats
 
     def apply(self, x: Floats) -> Floats:
-        """Give blanks the reference's mean, and standardise if the method takes z-scores."""
-        x = np.where(np.isnan(x), self.mean, x)
-        return (x - self.mean) / self.sd if self.kind == "standardised" else x
+        """Give blanks the reference's mean, and standardise if the method takes z-scores.
+
+        Any columns after the features are clinical variables, which stay as they are.
+        """
+        genes, variables = x[:, : len(self.mean)], x[:, len(self.mean) :]
+        genes = np.where(np.isnan(genes), self.mean, genes)
+        if self.kind == "standardised":
+            genes = (genes - self.mean) / self.sd
+        return np.hstack([genes, variables]) if variables.size else genes
 
 
 class Ranking:

@@ -167,8 +167,10 @@ class Preprocessor:
     def measure(self, values: Floats, max_missing: float = 1) -> Transformed:
         """Return the features and then the sentinels, with the transform's faults and notes.
 
-        The columns of `values` are `reads`. `max_missing` bears on the faults alone.
+        The columns of `values` are `reads`, and then any clinical variables, which are passed over.
+        `max_missing` bears on the faults alone.
         """
+        values = values[:, : len(self.reads)]
         if self._fitted is None:
             return Transformed(self._map.apply(values))
         if self._unit == "instrument":

@@ -5,6 +5,7 @@
 3. `FrozenModel` scores, ranks and calls the samples that passed (model.py).
 4. A call that could change with the uncertain values becomes a no-call.
 
+Clinical variables skip steps 1 and 2, and are only checked against their declarations.
 A combination takes its components' scores in place of steps 1 and 2. No step looks at another row.
 """
 
@@ -30,6 +31,7 @@ from concord_registry.signatures.panel import Preprocessor
 from concord_registry.signatures.qc.rule import Genes, Inspection, Ranges, Rule
 from concord_registry.signatures.qc.rule1 import Rule1
 from concord_registry.signatures.qc.rule2 import Rule2
+from concord_registry.variables import Variables
 
 # Samples are scored in blocks of about this many values, to bound memory.
 BLOCK_CELLS = 1 << 18
@@ -74,6 +76,7 @@ class ScoringPath:
 
     Attributes:
         reads: The ids to read from a file: features, sentinels, and whatever they are made from.
+            Then come the columns of any clinical `variables`.
         mean, sd: The reference's, for the features and then the sentinels.
         columns: For each component, the positions of its `reads` among these.
     """
@@ -92,10 +95,11 @@ class ScoringPath:
         self.model = self._model()
         self._features = pd.Index(signature.panel.features, dtype=object)
         self._weights = np.array([signature.weights.get(f, 0.0) for f in signature.panel.features])
+        self.variables = Variables(signature.variables)
         self.rule = self._rule()
         self.reads: pd.Index[str] = union(
             [p.reads for p in components] or [self.preprocessor.reads]
-        )
+        ).append(pd.Index(self.variables.reads, dtype=object))
         self.units: frozenset[Unit] = frozenset().union(
             *([p.units for p in components] or [self.preprocessor.units])
         )
@@ -135,10 +139,15 @@ class ScoringPath:
         """Give the features and then the sentinels as scoring uses them, NaN where absent."""
         return self.model.correct(self.preprocessor.measure(values).x)
 
+    def clinical(self, values: Floats) -> Floats:
+        """Give the columns of the clinical variables."""
+        return values[:, len(self.reads) - len(self.variables.columns) :]
+
     def measure(self, values: Floats) -> Floats:
-        """Give what `model.score` takes: the corrected features, or the components' scores."""
+        """Give what `model.score` takes: features and variables, or the components' scores."""
         if not self.components:
-            return self.corrected(values)[:, : len(self._features)]
+            genes = self.corrected(values)[:, : len(self._features)]
+            return np.hstack([genes, self.clinical(values)])
         return np.column_stack([p.model.score(p.measure(v)) for p, v in self._parts(values)])
 
     def score(self, values: Floats) -> Scored:
@@ -174,8 +183,21 @@ class ScoringPath:
         pairs = zip(self.components, self.columns, strict=True)
         return [(part, values.take(columns, axis=1)) for part, columns in pairs]
 
-    def _score_block(self, values: Floats) -> _Block:
+    def inspect(self, values: Floats) -> Inspection:
+        """Check the samples, and give what `model.score` takes."""
         found = self._inspect(values, self.rule) if self.rule else self._combine(values)
+        if not self.variables:
+            return found
+        clinical, faults, ranges = self.clinical(values), dict(found.faults), found.ranges
+        for row, fault in self.variables.faults(clinical).items():
+            faults[row] = f"{faults[row]}; {fault}" if row in faults else fault
+        if ranges is not None:
+            low, high = np.hstack([ranges.low, clinical]), np.hstack([ranges.high, clinical])
+            ranges = replace(ranges, low=low, high=high)
+        return replace(found, x=np.hstack([found.x, clinical]), faults=faults, ranges=ranges)
+
+    def _score_block(self, values: Floats) -> _Block:
+        found = self.inspect(values)
         thresholds, faults = self.signature.thresholds, dict(found.faults)
         n, by_class = len(values), thresholds.by_class
         outputs = np.full((n, len(thresholds.calls)) if by_class else n, np.nan)
@@ -215,7 +237,8 @@ class ScoringPath:
         if self.signature.thresholds.by_class:
             tried = [extreme_leads(self.model, *sample) for sample in samples]
         else:
-            tried = [extreme_scores(self.model, *sample, self._weights) for sample in samples]
+            weights = np.pad(self._weights, (0, len(self.variables.columns)))
+            tried = [extreme_scores(self.model, *sample, weights) for sample in samples]
         return np.array([s.min() for s in tried]), np.array([s.max() for s in tried])
 
     def _is_decided(self, least: Floats, greatest: Floats) -> Flags:

@@ -26,6 +26,7 @@ from concord_registry.signatures.panel import installed_transform
 from concord_registry.signatures.path import ScoringPath
 from concord_registry.signatures.qc.rule import Rule
 from concord_registry.signatures.qc.rule2 import Rule2
+from concord_registry.variables import Variables
 
 TOLERANCE = 1e-9
 # The number of known inputs that are ordinary samples.
@@ -81,6 +82,15 @@ class Scorer(ScoringPath):
                 f"them: {some(lacking)}.",
                 "Give every gene that was measured. For a targeted panel, make a version of its "
                 "own with `concord bridge`.",
+            )
+
+    def require_no_variables(self, action: str, remedy: str) -> None:
+        """Raise `InputError` if the signature has clinical variables, which `action` lacks."""
+        if self.variables:
+            raise InputError(
+                f"This version has clinical variables ({some(self.variables.declared)}), so it "
+                f"cannot {action}.",
+                remedy,
             )
 
     def _verify_scores(self) -> None:
@@ -199,6 +209,8 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
     yield "no-calls", path.score(values).call
     if path.preprocessor.transform:
         yield from _transform_results(path, values[0])
+    if path.variables:
+        yield "clinical variables", _variable_verdicts(path.variables)
     if path.rule:
         x = path.preprocessor.measure(values).x
         for check, statistic in path.rule.statistics(x).items():
@@ -208,7 +220,7 @@ def _results(path: ScoringPath) -> Iterator[tuple[str, Any]]:
         if isinstance(path.rule, Rule2):
             # The known inputs need not have a suspect value, so this step is tested directly.
             yield "uncertain values (predictions)", path.rule.predictions(x[: ORDINARY - 2])
-        found = path.rule.inspect(x)
+        found = path.inspect(values)
         if found.ranges:
             yield (
                 "uncertain values",
@@ -233,6 +245,17 @@ def _transform_results(path: ScoringPath, sample: Floats) -> Iterator[tuple[str,
         "transform (faults)",
         ["".join("x" if r in measured.faults else "." for r in range(len(trials)))],
     )
+
+
+def _variable_verdicts(variables: Variables) -> list[str]:
+    """Read values at and beyond the edges of each declaration, and give those that are allowed."""
+    verdicts = []
+    for variable in variables.declared.values():
+        cells: list[object] = [*variable.levels, *map(str.swapcase, variable.levels), None, "?"]
+        for end in (variable.min, variable.max):
+            cells += [] if end is None else [end, *np.nextafter(end, [-np.inf, np.inf])]
+        verdicts += [variable.read(cell) for cell in cells]
+    return ["" if verdict is None else str(verdict) for verdict in verdicts]
 
 
 def _verdicts(rule: Rule) -> list[str]:
@@ -264,7 +287,7 @@ def known_inputs(path: ScoringPath) -> Floats:
     stream = hashlib.shake_256(canonical(path.signature.panel.features)).digest(SAMPLES * width * 4)
     noise = np.frombuffer(stream, dtype="<u4").reshape(SAMPLES, width) / 2**31 - 1
     x = np.vstack([_ordinary(path, noise[:ORDINARY]), _extreme(path, noise[ORDINARY:])])
-    return path.preprocessor.unmeasure(x)
+    return np.hstack([path.preprocessor.unmeasure(x), path.variables.examples(SAMPLES)])
 
 
 def _ordinary(path: ScoringPath, noise: Floats) -> Floats:

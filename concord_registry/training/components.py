@@ -29,7 +29,7 @@ from concord_registry.store.versions import stored_samples
 from concord_registry.training.bridge import as_scores, bridged_from_genes, embed, in_component
 from concord_registry.training.fit import Draft
 from concord_registry.training.preprocess import Measured, read_measured
-from concord_registry.training.roles import StudyCohorts, read_cohorts
+from concord_registry.training.roles import StudyCohorts, add_variables, read_cohorts
 from concord_registry.training.study import Role, Roles, Study
 from concord_stats.resampling import one_thread
 
@@ -60,11 +60,17 @@ class Inputs:
 def read_inputs(context: Context, study: Study) -> Inputs:
     """Read a study's cohorts, whatever its method. Only a combination opens the store."""
     if not study.file.components:
-        return Inputs(read_cohorts(study.file.cohorts, context.plugins))
+        cohorts = read_cohorts(study.file.cohorts, context.plugins)
+        return Inputs(add_variables(cohorts, study.file, context.readers))
     with context.store.reading() as transaction:
         versions = _locked(transaction, study.file.components)
         parts = {version.name: context.scorers.load(transaction, version) for version in versions}
         for name, part in parts.items():
+            if part.variables:
+                raise InputError(
+                    f"The component {name} has clinical variables, so it cannot be combined.",
+                    "Leave it out of `components`.",
+                )
             if part.signature.thresholds.by_class:
                 raise InputError(
                     f"The component {name} calls {part.signature.thresholds}, so it has no one "

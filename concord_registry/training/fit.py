@@ -87,6 +87,7 @@ def fit_signature(
             version=study.offer.version,
         ),
         panel=panel,
+        variables=study.file.variables,
         weights=dict(fit.weights),
         max_missing=study.file.max_missing,
         reference=reference,
@@ -156,7 +157,7 @@ def _tuning_scores(
     if cohorts.reference_role == "reference" and study.method.spec.input == "raw":
         # This state holds the reference's scale, so it is adapted to the tuning cohort's.
         state = adapt_state(study.method, state, fit.features, fit.weights, cohorts.tuning)[0]
-    scores = Predictor(study.method, state).score(cohorts.tuning.select(fit.features).x)
+    scores = Predictor(study.method, state).score(cohorts.tuning.select(fit.features).inputs)
     value = float(performance(scores if meaning.favourable == "high" else -scores, outcome))
     note = f"on the tuning cohort ({len(scores)} samples)"
     if not np.isfinite(value):

@@ -43,8 +43,8 @@ def freeze(
     raw, spec = measured.cohort, method.spec
     correct = corrects(spec, raw, anchors)
     cohort = corrected(raw, anchors) if correct else raw
-    x = cohort.select(features).x
-    mean, sd = moments(x)
+    selected = cohort.select(features)
+    x, (mean, sd) = selected.inputs, moments(selected.x)
     predictor = Predictor(method, state, Scaling(spec.input, mean, sd))
 
     def outputs(rows: Floats) -> Floats:

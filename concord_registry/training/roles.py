@@ -7,16 +7,21 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from concord_contracts.cohort import Cohort, Cohorts
-from concord_contracts.errors import FitError, InputError, listed
+from concord_contracts.errors import FitError, InputError, listed, some
 from concord_contracts.method import InputKind, Meaning, Spec
 from concord_contracts.progress import log, track
+from concord_registry.cohorts.description import CohortDescription
+from concord_registry.cohorts.variables import described_variables
 from concord_registry.plugins import Plugins
+from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.correction import corrected, corrects
 from concord_registry.training.preprocess import Measured, read_measured
-from concord_registry.training.study import Role, Roles
+from concord_registry.training.study import Role, Roles, StudyFile
+from concord_registry.variables import Variables
 from concord_stats.scaling import standardise
 
 FEWEST_SAMPLES = 10
@@ -63,6 +68,46 @@ def read_cohorts(roles: Roles, plugins: Plugins | None = None) -> StudyCohorts:
         )
         features.update(measured.cohort.features)
     return StudyCohorts(by_role)
+
+
+def add_variables(cohorts: StudyCohorts, study: StudyFile, readers: Readers) -> StudyCohorts:
+    """Give each cohort the study's clinical variables, and leave out samples that lack one.
+
+    Raises:
+        InputError: A cohort has no such column, or a value outside its declaration.
+    """
+    if not study.variables:
+        return cohorts
+    variables, by_role = Variables(study.variables), dict(cohorts.by_role)
+    for role in (role for role in cohorts.by_role if role != "concordance"):
+        descriptions = [each for own, each in study.cohorts.described() if own == role]
+        by_role[role] = [
+            _with_variables(measured, description, variables, readers)
+            for measured, description in zip(by_role[role], descriptions, strict=True)
+        ]
+    return StudyCohorts(by_role)
+
+
+def _with_variables(
+    measured: Measured, description: CohortDescription, variables: Variables, readers: Readers
+) -> Measured:
+    samples = measured.cohort.samples
+    values = described_variables(description, samples, variables, readers)
+    complete = np.isnan(values).sum(axis=1) == 0
+    faults = variables.faults(values[complete])
+    if faults:
+        raise InputError(
+            f"For {some(samples[complete][sorted(faults)])} of {measured.name}, "
+            f"{faults[min(faults)]}.",
+            "Check the variable's units and spelling, or widen its declaration.",
+        )
+    if not complete.all():
+        log.warning(
+            f"{measured.name}: left out {np.sum(~complete)} sample(s) that lack a clinical "
+            f"variable: {some(samples[~complete])}."
+        )
+    table = pd.DataFrame(values, samples, variables.columns)
+    return measured.with_cohort(replace(measured.cohort, variables=table).take(complete))
 
 
 def scaled(measured: Measured, kind: InputKind, correct: bool = False) -> Cohort:

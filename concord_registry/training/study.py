@@ -18,6 +18,7 @@ from concord_registry.cohorts.description import CohortDescription
 from concord_registry.documents import parse, read_yaml
 from concord_registry.ledger.versions import check_name
 from concord_registry.plugins import Offer, Plugins
+from concord_registry.variables import Declarations
 
 Role: TypeAlias = Literal["training", "tuning", "reference", "concordance"]
 StudySource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any]
@@ -54,6 +55,7 @@ class StudyFile(Data):
     params: Annotated[dict[str, Any], BeforeValidator(lambda value: value or {})] = {}
     cohorts: Roles
     components: list[str] = []
+    variables: Declarations = {}
     thresholds: Thresholds | None = None
     max_missing: float = Field(default=0.05, ge=0, le=0.5)
 
@@ -108,6 +110,8 @@ def _role_fault(file: StudyFile, spec: Spec) -> tuple[str, str] | None:
         return "no one cohort can be the reference", "Add `cohorts.reference` or `cohorts.tuning`."
     if roles.concordance and not spec.concordance:
         return f"{name} would not use `cohorts.concordance`", "Remove it."
+    if file.variables and (not spec.variables or file.components):
+        return f"{name} would not use `variables`", "Remove them, or choose another method."
     if spec.classes and file.thresholds:
         return f"{name} calls the highest class, so it has no `thresholds`", "Remove them."
     if spec.classes and roles.tuning and not spec.training:

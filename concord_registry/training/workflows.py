@@ -58,6 +58,7 @@ def train(context: Context, source: StudySource) -> Version:
 def bridge(context: Context, ref: str, asked: Mapping[str, Any]) -> Version:
     """Bridge the version `ref` as `asked`, a `BridgeRequest`, and register the draft."""
     parent, scorer = context.load(ref)
+    scorer.require_no_variables("be bridged", "Train it again, with the new assay's `reference`.")
     request = parse(BridgeRequest, asked, "the bridge")
     name = check_name(request.name or parent.name)
     with context.store.reading() as transaction:

@@ -13,6 +13,7 @@ from concord_contracts.errors import InputError, PluginError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason
+from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
@@ -52,6 +53,7 @@ def assign(
     mapping: Source | Mapping[str, str] | None = None,
     key: str | None = None,
     most: int | None = None,
+    clinical: ClinicalSource | None = None,
 ) -> pd.DataFrame:
     """Assign all of a run's subjects or none, and record that before returning.
 
@@ -60,7 +62,7 @@ def assign(
     if key is not None:
         context = replace(context, store=context.store.acting(context.store.actor_for(key)))
     with context.store.recording_refusal("assign", trial=name) as about:
-        run = read_run(context, name, sources, "assign", "operator", most)
+        run = read_run(context, name, sources, "assign", "operator", most, clinical)
         _warn(context, run.warnings)
         samples = run.batch.cohort.samples
         subjects = subjects_of({row: samples[row] for row in run.patient_rows}, mapping, context)
@@ -70,7 +72,7 @@ def assign(
             with context.store.writing() as transaction:
                 transaction.require("assign", "operator")
                 if run.passed:
-                    readings = _readings(transaction, context, run, sources)
+                    readings = _readings(transaction, context, run, sources, clinical)
                     histories, fresh = _new_results(transaction, run, subjects, readings, about)
                     refusal = None
                     # A run of controls alone is worth recording; one that only repeats is not.
@@ -249,7 +251,11 @@ def _results(
 
 
 def _readings(
-    transaction: Transaction, context: Context, run: Run, sources: Records | Sequence[Source] | None
+    transaction: Transaction,
+    context: Context,
+    run: Run,
+    sources: Records | Sequence[Source] | None,
+    clinical: ClinicalSource | None = None,
 ) -> Readings:
     """Values are compared as they were first read, so an amendment makes no repeat look new."""
 
@@ -263,7 +269,9 @@ def _readings(
             if not scorer.reads.equals(cohort.features):
                 if sources is None:
                     return None
-                cohort = read_given(context.store.actor, sources, scorer, context.readers)
+                cohort = read_given(
+                    context.store.actor, sources, scorer, context.readers, clinical=clinical
+                )
         # The loss of a plugin, or a new assay, may be why the trial was amended.
         except (InputError, PluginError):
             return None

@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason
+from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
@@ -37,14 +38,15 @@ def correct(
     sources: Sequence[Source] | None,
     sample: str | None,
     void: bool,
+    clinical: ClinicalSource | None = None,
 ) -> pd.DataFrame:
     """Supersede an assignment in the one way that was asked for."""
     if (arm is not None) + (sources is not None) + void != 1:
         raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
     if sources is not None:
-        return correct_values(context, name, subject, sources, sample, reason)
-    if sample is not None:
-        raise InputError("--sample names a sample in --file.", "Give that file too.")
+        return correct_values(context, name, subject, sources, sample, reason, clinical)
+    if sample is not None or clinical is not None:
+        raise InputError("--sample and --clinical go with --file.", "Give that file too.")
     return correct_arm(context.store, name, subject, arm, reason)
 
 
@@ -79,11 +81,12 @@ def correct_values(
     sources: Sequence[Source],
     sample: str | None,
     reason: str,
+    clinical: ClinicalSource | None,
 ) -> pd.DataFrame:
     """Assign again from the right values, as after a sample swap. The run's controls must pass."""
     with context.store.recording_refusal("correct", trial=name, subjects=[subject]):
         check_reason(reason)
-        run = read_run(context, name, sources, ACTION, "approver")
+        run = read_run(context, name, sources, ACTION, "approver", clinical=clinical)
         for warning in run.warnings:
             log.warning(warning)
         with context.store.writing() as transaction:

@@ -35,6 +35,7 @@ from concord_registry.trials.protocol import (
     read_protocol,
 )
 from concord_registry.trials.runs import TrialSnapshot
+from concord_registry.variables import Variables
 
 
 def open_trial(
@@ -187,14 +188,17 @@ def _stored_values(
         stored = unpack_values(parts, len(old))[[current[place].data.row for place in here]]
         columns = old.get_indexer(scorer.reads)
         values[here] = np.where(columns < 0, np.nan, stored[:, columns])
-        lacking[here] = (~scorer.feature_reads.isin(old)).sum()
+        lacking[here] = len({*scorer.feature_reads, *scorer.variables.reads}.difference(old))
     return values, lacking
 
 
 def _reads(signature: Signature, plugins: Plugins) -> pd.Index[str]:
     """Give a version's input ids without its method, whose loss may be why the trial is amended."""
     if not signature.components:
-        return Preprocessor(signature.panel, installed_transform(signature.panel, plugins)).reads
+        variables = pd.Index(Variables(signature.variables).reads, dtype=object)
+        return Preprocessor(
+            signature.panel, installed_transform(signature.panel, plugins)
+        ).reads.append(variables)
     first, *rest = (
         _reads(Signature.from_bytes(canonical(c.document)), plugins) for c in signature.components
     )

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, listed, some
+from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context
 from concord_registry.identity import LONGEST_ID, folded, plain_spaces
 from concord_registry.ledger import kinds
@@ -24,7 +25,7 @@ from concord_registry.readers.sources import Source, label
 from concord_registry.readers.tables import column, read_table
 from concord_registry.schemas import check_subjects
 from concord_registry.scoring.batches import Batch, numbers
-from concord_registry.scoring.requests import Records, masking, read_given
+from concord_registry.scoring.requests import Records, masking, no_clinical, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import values_digest
@@ -252,6 +253,7 @@ def read_run(
     action: str,
     role: str,
     most: int | None = None,
+    clinical: ClinicalSource | None = None,
 ) -> Run:
     """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
     with context.store.reading() as transaction:
@@ -259,7 +261,10 @@ def read_run(
         snapshot = TrialSnapshot.read(transaction, name)
         version = transaction.state.versions[snapshot.terms.version]
         scorer = context.scorers.load(transaction, version)
-    cohort = read_given(context.store.actor, sources, scorer, context.readers, most)
+    if scorer.variables and clinical is None:
+        # A no-call has an arm, so a forgotten table must not give everyone one.
+        raise InputError(*no_clinical(scorer))
+    cohort = read_given(context.store.actor, sources, scorer, context.readers, most, clinical)
     for sample in cohort.samples:
         check_id(sample)
     return Run(snapshot, Batch.score(version, scorer, cohort), cohort.notes)

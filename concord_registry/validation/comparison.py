@@ -13,6 +13,7 @@ from concord_contracts.diagnostics import Table
 from concord_contracts.method import NO_CALL
 from concord_registry.cohorts.description import CohortDescription
 from concord_registry.cohorts.load import aligned, read_for
+from concord_registry.cohorts.variables import with_described_variables
 from concord_registry.context import Context
 from concord_registry.ledger import kinds
 from concord_registry.ledger.objects import pack_rows
@@ -132,6 +133,8 @@ def compare(
         transaction.require("compare versions on a cohort", "author")
         a, b = context.scorers.load(transaction, first), context.scorers.load(transaction, second)
     samples = read_for(cohort, a, b, readers=context.readers)
+    for scorer in (a, b):
+        samples = with_described_variables(samples, cohort, scorer.variables, context.readers)
     counted = _reclassify([(first.ref, a), (second.ref, b)], samples)
     found = replace(found, reclassification=counted)
     content = pack_rows([{"old": first.ref, "new": second.ref, **counted.to_dict()}])

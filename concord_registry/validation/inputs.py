@@ -18,6 +18,7 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, OutcomeColumns, Tables
 from concord_registry.cohorts.expression import read_expression, read_values, show_notes
 from concord_registry.cohorts.load import join_clinical
+from concord_registry.cohorts.variables import with_described_variables
 from concord_registry.readers import Readers
 from concord_registry.readers.sources import label
 from concord_registry.signatures.path import Scored
@@ -94,6 +95,7 @@ def read_inputs(
     whole = selection.whole
     lead = f"{selection.source} is not an independent cohort for {ref} (leakage)."
     cohort = _values(request, lead, scorer, whole, seen, readers)
+    cohort = with_described_variables(cohort, request, scorer.variables, readers)
     scorer.require_sentinels(cohort)
     scored, parts = scorer.score(cohort.x), measured_leaves(scorer, cohort)
     genes = transformed(whole, parts[0].path)
@@ -113,7 +115,7 @@ def read_inputs(
     )
     _require_patients(flow, selection.source, scored.reason[~called].tolist())
     patients = _patients(request, scorer, selection, scored, analysed)
-    parts = [Leaf(leaf.path, leaf.measured[analysed]) for leaf in parts]
+    parts = [Leaf(leaf.path, leaf.measured[analysed], leaf.clinical[analysed]) for leaf in parts]
     pool = parts[0].correct(genes.to_numpy()[analysed])
     return Inputs(selection, cohort, scored, analysed, flow, leakage, patients, parts, pool)
 

@@ -20,10 +20,12 @@ class Leaf:
     """A signature that reads genes: the version itself, or a component of a combination.
 
     `measured` has the samples' values of its features, and then of its QC sentinels.
+    `clinical` has the columns of its clinical variables.
     """
 
     path: ScoringPath
     measured: Floats
+    clinical: Floats
 
     @cached_property
     def x(self) -> Floats:
@@ -42,10 +44,8 @@ class Leaf:
 
 
 def measured_leaves(path: ScoringPath, cohort: Cohort) -> list[Leaf]:
-    return [
-        Leaf(leaf, leaf.preprocessor.measure(aligned(cohort, leaf.reads).x).x)
-        for leaf in leaves(path)
-    ]
+    values = ((leaf, aligned(cohort, leaf.reads).x) for leaf in leaves(path))
+    return [Leaf(leaf, leaf.preprocessor.measure(x).x, leaf.clinical(x)) for leaf, x in values]
 
 
 def transformed(whole: Cohort, leaf: ScoringPath) -> pd.DataFrame:

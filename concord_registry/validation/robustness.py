@@ -33,7 +33,8 @@ class _Block:
         self.rows, self._columns = rows, np.flatnonzero(places >= 0)
         self.genes = places[self._columns]
         self._path, self._measured = path, leaf.measured[rows]
-        self._x = path.model.inputs(leaf.x[rows, : len(places)])
+        self._count, self._clinical = len(places), leaf.clinical[rows]
+        self._x = self._inputs(leaf.x[rows])
         marks = np.array([path.mean, path.mean + path.sd])[:, : len(places)]
         self.mean, above = path.model.inputs(marks)[:, self._columns]
         self.sd = above - self.mean
@@ -46,7 +47,10 @@ class _Block:
         """Give the inputs with these genes blank, which also takes them out of the correction."""
         x = self._measured.copy()
         x[:, self._columns[np.isin(self.genes, lost)]] = np.nan
-        return self._path.model.inputs(self._path.model.correct(x)[:, : self._x.shape[1]])
+        return self._inputs(self._path.model.correct(x))
+
+    def _inputs(self, corrected: Floats) -> Floats:
+        return self._path.model.inputs(np.hstack([corrected[:, : self._count], self._clinical]))
 
 
 class Perturbations:

@@ -74,7 +74,8 @@ def test_every_study_trains_locks_and_scores_its_own_reference(registry, studies
     for name, path in studies.items():
         roles = read_study(path, Plugins()).file.cohorts
         reference = roles.reference or roles.tuning or roles.training[0]
-        calls = registry.score(name, reference.expression).call
+        clinical = reference.clinical
+        calls = registry.score(name, reference.expression, clinical=clinical).call
         assert (calls != "no-call").mean() > 0.9 and len(set(calls) - {"no-call"}) > 1, name
 
 

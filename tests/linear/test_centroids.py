@@ -3,11 +3,14 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from fastapi.testclient import TestClient
 from scipy.stats import chi2_contingency, fisher_exact, kruskal, spearmanr
 
 from concord_contracts.errors import FitError, InputError, IntegrityError, StateError
 from concord_linear.centroids import ImportedCentroids
 from concord_registry import Registry
+from concord_registry.service.app import create_app
+from concord_registry.service.settings import Settings
 from tests.linear.support import approve, imported
 
 CLASSES = ["red", "green", "blue"]
@@ -221,6 +224,18 @@ def test_the_card_and_the_patients_page_show_the_classes(registry, locked):
     page = registry.patient_pages(results)[NEW.index[0]].html()
     assert all(name in page for name in CLASSES)
     assert "favourable" not in page
+
+
+def test_the_service_and_its_console_show_the_classes(registry, locked):
+    token = registry.people_token("web", "operator").secret
+    headers = {"Authorization": f"Bearer {token}"}
+    with TestClient(create_app(registry, Settings()), headers=headers) as client:
+        body = {"samples": NEW[:3].to_dict("index")}
+        answer = client.post(f"/v1/signatures/{locked}/score", json=body).json()
+        assert answer["results"] == registry.score(locked, NEW[:3]).to_dict("records")
+        client.post("/sign-in", data={"token": token})
+        page = client.get(f"/results/{answer['entry']}")
+        assert "<h2>Classes</h2>" in page.text
 
 
 def test_a_trial_gives_arms_by_class_and_holds_controls_to_theirs(

@@ -50,7 +50,9 @@ async def score_file(request: Request, registry: Caller) -> Response:
         ref = str(fields.get("ref", ""))[:200]
         try:
             async with uploads(fields, beside=["proof", "ref"]) as sent:
-                asked = registry.request(ref, sent.values, most=running.settings.max_samples)
+                asked = registry.request(
+                    ref, sent.values, clinical=sent.clinical, most=running.settings.max_samples
+                )
                 answer = await running.group_commit.score(asked)
         except (InputError, StateError) as error:
             return await run_in_threadpool(_form, request, registry, ref, explain(error))

@@ -191,7 +191,7 @@ def _tolerance(
     if not len(rows):
         return LEAST_TOLERANCE
     features = cohort.select(model.features)
-    changed = features.x[rows]
+    changed = features.inputs[rows]
     columns = features.features.get_indexer(pd.Index(heavy))[genes]
     changed[np.arange(len(rows)), columns] += changes[rows, genes]
     ranking = Ranking(model.scores)
