@@ -65,7 +65,7 @@ def survey(
             gathered = matrix.gather(wanted.match)
             show_notes(gathered.notes(matrix.name))
             x = gathered.x
-    blank = np.isnan(values)
+    blank, instrument = np.isnan(values), _instrument(matrix.ids)
     present = values[~blank]
     spans = np.quantile(present, [0, 0.5, 1]).tolist() if present.size else [None] * 3
     facts = {
@@ -78,13 +78,13 @@ def survey(
         "first_features": ids[:3],
         "id_type": kind_of(ids),
         "features_surveyed": len(spread),
-        "scale": likely_scale(present, matrix.layout.unit),
+        "scale": "Cts" if instrument == "qPCR" else likely_scale(present, matrix.layout.unit),
         **dict(zip(("minimum", "median", "maximum"), spans, strict=True)),
         "missing_values": int(blank.sum()),
         "blank_samples": [matrix.samples[row] for row in np.flatnonzero(blank.mean(axis=1) > 0.5)],
         "duplicate_features": [name for name, n in Counter(matrix.ids).items() if name and n > 1],
         "dates": list(dates_among(ids)),
-        "instrument": _instrument(matrix.ids),
+        "instrument": instrument,
     }
     absent = set(wanted.known).difference(wanted.match(matrix.ids).found)
     return Survey(facts, x, lost_to_dates(sorted(absent), ids), matrix.layout.guessed)

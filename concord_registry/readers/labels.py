@@ -126,12 +126,15 @@ def is_row_numbers(name: str, cells: list[str]) -> bool:
 
 def kind_of(ids: Sequence[str]) -> str:
     """Name the kind that most of the ids are."""
-    kinds = _KINDS | _VAGUE_KINDS
-    seen = Counter(
-        next((kind for kind, form in kinds.items() if re.fullmatch(form, name)), "unknown")
-        for name in ids[:: max(len(ids) // 500, 1)]
-    )
+    seen = Counter(map(_kind_of_id, ids[:: max(len(ids) // 500, 1)]))
     return seen.most_common(1)[0][0] if seen else "unknown"
+
+
+# A folder's files repeat the same ids.
+@lru_cache(maxsize=2048)
+def _kind_of_id(name: str) -> str:
+    kinds = _KINDS | _VAGUE_KINDS
+    return next((kind for kind, form in kinds.items() if re.fullmatch(form, name)), "unknown")
 
 
 def is_summary(name: str) -> bool:

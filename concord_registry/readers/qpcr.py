@@ -21,6 +21,7 @@ import pandas as pd
 from concord_contracts.errors import InputError, quoted, some
 from concord_contracts.instruments import UNDETERMINED, no_template, well
 from concord_contracts.readers import Grid
+from concord_registry.identity import folded
 from concord_registry.readers.cells import NO_NUMBER
 from concord_registry.readers.frames import features_grid
 from concord_registry.readers.labels import simplified
@@ -71,7 +72,8 @@ class _Well:
 
     @property
     def is_no_template(self) -> bool:
-        return bool(_NO_TEMPLATE_TASK.match(self.task) or _NO_TEMPLATE_NAME.fullmatch(self.sample))
+        name = folded(self.sample)
+        return bool(_NO_TEMPLATE_TASK.match(self.task) or _NO_TEMPLATE_NAME.fullmatch(name))
 
 
 def find_columns(header: Sequence[str]) -> dict[str, int] | None:
@@ -93,10 +95,9 @@ def read_export(path: Path) -> Grid:
     for _, line in numbered:
         genotyping |= "SNP Assay Name" in line
         separator = max("\t,;", key=line.count)
-        if line[:1].isdigit() or not (columns := find_columns(line.split(separator))):
-            continue
-        rows = ((f"line {n}", _split(text, separator)) for n, text in numbered)
-        return _plate(path.name, columns, rows)
+        header = [] if line[:1].isdigit() else line.split(separator)
+        if columns := find_columns(header):
+            return _plate(path.name, columns, _rows(path.name, numbered, separator, len(header)))
     if genotyping:
         raise unsupported(path.name, "a qPCR genotyping export", "It holds no gene expression.")
     raise InputError(
@@ -105,8 +106,14 @@ def read_export(path: Path) -> Grid:
     )
 
 
-def _split(line: str, separator: str) -> list[str]:
-    return [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator), [])]
+def _rows(name: str, numbered: Iterable[tuple[int, str]], separator: str, width: int) -> Rows:
+    for number, line in numbered:
+        cells = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
+        if any(cells[width:]):
+            raise InputError(
+                f"In {name}, line {number} has more cells than the header.", "Export it again."
+            )
+        yield f"line {number}", cells
 
 
 def has_wells(rows: Rows) -> bool:

@@ -29,7 +29,9 @@ MAX_VALUES = 100_000_000
 _RCC_NAME = re.compile(r"([^.].*)\.rcc(?:\.gz)?", re.I)
 _ACCESSION = re.compile(r"GSM\d+")
 _PLEXSET_CLASS = re.compile(r"(?:Endogenous|Housekeeping)\ds")
-_NUMBER = re.compile(r"\d{1,15}(?:\.\d*)?")
+# A count is whole, so a point in one could only be a spreadsheet's separator of thousands.
+_COUNT = re.compile(r"\d{1,15}")
+_DECIMAL = re.compile(r"\d{1,15}(?:\.\d*)?")
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ def _lane(name: str, text: Iterable[str]) -> _Lane:
     values = _counts(name, rows("Code_Summary"))
     for attribute, label in LANE_ATTRIBUTES.items():
         if lane.get(attribute):
-            values[label] = _number(name, attribute, lane[attribute].replace(",", "."))
+            values[label] = _number(name, attribute, lane[attribute].replace(",", "."), _DECIMAL)
     return _Lane(name, _sample_id(name, sample.get("ID", ""), lane.get("ID", "")), values)
 
 
@@ -144,14 +146,14 @@ def _counts(name: str, rows: list[list[str]]) -> dict[str, float]:
                     "Export it from nSolver, as a table with a column for each sample.",
                 )
             raise InputError(f"{name} repeats the probe {quoted(probe)}.", "Export it again.")
-        counts[probe] = _number(name, probe, row[count_at].strip())
+        counts[probe] = _number(name, probe, row[count_at].strip(), _COUNT)
         if code_class.lower() == "housekeeping":
             counts[housekeeper(probe)] = 1
     return counts
 
 
-def _number(name: str, what: str, text: str) -> float:
-    if not _NUMBER.fullmatch(text):
+def _number(name: str, what: str, text: str, form: re.Pattern[str]) -> float:
+    if not form.fullmatch(text):
         raise InputError(
             f"In {name}, {quoted(what)} is '{quoted(text[:60])}', which no instrument writes.",
             "Give the RCC file as it came from the instrument.",

@@ -95,7 +95,7 @@ class IdMap:
     """
 
     def __init__(self, targets: Sequence[str], panel: Panel) -> None:
-        ids = pd.Index(targets, dtype=object)
+        ids = pd.Index(list(targets), dtype=object)
         sources = [panel.sources[target] for target in targets] if panel.sources else []
         flat = pd.Index([source for group in sources for source in group], dtype=object)
         self.reads: pd.Index[str] = ids.append(flat).unique()

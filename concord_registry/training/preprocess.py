@@ -192,7 +192,7 @@ def _without_failures(cohort: Cohort, faults: Mapping[int, str], name: str) -> C
         )
         cohort = cohort.take(np.delete(np.arange(len(cohort.samples)), rows))
     blank = np.isnan(cohort.x)
-    incomplete = blank[:, blank.mean(axis=0) <= MOST_SAMPLES_LOST].any(axis=1)
+    incomplete = np.asarray(blank[:, blank.mean(axis=0) <= MOST_SAMPLES_LOST].any(axis=1))
     if not 0 < incomplete.mean() <= MOST_SAMPLES_LOST:
         return cohort
     lost = cohort.samples[incomplete]

@@ -10,7 +10,7 @@ def test_conforms(name):
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -50,12 +50,16 @@ class CheckedTransform:
         with blamed(self.name, "transforming", True, "transform"), np.errstate(all="ignore"):
             result = self._fitted.apply(np.array(values, order="C"), max_missing)
             x = np.asarray(result.x, dtype=np.float64).reshape(len(values), self._count)
-            return Transformed(x, dict(result.faults), dict(result.notes))
+            return Transformed(x, _by_row(result.faults), _by_row(result.notes))
 
     def invert(self, x: Floats) -> Floats:
         with blamed(self.name, "inverting", kind="transform"), np.errstate(all="ignore"):
             values = np.asarray(self._fitted.invert(x.copy()), dtype=np.float64)
             return values.reshape(len(x), len(self.reads))
+
+
+def _by_row(texts: Mapping[int, str]) -> dict[int, str]:
+    return {int(row): str(text) for row, text in texts.items()}
 
 
 def fit_transform(transform: Transform, raw: Cohort, params: Params) -> tuple[State, list[str]]:

@@ -108,7 +108,9 @@ class FittedDeltaCt:
         faults |= self._naming(
             ~np.isnan(wells[:, :, -1]), f"there are more than {self._wells} wells of"
         )
-        faults |= self._naming((wells <= 0).any(axis=2), "a Ct must be above 0, and is not for")
+        faults |= self._naming(
+            np.fmin.reduce(wells, axis=2) <= 0, "a Ct must be above 0, and is not for"
+        )
 
         notes = self._naming(strays, "a stray well was left out of")
         discordant = np.isnan(cts) & ~np.isnan(wells).all(axis=2)

@@ -34,7 +34,8 @@ class FittedLog2:
         return Transformed(np.log2(np.maximum(values, 0) + 1))
 
     def invert(self, x: Floats) -> Floats:
-        return np.maximum(np.exp2(x) - 1, 0)
+        values: Floats = np.maximum(np.exp2(x) - 1, 0)
+        return values
 
 
 class LogCpm:
@@ -51,7 +52,7 @@ class LogCpm:
         return FittedLogCpm(state, features)
 
     def example(self, logged: Cohort) -> tuple[Cohort, dict[str, Any]]:
-        return replace(logged, x=np.round(np.exp2(logged.x))), {}
+        return replace(logged, x=np.exp2(logged.x).round()), {}
 
 
 class FittedLogCpm:

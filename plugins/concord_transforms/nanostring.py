@@ -190,7 +190,8 @@ def detection(positives: Floats, negatives: Floats) -> Floats:
     """Return how many SDs the 0.5 fM control lies above the mean of the negative controls."""
     mean = _mean(negatives)
     variance = ordered_sum((negatives - mean[:, None]) ** 2) / (negatives.shape[1] - 1)
-    return (positives[:, -1] - mean) / np.sqrt(variance)
+    sds: Floats = (positives[:, -1] - mean) / np.sqrt(variance)
+    return sds
 
 
 def _housekeepers(params: Settings, genes: list[str], ids: "pd.Index[str]") -> list[str]:
@@ -212,7 +213,8 @@ def _logs(counts: Floats, negatives: Floats, background: str) -> Floats:
 
 
 def _log2(counts: Floats) -> Floats:
-    return np.log2(np.maximum(counts, 1))
+    logs: Floats = np.log2(np.maximum(counts, 1))
+    return logs
 
 
 def _mean(x: Floats) -> Floats:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from concord_contracts import Cohort, Floats, InputError, Params, State, Transformed, TransformSpec
@@ -49,7 +48,7 @@ class Controls(Data):
 
     def typical(self) -> Floats:
         """Return each gene's value in a typical sample."""
-        return self.level + np.array(self.usual) - np.mean(self.usual)
+        return np.array(self.usual) + (self.level - float(np.mean(self.usual)))
 
     def faults(self, logs: Floats) -> dict[int, str]:
         """Say by row which gene is missing or at odds with the others, as it moves every value."""
@@ -82,7 +81,8 @@ def find_genes(names: Sequence[str], available: Sequence[str]) -> list[str]:
 
 def columns_of(ids: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Return the position of each wanted id."""
-    return list(pd.Index(ids, dtype=object).get_indexer(pd.Index(wanted, dtype=object)))
+    positions = {name: at for at, name in enumerate(ids)}
+    return [positions[name] for name in wanted]
 
 
 class Settings(Params):

@@ -124,6 +124,7 @@ def test_a_lanes_sample_id(tmp_path, name, sample, expected):
         ({"a.RCC": rcc(LANE), "b.RCC": rcc(LANE)}, "has the sample P000 twice"),
         ({"a.RCC": rcc(LANE.replace(5, -5))}, r"NEG_A\(0\) is '-5'"),
         ({"a.RCC": "<Header>\n" * 200_000}, "past Concord's limits"),
+        ({"a.RCC": rcc(LANE).replace("32008", "32.008")}, "is '32.008'"),
         ({"a.CEL": "[CEL]"}, "a tar archive without RCC files"),
     ],
 )

@@ -172,6 +172,7 @@ def test_an_undetermined_target_is_at_the_detection_limit():
         ("well,sample,target,Ct\nA1,P1,A,20\nA1,P1,A,20\n", "has well A1 twice"),
         ("sample,target,Ct\nNTC,A,20\n", "no well with both a sample and a target"),
         ("SDS 2.1\nWell\tSample\tDetector\tCt\tRn\n1\tP\tA\t20.1\t1\n2\tP\tB\t2", "cut short"),
+        ("SDS 2.1\nSample\tDetector\tCt\nP\tA\t2\t20.1\n", "line 3 has more cells"),
         ("* Chemistry = TAQMAN\n\n[Results]\nWell\tCT\n", "qPCR export without a table"),
     ],
 )

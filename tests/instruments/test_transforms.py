@@ -1,6 +1,7 @@
 """What holds for every transform, and instruments' files in each workflow."""
 
 import gzip
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from concord_registry.service.app import create_app
 from concord_registry.service.settings import Settings
 from concord_registry.store.keys import create_key
 from concord_transforms import delta_ct, logarithms, nanostring
+from tests.docs.reference import DOCS
 from tests.instruments.support import (
     DELTA_CT,
     REFERENCES,
@@ -39,6 +41,15 @@ BY_GENES = {"name": "reference-genes", "genes": REFERENCES}
 def test_each_transform_conforms(concord, name):
     ran = concord("plugin", "check", name)
     assert ran.code == 0, ran.err
+
+
+def test_the_manuals_transform_conforms():
+    (code,) = re.findall(r"^```py\n(.*?)^```", (DOCS / "plugins.md").read_text(), re.M | re.S)
+    exec(code, module := {})
+    subject = TransformSubject(module["concord_transforms"]()[0])
+    for check in TRANSFORM_CHECKS.values():
+        check(subject)
+    assert len(subject.fit()[0]["genes"]) == 10
 
 
 def test_the_checks_catch_a_transform_that_uses_its_batch(monkeypatch):
