@@ -26,7 +26,7 @@ class Checkpoint(Data):
         return cls(seq=chain.seq, hash=chain.hash, time=now(), person=person.name)
 
     def check(self, chain: Chain, key: str, name: str) -> None:
-        """Hold a chain that has just reached `seq` against this head, which `key` signed."""
+        """Check a chain that has just reached `seq` against this checkpoint, which `key` signed."""
         if chain.hash != self.hash:
             raise IntegrityError(
                 f"Ledger entry {self.seq} is not the one that {name} pins, so it or an earlier "
@@ -40,7 +40,7 @@ class Checkpoint(Data):
 
 
 class Checkpoints:
-    """Call `passing` after each entry, and `finish` at the end."""
+    """The checkpoints that a ledger must reach. Call `passing` after each entry, then `finish`."""
 
     def __init__(self, files: Iterable[PathLike]) -> None:
         self.due: dict[int, list[tuple[Checkpoint, str, str]]] = {}
@@ -53,7 +53,8 @@ class Checkpoints:
             checkpoint.check(chain, key, name)
 
     def finish(self, chain: Chain) -> None:
-        if unreached := [seq for seq in self.due if not 0 < seq <= chain.seq]:
+        unreached = [seq for seq in self.due if not 0 < seq <= chain.seq]
+        if unreached:
             checkpoint, _, name = self.due[max(unreached)][0]
             raise IntegrityError(
                 f"Ledger entry {chain.seq + 1} is missing: the ledger ends before it, and {name} "

@@ -59,7 +59,7 @@ def ledger_time(moment: Moment, day: time) -> str:
 
 
 def versions_named(state: LedgerState, ref: str) -> list[Version]:
-    """To an auditor, a bare name means every version of it."""
+    """Give the version that `ref` names, or every version if it is a bare name."""
     if ":" not in ref and (named := [v for v in state.versions.values() if v.name == ref]):
         return named
     return [state.resolve(ref)]

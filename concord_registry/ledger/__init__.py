@@ -1,1 +1,1 @@
-"""The ledger: its entries, the rules for signed ones, and the state that follows from them."""
+"""The ledger: its entries, their rules, and the state that follows from them. It does no I/O."""

@@ -141,7 +141,8 @@ def decode(decoder: Decoder[T], content: bytes) -> T:
         return decoder.decode(content)
     except DecodeError:
         # This raises again, unless the cause was a lone surrogate.
-        return convert(parse_json(content), decoder.type)
+        value: T = convert(parse_json(content), decoder.type)
+        return value
 
 
 def _number(text: str) -> Any:

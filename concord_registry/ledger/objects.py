@@ -162,6 +162,7 @@ def read_results(content: bytes) -> list[Result]:
     if content.startswith(MAGIC):
         return _parse(_json_array(content), _RESULTS)
     stored = _parse(content, _RESULTS_1)
+    columns: list[list[Any]]
     columns = [stored.sample, stored.score, stored.percentile, stored.call, stored.reason]
     if len({len(column) for column in (*columns, *stored.components.values())}) > 1:
         raise MalformedObjectError

@@ -1,4 +1,4 @@
-"""Reads a zip file that nobody vouches for yet. Nothing is ever extracted."""
+"""Reads an untrusted zip file, within limits. Nothing is ever extracted."""
 
 from __future__ import annotations
 
