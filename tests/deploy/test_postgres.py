@@ -103,7 +103,7 @@ def test_a_dropped_table_is_an_integrity_failure(remote, url, one):
 def test_a_writer_that_freezes_loses_its_turn_and_its_entry(remote, one):
     limit = "idle_in_transaction_session_timeout"
     with pytest.raises(StoreError), remote._store.writing() as frozen:
-        seq = frozen.append("refusal", {"action": "score", "cause": "Frozen."}).seq
+        seq = frozen.append(kinds.Refusal(command="score", cause="Frozen.")).seq
         assert frozen.connection.exec_driver_sql(f"SHOW {limit}").scalar() == "1min"
         frozen.connection.exec_driver_sql(f"SET LOCAL {limit} = '100ms'")
         taken = remote.score("sim", one).attrs["entry"]
@@ -119,7 +119,7 @@ def test_a_query_left_half_read_does_not_disturb_the_next_transaction(remote):
         abandoned.close()
         entry = transaction.append(kinds.Refusal(command="score", cause="A test."))
     assert remote.audit_verify().head == entry.hash
-    assert remote.audit_log(kind="refusal")["entry"].tolist() == [entry.seq]
+    assert remote.audit_log(kind="refusal")["seq"].tolist() == [entry.seq]
 
 
 def test_the_password_is_in_no_error_log_or_record(remote, url, postgres, one, caplog, monkeypatch):
