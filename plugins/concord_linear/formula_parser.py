@@ -26,6 +26,7 @@ from concord_contracts.cohort import Floats
 from concord_contracts.errors import InputError, listed, suggest
 
 MAX_CHARACTERS = 100_000
+MAX_FEATURES = 1000
 MAX_DEPTH = 50
 
 Steps: TypeAlias = list[list[Any]]
@@ -57,6 +58,7 @@ _TOKEN = re.compile(
 )
 # Papers set a true minus, an en dash or a multiplication sign.
 _TYPESET = str.maketrans("\u2212\u2013\u00d7", "--*")
+_TOO_LONG = "Import a long weighted sum with `imported-linear`."
 _QUOTE = "Put an id that starts with a digit or has punctuation in backticks, as in `HLA-A`."
 
 
@@ -78,7 +80,7 @@ def parse_formula(text: str) -> Formula:
     if len(text) > MAX_CHARACTERS:
         raise InputError(
             f"The formula has {len(text):,} characters, and may have {MAX_CHARACTERS:,}.",
-            "Import a long weighted sum with `imported-linear`.",
+            _TOO_LONG,
         )
     return _Parser(text.translate(_TYPESET)).formula()
 
@@ -208,7 +210,7 @@ class _Parser:
                 self._fail(token, f"{token} is too large", "Correct it.")
             self._steps.append(["number", float(token.text)])
         elif token.kind == "id":
-            self._feature(token.text[1:-1])
+            self._feature(token)
         elif self._next.text == "(":
             self._function(token, depth)
         else:
@@ -256,10 +258,13 @@ class _Parser:
                 f"'{listed([hyphenated[0]])}' could be one id or a subtraction",
                 "Put an id in backticks, or spaces around a minus.",
             )
-        self._feature(name.text)
+        self._feature(name)
 
-    def _feature(self, name: str) -> None:
-        self._steps.append(["feature", self._features.setdefault(name, len(self._features))])
+    def _feature(self, token: _Token) -> None:
+        position = self._features.setdefault(token.text.strip("`"), len(self._features))
+        if position >= MAX_FEATURES:
+            self._fail(token, f"it has more than {MAX_FEATURES:,} features", _TOO_LONG)
+        self._steps.append(["feature", position])
 
     def _unexpected(self, wanted: str, remedy: str) -> NoReturn:
         token = self._next

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -6,7 +7,9 @@ import pytest
 from fastapi.testclient import TestClient
 from scipy.stats import chi2_contingency, fisher_exact, kruskal, spearmanr
 
-from concord_contracts.errors import FitError, InputError, IntegrityError, StateError
+from concord_contracts import Youden
+from concord_contracts.conformance import CHECKS, Subject
+from concord_contracts.errors import FitError, InputError, IntegrityError, PluginError, StateError
 from concord_linear.centroids import ImportedCentroids
 from concord_registry import Registry
 from concord_registry.service.app import create_app
@@ -168,6 +171,50 @@ def test_a_bridge_keeps_the_calls_on_another_scale(registry, locked):
     results = registry.score(bridged.ref, NEW.iloc[:, 1:] * 3 - 20).dropna(subset="score")
     assert (results["call"] == TRUTH[results["sample"]].to_numpy()).mean() > 0.95
     assert "features" in set(registry.diff(locked, bridged.ref).changes["part"])
+
+
+def test_a_paired_bridge_compares_the_classes(registry, locked):
+    ref = registry.lock(registry.bridge(locked, NEW * 3 - 20, paired=NEW).ref, "test").ref
+    results = registry.score(ref, NEW * 3 - 20).dropna(subset="score")
+    assert (results["call"] == TRUTH[results["sample"]].to_numpy()).mean() > 0.95
+    assert "Paired bridge" in registry.report(ref).html()
+
+
+class OneColumn(ImportedCentroids):
+    def score(self, state, x):
+        return super().score(state, x).max(axis=1)
+
+
+class ExtraColumn(ImportedCentroids):
+    def score(self, state, x):
+        return super().score(state, x)[:, [0, 1, 1]]
+
+
+class BatchCentred(ImportedCentroids):
+    def score(self, state, x):
+        scores = super().score(state, x)
+        return scores - [0, scores[:, 1].mean()]
+
+
+class WithCuts(ImportedCentroids):
+    def fit(self, cohorts, params, seed):
+        return replace(super().fit(cohorts, params, seed), thresholds=Youden())
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        (OneColumn(), "one number per row and class"),
+        (ExtraColumn(), "gives 3 scores for 2 classes"),
+        (BatchCentred(), "another score alone than in a batch"),
+        (WithCuts(), "disagree on whether it calls classes"),
+    ],
+)
+def test_the_conformance_checks_catch_a_faulty_classifier(method, message):
+    subject = Subject(method)
+    with pytest.raises(PluginError, match=message):
+        for check in CHECKS.values():
+            check(subject)
 
 
 @pytest.fixture

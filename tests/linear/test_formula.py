@@ -87,6 +87,7 @@ def test_a_sample_gets_the_same_bits_alone(registry):
         ("(" * 5000 + "A" + ")" * 5000, "column 52, it is nested more than 50 deep"),
         ("-" * 5000 + "A", "nested more than 50 deep"),
         ("A + " * 30_000 + "A", "120,001 characters, and may have 100,000"),
+        (" + ".join(f"G{n}" for n in range(1001)), "more than 1,000 features"),
         ("A + AGE", "lacks 1 of the model's 2 features: AGE"),
     ],
     ids=lambda text: text[:20],
@@ -135,6 +136,26 @@ def test_a_gene_under_its_floor_has_weight_and_cannot_decide_a_call_from_far_out
     result = registry.score(ref, highest.assign(B=floor + 4 * X["B"].std())).iloc[0]
     assert result["call"] == "high", result["reason"]
     assert "far outside the reference's range" in result["reason"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "missing"),
+    [
+        # Neither gene lifts the score off its floor alone, and they push opposite ways.
+        ("max(B - C, 2.8) - 2.8", ["B", "C"]),
+        # The score peaks at neither end of the gene's range, nor at its mean.
+        ("max(min(B - 0.2, 1.8 - B), 0)", ["B"]),
+    ],
+)
+def test_a_call_that_missing_genes_could_change_is_a_no_call(registry, formula, missing):
+    described = study(f"0.01 * A + {formula}", standardised=True) | {"max_missing": 0.5}
+    described["params"]["formula"] += " + 0.01 * (GENE010 + GENE011)"
+    described["thresholds"] = {"cuts": [0.3], "calls": ["low", "high"]}
+    ref = registry.lock(registry.train(described).ref, "test").ref
+    sample = X[:1].assign(**X[missing].mean())
+    assert registry.score(ref, sample)["call"][0] == "low"
+    reason = registry.score(ref, sample.drop(columns=missing))["reason"][0]
+    assert reason.startswith("the call depends on features that are missing"), reason
 
 
 def test_a_bridge_puts_each_feature_on_its_old_scale(registry):
