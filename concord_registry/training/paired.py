@@ -146,7 +146,8 @@ def _require_reference(parent: Scorer, reference: Cohort | None) -> Cohort:
             "A paired bridge needs the parent's reference samples, which are not in this store.",
             "Make the bridge in the store that trained the parent, and export it from there.",
         )
-    for leaf in leaves(parent):
+    # A version's stored samples are its own reference, so only components can have another.
+    for leaf in leaves(parent) if parent.components else []:
         panel, frozen = leaf.signature.panel, np.array(leaf.signature.reference.scores)
         x = leaf.model.correct(reference.frame().reindex(columns=panel.measured).to_numpy())
         scores = np.sort(leaf.model.score(x[:, : len(panel.features)]))
