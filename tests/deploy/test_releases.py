@@ -15,6 +15,8 @@ from tests.deploy.make_release_store import RELEASES, write_key
 from tests.support import sql
 
 THIS = f"{version('concord-registry')}.tar.xz"
+# No released store can hold these yet.
+UNRELEASED_METHODS = {"imported-centroids", "imported-formula"}
 
 
 def move_to_server(file, url):
@@ -53,5 +55,5 @@ def test_a_released_store_opens_verifies_and_replays(
     registry.audit_verify(tmp_path / "checkpoint.json")
     if archive == THIS:
         methods = {registry.show(ref)["method"] for ref in locked}
-        assert methods == {method["name"] for method in registry.methods()}
+        assert methods == {method["name"] for method in registry.methods()} - UNRELEASED_METHODS
     registry.close()
