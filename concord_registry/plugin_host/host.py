@@ -85,12 +85,8 @@ class CommandHost:
     def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
         _, scorer = self._load(ref)
         cohort = read_for(_described(description), scorer, readers=self._context.readers)
-        x = (
-            scorer.measure(cohort.x)
-            if scorer.components
-            else scorer.preprocessor.measure(cohort.x).x
-        )
-        return replace(cohort, features=_measured(scorer), x=x)
+        features = _features(scorer)
+        return replace(cohort, features=features, x=scorer.measure(cohort.x)[:, : len(features)])
 
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:
         _, scorer = self._load_to_score(ref)
@@ -100,8 +96,7 @@ class CommandHost:
             model, outputs = bridged_model(scorer, source)
         else:
             model = scorer.model
-            x = model.correct(aligned(cohort, _measured(scorer)).x)
-            outputs = model.outputs(x[:, : len(scorer.signature.panel.features)])
+            outputs = model.outputs(aligned(cohort, _features(scorer)).x)
         scores = highest(outputs)
         columns = {"percentile": model.percentile(scores), "call": model.call(outputs)}
         return pd.DataFrame({"score": scores, **columns}, cohort.samples)
@@ -131,8 +126,8 @@ def _described(description: Mapping[str, Any], folder: Path = Path()) -> CohortD
     return parse(CohortDescription, description, "the cohort", folder)
 
 
-def _measured(scorer: Scorer) -> pd.Index[str]:
-    return pd.Index(scorer.signature.panel.measured, dtype=object)
+def _features(scorer: Scorer) -> pd.Index[str]:
+    return pd.Index(scorer.signature.panel.features, dtype=object)
 
 
 def _imputed(cohort: Cohort) -> Cohort:

@@ -75,10 +75,7 @@ class Host(Protocol):
     def signature(self, ref: str) -> SignatureView: ...
 
     def measure(self, ref: str, description: Mapping[str, Any]) -> Cohort:
-        """Read a version's features and then its sentinels, through its frozen map and transform.
-
-        `score` needs the sentinels to undo each sample's offset and slope, as scoring does.
-        """
+        """Read a cohort's values of a version's features: mapped, transformed and corrected."""
         ...
 
     def score(self, ref: str, cohort: Cohort, bridged: bool = False) -> pd.DataFrame:

@@ -69,12 +69,11 @@ def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) 
     signature, cohort = host.signature(ref), _usable(cohort)
     calls = host.score(ref, cohort, bridged=True)["call"]
     evaluate = _Evaluator(host, ref, calls, 1 if signature.meaning.favourable == "high" else -1)
-    features = np.flatnonzero(cohort.features.isin(signature.features))
     rng, baseline = np.random.default_rng(seed), evaluate(cohort)
     rows = [{"dropping": kind, "dropped": 0.0} | baseline for kind in KINDS]
     for _ in track(range(draws), draws, "Dropping genes and samples"):
         for kind in KINDS:
-            order = rng.permutation(features if kind == "genes" else len(cohort.samples))
+            order = rng.permutation(len(cohort.features if kind == "genes" else cohort.samples))
             for tenth in TENTHS:
                 lost = order[: len(order) * tenth // 10]
                 reduced = (
@@ -85,7 +84,7 @@ def dropout_curves(host: Host, ref: str, cohort: Cohort, draws: int, seed: int) 
                 rows.append({"dropping": kind, "dropped": tenth / 10} | evaluate(reduced))
     frame = pd.DataFrame(rows)
     note = (
-        f"{signature.ref} on {len(cohort.samples):,} patients and {len(features):,} "
+        f"{signature.ref} on {len(cohort.samples):,} patients and {len(cohort.features):,} "
         f"features, without QC. Medians of {draws} draws, each bridged to what it keeps; `refused` "
         "draws kept too little for that. On a cohort that trained the signature, the p-values and "
         "C-indices are apparent."

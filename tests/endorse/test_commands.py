@@ -51,7 +51,8 @@ def test_the_hosts_scores_are_those_of_scoring_and_of_a_real_bridge(
     assert host.results(f"{name}:1", {"expression": x}).equals(locked)
     lost = np.arange(len(cohort.features)) % 7 == 0
     quick = host.score(f"{name}:1", replace(cohort, x=np.where(lost, np.nan, cohort.x)), True)
-    fewer = x[cohort.features[~lost]]
+    assert list(cohort.features) == list(host.signature(f"{name}:1").features)
+    fewer = cohort.frame().loc[:, ~lost]
     registry.lock(
         registry.bridge(name, fewer, min_coverage=0.5, representative=True).ref, "for the tests"
     )
