@@ -42,6 +42,7 @@ COLUMNS = {
     "status": ("ampstatus",),
 }
 HEADER_ROWS = 100
+MAX_COLUMNS = 200
 MAX_REPLICATES = 100
 MAX_VALUES = 100_000_000
 
@@ -78,7 +79,7 @@ class _Well:
 
 def find_columns(header: Sequence[str]) -> dict[str, int] | None:
     """Return the position of each known column, or None if this is no header of qPCR results."""
-    if len(header) > 200:
+    if len(header) > MAX_COLUMNS:
         return None
     # Applied Biosystems writes the t of Ct as a Cyrillic letter.
     names = [simplified(cell).replace("\u0442", "t") for cell in header]

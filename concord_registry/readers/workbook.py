@@ -40,7 +40,11 @@ def read_features(path: Path, wanted: GeneMatcher) -> Grid:
     Raises InputError if several sheets could be meant.
     """
     sheets = _sheets(path)
-    plates = [number for number, sheet in sheets.items() if qpcr.has_wells(_placed_rows(sheet))]
+    plates = [
+        number
+        for number, sheet in sheets.items()
+        if sheet.width <= qpcr.MAX_COLUMNS and qpcr.has_wells(_placed_rows(sheet))
+    ]
     # An instrument's other sheets repeat the wells of its Results, or summarise them.
     plates = [number for number in plates if sheets[number].name == "Results"] or plates
     if len(plates) == 1:

@@ -102,6 +102,9 @@ def describe_input(signature: Signature) -> str:
     mapped = f", mapped from {sources:,} source ids" if sources else ""
     sentinels = f", and {len(panel.sentinels):,} sentinels for QC" if panel.sentinels else ""
     transform = f"Concord applies {panel.transform}" if panel.transform else "no transform"
+    if panel.transform_fit and panel.transform_fit.params:
+        params = panel.transform_fit.params.items()
+        transform += f" ({'; '.join(f'{name}: {brief(value)}' for name, value in params)})"
     return f"{len(panel.features):,} features{mapped}{sentinels}; {transform}"
 
 

@@ -218,7 +218,7 @@ def _log2(counts: Floats) -> Floats:
 
 
 def _mean(x: Floats) -> Floats:
-    return ordered_sum(x) / x.shape[1]
+    return ordered_sum(x) / int(x.shape[1])
 
 
 def _typical_controls(positive_level: float, negatives: int) -> Floats:

@@ -48,7 +48,8 @@ class Controls(Data):
 
     def typical(self) -> Floats:
         """Return each gene's value in a typical sample."""
-        return np.array(self.usual) + (self.level - float(np.mean(self.usual)))
+        usual: Floats = np.array(self.usual)
+        return usual + (self.level - float(usual.mean()))
 
     def faults(self, logs: Floats) -> dict[int, str]:
         """Say by row which gene is missing or at odds with the others, as it moves every value."""
