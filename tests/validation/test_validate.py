@@ -14,7 +14,7 @@ from concord_registry.ledger.objects import joined, read_validated
 from concord_registry.reports import Report
 from concord_registry.reports.validation_plots import scores_by_outcome
 from concord_registry.store.arrays import unpack_values
-from concord_registry.store.entries import read_entries
+from concord_registry.store.entries import read_checked
 from concord_registry.store.keys import create_key
 from concord_registry.store.store import Transaction
 from concord_registry.validation import robustness
@@ -28,7 +28,7 @@ def recorded(registry, kind):
     with registry._context.store.reading() as transaction:
         return [
             (entry, [transaction.get(digest, "") for digest in entry.data.objects()])
-            for entry in read_entries(transaction.connection, [kind])
+            for entry in read_checked(transaction.connection, [kind])
         ]
 
 
