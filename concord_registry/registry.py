@@ -36,6 +36,7 @@ from concord_registry.audit.verification import (
     verify,
     write_checkpoint,
 )
+from concord_registry.cohorts.details import PageDetails, read_details
 from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context, Scorers
 from concord_registry.inspection import versions
@@ -65,6 +66,7 @@ if TYPE_CHECKING:
     from concord_registry.reports.patient import PatientPages
     from concord_registry.training.study import StudySource
     from concord_registry.validation.comparison import Comparison
+    from concord_registry.validation.precision import Precision
     from concord_registry.validation.workflow import Validation
 
 
@@ -317,6 +319,40 @@ class Registry:
             self._context.require("validate", "author")
             return validate(self._context, ref, asked)
 
+    def precision(
+        self,
+        ref: str,
+        expression: Source | Sequence[Source],
+        clinical: Source | Sequence[Source],
+        *,
+        specimen: str,
+        factors: str | Sequence[str] = (),
+        where: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+    ) -> Precision:
+        """Measure how repeats of a specimen differ in score and call, and record that.
+
+        Takes the author role, and a version or a draft. `specimen` is the clinical column that
+        repeats share. `factors` are nested columns, outermost first, such as site, day and run.
+
+        The result's `table()` has the variance components, `protocol()` the borderline zone and
+        control ranges, and `report()` the plots. Raises `InputError` if a sample lacks its
+        specimen or a factor, or if no specimen has two different scores.
+        """
+        from concord_registry.validation.precision import precision
+
+        asked = {
+            "expression": expression,
+            "clinical": clinical,
+            "specimen": specimen,
+            "factors": factors,
+            "where": where or {},
+            "exclude": exclude or {},
+        }
+        with self._store.recording_refusal("precision", ref=ref):
+            self._context.require("study precision", "author")
+            return precision(self._context, ref, asked)
+
     # --- Scoring
 
     def score(
@@ -378,15 +414,36 @@ class Registry:
         """
         return read_answer(self._store, entry)
 
-    def patient_pages(self, results: pd.DataFrame) -> PatientPages:
+    def page_details(
+        self,
+        table: Source | None = None,
+        *,
+        laboratory: str | None = None,
+        signed_by: str | None = None,
+    ) -> PageDetails:
+        """Read the details for `patient_pages`, which are printed as given and not recorded.
+
+        `table` has a `sample` column, and any of `patient`, `date_of_birth`, `record_number`,
+        `requested_by`, `specimen`, `collected`, `received`, `laboratory`, `comment`, `signed_by`
+        and `reported`. `laboratory` and `signed_by` apply wherever it gives none.
+        """
+        common = {"laboratory": laboratory, "signed_by": signed_by}
+        return read_details(table, common, self._context.readers)
+
+    def patient_pages(
+        self, results: pd.DataFrame, details: PageDetails | None = None
+    ) -> PatientPages:
         """Return a one-page report for each row of what `score` returned, by sample id.
 
-        The pages show what the ledger recorded, whatever has since been done to the frame. Raises
-        `InputError` if the rows are not from one scoring in this store.
+        The pages show what the ledger recorded, whatever has since been done to the frame, and any
+        `details` from `page_details`. Raises `InputError` if the rows are not from one scoring in
+        this store.
         """
         from concord_registry.reports.patient import PatientPages
 
         answer, rows = recorded_rows(self._store, results)
+        details = details or PageDetails()
+        details.warn_of_unlisted(rows)
         return PatientPages(
             answer.signature,
             answer.entry,
@@ -395,6 +452,7 @@ class Registry:
             answer.warnings,
             answer.since,
             recorded_variables(self._store, answer),
+            details,
         )
 
     # --- Inspecting files and versions

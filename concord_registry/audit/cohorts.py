@@ -7,6 +7,7 @@ from collections.abc import Iterator, Set
 from concord_contracts.errors import InputError, NotFoundError
 from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.kinds import STUDY_KINDS
 from concord_registry.ledger.lineage import ancestors
 from concord_registry.ledger.objects import read_validated
 from concord_registry.scoring.batches import SHORTEST_DIGEST
@@ -14,17 +15,18 @@ from concord_registry.store.arrays import sample_ids
 from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Transaction
 
-COHORT_KINDS = ("register", "validate")
+COHORT_KINDS = ("register", *STUDY_KINDS)
 WHERE = "Take the digest from `concord show`, or from `concord audit log --kind validate`."
 
 
 def memberships(transaction: Transaction, entry: Entry, ids: Set[str]) -> Iterator[tuple[str, str]]:
     """Give each of these samples that a registration or validation used, and how it did."""
     data, what = entry.data, f"A cohort of ledger entry {entry.seq}"
-    if entry.kind == "validate":
+    if entry.kind in STUDY_KINDS:
+        study = "validation" if entry.kind == "validate" else entry.kind
         for row in read_validated(transaction.get(data.rows, what)):
             if folded(row.sample) in ids:
-                yield row.sample, f"{row.call}, in validation cohort {data.cohort[:12]}"
+                yield row.sample, f"{row.call}, in {study} cohort {data.cohort[:12]}"
         return
     for role, cohorts in data.samples.items():
         for first, *_ in cohorts:
@@ -51,7 +53,7 @@ def touched_since(transaction: Transaction, cohort: str) -> dict[str, int]:
             WHERE,
         )
     validated: dict[str, int] = {}
-    for entry in read_checked(transaction.connection, ["validate"]):
+    for entry in read_checked(transaction.connection, STUDY_KINDS):
         if entry.data.cohort.startswith(cohort):
             validated.setdefault(entry.data.version, entry.seq)
     since: dict[str, int] = {}

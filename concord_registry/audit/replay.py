@@ -16,7 +16,7 @@ from concord_contracts.errors import IntegrityError
 from concord_registry.audit.selection import Filters, select
 from concord_registry.context import Context
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.kinds import ASSIGNING_KINDS, RESULT_KINDS
+from concord_registry.ledger.kinds import ASSIGNING_KINDS, RESULT_KINDS, STUDY_KINDS
 from concord_registry.ledger.objects import read_results, read_validated
 from concord_registry.ledger.state import LedgerState
 from concord_registry.plugins import Plugins
@@ -29,7 +29,7 @@ from concord_registry.trials.protocol import Terms
 from concord_registry.trials.runs import Run, TrialSnapshot
 
 CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
-SCORED_KINDS = RESULT_KINDS | {"validate"}
+SCORED_KINDS = RESULT_KINDS | {*STUDY_KINDS}
 REPLAYED_KINDS = SCORED_KINDS | {*ASSIGNING_KINDS, "release"}
 Columns = dict[str, list[Any]]
 Fetch = Callable[[Iterable[str]], dict[str, bytes]]
@@ -40,7 +40,7 @@ Fetch = Callable[[Iterable[str]], dict[str, bytes]]
 class Replay:
     """How many results were recomputed, and how many of their scores to the last bit.
 
-    The results include the score and call of each sample of a validation.
+    The results include the score and call of each sample of a validation or precision study.
     """
 
     results: int = 0
@@ -139,7 +139,7 @@ def _recorded(group: Sequence[Entry], fetch: Fetch) -> Columns:
     """Give the recorded results, each with its `entry`. A validation has no percentiles."""
     names = ["sample", "score", "call"]
     rows: list[tuple[Entry, object]]
-    if group[0].kind == "validate":
+    if group[0].kind in STUDY_KINDS:
         (entry,) = group
         rows = [(entry, row) for row in read_validated(fetch([entry.data.rows])[entry.data.rows])]
     else:

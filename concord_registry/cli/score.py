@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from concord_contracts.errors import listed
+from concord_contracts.errors import InputError, listed
 from concord_registry.cli.options import (
     ClinicalVariables,
     Json,
@@ -40,11 +40,29 @@ def score(
             help="Write a one-page result for each sample to this folder.",
         ),
     ] = None,
+    details: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="For the pages: patients, specimens and dates, by sample."
+        ),
+    ] = None,
+    laboratory: Annotated[str | None, typer.Option(help="For the pages: the laboratory.")] = None,
+    signed_by: Annotated[
+        str | None, typer.Option(help="For the pages: who signs them out.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score samples with a locked version, and record the results."""
+    if pages is None and (details or laboratory or signed_by):
+        raise InputError(
+            "--details, --laboratory and --signed-by are for pages.", "Add --pages DIR."
+        )
     store = registry(context)
-    with output_folder(pages), table_file(output, [*files, *filter(None, [clinical])]) as file:
+    printed = store.page_details(details, laboratory=laboratory, signed_by=signed_by)
+    with (
+        output_folder(pages),
+        table_file(output, [*files, *filter(None, [clinical, details])]) as file,
+    ):
         results = store.score(ref, files, clinical=clinical, expect=expect)
         about = results.attrs
         emit(
@@ -57,7 +75,7 @@ def score(
     say(f"Score: {about['meaning']}.\nCalls: {about['thresholds']}.")
     say(f"Recorded as ledger entry {about['entry']}.")
     if pages is not None:
-        say(f"Wrote {len(store.patient_pages(results).save(pages)):,} page(s) to {pages}.")
+        say(f"Wrote {len(store.patient_pages(results, printed).save(pages)):,} page(s) to {pages}.")
 
 
 @app.command()

@@ -56,7 +56,7 @@ def show(context: typer.Context, ref: Ref, as_json: Json = False) -> None:
 def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
     from concord_contracts.method import Thresholds
     from concord_registry.access.approval import describe_validation
-    from concord_registry.ledger.wording import when
+    from concord_registry.ledger.wording import when, with_interval
     from concord_registry.signatures.card import heaviest
     from concord_registry.variables import Variable
 
@@ -85,6 +85,8 @@ def _card_fields(card: dict[str, Any]) -> Iterator[tuple[str, object]]:
         yield "validation", describe_validation(validation, validation["entry"])
     if card["other_validations"]:
         yield "other versions", f"{len(card['other_validations'])} validation(s)"
+    for study in card["precision"]:
+        yield "precision", f"total SD {with_interval(study['sd'])}, entry {study['entry']}"
     yield from (("caution", caution) for caution in card["cautions"])
     yield "libraries", ", ".join(f"{name} {v}" for name, v in provenance["libraries"].items())
     for event in card["history"]:

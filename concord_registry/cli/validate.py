@@ -1,4 +1,4 @@
-"""Commands that measure performance: `crossvalidate`, `screen` and `validate`."""
+"""Commands that measure performance: `crossvalidate`, `screen`, `validate` and `precision`."""
 
 from __future__ import annotations
 
@@ -36,11 +36,18 @@ from concord_registry.cli.output import (
 from concord_registry.cli.streams import say
 
 if TYPE_CHECKING:
+    from concord_registry.validation.precision import Precision
     from concord_registry.validation.workflow import Validation
 
 app = typer.Typer()
 
 Folds = Annotated[int, typer.Option(help="Outer folds.")]
+ReportOutput = Annotated[
+    Path | None,
+    typer.Option(
+        "--output", "-o", metavar="REPORT.html", callback=outside_store, help="Write a report."
+    ),
+]
 
 
 @app.command()
@@ -143,12 +150,7 @@ def validate(
     leaked: Annotated[
         Leaked, typer.Option(help="What to do with samples seen in training, or repeated.")
     ] = Leaked.refuse,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", metavar="REPORT.html", callback=outside_store, help="Write a report."
-        ),
-    ] = None,
+    output: ReportOutput = None,
     plots: Plots = None,
     plot_format: PlotFormat = Format.svg,
     as_json: Json = False,
@@ -198,3 +200,56 @@ def _emit_validation(context: typer.Context, result: Validation) -> None:
         say(line)
     name = result.version.partition(":")[0]
     say(f"This is validation {result.look} of all versions of {name}; ledger entry {result.entry}.")
+
+
+@app.command()
+def precision(
+    context: typer.Context,
+    ref: Ref,
+    file: Annotated[Path, typer.Argument(help="Expression of specimens that were repeated.")],
+    clinical: Annotated[
+        list[Path], typer.Option(help="The design, by sample id. Repeat it to join several tables.")
+    ],
+    specimen: Annotated[str, _column("What repeats of one specimen share.")],
+    factors: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Nested factors, outermost first.")
+    ] = None,
+    where: Where = None,
+    exclude: Exclude = None,
+    output: ReportOutput = None,
+    plots: Plots = None,
+    plot_format: PlotFormat = Format.svg,
+    as_json: Json = False,
+) -> None:
+    """Measure how much repeats of a specimen differ in score and call."""
+    with report_files(output, plots, plot_format, [file, *clinical]) as publish:
+        study = registry(context).precision(
+            ref,
+            file,
+            clinical,
+            specimen=specimen,
+            factors=split_commas(factors) or (),
+            where=conditions(where),
+            exclude=conditions(exclude),
+        )
+        if wants_json(context):
+            emit_json(study.to_dict())
+        else:
+            emit(context, study.table())
+        _describe_precision(study)
+        publish(study.report)
+
+
+def _describe_precision(study: Precision) -> None:
+    import yaml
+
+    from concord_registry.ledger.wording import with_interval
+
+    summary = study.summary()
+    say(
+        f"{study.version}: total SD {with_interval(summary['sd'])}, against "
+        f"{summary['reference_sd']:.3g} between the reference's samples. "
+        f"{study.agreement.value:.0%} of the repeated specimens always get the same call."
+    )
+    say(f"For a protocol:\n{yaml.safe_dump(study.protocol(), default_flow_style=None).strip()}")
+    say(f"Recorded as ledger entry {study.entry}.")

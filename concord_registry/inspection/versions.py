@@ -16,6 +16,7 @@ from concord_registry.ledger.versions import Version
 from concord_registry.readers.sources import Source
 from concord_registry.scoring.answers import stored_signature
 from concord_registry.signatures.card import describe
+from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Store, Transaction
 from concord_registry.store.versions import stored_diagnostics, stored_validations
 
@@ -80,6 +81,11 @@ def _card(transaction: Transaction, version: Version) -> dict[str, Any]:
         "stopped": _stopped(transaction, version),
         "history": [asdict(signing) for signing in version.signings],
         **_validations(transaction, version),
+        "precision": [
+            {"entry": entry.seq, "time": entry.time, **entry.data.as_dict()}
+            for entry in read_checked(transaction.connection, ["precision"])
+            if entry.data.digest == version.digest
+        ],
     }
 
 

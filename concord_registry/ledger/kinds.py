@@ -476,6 +476,54 @@ class Validate(VersionUse, frozen=True, kw_only=True):
         return [first, self.outcome, f"cohort {self.cohort[:12]}"]
 
 
+class PrecisionFigures(Struct, frozen=True):
+    """`sd` and `agreement` have a `value`, `low` and `high`. The shares are of the reference."""
+
+    samples: int
+    no_calls: int
+    specimens: int
+    sources: list[str]
+    sd: dict[str, float]
+    reference_sd: float
+    agreement: dict[str, float]
+    borderline: float
+    borderline_share: float | None
+    changed_share: float | None
+
+
+class Precision(VersionUse, frozen=True, kw_only=True):
+    """A precision study on the file `source`. `statistics`, `rows` and `inputs` name objects.
+
+    `figures` are those on the version's card, which name no specimen.
+    """
+
+    kind = "precision"
+    allowed_roles = ("author",)
+    action = "study precision"
+    private_fields = ("source",)
+
+    cohort: str
+    selected_by: list[str]
+    figures: PrecisionFigures
+    statistics: str
+    rows: str
+    inputs: list[str]
+    source: str = ""
+
+    def objects(self) -> list[str]:
+        return [self.statistics, self.rows, *self.inputs]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return what a version's card shows of the study."""
+        names = ("source", "cohort", "selected_by")
+        return {name: getattr(self, name) for name in names} | asdict(self.figures)
+
+    def summary(self) -> list[str]:
+        figures = self.figures
+        design = f"{figures.samples} samples of {figures.specimens} specimen(s)"
+        return [f"total SD {figures.sd['value']:.3g}", design, f"cohort {self.cohort[:12]}"]
+
+
 class Analysis(VersionUse, frozen=True, kw_only=True):
     """A command scored a cohort. `output` names the object that holds what it found."""
 
@@ -564,10 +612,12 @@ KINDS: dict[str, type[EntryData]] = {
         *(Found, Admit, Revoke),
         *(Register, Lock, Approve, Import, Retire),
         *(Open, Amend, Close, Release, Assign, Correct),
-        *(Score, Run, Rescore, Validate, Analysis),
+        *(Score, Run, Rescore, Validate, Precision, Analysis),
         *(Export, Bundle, Backup, Refusal),
     )
 }
 SIGNED_KINDS = frozenset(kind for kind, each in KINDS.items() if each.signed)
 RESULT_KINDS = frozenset(kind for kind, each in KINDS.items() if issubclass(each, Results))
+# These score a whole cohort, and store a row and the inputs of each sample.
+STUDY_KINDS = ("validate", "precision")
 ASSIGNING_KINDS = tuple(kind for kind, each in KINDS.items() if issubclass(each, Assignment))

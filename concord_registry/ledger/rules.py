@@ -377,6 +377,7 @@ RULES: dict[tuple[str, int], Rule] = {
     ("approve", 2): _approve,
     ("release", 2): _use_version,
     ("validate", 2): _with_role,
+    ("precision", 2): _with_role,
     ("export", 2): _with_role,
     ("bundle", 2): _with_role,
     ("backup", 2): _with_role,

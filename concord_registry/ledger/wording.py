@@ -23,6 +23,13 @@ def statistic(headline: Mapping[str, Any]) -> str:
     return f"{name} {estimate:.3f}{interval}"
 
 
+def with_interval(figure: Mapping[str, float | None]) -> str:
+    """Word a `value` with its `low` and `high`, if it has them."""
+    value, low, high = (figure[key] for key in ("value", "low", "high"))
+    ends = "" if low is None or high is None else f" ({low:.3g} to {high:.3g})"
+    return f"{value:.3g}{ends}"
+
+
 def population(look: Mapping[str, Any]) -> str:
     """Word a validation's cohort, so that a subgroup does not pass for the whole."""
     columns = ", ".join(look["selected_by"])

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from matplotlib.figure import Figure
 
 from concord_contracts.diagnostics import Cell, Diagnostic, Table
-from concord_registry.ledger.wording import population, statistic, when
+from concord_registry.ledger.wording import population, statistic, when, with_interval
 from concord_registry.reports import style
 from concord_registry.reports.distribution import call_table, distribution
 from concord_registry.reports.report import Facts, Headline, Part, Plot, Report, Section
@@ -73,6 +73,7 @@ def signature_card(
         sections=[
             Section("Classes" if by_class else "Thresholds", _thresholds(signature)),
             Section("Validations", _validations(card)),
+            Section("Precision", [_precision(card["precision"])] if card["precision"] else []),
             Section("Lineage", _lineage(card, signature, ancestors)),
             Section("Signings", _signings(card)),
             Section(*_weights(signature), fold=MOST_ROWS),
@@ -125,6 +126,27 @@ def _validations(card: Card) -> list[Part]:
         note = "These are further looks at outcomes, and no evidence for this version."
         parts.append(table(f"Other versions of {card['name']}", others, note))
     return parts
+
+
+def _precision(studies: Sequence[Card]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            study["entry"],
+            f"{population(study)}: {study['samples']:,} samples of {study['specimens']:,} "
+            f"specimen(s), {study['no_calls']:,} without a call",
+            ", ".join(study["sources"]),
+            with_interval(study["sd"]),
+            f"{study['agreement']['value']:.0%}",
+            f"{study['borderline']:.3g}",
+        ]
+        for study in studies
+    ]
+    columns = ["Entry", "Repeats", "Sources", "Total SD (95% CI)", "Same call", "Borderline"]
+    note = (
+        f"The reference's scores have an SD of {studies[0]['reference_sd']:.3g}. 'Same call' is "
+        "the share of specimens whose repeats agree, and 'Borderline' a width for a protocol."
+    )
+    return Table(title="", note=note, columns=columns, rows=rows)
 
 
 def _lineage(card: Card, signature: Signature, ancestors: Sequence[Card]) -> list[Part]:

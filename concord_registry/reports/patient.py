@@ -1,4 +1,4 @@
-"""A one-page result for each patient."""
+"""A one-page result for each patient, worded for their doctor. The card has the statistics."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from concord_contracts.diagnostics import Cell, Table
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import track
+from concord_registry.cohorts.details import PageDetails
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.wording import when
 from concord_registry.outputs import private_folder
@@ -29,6 +30,25 @@ NO_RESULT = (
     "A no-call has no score, and says nothing about the patient's outcome, either way. "
     "Correct the cause, and score the sample again."
 )
+NO_RESULT_FOR_DOCTOR = (
+    "The sample did not pass the test's quality checks, so it has no score. This says nothing "
+    "about the patient's outcome, either way. Ask the laboratory whether to send another specimen."
+)
+# The fields that identify the patient and the specimen, and their labels.
+IDENTITY = {
+    "date_of_birth": "Date of birth",
+    "record_number": "Record number",
+    "requested_by": "Requested by",
+    "specimen": "Specimen",
+    "collected": "Collected",
+    "received": "Received",
+}
+SIGN_OUT = {
+    "comment": "Comment",
+    "laboratory": "Laboratory",
+    "signed_by": "Signed out by",
+    "reported": "Reported",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +67,7 @@ class PatientPages(Mapping[str, Report]):
     since: Sequence[str] = ()
     # Each clinical variable's value in each row, or None where it could not be used.
     variables: Mapping[str, Sequence[float | str | None]] = field(default_factory=dict)
+    details: PageDetails = field(default_factory=PageDetails)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -64,17 +85,23 @@ class PatientPages(Mapping[str, Report]):
         row = self.rows[sample]
         call, reason = self.recorded.call[row], self.recorded.reason[row]
         headlines, result = _no_call(reason) if call == NO_CALL else self._result(row)
-        noted = [f"Features {reason}." if not self.signature.components else reason]
+        noted = (
+            "Part of the measurement could not be used, so the score is less certain than usual. "
+            f"The laboratory's note: {_plain(reason)}."
+        )
+        details = self.details.of(sample)
+        patient = details.get("patient")
         page = Report(
-            title=f"Sample {sample}",
+            title=f"{patient}: sample {sample}" if patient else f"Sample {sample}",
             kind="Patient result",
             summary=f"Intended use: {self.signature.intended_use}",
             headlines=headlines,
-            cautions=[*(noted if reason and call != NO_CALL else []), *self._cautions],
+            cautions=[*([noted] if reason and call != NO_CALL else []), *self._cautions],
+            facts=_labelled(details, IDENTITY),
             sections=[
                 result,
                 *self._clinical(row),
-                Section("Signature and record", [Facts(self._record())]),
+                Section("Test and sign-out", [Facts(self._sign_out(details))]),
             ],
             footer=self._footer,
         )
@@ -110,14 +137,19 @@ class PatientPages(Mapping[str, Report]):
         """A run's own warnings may name other patients' files or ids, so a page only cites them."""
         of_run = len(self.warnings) - len(self.since)
         cited = (
-            f"The run that included this sample has {of_run} warning(s). Read them in ledger "
-            f"entry {self.entry.seq} before acting on this result."
+            f"The run that included this sample has {of_run} warning(s). Before acting on this "
+            f"result, ask the laboratory about them (its ledger entry {self.entry.seq})."
         )
         return [cited, *self.since] if of_run else list(self.since)
 
     @cached_property
     def _footer(self) -> str:
-        return " ".join([*cautions(self.signature), CLAIM])
+        entry, count = self.entry, len(cautions(self.signature))
+        limits = f"The laboratory holds {count} note(s) on this test's limits. " if count else ""
+        return (
+            f"{limits}{CLAIM} For the laboratory: ledger entry {entry.seq} {entry.hash}; "
+            f"digest {entry.data.digest}."
+        )
 
     @cached_property
     def _components(self) -> dict[str, str]:
@@ -126,26 +158,30 @@ class PatientPages(Mapping[str, Report]):
     def _result(self, row: int) -> tuple[list[Headline], Section]:
         signature, recorded = self.signature, self.recorded
         score, percentile = float(recorded.score[row]), float(recorded.percentile[row])
-        digits = telling_digits(score, percentile, signature)
-        among = f"0 to 1, among {signature.reference.samples:,} reference samples"
+        digits, meaning = telling_digits(score, percentile, signature), signature.meaning
         headlines = [
-            Headline("Call", recorded.call[row], f"by {self.entry.data.version}"),
-            Headline("Score", f"{score:.{digits}g}", f"higher means {signature.meaning.higher}"),
-            Headline("Percentile", f"{percentile:.{digits}g}", among),
+            Headline("Result", recorded.call[row]),
+            Headline("Score", f"{score:.{digits}g}", f"higher means {meaning.higher}"),
         ]
-        plot = self._shared_plot.marked_at(score)
-        parts: list[Part] = [plot]
         if signature.thresholds.by_class:
-            parts.append(_class_table(recorded, row))
+            reading = "The result is the class with the highest score. The score is not a risk."
+            parts: list[Part] = [f"Score: {meaning.text}. {reading}", _class_table(recorded, row)]
         else:
-            parts.append(call_table(signature, digits))
+            among = f"of the test's {signature.reference.samples:,} reference samples"
+            # Rounded down, so that it never overstates.
+            headlines.append(Headline("Higher than", f"{int(100 * percentile)}%", among))
+            parts = [
+                f"Score: {meaning.text}. A {meaning.favourable} score is favourable.",
+                self._shared_plot.marked_at(score),
+                _range_table(signature, digits),
+            ]
         if signature.components:
             rows: list[list[Cell]] = [
                 [name, float(recorded.components[name][row]), meaning]
                 for name, meaning in self._components.items()
             ]
             parts.append(Table(title="", columns=["Component", "Score", "Meaning"], rows=rows))
-        return headlines, Section(plot.title, parts)
+        return headlines, Section("Score and reference", parts)
 
     def _clinical(self, row: int) -> list[Section]:
         facts: dict[str, object] = {}
@@ -156,18 +192,24 @@ class PatientPages(Mapping[str, Report]):
             )
         return [Section("Clinical values given", [Facts(facts)])] if facts else []
 
-    def _record(self) -> dict[str, object]:
-        entry, meaning = self.entry, self.signature.meaning
-        reading = f"A {meaning.favourable} score is favourable."
-        if self.signature.thresholds.by_class:
-            reading = "The call is the class with the highest score. The score is not a risk."
+    def _sign_out(self, details: Mapping[str, str]) -> dict[str, object]:
+        entry = self.entry
+        name, _, number = entry.data.version.rpartition(":")
         return {
-            "What is scored": f"{meaning}. {reading}",
-            "Version": f"{entry.data.version} ({self.signature.method.name})",
-            "Digest": entry.data.digest,
+            "Test": f"{name}, version {number}",
             "Scored": f"{when(entry.time)}, by {entry.person}",
-            f"Ledger entry {entry.seq}": entry.hash,
+            **_labelled(details, SIGN_OUT),
         }
+
+
+def _labelled(details: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, str]:
+    return {label: details[name] for name, label in labels.items() if name in details}
+
+
+def _range_table(signature: Signature, digits: int) -> Table:
+    """Give each call's range of scores, without the percentiles that may define it."""
+    rows = [[row[0], *row[-2:]] for row in call_table(signature, digits).rows]
+    return Table(title="", columns=["Result", "Score", "Reference samples"], rows=rows)
 
 
 def _class_table(recorded: Scored, row: int) -> Table:
@@ -180,8 +222,17 @@ def _class_table(recorded: Scored, row: int) -> Table:
 
 
 def _no_call(reason: str) -> tuple[list[Headline], Section]:
-    headline = Headline("Call", NO_CALL, "The sample did not pass quality control.")
-    return [headline], Section("Why there is no call", [Facts({"Reason": reason}), NO_RESULT])
+    note = Facts({"The laboratory's note": _plain(reason)})
+    return [Headline("Result", "No result")], Section(
+        "Why there is no result", [NO_RESULT_FOR_DOCTOR, note]
+    )
+
+
+def _plain(reason: str) -> str:
+    """Drop a QC reason's statistics, and its guesses at what is wrong with the file."""
+    unlike = "the measurements are unlike those of the samples on which the test was set up"
+    reason = re.sub(r"unlike the reference \([^;]*", unlike, reason)
+    return re.sub(r" \([^()]*\d[^()]*\)", "", reason)
 
 
 def _print_scale(page: Report) -> float:
@@ -198,7 +249,8 @@ def _print_scale(page: Report) -> float:
     )
     used += max(height(h.value, 16, 18) + height(h.note, 30, 12) for h in page.headlines)
     used += sum(10 + height(caution, 85) for caution in page.cautions)
-    for part in (part for section in page.sections for part in section.parts):
+    parts = [part for section in page.sections for part in section.parts]
+    for part in (Facts(page.facts), *parts):
         if isinstance(part, Table):
             used += 35 + sum(5 + height(max(map(str, row), key=len), 40, 12) for row in part.rows)
         elif isinstance(part, Facts):

@@ -33,6 +33,9 @@ def passing_bablok(x: Floats, y: Floats) -> tuple[Estimate, Estimate]:
 
     The slope is the median of the slopes between all pairs of points, shifted by the number below
     -1. Slopes are averaged as angles, so that swapping x and y gives the reciprocal.
+
+    The intercept's interval comes from the slope's alone, and is far too narrow if the values lie
+    on both sides of zero. It is then NaN.
     """
     n = len(x)
     first, second = np.triu_indices(n, 1)
@@ -51,8 +54,7 @@ def passing_bablok(x: Floats, y: Floats) -> tuple[Estimate, Estimate]:
 
     slope, low, high = (slope_at(middle + step) for step in (0, -reach, reach))
     intercept, *ends = (float(np.median(y - b * x)) for b in (slope, high, low))
-    # With negative scores the steeper line may have the higher intercept.
-    least, greatest = np.min([intercept, *ends]), np.max([intercept, *ends])
+    least, greatest = (np.nan, np.nan) if x.min() < 0 < x.max() else np.sort(ends)
     return Estimate(intercept, float(least), float(greatest)), Estimate(slope, low, high)
 
 

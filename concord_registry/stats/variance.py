@@ -98,6 +98,14 @@ def _sd(variance: float, df: float) -> Estimate:
     return Estimate(float(np.sqrt(variance)), float(low), float(high))
 
 
+def bartlett_p(totals: list[Component]) -> float:
+    """Test whether several SDs are equal. Their own degrees of freedom allow for the nesting."""
+    df, variances = np.array([(total.sd_df, total.sd.value**2) for total in totals]).T
+    statistic = df @ np.log(np.average(variances, weights=df) / variances)
+    correction = 1 + (np.sum(1 / df) - 1 / df.sum()) / (3 * (len(df) - 1))
+    return float(stats.chi2.sf(statistic / correction, len(df) - 1))
+
+
 def prediction_margin(components: list[Component], coverage: float) -> float:
     """Give how far from one specimen's mean a share `coverage` of its future results will lie."""
     total = components[0]

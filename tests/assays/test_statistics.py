@@ -7,9 +7,10 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from concord_registry.stats.agreement import bland_altman, passing_bablok
-from concord_registry.stats.variance import variance_components
+from concord_registry.stats.variance import bartlett_p, variance_components
 
 
 @pytest.fixture
@@ -90,6 +91,12 @@ def test_the_interval_of_the_total_sd_covers_the_truth():
     assert 0.91 < covered / 300 < 0.98
 
 
+def test_bartletts_test_matches_scipy_without_factors():
+    groups = [np.random.default_rng(n).normal(0, n / 4, n) for n in (4, 7, 9)]
+    totals = [variance_components(y, pd.DataFrame())[0] for y in groups]
+    assert bartlett_p(totals) == pytest.approx(stats.bartlett(*groups).pvalue)
+
+
 def test_sources_that_cannot_be_told_apart_are_joined_or_left_out():
     y, specimen = np.array([1.0, 3, 10, 14]), np.array([0, 0, 1, 1])
     design = pd.DataFrame({"site": list("aaaa"), "lot": list("abab")})
@@ -110,4 +117,5 @@ def test_passing_bablok_follows_the_paper():
     assert slopes[81 + shift] <= slope.low + 1e-12 < slopes[82 + shift]
     assert slopes[150 + shift] < slope.high - 1e-12 <= slopes[151 + shift]
     assert intercept.value == pytest.approx(np.median(y - slope.value * x))
+    assert np.isnan(passing_bablok(x - 5, y - 5)[0].low)
     assert passing_bablok(y, x)[1].value == pytest.approx(1 / slope.value)

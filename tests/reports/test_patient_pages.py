@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from concord_contracts.errors import InputError
@@ -23,7 +24,9 @@ def test_each_sample_gets_its_own_page_inside_the_folder(concord, new_patients, 
     assert not any({"script", "b"} & set(page.tags) for page in pages)
     for sample, row in zip(ids, read_results(ran.out).itertuples(), strict=True):
         (page,) = [page for page in pages if page.text.startswith(f"Sample {sample} ")]
-        assert all(text in page.text for text in (f"Call {row.call}", row.digest, row.reason))
+        result = row.call if sample == "P1" else "No result"
+        assert all(text in page.text for text in (f"Result {result}", row.digest))
+        assert ("the measurements are unlike those" in page.text) == (sample != "P1")
         assert ("says nothing about the patient" in page.text) == (sample != "P1")
         assert (f"Score {row.score:.4g}" in page.text) == (sample == "P1")
 
@@ -37,8 +40,9 @@ def test_a_page_shows_the_record_and_not_an_edited_frame(registry, new_patients)
     page = pages[row["sample"]]
     assert page.figures()["score-and-reference"].axes[0].lines[-1].get_xdata()[0] == row["score"]
     text = Page(page.html()).text
-    assert f"Call {row['call']} by both:1 Score {row['score']:.4g}" in text
-    assert f"Ledger entry {entry} {registry.audit_log().set_index('seq').at[entry, 'hash']}" in text
+    assert f"Result {row['call']} Score {row['score']:.4g}" in text
+    assert "Test both, version 1" in text
+    assert f"ledger entry {entry} {registry.audit_log().set_index('seq').at[entry, 'hash']}" in text
     assert all(f"{score:.4g}" in text for score in row.filter(like="score_"))
     for wrong in (results.assign(sample="stranger"), results.assign(digest="0"), results[["call"]]):
         with pytest.raises(InputError):
@@ -87,7 +91,7 @@ def test_a_score_just_under_the_cut_does_not_read_as_the_cut(registry, new_patie
     page = registry.patient_pages(registry.score(version.ref, patient))["NEW-001"]
     call, shown, _ = (headline.value for headline in page.headlines)
     assert call == "resistant"
-    assert float(shown) < float(page.sections[0].parts[1].rows[0][1].removeprefix("under "))
+    assert float(shown) < float(page.sections[0].parts[2].rows[0][1].removeprefix("under "))
 
 
 def test_a_bad_folder_is_refused_before_anything_is_scored(
@@ -111,4 +115,65 @@ def test_a_page_holds_nothing_of_another_patient(registry, new_patients, tmp_pat
     assert "Smith.csv" in answer.warnings[0]
     page = registry.patient_pages(answer.frame())["Jones"].html()
     assert "Smith" not in page
-    assert f"Read them in ledger entry {answer.entry.seq}" in page
+    assert f"ask the laboratory about them (its ledger entry {answer.entry.seq})" in page
+
+
+def test_a_page_carries_its_own_details_as_text(concord, new_patients, tmp_path):
+    new_patients.expression.iloc[:3].to_csv(tmp_path / "batch.csv")
+    details = {
+        "Patient": [MARKUP, "Second Patient"],
+        "sample": ["NEW-002", "NEW-001"],
+        "Record number": ["007", "1e5"],
+        "collected": ["03/04/2026", "2026-04-05"],
+        "signed_by": ["", "Deputy"],
+        "outcome": ["relapsed", "well"],
+    }
+    pd.DataFrame(details).to_csv(tmp_path / "details.csv", index=False)
+    options = ["--details", tmp_path / "details.csv", "--laboratory", MARKUP, "--signed-by", "Head"]
+    ran = concord("score", "sim:1", tmp_path / "batch.csv", "--pages", tmp_path / "pages", *options)
+    assert ran.code == 0, ran.err
+    assert "does not show outcome" in ran.err
+    assert "no row for NEW-003" in ran.err
+    first, second, third = (Page(f.read_text()) for f in sorted((tmp_path / "pages").iterdir()))
+    assert "Record number 1e5 Collected 2026-04-05" in first.text
+    assert "Signed out by Deputy" in first.text
+    assert f"{MARKUP}: sample NEW-002" in second.text
+    assert "Record number 007 Collected 03/04/2026" in second.text
+    assert f"Laboratory {MARKUP} Signed out by Head" in third.text
+    assert not {"script", "b"} & set(second.tags)
+    assert not any(text in second.text for text in ("Second Patient", "relapsed"))
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("sample,patient\nNEW-001,A\nNEW-001,B", "repeats samples: NEW-001"),
+        ("sample,name\nNEW-001,A", "give it some of these"),
+        ("patient,collected\nA,today", "has no column 'sample'"),
+        (f"sample,comment\nNEW-001,{'x' * 501}", "Shorten it to 500"),
+    ],
+    ids=["repeated", "no field", "no id", "long"],
+)
+def test_bad_details_are_refused_before_anything_is_scored(
+    concord, registry, new_patients, tmp_path, table, message
+):
+    new_patients.expression.iloc[:1].to_csv(tmp_path / "one.csv")
+    (tmp_path / "details.csv").write_text(table + "\n")
+    options = ["--pages", tmp_path / "pages", "--details", tmp_path / "details.csv"]
+    ran = concord("score", "sim:1", tmp_path / "one.csv", *options)
+    assert ran.code == 2, ran.err
+    assert message in ran.err
+    assert "score" not in set(registry.audit_log()["kind"])
+
+
+def test_a_page_leaves_the_statistics_to_the_card(registry, new_patients):
+    ref = registry.bridge("sim:1", new_patients.expression, representative=True).ref
+    batch = new_patients.expression.iloc[:2].mul([1, 50], axis=0)
+    results = registry.score(registry.lock(ref, "test").ref, batch)
+    cautions = registry.show(ref)["cautions"]
+    assert "limits" in results["reason"][1]
+    for page in registry.patient_pages(results).values():
+        text = Page(page.html()).text
+        assert f"holds {len(cautions)} note(s)" in text
+        for jargon in (*cautions, "coxen-pcr", "ercentile", "(offset", "logged", "no-call"):
+            assert jargon not in text

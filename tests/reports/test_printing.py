@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from concord_contracts.diagnostics import Table
+from concord_registry.cohorts.details import FIELDS
 from concord_registry.reports import Report
 from tests.reports.support import MARKUP
 
@@ -45,6 +46,13 @@ def test_a_patient_takes_one_sheet(browser, registry, new_patients):
             assert [printed(browser, p) for p in registry.patient_pages(results).values()] == [
                 1
             ] * 3
+
+
+def test_a_page_with_every_detail_takes_one_sheet(browser, registry, new_patients):
+    results = registry.score("both", new_patients.expression.iloc[:1])
+    for text in ("Some words", "Some words " * 45):
+        details = registry.page_details(results[["sample"]].assign(**dict.fromkeys(FIELDS, text)))
+        assert printed(browser, registry.patient_pages(results, details)["NEW-001"]) == 1
 
 
 def test_nothing_passes_the_margin(browser, registry):

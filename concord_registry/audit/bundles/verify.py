@@ -17,7 +17,7 @@ from concord_registry.audit.checkpoints import Checkpoints
 from concord_registry.audit.replay import Replay, replay
 from concord_registry.ledger.chain import Chain
 from concord_registry.ledger.entry import UNREADABLE, Entry, parse_json
-from concord_registry.ledger.kinds import ASSIGNING_KINDS
+from concord_registry.ledger.kinds import ASSIGNING_KINDS, STUDY_KINDS
 from concord_registry.ledger.state import Trial
 from concord_registry.outputs import to_csv, unescaped
 from concord_registry.plugins import Plugins
@@ -56,8 +56,8 @@ def check_bundle(
             raise archive.fault(f"The ledger ends at entry {chain.seq}, not {manifest.seq},")
         manifest.check(chain, key, "The manifest")
         state = reader.finish()
-        # No bundle holds a validation's cohort.
-        bodies = (entry for entry in _full_entries(archive) if entry.kind != "validate")
+        # No bundle holds the cohort of a validation or a precision study.
+        bodies = (entry for entry in _full_entries(archive) if entry.kind not in STUDY_KINDS)
         replayed = replay(bodies, chain.state, archive.objects, plugins)
     return BundleCheck(
         **asdict(replayed),
