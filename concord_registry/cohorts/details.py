@@ -70,13 +70,13 @@ def _by_sample(source: Source, readers: Readers) -> dict[str, dict[str, str]]:
             "Keep one row for each.",
         )
     known = {simplified(each): each for each in FIELDS}
-    fields = {head: known[simplified(head)] for head in table if simplified(head) in known}
+    fields = {head: known[simplified(head)] for head in table.columns if simplified(head) in known}
     if not fields or len(set(fields.values())) < len(fields):
         raise InputError(
             f"{name} has the columns {some(table.columns)}.",
             f"Beside 'sample', give it some of these, each once: {', '.join(FIELDS)}.",
         )
-    if unused := [head for head in table if head not in fields and head != ids.name]:
+    if unused := [head for head in table.columns if head not in fields and head != ids.name]:
         log.warning(f"{name}: a page does not show {some(unused)}. It shows: {', '.join(FIELDS)}.")
     rows = table.loc[ids.index, list(fields)].rename(columns=fields).to_dict("records")
     return {

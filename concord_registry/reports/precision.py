@@ -110,7 +110,7 @@ def _chance(study: PrecisionFindings) -> Figure:
     cuts, zones = study.cuts.tolist(), study.zones
     reach, (least, greatest) = np.ptp(zones, axis=1).max(), study.signature.meaning.bounds
     ends = np.clip([zones.min() - reach, zones.max() + reach], least, greatest)
-    near = [np.linspace(*zone, 41) for zone in zones]
+    near = [np.linspace(low, high, 41) for low, high in zones]
     scores = np.unique(np.concatenate([np.linspace(ends[0], ends[1], 201), cuts, *near]))
     figure, axes = style.canvas(height=2.4)
     (curve,) = axes.plot(scores, study.change_chance(scores))

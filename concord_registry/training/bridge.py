@@ -94,7 +94,7 @@ def bridge_signature(
     return Draft(scorer, [report], {"reference": [source.cohort.select(measured_genes([scorer]))]})
 
 
-def check_no_calls(scored: Scored, source: Measured) -> list[str]:
+def check_no_calls(scored: Scored, source: Measured, kind: str = "reference samples") -> list[str]:
     """Name the bridge's own samples that it refuses, and give a caution if they are many."""
     failed = scored.call == NO_CALL
     if failed.any():
@@ -104,7 +104,7 @@ def check_no_calls(scored: Scored, source: Measured) -> list[str]:
         )
     if failed.mean() <= USUAL_NO_CALLS:
         return []
-    return [f"{failed.sum()} of its {len(failed)} reference samples {NO_CALLS_CAUTION}"]
+    return [f"{failed.sum()} of its {len(failed)} {kind} {NO_CALLS_CAUTION}"]
 
 
 def bridged_scorer(

@@ -121,7 +121,7 @@ def paired_signature(
     scorer = bridged_scorer(parent, parent.digest, source, plugins, min_coverage, intended_use)
     held_out = _held_out(parent, pairs, reference, plugins)
     diagnostics, cautions = _comparison(parent, scorer, pairs.results, held_out)
-    cautions += check_no_calls(held_out, pairs.new)
+    cautions += check_no_calls(held_out, pairs.new, "held-out pairs")
     cohorts = {
         "reference": [source.cohort.digest],
         "paired": [pairs.new.cohort.digest, pairs.old.digest],
@@ -166,7 +166,9 @@ def _usable(pairs: Pairs, reference: Cohort) -> pd.Index[str]:
     old = pairs.old.frame().reindex(columns=genes)
     new = pairs.new.cohort.frame().reindex(columns=genes).where(old.notna())
     measured = new.notna().mean() >= LEAST_MEASURED
-    return genes[(measured & (old.max() > old.min()) & (new.max() > new.min())).to_numpy()]
+    varying = (old.max() > old.min()) & (new.max() > new.min())
+    usable: pd.Index[str] = genes[(measured & varying).to_numpy()]
+    return usable
 
 
 def _check_identity(parent: Scorer, pairs: Pairs, reference: Cohort) -> None:
@@ -261,7 +263,7 @@ def _comparison(
     ]
     frame = pd.DataFrame(rows, columns=["check", "value", "low", "high"], dtype=object)
     note = "Each pair was scored by a bridge fitted without it. Low and high are a 95% interval."
-    diagnostics = [
+    diagnostics: list[Diagnostic] = [
         Table.of("Paired bridge, held out", frame, note),
         _call_table(parent.signature.thresholds.calls, old, new),
         _regression_plot(x, y, intercept.value, slope.value, score_cuts(parent.signature)),

@@ -18,6 +18,7 @@ from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import CohortDescription, Tables, Texts
 from concord_registry.cohorts.expression import read_values, show_notes
 from concord_registry.cohorts.load import join_clinical
+from concord_registry.cohorts.variables import with_described_variables
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger import kinds
@@ -73,6 +74,7 @@ def precision(context: Context, ref: str, asked: Mapping[str, Any]) -> Precision
     # Samples are sorted, so that the file's order changes no figure.
     cohort = join_clinical(cohort.take(cohort.samples.argsort()), clinical, request)
     design = _design(clinical, request, cohort.samples)
+    cohort = with_described_variables(cohort, request, scorer.variables, context.readers)
     scorer.require_sentinels(cohort)
     scored = scorer.score(cohort.x)
     columns = {"score": scored.score, "call": scored.call, "reason": scored.reason}
@@ -107,7 +109,8 @@ def _design(clinical: Clinical, request: Request, samples: pd.Index[str]) -> pd.
 def _leads(scores: pd.DataFrame) -> pd.Series[float]:
     """Give how far one specimen's highest class, on average, is ahead of its second in each row."""
     first, second = scores.mean().sort_values(ascending=False).index[:2]
-    return scores[first] - scores[second]
+    leads: pd.Series[float] = scores[first] - scores[second]
+    return leads
 
 
 def _require_repeats(samples: pd.DataFrame, column: str) -> None:

@@ -137,6 +137,30 @@ def test_a_combination_is_bridged_through_its_components(registry, old, later):
     assert (scored(registry, version, remeasured(later))["call"] == truth["call"]).mean() > 0.9
 
 
+def test_components_with_references_of_their_own_are_refused(registry, old, later):
+    registry.lock("sim-draft:1", "test")
+    cohorts = study()["cohorts"] | {"reference": {"expression": later}}
+    both = {"method": "combination-regression", "components": ["sim:1", "sim-draft:1"]}
+    parent = registry.train(study(name="both", cohorts=cohorts, **both))
+    with pytest.raises(FitError, match="paired bridge of each component"):
+        registry.bridge(parent.ref, remeasured(old), paired=old)
+
+
+def test_a_bridge_there_and_back_through_a_transform_restores_the_scores(registry, old, later):
+    counts = 2 ** (remeasured(old, noise=0.1) + 8)
+    there = registry.bridge("sim:1", counts, paired=old, transform="log-cpm")
+    back = scored(registry, registry.bridge(there.ref, old, paired=counts), later)
+    assert (back["score"] - registry.score("sim:1", later)["score"]).abs().mean() < 0.03
+
+
+def test_a_poor_assay_carries_a_caution(registry, old):
+    module = registry.show("sim:1")["weights"]
+    new, noise = remeasured(old), np.random.default_rng(3).normal(0, 1, (len(old), 1))
+    new[list(module)] += noise * np.sign(list(module.values()))
+    cautions = registry.show(registry.bridge("sim:1", new, paired=old).ref)["cautions"]
+    assert "not interchangeable" in " ".join(cautions)
+
+
 def test_an_imported_version_has_no_reference_to_keep(registry, old, tmp_path):
     registry.export("sim:1", tmp_path / "sim.export")
     other = Registry(tmp_path / "other")

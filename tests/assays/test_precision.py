@@ -12,7 +12,7 @@ from concord_contracts.errors import InputError, IntegrityError
 from concord_contracts.simulation import patients
 from concord_registry.trials.protocol import Range
 from tests.reports.support import MARKUP, Page
-from tests.support import sql, study
+from tests.support import cohort, sql, study
 
 GENE = "GENE001"
 DAY, RUN, REPEAT = 0.08, 0.05, 0.06
@@ -179,6 +179,22 @@ def test_an_idle_factor_and_unequal_specimens_are_pointed_out(registry, specimen
     assert "SDs differ" in unequal
     one = run(registry, ref, expression, design, (), where={"specimen": specimens.index[5]})
     assert one.components[0].sd.value == pytest.approx(expression[GENE].iloc[100:120].std())
+
+
+def test_clinical_variables_come_from_the_design(registry, specimens, discovery):
+    meaning = {"score": "gene and age", "higher": "more", "favourable": "high"}
+    asked = study(
+        name="aged",
+        method="imported-formula",
+        params={"formula": f"score = {GENE} + age", **meaning},
+        variables={"age": {"min": 0, "max": 120}},
+        cohorts={"reference": cohort(discovery)},
+        thresholds={"cuts": [0.5], "calls": ["low", "high"], "scale": "percentile"},
+    )
+    expression, design = repeats(specimens, days=2)
+    found = run(registry, registry.train(asked).ref, expression, design.assign(age=50))
+    assert found.samples["score"].tolist() == pytest.approx((expression[GENE] + 50).tolist())
+    assert registry.audit_replay().identical == len(design)
 
 
 def test_classes_are_borderline_by_their_lead(registry, discovery, tmp_path):
