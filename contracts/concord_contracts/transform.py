@@ -33,7 +33,8 @@ class Transformed:
     Attributes:
         x: A row for each sample and a column for each feature, NaN where a value is missing.
         faults: Why a sample gets no call, by its row.
-        notes: What to say beside a sample's call, by its row.
+        notes: What to say beside a sample's call, by its row. Pages put the word "Features"
+            before it, as in "with a stray well left out: ESR1".
     """
 
     x: Floats

@@ -112,9 +112,9 @@ class FittedDeltaCt:
             np.fmin.reduce(wells, axis=2) <= 0, "a Ct must be above 0, and is not for"
         )
 
-        notes = self._naming(strays, "a stray well was left out of")
+        notes = self._naming(strays, "with a stray well left out:")
         discordant = np.isnan(cts) & ~np.isnan(wells).all(axis=2)
-        for row, text in self._naming(discordant, "the replicate wells disagree for").items():
+        for row, text in self._naming(discordant, "with wells that disagree:").items():
             notes[row] = f"{text}; {notes[row]}" if row in notes else text
         return Transformed(x, faults, notes)
 

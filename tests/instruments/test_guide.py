@@ -21,6 +21,6 @@ def test_the_guide_takes_a_formula_and_a_plate_to_patients_pages(tmp_path):
     expected = 10 * growth - 6 * (0.6 * x["HOR1"] + 0.4 * x["HOR2"]) + 20
     results = pd.read_csv(tmp_path / "results.csv", index_col="sample")
     np.testing.assert_allclose(results["score"], expected.clip(0, 100))
-    assert results["reason"]["P01"] == "a stray well was left out of PRO1"
+    assert results["reason"]["P01"] == "with a stray well left out: PRO1"
     (page,) = (tmp_path / "pages").glob("*P01.html")
     assert results["call"]["P01"] in page.read_text()

@@ -89,7 +89,7 @@ def test_more_rna_moves_neither_score_nor_qc(locked):
     before, after = locked.score("sum", plate), locked.score("sum", richer)
     np.testing.assert_allclose(after["score"], before["score"], atol=1e-9)
     assert after[["call", "reason"]].equals(before[["call", "reason"]])
-    assert "a stray well was left out of GENE03" in before["reason"][0]
+    assert "with a stray well left out: GENE03" in before["reason"][0]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_more_rna_moves_neither_score_nor_qc(locked):
     [
         ("P000", "REF2", "Undetermined", "reference genes have no usable value: REF2"),
         ("P000", "REF2", 29.0, "the reference gene REF2 is at odds with the others"),
-        ("P000", "GENE05", [24.0, 26.0, 28.0], "the replicate wells disagree for GENE05"),
+        ("P000", "GENE05", [24.0, 26.0, 28.0], "with wells that disagree: GENE05"),
         ("P000", "GENE05", 0.0, "a Ct must be above 0, and is not for GENE05"),
         ("NTC", "GENE05", 36.0, "its no-template control amplified for GENE05"),
     ],
