@@ -55,10 +55,11 @@ from concord_registry.trials import assign, lifecycle, status
 from concord_registry.trials.assignments import subject_history
 from concord_registry.trials.correct import correct
 from concord_registry.trials.design import Design
+from concord_registry.trials.enrolment import enrol
 from concord_registry.trials.planning import load_design
-from concord_registry.trials.protocol import ProtocolSource
-from concord_registry.trials.protocol_file import read_protocol as read_protocol_file
+from concord_registry.trials.protocol import ProtocolSource, read_protocol
 from concord_registry.trials.status import TrialStatus
+from concord_registry.trials.subjects import Cells, SubjectSource
 
 if TYPE_CHECKING:
     from concord_registry.crossvalidation.workflow import Crossvalidation
@@ -507,7 +508,7 @@ class Registry:
         Raises `InputError` if some subject would match no row, or a row can never match.
         """
         with self._store.reading() as transaction:
-            return load_design(transaction, read_protocol_file(protocol))
+            return load_design(transaction, read_protocol(protocol))
 
     def trial_open(
         self, protocol: ProtocolSource, reason: str = "opened", *, accept_cautions: bool = False
@@ -520,11 +521,21 @@ class Registry:
         with self._store.recording_refusal("open"):
             return lifecycle.open_trial(self._context, protocol, reason, accept_cautions)
 
+    def trial_enrol(self, trial: str, subjects: Source | Mapping[str, Cells]) -> pd.DataFrame:
+        """Register subjects with their variables, all or none. Takes a coordinator or an operator.
+
+        `subjects` is a table with the column `subject` and one for each variable, or a mapping from
+        subject to variables. Returns their enrolments; `attrs` hold how many are `new`. Raises
+        `InputError` for a subject who lacks a variable or breaks `subject_pattern`, and
+        `StateError` for one who is enrolled with other values.
+        """
+        return enrol(self._context, trial, subjects)
+
     def trial_assign(
         self,
         trial: str,
         expression: Source | Sequence[Source] | Records,
-        subjects: Source | Mapping[str, str] | None = None,
+        subjects: SubjectSource | None = None,
         *,
         clinical: ClinicalSource | None = None,
         key: str | None = None,
@@ -534,7 +545,8 @@ class Registry:
 
         `expression`, `clinical`, `key` and `most` are as for `score`; under a `key`, not even a
         failed run is recorded twice. `subjects` maps samples to subjects, as a mapping or a table
-        with the columns `sample` and `subject`.
+        with the columns `sample` and `subject`. Further columns enrol the subjects with their
+        variables, as does a mapping such as `{"S1": {"subject": "P1", "site": "north"}}`.
 
         Returns each subject's current assignment. `attrs` hold how many are `new`, and any
         `warnings`. A run that fails its controls or is held assigns nobody: it is recorded, and
@@ -565,15 +577,30 @@ class Registry:
         clinical: ClinicalSource | None = None,
         sample: str | None = None,
         void: bool = False,
+        variables: Cells | None = None,
+        no_retest: bool = False,
     ) -> pd.DataFrame:
         """Supersede a subject's assignment, and return the new one. Takes the approver role.
 
-        Give exactly one of another `arm`, the right `expression`, and `void`. `sample` names the
-        subject's sample in `expression`, and `clinical` is as for `score`. Raises `NotFoundError`
-        for an unknown subject.
+        Give exactly one of another `arm`, the right `expression`, `void`, the right `variables`,
+        and `no_retest`. `sample` names the subject's sample in `expression`, and `clinical` is as
+        for `score`. A draw is never repeated or undone. For the variables of a subject with no
+        final result, their enrolment is returned. Raises `NotFoundError` for an unknown subject.
         """
         sources = None if expression is None else _as_list(expression)
-        return correct(self._context, trial, subject, reason, arm, sources, sample, void, clinical)
+        return correct(
+            self._context,
+            trial,
+            subject,
+            reason,
+            arm,
+            sources,
+            sample,
+            void,
+            clinical,
+            variables,
+            no_retest,
+        )
 
     def trial_amend(
         self,
@@ -604,7 +631,7 @@ class Registry:
     def trial_status(self, trial: str) -> TrialStatus:
         """Return accrual, arm counts, no-calls, positivity and control scores over time.
 
-        Takes the operator, approver or auditor role.
+        Takes the operator, approver or auditor role. A coordinator gets their own site's subjects.
         """
         return status.read_status(self._store, trial)
 
@@ -626,22 +653,34 @@ class Registry:
     # --- People
 
     def people_add(
-        self, name: str, public_key: PathLike, roles: str | Sequence[str], reason: str = "admitted"
+        self,
+        name: str,
+        public_key: PathLike,
+        roles: str | Sequence[str],
+        reason: str = "admitted",
+        *,
+        site: str | None = None,
     ) -> Credential:
         """As the owner, admit a key, or give it further roles.
 
-        `public_key` is a `.pub` file or its line. The roles are author, approver, operator and
-        auditor.
+        `public_key` is a `.pub` file or its line. The roles are author, approver, operator,
+        auditor and coordinator, which needs a `site`.
         """
         with self._store.recording_refusal("people add"):
-            return people.admit(self._store, name, public_key, _as_list(roles), reason)
+            return people.admit(self._store, name, public_key, _as_list(roles), reason, site)
 
     def people_token(
-        self, name: str, roles: str | Sequence[str], days: float = 90, reason: str = "issued"
+        self,
+        name: str,
+        roles: str | Sequence[str],
+        days: float = 90,
+        reason: str = "issued",
+        *,
+        site: str | None = None,
     ) -> people.Token:
         """As the owner, issue a token that lasts for `days`. Its `secret` cannot be shown again."""
         with self._store.recording_refusal("people token"):
-            return people.issue(self._store, name, _as_list(roles), days, reason)
+            return people.issue(self._store, name, _as_list(roles), days, reason, site)
 
     def people_revoke(
         self,

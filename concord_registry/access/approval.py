@@ -63,19 +63,24 @@ def append_reviewed(
     Raises:
         StateError: the signer has not accepted some caution before, and `accept` is false.
     """
-    version = transaction.state.versions[signing.version]
-    found = review(transaction, version)
-    known = _accepted_before(transaction, version)
+    versions = [transaction.state.versions[ref] for ref in signing.versions()]
+    recorded, new = [], []
+    for version in versions:
+        known = _accepted_before(transaction, version)
+        for caution in review(transaction, version):
+            recorded.append(f"{version.ref}: {caution}" if len(versions) > 1 else caution)
+            if caution not in known:
+                new.append((version.ref, recorded[-1]))
     # The ledger's own refusals come first. Ours, below, rolls the entry back.
-    transaction.append(replace(signing, accepted_cautions=found), trial)
-    new = [caution for caution in found if caution not in known]
+    transaction.append(replace(signing, accepted_cautions=recorded), trial)
     if new and not accept:
+        ref = new[0][0]
         raise StateError(
-            "\n- ".join([f"{version.ref} has cautions that you have not accepted:", *new]),
-            f"Read its card (`concord report {version.ref} -o card.html`). To sign in spite of "
+            "\n- ".join([f"{ref} has cautions that you have not accepted:", *(c for _, c in new)]),
+            f"Read its card (`concord report {ref} -o card.html`). To sign in spite of "
             "them, add --accept-cautions; their text is then recorded with your signing.",
         )
-    for caution in found:
+    for caution in recorded:
         log.warning(caution)
 
 
@@ -106,9 +111,10 @@ def _accepted_before(transaction: Transaction, version: Version) -> set[str]:
     entries = [entry for entry, _ in version.signed_entries()]
     entries += [entry for trial in transaction.state.trials.values() for entry in trial.history]
     return {
-        caution
+        caution.removeprefix(f"{version.ref}: ")
         for entry in entries
         if isinstance(entry.data, kinds.Reviewed)
-        and (entry.key, entry.data.digest) == (transaction.actor.key, version.digest)
+        and entry.key == transaction.actor.key
+        and version.digest in entry.data.versions().values()
         for caution in entry.data.accepted_cautions
     }

@@ -13,7 +13,7 @@ from concord_registry.access.approval import check_reason
 from concord_registry.canonical import digest_of
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import now, timestamp
-from concord_registry.ledger.kinds import OWNER, ROLES, TOKEN
+from concord_registry.ledger.kinds import OWNER, ROLES, TOKEN, TOKEN_ROLES
 from concord_registry.ledger.rules import check_roles
 from concord_registry.ledger.state import Credential, LedgerState
 from concord_registry.ledger.writer import new_person_id
@@ -32,17 +32,28 @@ class Token:
     person: Credential
 
 
-def check_person(name: str) -> str:
+def check_person(name: str, what: str = "a person") -> str:
     name = " ".join(name.split())
     if not name or len(name) > LONGEST_NAME or not name.isprintable():
         raise InputError(
-            f"{name[:LONGEST_NAME]!r} cannot name a person.",
+            f"{name[:LONGEST_NAME]!r} cannot name {what}.",
             f"Use 1 to {LONGEST_NAME} printable characters.",
         )
     return name
 
 
-def admit(store: Store, name: str, key: PathLike, roles: Sequence[str], reason: str) -> Credential:
+def _check_site(site: str | None) -> str | None:
+    return None if site is None else check_person(site, "a site")
+
+
+def admit(
+    store: Store,
+    name: str,
+    key: PathLike,
+    roles: Sequence[str],
+    reason: str,
+    site: str | None = None,
+) -> Credential:
     """Admit a key, or give it further roles. A name that is known already is the same person."""
     name, public, reason = check_person(name), read_public_key(key), check_reason(reason)
     roles = sorted(check_roles(roles))
@@ -52,7 +63,14 @@ def admit(store: Store, name: str, key: PathLike, roles: Sequence[str], reason: 
         others = [held for held in state.named(name) if held.key != public and not held.expires]
         person_id = state.person_id(name) or new_person_id()
         transaction.append(
-            kinds.Admit(person_id=person_id, name=name, key=public, roles=roles, reason=reason)
+            kinds.Admit(
+                person_id=person_id,
+                name=name,
+                key=public,
+                roles=roles,
+                site=_check_site(site),
+                reason=reason,
+            )
         )
     if others and public not in state.credentials:
         log.warning(
@@ -67,13 +85,15 @@ def token_key(secret: str) -> str:
     return TOKEN + digest_of(secret.encode(errors="replace"))
 
 
-def issue(store: Store, name: str, roles: Sequence[str], days: float, reason: str) -> Token:
+def issue(
+    store: Store, name: str, roles: Sequence[str], days: float, reason: str, site: str | None = None
+) -> Token:
     if not 0 < days <= MOST_DAYS:
         raise InputError(
             f"A token cannot last {days:g} days.", f"Give more than 0, and at most {MOST_DAYS}."
         )
     name, secret = check_person(name), f"concord_{secrets.token_urlsafe(32)}"
-    roles, reason = sorted(check_roles(roles, ROLES)), check_reason(reason)
+    roles, reason = sorted(check_roles(roles, TOKEN_ROLES)), check_reason(reason)
     store.create()
     with store.writing() as transaction:
         transaction.require("issue tokens", OWNER)
@@ -84,6 +104,7 @@ def issue(store: Store, name: str, roles: Sequence[str], days: float, reason: st
             name=known[0].name if known else name,
             key=token_key(secret),
             roles=roles,
+            site=_check_site(site),
             expires=timestamp(datetime.now(UTC) + timedelta(days)),
             reason=reason,
         )
@@ -164,12 +185,13 @@ def _credentials(
 def describe(person: Credential) -> dict[str, str | None]:
     return {
         "name": person.name,
-        "roles": " ".join(role for role in (OWNER, *ROLES) if role in person.roles),
+        "roles": " ".join(role for role in (OWNER, *TOKEN_ROLES) if role in person.roles),
         "admitted": person.admitted,
         "revoked": person.revoked,
         "expires": person.expires,
         "key": person.key,
         "person_id": person.person_id,
+        "site": person.site,
     }
 
 

@@ -16,6 +16,7 @@ from concord_registry.ledger.versions import Version
 from concord_registry.signatures.document import Signature
 from concord_registry.store.entries import read_checked
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.design import Design
 from concord_registry.trials.status import describe
 
 COLUMNS = [
@@ -39,7 +40,7 @@ def as_of(store: Store, moment: Moment, ref: str | None, trial: str | None) -> p
             if (found := then.trials.get(now.trial(trial).id)) is None:
                 opened = now.trial(trial).history[0].time
                 raise NotFoundError(f"{trial} was not open yet at {when}.", f"It opened {opened}.")
-            refs &= {found.ref}
+            refs &= set(found.refs)
             about, signed = _about(then, found), list(found.history)
         shown = [version for version in then.versions.values() if version.ref in refs]
         rows = [_row(transaction, then, version) | about for version in shown]
@@ -65,7 +66,8 @@ def _about(then: LedgerState, trial: Trial) -> dict[str, Any]:
     return {
         "trial": trial.name,
         "trial_state": describe(then, trial)["state"],
-        "arms": "; ".join(f"{call}: {arm}" for call, arm in arms.items()),
+        "arms": "; ".join(f"{call}: {arm}" for call, arm in arms.items())
+        or "; ".join(Design.of(trial.terms[-1]).outline()),
         "protocol_signed_by": trial.history[len(trial.terms) - 1].person,
     }
 
@@ -73,7 +75,7 @@ def _about(then: LedgerState, trial: Trial) -> dict[str, Any]:
 def _row(transaction: Transaction, then: LedgerState, version: Version) -> dict[str, Any]:
     content = transaction.get(version.digest, f"The signature of {version.ref}")
     thresholds = Signature.from_bytes(content).thresholds
-    trials = [t.name for t in then.trials.values() if (t.ref, t.state) == (version.ref, "open")]
+    trials = [t.name for t in then.trials.values() if version.ref in t.refs and t.state == "open"]
     row = {
         "name": version.name,
         "version": version.number,

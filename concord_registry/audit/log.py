@@ -79,6 +79,8 @@ def rows(
                 parts = [("", *found) for found in memberships(transaction, entry, ids)]
             elif isinstance(data, kinds.Assignment):
                 parts = [(data.subject, data.sample, _detail(data))]
+            elif isinstance(data, kinds.Enrolment):
+                parts = [(data.subject, "", _detail(data))]
             else:
                 parts = [("", "", _detail(data))]
             for part in parts:

@@ -24,8 +24,11 @@ from concord_registry.scoring.batches import Batch
 from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import TOLERANCE, Scorer
 from concord_registry.store.arrays import unpack_values
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.records import batched
-from concord_registry.trials.protocol import Terms
+from concord_registry.store.store import Transaction
+from concord_registry.trials.allocation import check_stored_allocations
+from concord_registry.trials.design import Design
 from concord_registry.trials.runs import Run, TrialSnapshot
 
 CELLS_AT_ONCE, ENTRIES_AT_ONCE = 1 << 22, 2000
@@ -41,12 +44,14 @@ class Replay:
     """How many results were recomputed, and how many of their scores to the last bit.
 
     The results include the score and call of each sample of a validation or precision study.
+    `draws` counts the allocations that were drawn again from their trial's seed.
     """
 
     results: int = 0
     identical: int = 0
     largest_difference: float = 0.0
     assignments: int = 0
+    draws: int = 0
 
 
 def replay_store(context: Context, filters: Filters) -> Replay:
@@ -54,31 +59,61 @@ def replay_store(context: Context, filters: Filters) -> Replay:
     with context.store.reading() as transaction:
         transaction.require("replay results", "auditor")
         fetch = partial(transaction.get_many, what="A signature, input or result")
-        return replay(select(transaction, filters), transaction.state, fetch, context.plugins)
+        trials: set[str] = set()
+        entries = _with_parts(transaction, select(transaction, filters), trials)
+        found = replay(entries, transaction.state, fetch, context.plugins)
+        # A draw depends on all before it, so a trial's are checked whole, whatever the filters.
+        for trial in transaction.state.trials.values():
+            if trial.id in trials:
+                found.draws += check_stored_allocations(transaction.connection, trial)
+    return found
+
+
+def _with_parts(
+    transaction: Transaction, entries: Iterable[Entry], trials: set[str]
+) -> Iterator[Entry]:
+    """Add any parts of runs that the filters left out, and note each assignment's trial."""
+    parts = set()
+    for entry in entries:
+        if entry.kind == "part":
+            parts.add(entry.seq)
+        elif entry.kind == "run":
+            yield from read_numbered(transaction.connection, set(entry.data.parts) - parts)
+        elif entry.kind in ASSIGNING_KINDS:
+            trials.add(entry.trial)
+        yield entry
 
 
 def replay(entries: Iterable[Entry], state: LedgerState, fetch: Fetch, plugins: Plugins) -> Replay:
-    """Raise `IntegrityError` at an entry whose calls, arms or scores do not come out again."""
+    """Raise `IntegrityError` at an entry whose calls or scores do not come out again."""
     scorer_of = cache(lambda digest: Scorer(fetch([digest])[digest], digest, plugins))
     found, run, run_seq = Replay(), None, 0
-    held: dict[int, Entry] = {}
+    held: dict[int, list[Entry]] = {}
+    # The latest run's entries, with their batches.
+    scored: dict[Entry, Batch] = {}
     for group in _groups(entries, scorer_of):
         entry = group[0]
         if entry.kind in SCORED_KINDS:
             batch = _rescored(group, state, scorer_of(entry.data.digest), fetch, found)
+        if entry.kind in ("part", "run"):
+            scored[entry] = batch
         if entry.kind == "run":
-            run, run_seq = _run(entry, state, batch), entry.seq
+            run, run_seq = _run(entry, state, scored), entry.seq
             if entry.data.holds:
-                held[entry.seq] = entry
+                held[entry.seq] = list(scored)
+            scored = {}
         elif entry.kind == "release" and entry.data.run in held:
-            source = held.pop(entry.data.run)
+            *_, source = sources = held.pop(entry.data.run)
             # Its results were counted when it was held.
-            batch = _rescored([source], state, scorer_of(source.data.digest), fetch, Replay())
-            run, run_seq = _run(source, state, batch), source.seq
+            again = {
+                each: _rescored([each], state, scorer_of(each.data.digest), fetch, Replay())
+                for each in sources
+            }
+            run, run_seq = _run(source, state, again), source.seq
         elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
             if not 0 <= entry.data.row < len(run.batch.cohort.samples):
                 raise entry.fault("names a row that its run lacks")
-            _compare(entry, run.outcome(entry.data.row), asdict(entry.data))
+            _compare_outcome(entry, run.outcome(entry.data.row))
             found.assignments += 1
     return found
 
@@ -119,7 +154,7 @@ def _rescored(
     recorded = _recorded(group, fetch)
     inputs = [digest for entry in group for digest in entry.data.inputs]
     # One large scoring is taken an object at a time, as it may not fit in memory twice.
-    whole, done = len(group) > 1 or first.kind == "run" or not inputs, 0
+    whole, done = len(group) > 1 or first.kind in ("run", "part") or not inputs, 0
     for digests in [inputs] if whole else batched(inputs, 1):
         stored = fetch(digests)
         values = unpack_values([stored[digest] for digest in digests], len(scorer.reads))
@@ -175,11 +210,18 @@ def _close(now: Floats | float, then: Floats | float) -> Any:
     return np.isclose(now, then, TOLERANCE, TOLERANCE, equal_nan=True)
 
 
-def _run(entry: Entry, state: LedgerState, batch: Batch) -> Run:
+def _run(entry: Entry, state: LedgerState, batches: dict[Entry, Batch]) -> Run:
     trial = state.trials.get(entry.trial)
     if trial is None or entry.seq < trial.history[0].seq:
         raise entry.fault("is in a trial that was not opened")
-    run = Run(TrialSnapshot(trial, Terms.of(trial.terms_at(entry.seq))), batch)
+    terms = trial.terms_at(entry.seq)
+    own = [each for each in batches if each is entry or each.seq in entry.data.parts]
+    if {each.data.version for each in own} != terms.versions().keys():
+        raise entry.fault("lacks the results of a version that the trial pinned")
+    samples = batches[entry].cohort.samples
+    if any(not batches[each].cohort.samples.equals(samples) for each in own):
+        raise entry.fault("has a part with other samples")
+    run = Run.recorded(TrialSnapshot(trial, Design.of(terms)), own, batches.__getitem__)
     # JSON keeps no order among a protocol's controls.
     recorded = {control.control: control for control in entry.data.controls}
     now = {"passed": run.passed, "controls": sorted(each.control for each in run.controls)}
@@ -187,6 +229,14 @@ def _run(entry: Entry, state: LedgerState, batch: Batch) -> Run:
     for control in run.controls:
         _compare(entry, asdict(control), asdict(recorded[control.control]))
     return run
+
+
+def _compare_outcome(entry: Entry, now: dict[str, Any]) -> None:
+    results, recorded = now.pop("results"), entry.data.results
+    _compare(entry, now, asdict(entry.data))
+    _compare(entry, {"signatures": len(results)}, {"signatures": len(recorded)})
+    for new, old in zip(results, recorded, strict=True):
+        _compare(entry, asdict(new), asdict(old))
 
 
 def _compare(entry: Entry, now: dict[str, Any], then: dict[str, Any]) -> None:

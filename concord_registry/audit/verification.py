@@ -25,10 +25,11 @@ from concord_registry.outputs import CHECKPOINT, protected_kind, replacing
 from concord_registry.store.entries import read_entries, read_numbered
 from concord_registry.store.records import Records
 from concord_registry.store.store import PathLike, Store
+from concord_registry.trials.allocation import check_stored_allocations
 
 
 def check_records(records: Records, pinned: Checkpoints) -> tuple[Chain, int]:
-    """Check the ledger, its objects and its look-up tables, in one pass.
+    """Check the ledger, its objects and its look-up tables, and then each trial's allocations.
 
     Returns:
         The chain at the ledger's head, and the number of objects.
@@ -59,6 +60,8 @@ def check_records(records: Records, pinned: Checkpoints) -> tuple[Chain, int]:
             if len(faults) > FAULTS_SHOWN:
                 raise_faults(faults + broken)
         raise_faults(faults + (broken or stray_rows(connection, chain.seq)))
+        for trial in chain.state.trials.values():
+            check_stored_allocations(connection, trial)
     return chain, tables.objects
 
 

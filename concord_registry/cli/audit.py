@@ -142,6 +142,10 @@ def verify_bundle(
         f"The bundle of {found.trial or found.version} ({found.state}) verifies, and its "
         f"{found.results:,} result(s) replay."
     )
+    if found.draws:
+        say(f"Its {found.draws:,} draw(s) follow from the seed whose hash was signed.")
+    if found.concealed_draws:
+        say(f"Its {found.concealed_draws:,} draw(s) can be checked once closing reveals the seed.")
     if found.signed_through < found.entries:
         say(f"After entry {found.signed_through}, the ledger rests on {found.exported_by}'s word.")
     emit_row(context, asdict(found))

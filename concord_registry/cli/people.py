@@ -28,7 +28,11 @@ people = typer.Typer(help="Admit and revoke keys and tokens.", no_args_is_help=T
 app.add_typer(people, name="people")
 
 Name = Annotated[str, typer.Argument(help="The person, as signings will name them.")]
-ROLE_HELP = "author, approver, operator or auditor; for a key, also owner. Repeat it for several."
+ROLE_HELP = (
+    "author, approver, operator, auditor or coordinator; for a key, also owner. "
+    "Repeat it for several."
+)
+Site = Annotated[str | None, typer.Option(help="The site at which a coordinator enrols.")]
 
 
 def _roles(given: list[str] | None) -> list[str]:
@@ -56,11 +60,14 @@ def add(
     name: Name,
     public_key: Annotated[str, typer.Argument(help="Their .pub file, or its line.")],
     role: Annotated[list[str], typer.Option(help=ROLE_HELP)],
+    site: Site = None,
     reason: Reason = "admitted",
     as_json: Json = False,
 ) -> None:
     """As an owner, admit a key, or give it further roles."""
-    _emit_person(context, registry(context).people_add(name, public_key, _roles(role), reason))
+    _emit_person(
+        context, registry(context).people_add(name, public_key, _roles(role), reason, site=site)
+    )
 
 
 @people.command()
@@ -69,13 +76,14 @@ def token(
     name: Annotated[str, typer.Argument(help="The person or system, as the ledger will name it.")],
     role: Annotated[list[str], typer.Option(help=ROLE_HELP)],
     days: Annotated[float, typer.Option(help="How long it lasts.")] = 90,
+    site: Site = None,
     reason: Reason = "issued",
     as_json: Json = False,
 ) -> None:
     """As an owner, issue a token for the service and its console, and print it."""
     from concord_registry.access.people import describe
 
-    issued = registry(context).people_token(name, _roles(role), days, reason)
+    issued = registry(context).people_token(name, _roles(role), days, reason, site=site)
     person = describe(issued.person)
     say(
         f"This token of {person['name']} ({person['roles']}) expires on "

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from concord_contracts.errors import InputError
 from concord_registry.cli.options import (
     AcceptCautions,
     ClinicalVariables,
@@ -49,10 +50,16 @@ class StatusTable(StrEnum):
     run_warnings = "run_warnings"
     assignments = "assignments"
     history = "history"
+    groups = "groups"
+    enrolled = "enrolled"
 
 
 def _emit_trial(context: typer.Context, found: Trial) -> None:
-    say(f"{found.name} is {found.state}, on {found.ref}.")
+    say(f"{found.name} is {found.state}, on {', '.join(found.refs)}.")
+    if found.revealed_seed:
+        say(f"Its seed was {found.revealed_seed}.")
+    elif found.seed_hash:
+        say(f"The hash of its seed is {found.seed_hash}.")
     row = {"trial": found.name, "state": found.state, "signature": found.ref}
     emit_row(context, row | {"digest": found.terms[-1].digest})
 
@@ -87,12 +94,29 @@ def open_trial(
 
 
 @trial.command()
+def enrol(
+    context: typer.Context,
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="A table with the column subject, and variables.")],
+    output: Output = None,
+    as_json: Json = False,
+) -> None:
+    """Register subjects with their variables, ahead of their samples."""
+    with table_file(output, [file]) as written:
+        enrolled = registry(context).trial_enrol(name, file)
+        emit(context, enrolled, written)
+    new = enrolled.attrs["new"]
+    say(f"{name}: {new} enrolled now, {len(enrolled) - new} before.")
+
+
+@trial.command()
 def assign(
     context: typer.Context,
     name: Name,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="One run's expression.")],
     subjects: Annotated[
-        Path | None, typer.Option(help="A table with the columns sample and subject.")
+        Path | None,
+        typer.Option(help="A table with the columns sample and subject, and variables."),
     ] = None,
     clinical: ClinicalVariables = None,
     output: Output = None,
@@ -125,6 +149,9 @@ def _count_arms(name: str, results: pd.DataFrame) -> None:
     new = results.attrs["new"]
     arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
     say(f"{name}: {new} assigned now, {len(results) - new} before. Arms: {arms or 'none'}.")
+    for state in ("ineligible", "pending") if "status" in results else ():
+        if count := (results["status"] == state).sum():
+            say(f"{count} subject(s) are {state}.")
     borderline = results["borderline"].sum()
     if borderline:
         say(f"{borderline} result(s) are borderline.")
@@ -146,9 +173,18 @@ def correct(
     clinical: ClinicalVariables = None,
     sample: Annotated[str | None, typer.Option(help="The subject's sample in that run.")] = None,
     void: Annotated[bool, typer.Option("--void", help="Leave the subject with no arm.")] = False,
+    variable: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="A variable's right value.")
+    ] = None,
+    no_retest: Annotated[
+        bool, typer.Option("--no-retest", help="Place the subject by their no-call.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Supersede an assignment, signed and with a reason. The original stays."""
+    pairs = [text.partition("=") for text in variable or []]
+    if not all(value for _, _, value in pairs):
+        raise InputError("--variable takes NAME=VALUE.", "Write it as --variable site=north.")
     corrected = registry(context).trial_correct(
         name,
         subject,
@@ -158,11 +194,15 @@ def correct(
         clinical=clinical,
         sample=sample,
         void=void,
+        variables={key: value for key, _, value in pairs},
+        no_retest=no_retest,
     )
-    was, now = (arm or "void" for arm in (corrected.attrs["was"], corrected["arm"].iloc[0]))
-    say(f"The assignment of {subject} was {was}, and is now {now}.")
-    for warning in corrected.attrs["warnings"]:
-        say(warning)
+    if "arm" in corrected:
+        row, about = corrected.iloc[0], corrected.attrs
+        was, now = about["was"] or about["was_status"], row["arm"] or row.get("status", "void")
+        say(f"The assignment of {subject} was {was}, and is now {now}.")
+        for warning in about["warnings"]:
+            say(warning)
     emit(context, corrected)
 
 
@@ -237,6 +277,11 @@ def _summarise(found: TrialStatus) -> None:
         f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s), "
         f"{summary['held_runs']} held."
     )
+    if summary["seed_hash"]:
+        say(
+            f"{summary['randomised']} randomised, {summary['ineligible']} ineligible, "
+            f"{summary['pending']} pending a retest, {summary['enrolled']} with no result yet."
+        )
     for warning in summary["warnings"]:
         say(warning)
 

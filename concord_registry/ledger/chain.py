@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from concord_contracts.errors import IntegrityError
-from concord_contracts.method import NO_CALL
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import GENESIS, RESTORE, Entry
@@ -22,11 +21,14 @@ class Latest(NamedTuple):
     seq: int
     attempt: int
     may_retest: bool
+    drawn: tuple[object, ...] | None
 
     @classmethod
     def of(cls, entry: Entry[kinds.Assignment]) -> Latest:
         data = entry.data
-        return cls(entry.seq, data.attempt, entry.kind == "assign" and data.call == NO_CALL)
+        drawn = (data.draw, data.group, data.randomised) if data.draw else None
+        may_retest = entry.kind == "assign" and data.has_no_call() and not drawn
+        return cls(entry.seq, data.attempt, may_retest, drawn)
 
     def allows_retest(self, retests: int) -> bool:
         return self.may_retest and self.attempt <= retests
@@ -39,6 +41,8 @@ def check_succession(latest: Latest | None, entry: Entry[kinds.Assignment], tria
         if latest is None:
             raise entry.fault("supersedes an assignment that is missing")
         raise entry.fault(f"is a second assignment of the subject of entry {latest.seq}")
+    if latest and latest.drawn not in (None, Latest.of(entry).drawn):
+        raise entry.fault("changes a draw, which is final")
     if entry.kind == "correct":
         return
     terms = trial.terms_at(entry.seq)
@@ -48,7 +52,8 @@ def check_succession(latest: Latest | None, entry: Entry[kinds.Assignment], tria
         raise entry.fault("miscounts the subject's attempts")
     if (data.version, data.digest) != (terms.version, terms.digest):
         raise entry.fault("uses a version that the trial did not pin")
-    if data.arm != terms.protocol.arms.get(data.call):
+    # trials/allocation.py checks every protocol's arms. The short form's need no other entry.
+    if terms.protocol.arms and data.arm != terms.protocol.arms.get(data.call):
         raise entry.fault("gives an arm that the protocol does not give for its call")
 
 

@@ -10,10 +10,17 @@ from typing import Any, ClassVar
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from concord_contracts.method import NO_CALL
+
 OWNER = "owner"
 ROLES = ("author", "approver", "operator", "auditor")
+# This role goes with a site, so not even a store's founder has it unasked.
+COORDINATOR = "coordinator"
+TOKEN_ROLES = (*ROLES, COORDINATOR)
 SCORING_ROLES = ("operator", "author")
 TOKEN = "token:"
+# The name that a protocol's short form, `signature` with `arms`, gives its one signature.
+ONLY_SIGNATURE = "signature"
 
 
 class EntryData(Struct, frozen=True, gc=False):
@@ -104,9 +111,13 @@ class Admit(RoleChange, frozen=True, kw_only=True):
 
     person_id: str
     expires: str | None = None
+    site: str | None = None
 
     def declaration(self) -> str:
         return "I issue this token, in these roles." if self.expires else self.meaning
+
+    def summary(self) -> list[str]:
+        return [*super().summary(), f"site {self.site}" if self.site else ""]
 
 
 class Revoke(RoleChange, frozen=True):
@@ -174,6 +185,10 @@ class Reviewed(VersionSigning, frozen=True, kw_only=True):
 
     accepted_cautions: list[str] = []
 
+    def versions(self) -> dict[str, str]:
+        """Return the digest of each version that it puts to use, by reference."""
+        return {self.version: self.digest}
+
     def summary(self) -> list[str]:
         return [self.reason, *(f"accepted: {caution}" for caution in self.accepted_cautions)]
 
@@ -218,30 +233,66 @@ class Retire(VersionSigning, frozen=True):
 
 
 class StoredProtocol(Struct, frozen=True):
-    """The stored form of `trials.protocol.Protocol`."""
+    """The stored form of `trials.protocol.Protocol`. The defaults say what format 1 did."""
 
     trial: str
-    signature: str
+    signature: str | None
     digest: str | None
     arms: dict[str, str]
-    controls: dict[str, dict[str, float | str]]
+    controls: dict[str, dict[str, Any]]
     borderline: float
     retests: int
     positive: str | None
+    signatures: dict[str, str] = {}
+    digests: dict[str, str] = {}
+    variables: dict[str, Any] = {}
+    groups: list[dict[str, Any]] = []
+    strategies: dict[str, list[dict[str, Any]]] = {}
+    randomisation: dict[str, Any] | None = None
+    subject_pattern: str | None = None
+    blind: bool = False
+    analysis: dict[str, Any] | None = None
+
+
+class Pin(Struct, frozen=True):
+    """A version that a protocol pins under a `name`, and which end of its scores is good."""
+
+    name: str
+    version: str
+    digest: str
+    thresholds: dict[str, Any]
+    favourable: str
 
 
 class TrialTerms(Reviewed, frozen=True, kw_only=True):
-    """Puts a protocol in force, with the version that it pins and that version's thresholds."""
+    """Puts a protocol in force. `version`, `digest` and `thresholds` are its first signature's.
+
+    A protocol with groups lists all its `signatures`, in order. A trial that randomises commits to
+    its seed with `seed_hash`.
+    """
 
     in_trial = True
 
     trial: str
     thresholds: dict[str, Any]
     protocol: StoredProtocol
+    signatures: list[Pin] = []
+    seed_hash: str | None = None
+
+    def pins(self) -> list[Pin]:
+        # The short form ranks nobody, so its favourable end is never used.
+        only = Pin(ONLY_SIGNATURE, self.version, self.digest, self.thresholds, "high")
+        return self.signatures or [only]
+
+    def versions(self) -> dict[str, str]:
+        return {pin.version: pin.digest for pin in self.pins()}
 
     def summary(self) -> list[str]:
         arms = ", ".join(f"{call} to {arm}" for call, arm in self.protocol.arms.items())
-        return [arms, *super().summary()]
+        groups = ", ".join(group["name"] for group in self.protocol.groups)
+        pinned = ", ".join(pin.version for pin in self.signatures)
+        seed = f"seed hash {self.seed_hash}" if self.seed_hash else ""
+        return [arms or f"groups {groups}, by {pinned}", seed, *super().summary()]
 
 
 class Open(TrialTerms, frozen=True):
@@ -257,6 +308,8 @@ class Amend(TrialTerms, frozen=True):
 
 
 class Close(Signed, frozen=True, kw_only=True):
+    """Ends a trial, and reveals any `seed` that it committed to."""
+
     kind = "close"
     meaning = "I close this trial."
     allowed_roles = ("approver",)
@@ -264,6 +317,46 @@ class Close(Signed, frozen=True, kw_only=True):
     in_trial = True
 
     trial: str
+    seed: str | None = None
+
+    def summary(self) -> list[str]:
+        return [self.reason, f"seed {self.seed}" if self.seed else ""]
+
+
+class Enrolment(EntryData, frozen=True, kw_only=True):
+    """All of a subject's variables from now on. Coordinators of the `site` may see the subject."""
+
+    in_trial = True
+
+    subject: str
+    site: str | None
+    variables: dict[str, str | float]
+
+    def summary(self) -> list[str]:
+        return [", ".join(f"{name} {value}" for name, value in self.variables.items())]
+
+
+class Enrol(Enrolment, frozen=True):
+    """Registers a subject, or adds variables that an amendment asks for. It changes none."""
+
+    kind = "enrol"
+    # An approver enrols the subjects of a run that they release.
+    allowed_roles = (COORDINATOR, "operator", "approver")
+    action = "enrol subjects"
+
+
+class Revise(Enrolment, frozen=True, kw_only=True):
+    kind = "revise"
+    signed = True
+    meaning = "I correct this subject's variables."
+    allowed_roles = ("approver",)
+    action = "correct a subject's variables"
+    private_fields = ("reason",)
+
+    reason: str = ""
+
+    def summary(self) -> list[str]:
+        return [*super().summary(), self.reason]
 
 
 class Release(VersionSigning, frozen=True, kw_only=True):
@@ -291,10 +384,27 @@ class VersionUse(EntryData, frozen=True, kw_only=True):
         return self.version
 
 
-class Assignment(VersionUse, frozen=True, kw_only=True):
-    """A subject's call and arm, from one `row` of a `run`. With no arm, it is void.
+class SignatureResult(Struct, frozen=True):
+    """A subject's result on the signature that the protocol calls `name`."""
 
-    `values` is the digest of the sample's values, and `quality` says why it is a no-call.
+    name: str
+    version: str
+    call: str
+    score: float | None
+    percentile: float | None
+
+
+class Assignment(VersionUse, frozen=True, kw_only=True):
+    """A subject's call and arm, from one `row` of a `run`.
+
+    Attributes:
+        call: That of the protocol's first signature, as are `score` and `percentile`.
+        results: Those of every signature, if the protocol has groups.
+        no_arm: Why there is no arm: `ineligible`, or `pending` a retest. If blank, it is void.
+        draw: The number of the subject's draw in the trial, which gave `randomised`, an arm or a
+            strategy. Both stay the same in all later entries of the subject, as does `group`.
+        values: The digest of the sample's values.
+        quality: Why it is a no-call.
     """
 
     in_trial = True
@@ -313,12 +423,34 @@ class Assignment(VersionUse, frozen=True, kw_only=True):
     run: int
     row: int
     release: int | None = None
+    results: list[SignatureResult] = []
+    variables: dict[str, str | float] = {}
+    group: str | None = None
+    no_arm: str = ""
+    draw: int | None = None
+    randomised: str | None = None
     values: str = ""
     quality: str = ""
 
+    @property
+    def status(self) -> str:
+        return "assigned" if self.arm else self.no_arm or "void"
+
+    def all_results(self) -> list[SignatureResult]:
+        only = SignatureResult(ONLY_SIGNATURE, self.version, self.call, self.score, self.percentile)
+        return self.results or [only]
+
+    def has_no_call(self) -> bool:
+        return any(result.call == NO_CALL for result in self.all_results())
+
     def summary(self) -> list[str]:
+        calls = [f"{each.name} {describe_call(each.call, each.score)}" for each in self.results]
+        if self.status != "void":
+            calls = calls or [describe_call(self.call, self.score)]
         parts = [
-            f"{describe_call(self.call, self.score)}, arm {self.arm}" if self.arm else "void",
+            *calls,
+            f"draw {self.draw} gave {self.randomised}" if self.draw else "",
+            f"arm {self.arm}" if self.arm else self.status,
             "borderline" if self.borderline else "",
             f"supersedes entry {self.supersedes}" if self.supersedes else "",
         ]
@@ -333,7 +465,10 @@ class Assign(Assignment, frozen=True):
 
 
 class Correct(Assignment, frozen=True, kw_only=True):
-    """Supersedes an assignment: from a new run if `rescored`, or else only in its arm."""
+    """Supersedes an assignment: from a new run if `rescored`, or else with the same results.
+
+    If it is `by_protocol`, the protocol gave its arm, and not the approver.
+    """
 
     kind = "correct"
     signed = True
@@ -343,6 +478,7 @@ class Correct(Assignment, frozen=True, kw_only=True):
     private_fields = (*Assignment.private_fields, "reason")
 
     rescored: bool
+    by_protocol: bool = False
     reason: str = ""
 
     def summary(self) -> list[str]:
@@ -394,6 +530,8 @@ class Run(Results, frozen=True, kw_only=True):
 
     `holds` are the causes for which it was held, and `hold_texts` pair a cause with each finding.
     `pooled` is the number of earlier samples that showed a drift. `profiles` names an object.
+    `parts` are the entries with the results of the protocol's further signatures. A held run keeps
+    any `variables` that came with each subject, to enrol them when it is released.
     """
 
     kind = "run"
@@ -408,6 +546,8 @@ class Run(Results, frozen=True, kw_only=True):
     holds: list[str] = []
     hold_texts: list[tuple[str, str]] = []
     pooled: int = 0
+    parts: list[int] = []
+    variables: list[dict[str, str | float]] = []
 
     def objects(self) -> list[str]:
         return super().objects() + ([self.profiles] if self.profiles else [])
@@ -420,6 +560,12 @@ class Run(Results, frozen=True, kw_only=True):
         if self.holds:
             parts.append(f"HELD: {', '.join(self.holds)}")
         return "; ".join(parts)
+
+
+class RunPart(Run, frozen=True):
+    """The same rows as the run that follows it, as a further signature scores them."""
+
+    kind = "part"
 
 
 class Rescore(Results, frozen=True):
@@ -611,8 +757,8 @@ KINDS: dict[str, type[EntryData]] = {
     for each in (
         *(Found, Admit, Revoke),
         *(Register, Lock, Approve, Import, Retire),
-        *(Open, Amend, Close, Release, Assign, Correct),
-        *(Score, Run, Rescore, Validate, Precision, Analysis),
+        *(Open, Amend, Close, Release, Enrol, Revise, Assign, Correct),
+        *(Score, Run, RunPart, Rescore, Validate, Precision, Analysis),
         *(Export, Bundle, Backup, Refusal),
     )
 }
@@ -621,3 +767,4 @@ RESULT_KINDS = frozenset(kind for kind, each in KINDS.items() if issubclass(each
 # These score a whole cohort, and store a row and the inputs of each sample.
 STUDY_KINDS = ("validate", "precision")
 ASSIGNING_KINDS = tuple(kind for kind, each in KINDS.items() if issubclass(each, Assignment))
+ENROLLING_KINDS = tuple(kind for kind, each in KINDS.items() if issubclass(each, Enrolment))

@@ -19,9 +19,11 @@ from concord_contracts.errors import (
     StateError,
     suggest,
 )
+from concord_registry.canonical import digest_of
+from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry, Statement
-from concord_registry.ledger.kinds import OWNER, ROLES, TOKEN
+from concord_registry.ledger.kinds import COORDINATOR, OWNER, ROLES, TOKEN, TOKEN_ROLES
 from concord_registry.ledger.state import Credential, LedgerState, Trial
 from concord_registry.ledger.versions import Version, carried_signings
 
@@ -84,7 +86,9 @@ def _with_role(state: LedgerState, entry: Entry) -> LedgerState:
 # People
 
 
-def check_roles(roles: Sequence[str], allowed: Sequence[str] = (OWNER, *ROLES)) -> frozenset[str]:
+def check_roles(
+    roles: Sequence[str], allowed: Sequence[str] = (OWNER, *TOKEN_ROLES)
+) -> frozenset[str]:
     if not roles:
         raise InputError("No role was given.", f"Choose from: {', '.join(allowed)}.")
     for role in roles:
@@ -112,6 +116,11 @@ def _admit(state: LedgerState, entry: Entry[kinds.Admit]) -> LedgerState:
     for other in state.credentials.values():
         if (other.person_id == data.person_id) != (other.name.casefold() == data.name.casefold()):
             raise StateError("Each person has one id and one name.", SIGN_AGAIN)
+    if (COORDINATOR in data.roles) != bool(data.site):
+        raise InputError(
+            "A coordinator is bound to a site, and no other role is.",
+            "Give --role coordinator and --site together.",
+        )
     return _with_admitted(state, entry, data.person_id)
 
 
@@ -128,9 +137,9 @@ def _admit_1(state: LedgerState, entry: Entry[kinds.Admit]) -> LedgerState:
 
 def _with_admitted(state: LedgerState, entry: Entry[kinds.Admit], person_id: str) -> LedgerState:
     data = entry.data
-    new = Credential(person_id, data.name, data.key, frozenset(), entry.time)
+    new = Credential(person_id, data.name, data.key, frozenset(), entry.time, site=data.site)
     if data.key.startswith(TOKEN):
-        roles = check_roles(data.roles, ROLES)
+        roles = check_roles(data.roles, TOKEN_ROLES)
         if data.key in state.credentials or (data.expires or "") <= entry.time:
             raise StateError("A token must be new, and expire in the future.", "Issue another.")
         return state.with_credential(replace(new, roles=roles, expires=data.expires))
@@ -141,9 +150,13 @@ def _with_admitted(state: LedgerState, entry: Entry[kinds.Admit], person_id: str
         raise StateError(
             f"This key is admitted already, as {held.name}.", "Each person needs their own key."
         )
+    if held.site and data.site not in (None, held.site):
+        raise StateError(f"{data.name} coordinates {held.site}.", "Revoke that role first.")
     if roles <= held.roles:
         raise StateError(f"{data.name} has these roles already.", "There is nothing to do.")
-    return state.with_credential(replace(held, roles=held.roles | roles))
+    return state.with_credential(
+        replace(held, roles=held.roles | roles, site=held.site or data.site)
+    )
 
 
 def _revoke(state: LedgerState, entry: Entry[kinds.Revoke]) -> LedgerState:
@@ -161,7 +174,8 @@ def _revoke(state: LedgerState, entry: Entry[kinds.Revoke]) -> LedgerState:
             "Admit a successor first, with `concord people add NAME PUBLIC_KEY --role owner`.",
         )
     left = held.roles - roles
-    return state.with_credential(replace(held, roles=left, revoked=None if left else entry.time))
+    site, revoked = held.site if COORDINATOR in left else None, None if left else entry.time
+    return state.with_credential(replace(held, roles=left, revoked=revoked, site=site))
 
 
 def _revoke_1(state: LedgerState, entry: Entry[kinds.Revoke]) -> LedgerState:
@@ -304,8 +318,20 @@ def _open(state: LedgerState, entry: Entry[kinds.Open]) -> LedgerState:
                 f"The trial {other.name} exists already, and is {other.state}.",
                 "Change an open trial with `concord trial amend`, or use another name.",
             )
-    state.require_approved(_named_version(state, entry))
+    _check_terms(state, entry)
     return state.with_trial(Trial(entry.trial, entry.data.trial, (entry,)))
+
+
+def _check_terms(state: LedgerState, entry: Entry[kinds.TrialTerms]) -> None:
+    terms = entry.data
+    if terms.pins()[0].version != _named_version(state, entry).ref:
+        raise StateError("It misnames its first signature.", "Check the entry.")
+    for ref, digest in terms.versions().items():
+        if ref not in state.versions or state.versions[ref].digest != digest:
+            raise NotFoundError(f"It pins {ref}, which is not registered so.", "Check the entry.")
+        state.require_approved(state.versions[ref])
+    if terms.protocol.randomisation and not terms.seed_hash:
+        raise StateError("It randomises, and commits to no seed.", "Check the entry.")
 
 
 def _extend_trial(state: LedgerState, entry: Entry) -> LedgerState:
@@ -316,11 +342,29 @@ def _extend_trial(state: LedgerState, entry: Entry) -> LedgerState:
 
 def _amend(state: LedgerState, entry: Entry[kinds.Amend]) -> LedgerState:
     amended = _extend_trial(state, entry)
-    state.require_approved(_named_version(state, entry))
+    _check_terms(state, entry)
+    if state.trials[entry.trial].seed_hash not in (None, entry.data.seed_hash):
+        raise StateError("It changes the trial's seed.", "Check the entry.")
     return amended
 
 
-def _correct(state: LedgerState, entry: Entry[kinds.Correct]) -> LedgerState:
+def _close(state: LedgerState, entry: Entry[kinds.Close]) -> LedgerState:
+    closed, seed = _extend_trial(state, entry), entry.data.seed
+    if (seed and digest_of(seed.encode())) != state.trials[entry.trial].seed_hash:
+        raise StateError("It does not reveal the seed whose hash was signed.", "Check the entry.")
+    return closed
+
+
+def _enrol(state: LedgerState, entry: Entry[kinds.Enrol]) -> LedgerState:
+    writer = _writer(state, entry)
+    _open_trial(state, entry)
+    elsewhere = folded(entry.data.site or "") != folded(writer.site or "")
+    if elsewhere and writer.roles.isdisjoint(("operator", "approver")):
+        raise NotAllowedError(f"{writer.name} enrols only at {writer.site}.", "Check the site.")
+    return state
+
+
+def _correct(state: LedgerState, entry: Entry) -> LedgerState:
     _writer(state, entry)
     _open_trial(state, entry)
     return state
@@ -336,8 +380,11 @@ def _use_version(state: LedgerState, entry: Entry, *roles: str) -> LedgerState:
 
 def _use_pinned_version(state: LedgerState, entry: Entry, *roles: str) -> LedgerState:
     _use_version(state, entry, *roles)
-    if state.trials[entry.trial].ref != entry.data.version:
+    refs = state.trials[entry.trial].refs
+    if entry.data.version not in (refs[1:] if entry.kind == "part" else refs[:1]):
         raise StateError("It uses a version that the trial did not pin.", "Send the run again.")
+    for ref in refs[1:]:
+        state.require_locked(state.versions[ref])
     return state
 
 
@@ -354,7 +401,7 @@ _SAME_IN_BOTH: dict[str, Rule] = {
     "retire": _retire,
     "open": _open,
     "amend": _amend,
-    "close": _extend_trial,
+    "close": _close,
     "correct": _correct,
     "assign": _assign,
     "score": _use_version,
@@ -376,6 +423,9 @@ RULES: dict[tuple[str, int], Rule] = {
     ("revoke", 2): _revoke,
     ("approve", 2): _approve,
     ("release", 2): _use_version,
+    ("enrol", 2): _enrol,
+    ("revise", 2): _correct,
+    ("part", 2): _use_pinned_version,
     ("validate", 2): _with_role,
     ("precision", 2): _with_role,
     ("export", 2): _with_role,

@@ -30,7 +30,7 @@ class Credential:
     """A key or token, with its roles. One that was revoked stays on record, with none.
 
     A person has one `person_id` and one `name` for good, and any number of credentials. A token's
-    `key` is `TOKEN` and its digest. Only a token `expires`.
+    `key` is `TOKEN` and its digest. Only a token `expires`, and only a coordinator has a `site`.
     """
 
     person_id: str
@@ -40,6 +40,7 @@ class Credential:
     admitted: str
     revoked: str | None = None
     expires: str | None = None
+    site: str | None = None
 
     def is_unexpired(self, time: str) -> bool:
         return self.expires is None or time < self.expires
@@ -72,6 +73,19 @@ class Trial:
     @property
     def ref(self) -> str:
         return self.terms[-1].version
+
+    @property
+    def refs(self) -> list[str]:
+        """Every version that it pins now. The first is `ref`."""
+        return list(self.terms[-1].versions())
+
+    @property
+    def seed_hash(self) -> str | None:
+        return self.terms[-1].seed_hash
+
+    @property
+    def revealed_seed(self) -> str | None:
+        return self.history[-1].data.seed if self.state == "closed" else None
 
     def terms_at(self, seq: int) -> TrialTerms:
         """Give the terms that were in force at a ledger entry."""

@@ -117,13 +117,19 @@ def _with_decimal_points(cells: list[str], name: str, separator: str) -> list[st
 
 
 def column(table: pd.DataFrame, name: str, source: str) -> pd.Series[str]:
-    """Find a column by its name, or failing that whatever its case, spaces and punctuation."""
-    if name in table.columns:
-        return table[name]
-    alike = [head for head in table.columns if _loose_name(head) == _loose_name(name)]
-    if len(alike) != 1:
+    """Return the column that `find_column` finds, or raise `InputError`."""
+    head = find_column(table, name)
+    if head is None:
         raise InputError(f"{source} has no column '{name}'.", suggest(name, table.columns))
-    return table[alike[0]]
+    return table[head]
+
+
+def find_column(table: pd.DataFrame, name: str) -> str | None:
+    """Find a heading by its name, or failing that whatever its case, spaces and punctuation."""
+    if name in table.columns:
+        return name
+    alike = [head for head in table.columns if _loose_name(head) == _loose_name(name)]
+    return alike[0] if len(alike) == 1 else None
 
 
 def _loose_name(name: str) -> str:

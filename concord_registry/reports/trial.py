@@ -45,17 +45,17 @@ HISTORY_COLUMNS = [
 def status_report(
     summary: Mapping[str, Any],
     tables: Mapping[str, pd.DataFrame],
-    terms: Mapping[str, Any],
+    protocol: Mapping[str, Any],
     signings: Sequence[Entry],
 ) -> Report:
     """Build the report from the `summary` and the tables of a `TrialStatus`.
 
-    `terms` are those in force, and `signings` the trial's opening, amendments and closing.
+    `protocol` describes the one in force, and `signings` are the trial's signed entries.
     """
     called = summary["subjects"] - summary["no_calls"]
     stopped = (
-        f"{summary['signature']}, or a version that it embeds, is retired. Nobody can be "
-        "assigned until the trial is amended."
+        f"{summary['signature']}, or another version that the trial relies on, is retired. Nobody "
+        "can be assigned until the trial is amended."
     )
     return Report(
         summary["trial"],
@@ -79,13 +79,19 @@ def status_report(
         ],
         cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
         sections=[
-            _protocol(terms, signings),
+            _protocol(protocol, signings),
             _accrual(tables["accrual"], tables["arms"]),
+            _optional("Groups", "Subjects by group", tables["groups"]),
+            _optional("Enrolled", "Subjects with no result yet", tables["enrolled"]),
             _controls(tables["controls"]),
             _runs(summary["trial"], tables["holds"], tables["run_warnings"]),
             *_subjects(tables["assignments"], tables["history"]),
         ],
     )
+
+
+def _optional(section: str, title: str, frame: pd.DataFrame) -> Section:
+    return Section(section, [titled(title, frame)] if len(frame) else [], FOLD)
 
 
 def _percent(share: float | None) -> str | None:
@@ -108,35 +114,18 @@ def titled(title: str, frame: pd.DataFrame, note: str = "") -> Table:
     return Table.of(title, shown.set_axis(headings, axis=1), note)
 
 
-def _protocol(terms: Mapping[str, Any], signings: Sequence[Entry]) -> Section:
-    protocol = terms["protocol"]
-    arms = [f"{call} \N{RIGHTWARDS ARROW} {arm}" for call, arm in protocol["arms"].items()]
-    controls = [
-        f"{name}: {r['low']:g} to {r['high']:g} {r.get('call', '')}".strip()
-        for name, r in protocol["controls"].items()
-    ]
-    margin, thresholds = protocol["borderline"], Thresholds(**terms["thresholds"])
-    near = "the second class" if thresholds.by_class else "a cut"
-    facts = {
-        "Version": terms["version"],
-        "Digest": terms["digest"],
-        "Calls": str(thresholds),
-        "Arms": arms,
-        "Controls": controls or "none",
-        "Borderline": f"within {margin:g} of {near}" if margin else "none",
-        "Retests of a no-call": protocol["retests"],
-    }
+def _protocol(facts: Mapping[str, Any], signings: Sequence[Entry]) -> Section:
     note = "Each version, with its calls, applied until the next signing."
     table = titled("Signings", pd.DataFrame(map(_signing, signings)), note)
-    return Section("Protocol in force", [Facts(facts), table])
+    return Section("Protocol in force", [Facts(dict(facts)), table])
 
 
 def _signing(entry: Entry) -> dict[str, Any]:
     terms = None if entry.kind == "close" else entry.data
     return {
         "action": entry.kind,
-        "version": terms and terms.version,
-        "calls": terms and str(Thresholds(**terms.thresholds)),
+        "version": terms and ", ".join(terms.versions()),
+        "calls": terms and "; ".join(str(Thresholds(**pin.thresholds)) for pin in terms.pins()),
         "person": entry.person,
         "time": entry.time,
         "reason": entry.data.reason,
@@ -231,14 +220,14 @@ def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
 
 def _subjects(assignments: pd.DataFrame, history: pd.DataFrame) -> list[Section]:
     changed = history[history["subject"].duplicated(keep=False)].sort_values(["subject", "entry"])
-    changes = titled(
-        "Every assignment of these subjects", changed[HISTORY_COLUMNS], "No arm means void."
-    )
+    placed = [name for name in ("group", "randomised", "status") if name in history]
+    note = "" if placed else "No arm means void."
+    changes = titled("Every assignment of these subjects", changed[HISTORY_COLUMNS + placed], note)
     return [
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(
             "Subjects",
-            [titled("Standing assignments", assignments[ASSIGNMENT_COLUMNS])]
+            [titled("Standing assignments", assignments[ASSIGNMENT_COLUMNS + placed])]
             if len(history)
             else [],
             FOLD,

@@ -13,7 +13,7 @@ from concord_contracts.errors import InputError, IntegrityError, StoreError
 from concord_registry.audit.checkpoints import Checkpoint
 from concord_registry.outputs import to_records
 from concord_registry.service import models
-from concord_registry.service.bodies import check_query, read_payload
+from concord_registry.service.bodies import check_query, read_object, read_payload, read_subjects
 from concord_registry.service.errors import hide_store_errors
 from concord_registry.service.models import LARGEST, Search, parameter, problems, samples
 from concord_registry.service.runtime import Caller, Json, caller, service
@@ -113,6 +113,45 @@ def status(registry: Caller, trial: str) -> Response:
 
 
 @router.post(
+    "/protocols/check",
+    tags=["Trials"],
+    response_model=models.CheckedProtocol,
+    responses=SENDING | problems(412),
+    openapi_extra=models.json_object(
+        {
+            "trial": "T",
+            "signature": "sim:1",
+            "arms": {"sensitive": "a", "resistant": "b", "no-call": "b"},
+        }
+    ),
+)
+async def check_protocol(request: Request, registry: Caller) -> Response:
+    """Check a protocol, sent as JSON, and draw its schema. Nothing is opened."""
+    check_query(request)
+    protocol = await read_object(request, "Send the protocol's keys as one JSON object.")
+    design = await run_in_threadpool(registry.trial_check, protocol)
+    return Json(design.to_dict())
+
+
+@router.post(
+    "/trials/{trial}/enrol",
+    tags=["Trials"],
+    response_model=models.Enrolments,
+    responses=SENDING,
+    openapi_extra=models.json_object({"subjects": {"P1": {"site": "north"}}}),
+)
+async def enrol(request: Request, registry: Caller, trial: str) -> Response:
+    """Register subjects with their variables. Takes the coordinator or operator role.
+
+    Send JSON, or a table as the form's field `file`. Sending the same subjects again adds nothing.
+    """
+    check_query(request)
+    async with read_subjects(request) as subjects:
+        enrolled = await run_in_threadpool(registry.trial_enrol, trial, subjects)
+    return Json({"enrolments": to_records(enrolled), **enrolled.attrs})
+
+
+@router.post(
     "/trials/{trial}/assign",
     tags=["Trials"],
     response_model=models.Assignments,
@@ -122,7 +161,8 @@ def status(registry: Caller, trial: str) -> Response:
 async def assign(request: Request, registry: Caller, trial: str) -> Response:
     """Score one run with its controls, and give each subject an arm. Takes the operator role.
 
-    `subjects` maps samples to subjects; by default they share an id. Sending the same values again
+    `subjects` maps samples to subjects; by default they share an id. In place of an id, an object
+    with `subject` and variables enrols the subject too. Sending the same values again
     gives the assignments that stand. A run that is held assigns nobody, and gets a 409 that names
     its ledger entry; an approver can release it from the command line.
     """
@@ -148,9 +188,13 @@ async def assign(request: Request, registry: Caller, trial: str) -> Response:
     responses=problems(403, 404),
 )
 def subject(registry: Caller, trial: str, subject: str) -> Response:
-    """Look up a subject's arm, and their trail. Takes the operator or auditor role."""
-    history = to_records(registry.trial_subject(trial, subject))
-    trail = to_records(registry.audit_log(subject=subject, trial=trial))
+    """Look up a subject's arm, and their trail. Takes the operator or auditor role.
+
+    A coordinator may look up their own site's subjects, and gets no trail.
+    """
+    history, trail = to_records(registry.trial_subject(trial, subject)), []
+    if not registry.bearer().roles.isdisjoint(("operator", "auditor")):
+        trail = to_records(registry.audit_log(subject=subject, trial=trial))
     return Json({"assignment": history[-1], "history": history, "trail": trail})
 
 

@@ -35,7 +35,7 @@ TABLES = {"subjects": "subjects", "clinical": "clinical variables"}
 @dataclass(frozen=True)
 class Payload:
     values: Records | Sequence[Path]
-    subjects: Path | Mapping[str, str] | None = None
+    subjects: Path | Mapping[str, Any] | None = None
     clinical: Path | ClinicalRecords | None = None
 
 
@@ -59,11 +59,27 @@ def check_query(request: Request, *known: str) -> None:
 @asynccontextmanager
 async def read_payload(request: Request, *, subjects: bool = False) -> AsyncIterator[Payload]:
     """Give a request's samples, and its `subjects` if allowed. Files last until the block ends."""
-    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    if kind == "multipart/form-data":
+    if is_form(request):
         async with form(request) as fields, uploads(fields, subjects=subjects) as found:
             yield found
         return
+    body = await _json_bytes(request)
+    if len(body) < INLINE_PARSE_BYTES:
+        yield parse(body, subjects)
+    else:
+        yield await run_in_threadpool(parse, body, subjects)
+
+
+def _media_type(request: Request) -> str:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+
+
+def is_form(request: Request) -> bool:
+    return _media_type(request) == "multipart/form-data"
+
+
+async def _json_bytes(request: Request) -> bytearray:
+    kind = _media_type(request)
     # curl labels a body as form-urlencoded by default, even when it is JSON.
     if not kind.endswith("json") and kind not in ("", "application/x-www-form-urlencoded"):
         remedy = "Send JSON, or a file as the field `file` of multipart/form-data."
@@ -73,10 +89,41 @@ async def read_payload(request: Request, *, subjects: bool = False) -> AsyncIter
     async for chunk in request.stream():
         body += chunk
         check_size(len(body), most, "JSON")
-    if len(body) < INLINE_PARSE_BYTES:
-        yield parse(body, subjects)
-    else:
-        yield await run_in_threadpool(parse, body, subjects)
+    return body
+
+
+async def read_object(request: Request, remedy: str) -> dict[str, Any]:
+    """Give a body that is one JSON object. `remedy` says what it should hold."""
+    body = await _json_bytes(request)
+    try:
+        document = await run_in_threadpool(orjson.loads, body)
+    except orjson.JSONDecodeError as error:
+        raise InputError(f"The body is not JSON, from character {error.pos}.", remedy) from None
+    if not isinstance(document, dict):
+        raise InputError("The body is not a JSON object.", remedy)
+    await run_in_threadpool(_check_repeats, body)
+    return document
+
+
+@asynccontextmanager
+async def read_subjects(request: Request) -> AsyncIterator[Path | Mapping[str, Any]]:
+    """Give the subjects to enrol, from JSON or one file, which lasts until the block ends."""
+    remedy = 'Send {"subjects": {"SUBJECT": {"site": "north"}}}, or one table as the field `file`.'
+    if is_form(request):
+        async with form(request) as fields, uploads(fields) as found:
+            if len(found.values) != 1 or found.clinical:
+                raise InputError("The form has several files.", remedy)
+            yield Path(*found.values)
+        return
+    document = await read_object(request, remedy)
+    subjects = document.pop("subjects", None)
+    if document or not isinstance(subjects, dict) or not all(map(_is_cells, subjects.values())):
+        raise InputError("The body is not an object of subjects with their variables.", remedy)
+    yield subjects
+
+
+def _is_cells(given: object) -> bool:
+    return isinstance(given, dict) and {*NUMBERS, str}.issuperset(map(type, given.values()))
 
 
 def parse(body: bytes | bytearray, with_subjects: bool) -> Payload:
@@ -92,23 +139,21 @@ def parse(body: bytes | bytearray, with_subjects: bool) -> Payload:
     samples, subjects = document["samples"], document.get("subjects", {})
     for sample, record in samples.items():
         _check_record(sample, record)
-    if not isinstance(subjects, dict) or not set(map(type, subjects.values())) <= {str}:
+    if not isinstance(subjects, dict) or not all(
+        isinstance(given, str) or _is_cells(given) for given in subjects.values()
+    ):
         raise InputError("'subjects' is not an object of ids.", 'Send {"SAMPLE": "SUBJECT"}.')
     if "clinical" in document:
         _check_clinical(document["clinical"])
     # orjson drops repeated keys silently. Extra quotation marks suggest one, so parse again then.
     strings = len(document) + len(samples) + sum(map(len, samples.values())) + 2 * len(subjects)
-    if body.count(b'"') != 2 * strings:
+    if body.count(b'"') != 2 * strings or any(map(_is_cells, subjects.values())):
         _check_repeats(body)
     return Payload(samples, document.get("subjects"), document.get("clinical"))
 
 
 def _check_clinical(records: object) -> None:
-    plain = NUMBERS | {str}
-    if not isinstance(records, dict) or not all(
-        isinstance(record, dict) and plain.issuperset(map(type, record.values()))
-        for record in records.values()
-    ):
+    if not isinstance(records, dict) or not all(map(_is_cells, records.values())):
         raise InputError(
             "'clinical' is not an object of each sample's numbers and levels.",
             'Send {"SAMPLE": {"size_mm": 22, "menopause": "post"}}.',

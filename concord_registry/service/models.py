@@ -79,7 +79,7 @@ class Results(BaseModel):
 
 class Assignment(Outcome):
     subject: str
-    arm: str | None = Field(description="Null once it is void")
+    arm: str | None = Field(description="Null if it is void, ineligible or pending a retest")
     borderline: bool
     attempt: int
     entry: int
@@ -90,6 +90,19 @@ class Assignments(BaseModel):
     assignments: list[Assignment]
     new: int = Field(description="How many of them this request made")
     warnings: list[str]
+
+
+class Enrolments(BaseModel):
+    enrolments: list[dict[str, Any]] = Field(description="Each subject, with their variables")
+    new: int = Field(description="How many of them this request made")
+
+
+class CheckedProtocol(BaseModel):
+    trial: str
+    signatures: dict[str, str]
+    arms: list[str]
+    groups: list[dict[str, Any]]
+    drawing: str = Field(alias="schema", description="The design, drawn as text")
 
 
 class Subject(BaseModel):
@@ -176,7 +189,10 @@ def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, An
     key = parameter("Idempotency-Key", "header", retry, minLength=1, maxLength=LONGEST_KEY)
     content = {
         "application/json": body(
-            "samples", samples=records, subjects=mapping({"type": "string"}), clinical=clinical
+            "samples",
+            samples=records,
+            subjects=mapping({"type": ["string", "object"]}),
+            clinical=clinical,
         )
         | {"example": {"samples": {"P1": {"ESR1": 7.1, "MKI67": None}}}},
         "multipart/form-data": body(
@@ -184,6 +200,12 @@ def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, An
         ),
     }
     return {"parameters": [*parameters, key], "requestBody": {"required": True, "content": content}}
+
+
+def json_object(example: dict[str, Any]) -> dict[str, Any]:
+    """Describe a request whose route reads a JSON object itself."""
+    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
 
 
 LARGEST = 2**63 - 1

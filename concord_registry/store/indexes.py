@@ -26,6 +26,8 @@ def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
     data = entry.data
     if isinstance(data, kinds.Assignment):
         return {folded(data.subject), folded(data.sample), data.values}
+    if isinstance(data, kinds.Enrolment):
+        return {folded(data.subject)}
     ids = {REQUEST + entry.request} if entry.request else set()
     if isinstance(data, kinds.Results):
         ids.update(map(folded, read_sample_ids(fetch(data.results))))
@@ -49,13 +51,18 @@ def insert(connection: sa.Connection, new: Sequence[Entry], fetch: Callable[[str
         connection.execute(assignments.insert(), first)
 
 
-def mentioning(connection: sa.Connection, ids: Iterable[str], trial: str | None = None) -> set[int]:
-    """Give the entries that mention any of the ids; with `trial`, only its assignments."""
+def mentioning(
+    connection: sa.Connection,
+    ids: Iterable[str],
+    trial: str | None = None,
+    of_kinds: Collection[str] = ASSIGNING_KINDS,
+) -> set[int]:
+    """Give the entries that mention any of the ids; with `trial`, only its own of these kinds."""
     query = sa.select(mentions.c.seq)
     if trial is not None:
         # As a subquery it cannot lead the plan, which would then grow with the trial.
         header = sa.select(entries.c.trial).where(
-            entries.c.seq == mentions.c.seq, entries.c.kind.in_(ASSIGNING_KINDS)
+            entries.c.seq == mentions.c.seq, entries.c.kind.in_(of_kinds)
         )
         query = query.where(header.scalar_subquery() == trial)
     return {

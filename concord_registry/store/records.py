@@ -69,6 +69,14 @@ assignments = sa.Table(
     sa.Column("subject", sa.Text, nullable=False),
     sa.UniqueConstraint("trial", "subject", name="one_assignment_each"),
 )
+# Each trial's seed, and the counts of its draws. No command reads it out. See trials/allocation.py.
+randomisation = sa.Table(
+    "randomisation",
+    metadata,
+    sa.Column("trial", sa.Text, primary_key=True),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("value", sa.Text, nullable=False),
+)
 schema = sa.Table(
     "alembic_version", metadata, sa.Column("version_num", sa.String(32), primary_key=True)
 )

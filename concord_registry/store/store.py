@@ -190,7 +190,9 @@ class Transaction:
                 raise StateError("The statement was signed for another store.", rules.SIGN_AGAIN)
         # These depend on a trial's runs and assignments, which change without a signing.
         if isinstance(entry.data, kinds.Correct | kinds.Release):
-            since = read_entries(self.connection, ("run", "assign"), statement.seen, entry.trial)
+            since = read_entries(
+                self.connection, ("run", "assign", "enrol"), statement.seen, entry.trial
+            )
             if list(since):
                 raise StateError("The trial has had another run since.", rules.SIGN_AGAIN)
         return self._add(entry)

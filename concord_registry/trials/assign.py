@@ -8,9 +8,9 @@ from functools import cache
 from typing import Any
 
 import pandas as pd
+from msgspec import structs
 
 from concord_contracts.errors import InputError, PluginError, StateError, some
-from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason
 from concord_registry.cohorts.variables import ClinicalSource
@@ -23,15 +23,15 @@ from concord_registry.readers.sources import Source
 from concord_registry.scoring.batches import Batch
 from concord_registry.scoring.requests import Records, read_given
 from concord_registry.store.store import AnsweredError, Transaction
+from concord_registry.trials import enrolment
+from concord_registry.trials.allocation import allocating, retests_left
 from concord_registry.trials.assignments import (
-    COLUMNS,
     Histories,
     duplicate_warnings,
     is_void,
     look_up,
     sample_owners,
     table,
-    values_digest,
 )
 from concord_registry.trials.holds import (
     Readings,
@@ -43,14 +43,16 @@ from concord_registry.trials.holds import (
     recorded_holds,
     repeated_specimens,
 )
-from concord_registry.trials.runs import Run, TrialSnapshot, read_run, subjects_of
+from concord_registry.trials.protocol import Value
+from concord_registry.trials.runs import Run, TrialSnapshot, joint_digest, read_run, with_parts
+from concord_registry.trials.subjects import Cells, SubjectSource, subjects_of
 
 
 def assign(
     context: Context,
     name: str,
     sources: Records | Sequence[Source],
-    mapping: Source | Mapping[str, str] | None = None,
+    mapping: SubjectSource | None = None,
     key: str | None = None,
     most: int | None = None,
     clinical: ClinicalSource | None = None,
@@ -65,8 +67,11 @@ def assign(
         run = read_run(context, name, sources, "assign", "operator", most, clinical)
         _warn(context, run.warnings)
         samples = run.batch.cohort.samples
-        subjects = subjects_of({row: samples[row] for row in run.patient_rows}, mapping, context)
-        run.batch.check()
+        patients = {row: samples[row] for row in run.patient_rows}
+        declared = list(run.snapshot.design.protocol.variables)
+        subjects, cells = subjects_of(patients, mapping, declared, context)
+        for batch in run.batches.values():
+            batch.check()
         retried = None
         try:
             with context.store.writing() as transaction:
@@ -74,11 +79,14 @@ def assign(
                 if run.passed:
                     readings = _readings(transaction, context, run, sources, clinical)
                     histories, fresh = _new_results(transaction, run, subjects, readings, about)
+                    variables = _variables(transaction, run, cells, fresh, histories)
                     refusal = None
                     # A run of controls alone is worth recording; one that only repeats is not.
                     if fresh or not subjects:
                         mapped = mapping is not None
-                        refusal = _record_run(transaction, run, fresh, histories, readings, mapped)
+                        refusal = _record_run(
+                            transaction, run, fresh, variables, histories, readings, mapped
+                        )
                 else:
                     refusal = run.failure(run.record(transaction, subjects))
         except AnsweredError as repeat:
@@ -99,7 +107,7 @@ def _first_answer(run: Run, entry: Entry) -> pd.DataFrame:
         )
     if entry.data.holds:
         raise held_error(run.snapshot.trial.name, entry, recorded_holds(entry))
-    results = pd.DataFrame(columns=COLUMNS)
+    results = table([], run.snapshot.trial)
     results.attrs = {"new": 0, "warnings": list(run.notes)}
     return results
 
@@ -121,10 +129,14 @@ def release(
         snapshot = TrialSnapshot.read(transaction, name)
         runs = RunHistory(transaction, snapshot.trial)
         held = runs.releasable(seq)
-        scorer = context.scorers.load(
-            transaction, transaction.state.versions[snapshot.terms.version]
-        )
-        run = Run(snapshot, Batch.recorded(transaction, held, scorer))
+
+        def load(entry: Entry) -> Batch:
+            scorer = context.scorers.load(
+                transaction, transaction.state.versions[entry.data.version]
+            )
+            return Batch.recorded(transaction, entry, scorer)
+
+        run = Run.recorded(snapshot, with_parts(transaction, held), load)
         run.confirm(transaction)
         subjects = dict(enumerate(held.data.subjects))
         readings = _readings(transaction, context, run, None)
@@ -139,6 +151,9 @@ def release(
                 f"There is a further cause to hold this run now. {unseen[0]}",
                 "Have the run sent again, and review the new entry.",
             )
+        given = held.data.variables or [{}] * len(subjects)
+        cells = {subjects[row]: given[row] for row in fresh}
+        variables = _variables(transaction, run, cells, fresh, histories)
         signing = kinds.Release(
             version=held.data.version,
             digest=held.data.digest,
@@ -148,9 +163,8 @@ def release(
             reason=reason,
         )
         signed = transaction.append(signing, snapshot.trial.id)
-        for row, subject in fresh.items():
-            source = {"run": held.seq, "row": row, "release": signed.seq}
-            _append(transaction, run, row, subject, histories, source)
+        sources = {row: {"run": held.seq, "row": row, "release": signed.seq} for row in fresh}
+        _place(transaction, run, fresh, variables, histories, sources)
     for hold in known:
         log.info(f"Released in spite of this: {hold.text}")
     return _results(context, run, subjects, fresh, histories)
@@ -166,12 +180,13 @@ def _new_results(
     """Give the histories of the run's subjects and any related ones, and who has new values."""
     trial, samples = run.snapshot.confirm(transaction), run.batch.cohort.samples
     ids = {*subjects.values(), *samples[list(subjects)]}
-    values = {values_digest(run.batch.cohort.x[row]) for row in subjects}
+    values = {run.values_digest(row) for row in subjects}
     histories = look_up(transaction, trial, ids | values)
 
     def repeats(row: int, entry: Entry) -> bool:
-        batch = readings(entry.data.version)
-        return batch is not None and values_digest(batch.cohort.x[row]) == entry.data.values
+        refs = [result.version for result in entry.data.all_results()]
+        batches = [batch for batch in map(readings, refs) if batch is not None]
+        return len(batches) == len(refs) and joint_digest(batches, row) == entry.data.values
 
     fresh = {
         row: subject
@@ -187,10 +202,29 @@ def _newcomers(fresh: Mapping[int, str], histories: Histories) -> list[str]:
     return [subject for subject in fresh.values() if folded(subject) not in histories]
 
 
+def _variables(
+    transaction: Transaction,
+    run: Run,
+    cells: Mapping[str, Cells],
+    fresh: Mapping[int, str],
+    histories: Histories,
+) -> dict[str, dict[str, Value]]:
+    """Give the variables of each subject with new values, or refuse those who cannot be placed."""
+    design = run.snapshot.design
+    known = enrolment.enrolments_of(transaction, run.snapshot.trial, list(cells))
+    new = [subject for subject in _newcomers(fresh, histories) if folded(subject) not in known]
+    enrolment.check_pattern(design, new)
+    merged = enrolment.merged_variables(design, cells, known)
+    variables = {subject: merged[subject] for subject in fresh.values()}
+    enrolment.require_variables(design, variables)
+    return variables
+
+
 def _record_run(
     transaction: Transaction,
     run: Run,
     fresh: Mapping[int, str],
+    variables: Mapping[str, dict[str, Value]],
     histories: Histories,
     readings: Readings,
     mapped: bool,
@@ -205,35 +239,49 @@ def _record_run(
         *doubtful_subjects(runs, new, mapped),
     ]
     if holds:
-        held = runs.held_before(run, fresh, holds) or run.record(transaction, fresh, holds)
+        declared = run.snapshot.design.protocol.variables
+        kept = [{name: each[name] for name in declared} for each in variables.values() if declared]
+        held = runs.held_before(run, fresh, holds, kept)
+        held = held or run.record(transaction, fresh, holds, kept)
         return held_error(run.snapshot.trial.name, held, holds)
     recorded = run.record(transaction, fresh)
-    for position, (row, subject) in enumerate(fresh.items()):
-        _append(transaction, run, row, subject, histories, {"run": recorded.seq, "row": position})
+    sources = {row: {"run": recorded.seq, "row": position} for position, row in enumerate(fresh)}
+    _place(transaction, run, fresh, variables, histories, sources)
     return None
 
 
-def _append(
+def _place(
     transaction: Transaction,
     run: Run,
-    row: int,
-    subject: str,
+    fresh: Mapping[int, str],
+    variables: Mapping[str, dict[str, Value]],
     histories: Histories,
-    source: dict[str, Any],
+    sources: Mapping[int, Mapping[str, Any]],
 ) -> None:
-    """Append a subject's assignment, to the ledger and to their history."""
-    history = histories.setdefault(folded(subject), [])
-    outcome, attempt = run.outcome(row), len(history) + 1
-    left = run.snapshot.terms.protocol.retests + 1 - attempt
-    assignment = kinds.Assign(
-        subject=history[0].data.subject if history else subject,
-        attempt=attempt,
-        retests_left=left if outcome["call"] == NO_CALL else 0,
-        supersedes=history[-1].seq if history else None,
-        **outcome,
-        **source,
-    )
-    history.append(transaction.append(assignment, run.snapshot.trial.id))
+    """Enrol the subjects, and append their assignments to the ledger and to their histories."""
+    trial, design = run.snapshot.trial, run.snapshot.design
+    known = enrolment.enrolments_of(transaction, trial, list(variables))
+    if design.protocol.variables:
+        enrolment.append_enrolments(transaction, trial, variables, known)
+    with allocating(transaction, trial) as allocator:
+        for row, subject in allocator.in_order(fresh).items():
+            history = histories.setdefault(folded(subject), [])
+            # A subject keeps the spelling that is on record.
+            first: Entry | None = history[0] if history else known.get(folded(subject))
+            data = kinds.Assign(
+                subject=first.data.subject if first else subject,
+                variables=variables[subject],
+                attempt=len(history) + 1,
+                supersedes=history[-1].seq if history else None,
+                retests_left=0,
+                arm=None,
+                **run.outcome(row),
+                **sources[row],
+            )
+            left = retests_left(design, data.all_results(), data.attempt)
+            data = structs.replace(data, retests_left=left)
+            placed = allocator.place(design, data, history[-1].data if history else None)
+            history.append(transaction.append(structs.replace(data, **placed._asdict()), trial.id))
 
 
 def _results(
@@ -261,8 +309,9 @@ def _readings(
 
     @cache
     def under(ref: str) -> Batch | None:
-        if ref == run.batch.version.ref:
-            return run.batch
+        for batch in run.batches.values():
+            if batch.version.ref == ref:
+                return batch
         version, cohort = transaction.state.versions[ref], run.batch.cohort
         try:
             scorer = context.scorers.load(transaction, version)
@@ -295,7 +344,7 @@ def _refuse_rescoring(
             f"The assignments of {some(void)} were made void. Nobody in this run was assigned.",
             "Leave them out. Only an approver can restore one, with `concord trial correct`.",
         )
-    retests = run.snapshot.terms.protocol.retests
+    retests = run.snapshot.design.protocol.retests
     if settled := [
         subject
         for subject in fresh.values()

@@ -11,7 +11,6 @@ from msgspec.structs import asdict
 
 from concord_contracts.cohort import Floats
 from concord_contracts.errors import IntegrityError, NotFoundError, listed
-from concord_contracts.method import NO_CALL
 from concord_registry.canonical import digest_of
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
@@ -23,6 +22,8 @@ from concord_registry.schemas import ASSIGNMENTS
 from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.enrolment import enrolment_table, enrolments_of, is_at, own_site
+from concord_registry.trials.protocol import RESULT_FIELDS
 
 Histories = dict[str, list[Entry[kinds.Assignment]]]
 """Each subject's assignments in order, by the key of their id. The last is the current one."""
@@ -84,7 +85,12 @@ def values_digest(values: Floats) -> str:
 
 
 def is_void(entry: Entry) -> bool:
-    return entry.data.arm is None
+    return bool(entry.data.status == "void")
+
+
+def frees_sample(entry: Entry) -> bool:
+    """Whether another subject may have its sample. After a draw, that would be a second draw."""
+    return is_void(entry) and not entry.data.draw
 
 
 def sample_owners(histories: Histories) -> dict[str, set[str]]:
@@ -94,7 +100,7 @@ def sample_owners(histories: Histories) -> dict[str, set[str]]:
         # A correction releases the samples before it.
         corrected = max((n for n, e in enumerate(history) if e.kind == "correct"), default=0)
         for entry in history[corrected:]:
-            if not is_void(entry):
+            if not frees_sample(entry):
                 found.setdefault(folded(entry.data.sample), set()).add(entry.data.subject)
     return found
 
@@ -108,7 +114,7 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
     alike: dict[str, list[str]] = {}
     for *_, entry in histories.values():
         # Failed samples are often blank alike.
-        if not is_void(entry) and entry.data.call != NO_CALL:
+        if not is_void(entry) and not entry.data.has_no_call():
             alike.setdefault(entry.data.values, []).append(entry.data.subject)
     groups = [
         " = ".join(group[:5])
@@ -126,7 +132,33 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
 
 def table(entries: Sequence[Entry], trial: Trial) -> pd.DataFrame:
     rows = [_row(entry) | {"trial": trial.name} for entry in entries]
-    return ASSIGNMENTS.validate(pd.DataFrame(rows, columns=COLUMNS))
+    frame = ASSIGNMENTS.validate(pd.DataFrame(rows, columns=COLUMNS))
+    types = _design_columns(trial)
+    if not types:
+        return frame
+    rows = [dict.fromkeys(types) | _design_row(entry.data) for entry in entries]
+    further = pd.DataFrame(rows, columns=list(types), dtype=object).astype(types)
+    return pd.concat([frame, further], axis=1)
+
+
+def _design_columns(trial: Trial) -> dict[str, Any]:
+    """Give the type of each column that the trial's groups, variables and signatures add."""
+    types: dict[str, Any] = {}
+    if any(terms.protocol.groups for terms in trial.terms):
+        types = {"group": object, "randomised": object, "draw": "Int64", "status": object}
+    for terms in trial.terms:
+        for name, declared in terms.protocol.variables.items():
+            has_levels = isinstance(declared, list) or types.get(name) is object
+            types[name] = object if has_levels else float
+        for pin in terms.signatures:
+            types |= {f"{pin.name}_{f}": object if f == "call" else float for f in RESULT_FIELDS}
+    return types
+
+
+def _design_row(data: kinds.Assignment) -> dict[str, Any]:
+    placed = {"group": data.group, "randomised": data.randomised, "draw": data.draw}
+    results = {f"{r.name}_{name}": getattr(r, name) for r in data.results for name in RESULT_FIELDS}
+    return {**placed, "status": data.status, **data.variables, **results}
 
 
 def history_table(histories: Histories, trial: Trial) -> pd.DataFrame:
@@ -150,12 +182,41 @@ def _row(entry: Entry) -> dict[str, Any]:
     }
 
 
+def subjects_as_allocated(transaction: Transaction, trial: Trial) -> pd.DataFrame:
+    """Give a row for each subject, for an analysis by intention to treat.
+
+    A subject who was drawn has the calls and variables of that moment, with their present `arm` and
+    `status`. One who has no result yet has the status `enrolled`.
+    """
+    histories, _ = read_all(transaction, trial)
+    drawn = [next((e for e in each if e.data.draw), each[-1]) for each in histories.values()]
+    latest = [history[-1].data for history in histories.values()]
+    frame = table(drawn, trial).assign(
+        arm=pd.Series([data.arm for data in latest], dtype=object),
+        status=pd.Series([data.status for data in latest], dtype=object),
+    )
+    enrolments = enrolments_of(transaction, trial).items()
+    waiting = [entry for subject, entry in enrolments if subject not in histories]
+    if not waiting:
+        return frame
+    enrolled = enrolment_table(waiting, trial.terms[-1].protocol.variables)
+    return pd.concat([frame, enrolled.assign(status="enrolled")], ignore_index=True)
+
+
 def subject_history(store: Store, name: str, subject: str) -> pd.DataFrame:
     """Give a subject's assignments in a trial, in order, with the digests of their values."""
     with store.reading() as transaction:
-        transaction.require("look up a subject", "operator", "auditor")
+        roles = ("operator", "auditor")
+        site = own_site(transaction.require("look up a subject", *roles, kinds.COORDINATOR), *roles)
         trial = transaction.state.trial(name)
         history = look_up(transaction, trial, [subject]).get(folded(subject))
+        enrolment = enrolments_of(transaction, trial, [subject]).get(folded(subject))
+    if site is not None and not is_at(enrolment, site):
+        history, enrolment = None, None
+    if enrolment and not history:
+        raise NotFoundError(
+            f"{subject} is enrolled in {name}, and has no result yet.", "Ask later."
+        )
     if not history:
         raise NotFoundError(f"{name} has no subject '{subject}'.", "Check the id.")
     return table(history, trial).assign(values=[entry.data.values for entry in history])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
 from concord_contracts.progress import log
@@ -17,6 +17,8 @@ from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.readers.sources import Source
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials import enrolment
+from concord_registry.trials.allocation import allocating
 from concord_registry.trials.assignments import (
     duplicate_warnings,
     is_void,
@@ -24,7 +26,9 @@ from concord_registry.trials.assignments import (
     sample_owners,
     table,
 )
+from concord_registry.trials.design import Design
 from concord_registry.trials.runs import Run, read_run
+from concord_registry.trials.subjects import Cells
 
 ACTION = "correct an assignment"
 
@@ -39,14 +43,23 @@ def correct(
     sample: str | None,
     void: bool,
     clinical: ClinicalSource | None = None,
+    variables: Cells | None = None,
+    no_retest: bool = False,
 ) -> pd.DataFrame:
     """Supersede an assignment in the one way that was asked for."""
-    if (arm is not None) + (sources is not None) + void != 1:
-        raise InputError("A correction takes one of --arm, --file and --void.", "Give one.")
+    if (arm is not None) + (sources is not None) + void + bool(variables) + no_retest != 1:
+        raise InputError(
+            "A correction takes one of --arm, --file, --void, --variable and --no-retest.",
+            "Give one.",
+        )
     if sources is not None:
         return correct_values(context, name, subject, sources, sample, reason, clinical)
     if sample is not None or clinical is not None:
         raise InputError("--sample and --clinical go with --file.", "Give that file too.")
+    if variables:
+        return correct_variables(context.store, name, subject, variables, reason)
+    if no_retest:
+        return forgo_retest(context.store, name, subject, reason)
     return correct_arm(context.store, name, subject, arm, reason)
 
 
@@ -61,17 +74,76 @@ def correct_arm(
         transaction.require(ACTION, "approver")
         trial = transaction.state.trial(name)
         current = _current_assignment(transaction, trial, subject)
-        arms = {arm for terms in trial.terms for arm in terms.protocol.arms.values()}
+        arms = {arm for terms in trial.terms for arm in Design.of(terms).protocol.all_arms}
         if arm is not None and arm not in arms:
             raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
-        if arm == current.data.arm:
+        if arm == current.data.arm and not current.data.no_arm:
             raise StateError(
                 f"The assignment of {subject} is so already.", "There is nothing to do."
             )
         if is_void(current):
             remedy = "Void that assignment first, or give this subject's own sample with --file."
             _refuse_if_held(transaction, trial, current, current.data.sample, remedy)
-        return _supersede(transaction, trial, current, {"arm": arm, "rescored": False}, reason)
+        return _supersede(transaction, trial, current, {"arm": arm, "no_arm": ""}, reason)
+
+
+def correct_variables(
+    store: Store, name: str, subject: str, cells: Cells, reason: str
+) -> pd.DataFrame:
+    """Sign a subject's right variables. One who was drawn stays as randomised.
+
+    Any other subject with a final result is placed again, and may be drawn now.
+    """
+    with (
+        store.recording_refusal("correct", trial=name, subjects=[subject]),
+        store.writing() as transaction,
+    ):
+        transaction.require(ACTION, "approver")
+        trial = transaction.state.trial(name)
+        design = Design.of(trial.terms[-1])
+        known = enrolment.enrolments_of(transaction, trial, [subject])
+        history = look_up(transaction, trial, [subject]).get(folded(subject), [])
+        if not known and not history:
+            raise _unknown(trial, subject)
+        was = enrolment.variables_of(known, subject)
+        variables = was | enrolment.parse_variables(design, {subject: cells})[subject]
+        if variables == was:
+            raise StateError(
+                f"The variables of {subject} are so already.", "There is nothing to do."
+            )
+        fields = enrolment.enrolment_fields(subject, variables, known.get(folded(subject)))
+        revised = transaction.append(kinds.Revise(**fields, reason=check_reason(reason)), trial.id)
+        # A correction would end the retests, and the next sample will take the new variables.
+        if not history or history[-1].data.retests_left:
+            return enrolment.enrolment_table([revised], design.protocol.variables)
+        current = history[-1]
+        again = not current.data.draw and not is_void(current) and _is_current(trial, current)
+        return _supersede(transaction, trial, current, {"by_protocol": again}, reason)
+
+
+def forgo_retest(store: Store, name: str, subject: str, reason: str) -> pd.DataFrame:
+    """Place a subject by their no-call, as the retest that they were allowed will not come."""
+    with (
+        store.recording_refusal("correct", trial=name, subjects=[subject]),
+        store.writing() as transaction,
+    ):
+        transaction.require(ACTION, "approver")
+        trial = transaction.state.trial(name)
+        current = _current_assignment(transaction, trial, subject)
+        if not current.data.retests_left:
+            raise StateError(f"{subject} awaits no retest.", "There is nothing to do.")
+        if not _is_current(trial, current):
+            raise StateError(
+                f"The result of {subject} is from a version that {name} no longer pins.",
+                "Assign them again from their values, with --file.",
+            )
+        return _supersede(transaction, trial, current, {"by_protocol": True}, reason)
+
+
+def _is_current(trial: Trial, assignment: Entry[kinds.Assignment]) -> bool:
+    """Whether its results are from the signatures that the trial pins now."""
+    pins = [(pin.name, pin.version) for pin in trial.terms[-1].pins()]
+    return [(result.name, result.version) for result in assignment.data.all_results()] == pins
 
 
 def correct_values(
@@ -101,7 +173,7 @@ def correct_values(
             recorded = run.record(transaction, {row: current.data.subject})
             if run.passed:
                 changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "release": None}
-                changes["rescored"] = True
+                changes |= {"rescored": True, "by_protocol": True}
                 return _supersede(transaction, trial, current, changes, reason)
     raise run.failure(recorded)
 
@@ -109,11 +181,15 @@ def correct_values(
 def _current_assignment(transaction: Transaction, trial: Trial, subject: str) -> Entry:
     history = look_up(transaction, trial, [subject]).get(folded(subject))
     if history is None:
-        raise NotFoundError(
-            f"{trial.name} has no subject '{subject}'.",
-            f"See `concord trial status {trial.name} --table assignments`.",
-        )
+        raise _unknown(trial, subject)
     return history[-1]
+
+
+def _unknown(trial: Trial, subject: str) -> NotFoundError:
+    return NotFoundError(
+        f"{trial.name} has no subject '{subject}'.",
+        f"See `concord trial status {trial.name} --table assignments`.",
+    )
 
 
 def _refuse_if_held(
@@ -142,12 +218,27 @@ def _row(run: Run, sample: str | None, current: Entry) -> int:
 def _supersede(
     transaction: Transaction, trial: Trial, current: Entry, changes: dict[str, Any], reason: str
 ) -> pd.DataFrame:
-    fields = asdict(current.data) | changes
+    subject = current.data.subject
+    known = enrolment.enrolments_of(transaction, trial, [subject])
+    fields: dict[str, Any] = (
+        asdict(current.data) | {"rescored": False, "by_protocol": False} | changes
+    )
     fields |= {"supersedes": current.seq, "retests_left": 0, "reason": check_reason(reason)}
+    fields["variables"] = enrolment.variables_of(known, subject)
     data = kinds.Correct(**fields)
+    if data.by_protocol:
+        design = Design.of(trial.terms[-1])
+        if not data.draw:
+            enrolment.require_variables(design, {subject: data.variables})
+        with allocating(transaction, trial) as allocator:
+            data = replace(data, **allocator.place(design, data, current.data)._asdict())
     entry = transaction.append(data, trial.id)
     corrected = table([entry], trial)
     related = look_up(transaction, trial, [data.subject, data.sample, data.values])
     warnings = duplicate_warnings(related, {folded(data.subject)})
-    corrected.attrs = {"was": current.data.arm, "warnings": warnings}
+    corrected.attrs = {
+        "was": current.data.arm,
+        "was_status": current.data.status,
+        "warnings": warnings,
+    }
     return corrected

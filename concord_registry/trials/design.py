@@ -11,18 +11,22 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
+
 from concord_contracts.method import NO_CALL, Thresholds
 from concord_registry.canonical import canonical
-from concord_registry.trials.protocol_file import (
+from concord_registry.ledger import kinds
+from concord_registry.trials.protocol import (
     Group,
     Interval,
-    Limits,
     Protocol,
     Row,
     Rule,
     Value,
 )
 from concord_registry.trials.randomisation import METHODS, draw
+
+ARROW = "\N{RIGHTWARDS ARROW}"
 
 Values: TypeAlias = Mapping[str, Value]
 """A subject's call from each signature, and their value of each variable, by name."""
@@ -44,6 +48,18 @@ class Marker:
     def calls(self) -> list[str]:
         return [*self.thresholds.calls, NO_CALL]
 
+    def is_borderline(
+        self, margin: float, score: float | None, percentile: float | None, classes: Sequence[float]
+    ) -> bool:
+        """Tell whether a result is within `margin` of a cut, or its second class of its first."""
+        value = score if self.thresholds.scale == "score" else percentile
+        if value is None or not margin:
+            return False
+        if self.thresholds.by_class:
+            second, first = sorted(classes)[-2:]
+            return bool(first - second <= margin)
+        return any(abs(value - cut) <= margin for cut in self.thresholds.cuts)
+
 
 class Allocation(NamedTuple):
     """`randomised` is the arm or strategy that was drawn, if any. The ineligible have no `arm`."""
@@ -60,6 +76,44 @@ class Design:
     protocol: Protocol
     markers: Mapping[str, Marker]
 
+    @classmethod
+    def of(cls, terms: kinds.TrialTerms) -> Design:
+        """Return the design that an opening or an amendment signed."""
+        markers = {
+            pin.name: Marker(pin.version, pin.digest, Thresholds(**pin.thresholds), pin.favourable)
+            for pin in terms.pins()
+        }
+        return cls(Protocol.model_validate(msgspec.to_builtins(terms.protocol)), markers)
+
+    def signing(
+        self, kind: type[kinds.TrialTerms], reason: str, seed_hash: str | None
+    ) -> kinds.TrialTerms:
+        """Return the opening or amendment that puts this design in force."""
+        pins = [
+            kinds.Pin(name, each.ref, each.digest, each.thresholds.model_dump(), each.favourable)
+            for name, each in self.markers.items()
+        ]
+        protocol = self.protocol.model_dump(by_alias=True)
+        return kind(
+            trial=self.protocol.trial,
+            version=pins[0].version,
+            digest=pins[0].digest,
+            thresholds=pins[0].thresholds,
+            signatures=pins if self.protocol.signatures else [],
+            protocol=msgspec.convert(protocol, kinds.StoredProtocol),
+            seed_hash=seed_hash,
+            reason=reason,
+        )
+
+    @property
+    def first(self) -> Marker:
+        """The first signature, whose results are an assignment's `call` and `score`."""
+        return next(iter(self.markers.values()))
+
+    @property
+    def positive(self) -> str:
+        return self.protocol.positive or self.first.thresholds.calls[-1]
+
     @cached_property
     def groups(self) -> list[Group]:
         return self.protocol.table
@@ -69,7 +123,15 @@ class Design:
         """The calls of each signature, and the levels of each variable that is not numeric."""
         calls = {name: marker.calls for name, marker in self.markers.items()}
         variables = self.protocol.variables.items()
-        return calls | {name: levels for name, levels in variables if isinstance(levels, list)}
+        return calls | {name: variable.levels for name, variable in variables if variable.levels}
+
+    def invalid_variables(self, variables: Values) -> list[str]:
+        """Name the protocol's variables that a subject lacks, or has outside their declarations."""
+        return [
+            name
+            for name, declared in self.protocol.variables.items()
+            if name not in variables or declared.read(variables[name]) != variables[name]
+        ]
 
     def group(self, values: Values) -> Group:
         """Return the first group that matches. A checked design always has one."""
@@ -120,10 +182,15 @@ class Design:
         return Allocation(group.name, option, self.option_arm(option, values, percentiles))
 
     def option_arm(self, option: str, values: Values, percentiles: Percentiles) -> str | None:
-        """Return the arm of a subject who was randomised to this arm or strategy."""
+        """Return the arm of a subject who was randomised to this arm or strategy.
+
+        It is None only if a correction has left the subject outside the strategy's rows.
+        """
         if option not in self.protocol.strategies:
             return option
-        rule = next(rule for rule in self.protocol.strategies[option] if rule.matches(values))
+        rule = next((row for row in self.protocol.strategies[option] if row.matches(values)), None)
+        if rule is None or any(percentiles[name] is None for name in rule.best or ()):
+            return None
         return self.rule_arm(rule, percentiles)
 
     def rule_arm(self, rule: Rule, percentiles: Percentiles) -> str | None:
@@ -137,6 +204,19 @@ class Design:
         if percentile is None:
             raise ValueError(f"a no-call on {signature} has no rank")
         return percentile if self.markers[signature].favourable == "high" else 1 - percentile
+
+    def outline(self) -> list[str]:
+        """Describe each group, and then each row of each strategy, in one line."""
+        if self.protocol.arms:
+            return [f"{call} {ARROW} {arm}" for call, arm in self.protocol.arms.items()]
+        lines = []
+        for group in self.groups:
+            ratios = [f"{option} ({ratio})" for option, ratio in (group.randomise or {}).items()]
+            outcome = f"randomised to {_either(ratios)}" if ratios else _arm(group)
+            lines.append(f"{group.name}: {_who(group, self.groups)} {ARROW} {outcome}")
+        for name, rules in self.protocol.strategies.items():
+            lines += [f"strategy {name}: {_who(row, rules)} {ARROW} {_arm(row)}" for row in rules]
+        return lines
 
     def to_dict(self) -> dict[str, Any]:
         """Return the design as plain data, with its schema as text."""
@@ -155,10 +235,7 @@ class Design:
         for name, marker in self.markers.items():
             lines.append(f"{name}: {marker.ref}, which calls {_either(marker.calls)}")
         for name, variable in protocol.variables.items():
-            if isinstance(variable, Limits):
-                lines.append(f"{name}: {variable.min:g} to {variable.max:g}")
-            else:
-                lines.append(f"{name}: {_either(variable)}")
+            lines.append(f"{name}: {_either(variable.levels) if variable.levels else variable}")
         lines.append("")
         lines += _tree([_group_lines(self, group) for group in self.groups])
         if plan := protocol.randomisation:

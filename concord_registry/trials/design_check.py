@@ -13,7 +13,7 @@ from typing import TypeAlias
 from concord_contracts.errors import InputError, some, suggest
 from concord_contracts.method import NO_CALL
 from concord_registry.trials.design import Design
-from concord_registry.trials.protocol_file import Group, Interval, Limits, Range, Row, Rule, Value
+from concord_registry.trials.protocol import Group, Interval, Range, Row, Rule, Value
 
 Box: TypeAlias = dict[str, list[Value]]
 
@@ -71,7 +71,7 @@ def _check_short_form(design: Design) -> None:
 
 
 def _check_settings(design: Design) -> None:
-    protocol, first = design.protocol, next(iter(design.markers.values()))
+    protocol, first = design.protocol, design.first
     if protocol.positive not in (None, *first.thresholds.calls):
         raise InputError(
             f"`positive` is '{protocol.positive}', which is no call of {first.ref}.",
@@ -84,6 +84,15 @@ def _check_settings(design: Design) -> None:
                 "percentiles, which run from 0 to 1.",
                 "For five percentile points, write 0.05.",
             )
+    for name, marker in design.markers.items():
+        calls = marker.thresholds.calls
+        for control, allowed in protocol.control_ranges(name).items():
+            # A control of the wrong class may have the right score.
+            if allowed.call not in calls and (marker.thresholds.by_class or allowed.call):
+                raise InputError(
+                    f"The control {control} does not name one of the calls of {marker.ref}.",
+                    f"Give it a `call` that it must get: {', '.join(calls)}.",
+                )
     for name in protocol.digests:
         _require_known(name, design.markers, "`digests`", "signature of the protocol")
     for control, ranges in protocol.controls.items():
@@ -103,7 +112,7 @@ def _everyone(design: Design) -> Box:
     box: Box = {name: list(levels) for name, levels in design.levels.items()}
     rows = [*design.groups, *(r for rules in design.protocol.strategies.values() for r in rules)]
     for name, limits in design.protocol.variables.items():
-        if isinstance(limits, Limits):
+        if limits.min is not None and limits.max is not None:
             cuts = {limits.min}
             for row in rows:
                 condition = row.when.get(name)
@@ -189,7 +198,7 @@ def _split(boxes: list[Box], row: Row) -> tuple[list[Box], list[Box]]:
 def _check_best(design: Design, row: Rule, label: str, share: list[Box]) -> None:
     for name in row.best or {}:
         _require_known(name, design.markers, label, "signature of the protocol")
-        if not design.markers[name].thresholds.cuts:
+        if design.markers[name].thresholds.by_class:
             raise InputError(
                 f"{label} ranks subjects on {name}, whose calls are classes with no order.",
                 "Use conditions on its calls instead of `best`.",

@@ -23,8 +23,8 @@ from concord_registry.stats.likeness import repeats
 from concord_registry.store.entries import read_checked
 from concord_registry.store.indexes import latest_enrolment
 from concord_registry.store.store import Transaction
-from concord_registry.trials.assignments import is_void, look_up, values_digest
-from concord_registry.trials.runs import Run
+from concord_registry.trials.assignments import frees_sample, is_void, look_up
+from concord_registry.trials.runs import Run, with_parts
 
 Readings = Callable[[str], Batch | None]
 """Given a version, the run as that version reads and scores it, if it can."""
@@ -80,9 +80,12 @@ class RunHistory:
         self.accepted: list[Accepted] = []
         self._held: dict[int, Entry] = {}
         self._specimens: dict[str, Specimens] = {}
-        for entry in read_checked(transaction.connection, ("run", "release"), trial.id):
+        self._parts: dict[int, Entry] = {}
+        for entry in read_checked(transaction.connection, ("run", "part", "release"), trial.id):
             data = entry.data
-            if entry.kind == "release":
+            if entry.kind == "part":
+                self._parts[entry.seq] = entry
+            elif entry.kind == "release":
                 if (run := self._held.pop(data.run, None)) is None:
                     raise entry.fault("releases a run that is missing")
                 self.accepted.append(Accepted(run, data.subjects, entry))
@@ -112,22 +115,43 @@ class RunHistory:
         return self._held[seq]
 
     def held_before(
-        self, run: Run, subjects: Mapping[int, str], holds: Sequence[Hold]
+        self,
+        run: Run,
+        subjects: Mapping[int, str],
+        holds: Sequence[Hold],
+        variables: Sequence[object],
     ) -> Entry | None:
         """Give the entry of this very run, if it is held already for the same causes."""
-        rows, cohort = list(subjects), run.batch.cohort
+        samples = run.batch.cohort.samples[list(subjects)]
+        values = [run.values_digest(row) for row in subjects]
         for entry in reversed(self._held.values()):
             if (
                 entry.data.subjects == list(subjects.values())
+                and entry.data.variables == variables
                 and not self.trial.is_amended_since(entry.seq)
-                and recorded_holds(entry) == holds
+                and entry.data.hold_texts == [(hold.cause, hold.text) for hold in holds]
             ):
-                then = Batch.recorded(self.transaction, entry, run.batch.scorer).cohort
-                if then.samples[: len(rows)].equals(cohort.samples[rows]) and np.array_equal(
-                    then.x[: len(rows)], cohort.x[rows], equal_nan=True
-                ):
+                then = self.recorded(entry, run)
+                same_samples = then.batch.cohort.samples[: len(samples)].equals(samples)
+                if same_samples and list(map(then.values_digest, range(len(samples)))) == values:
                     return entry
         return None
+
+    def recorded(self, entry: Entry, like: Run) -> Run:
+        """Give the run in an entry, which was made under the same terms as `like`."""
+        scorers = {batch.version.ref: batch.scorer for batch in like.batches.values()}
+        return Run.recorded(
+            like.snapshot,
+            with_parts(self.transaction, entry),
+            lambda each: Batch.recorded(self.transaction, each, scorers[each.data.version]),
+        )
+
+    def by_version(self, run: Entry) -> dict[str, Entry]:
+        """Give the entry that holds each version's results of a run."""
+        if not self._parts.keys() >= set(run.data.parts):
+            raise run.fault("has a part that is missing")
+        entries = [run, *(self._parts[seq] for seq in run.data.parts)]
+        return {entry.data.version: entry for entry in entries}
 
     def holding(self, subjects: Iterable[str], causes: Set[str]) -> list[Entry]:
         """Give the runs with any of these subjects that are held for any of these causes.
@@ -149,12 +173,14 @@ class RunHistory:
         """Give the samples that the batch's version assigned, whose profiles have this width."""
         ref = batch.version.ref
         if ref not in self._specimens:
-            own = [each for each in self.accepted if each.run.data.version == ref]
-            self._specimens[ref] = self._gather(own, batch.scorer, width)
+            own = [each for each in self.accepted if ref in self.by_version(each.run)]
+            self._specimens[ref] = self._gather(own, ref, batch.scorer, width)
         return self._specimens[ref]
 
-    def _gather(self, accepted: Sequence[Accepted], scorer: Scorer, width: int) -> Specimens:
-        digests = [each.run.data.profiles for each in accepted]
+    def _gather(
+        self, accepted: Sequence[Accepted], ref: str, scorer: Scorer, width: int
+    ) -> Specimens:
+        digests = [self.by_version(each.run)[ref].data.profiles for each in accepted]
         stored = self.transaction.get_many(filter(None, digests), "A run's profiles")
         parts: list[Profiles] = [np.empty((0, width), np.float16)]
         subjects: list[str] = []
@@ -200,25 +226,27 @@ def assay_faults(runs: RunHistory, run: Run, subjects: Mapping[int, str]) -> lis
     """Judge these subjects' rows as a whole: by no-calls, standardisation and drift."""
     if not (rows := list(subjects)):
         return []
-    batch, known = run.batch, runs.specimens(run.batch, run.profiles.shape[1])
-    found = [
-        # The controls may or may not have been standardised with the patients.
-        drift.self_standardised(batch.cohort.x)
-        or drift.self_standardised(batch.cohort.x[run.patient_rows]),
-        drift.many_no_calls(batch.scored.take(np.array(rows))),
-        drift.drifted(
-            batch.scorer, run.profiles[rows], known.profiles[known.start :], known.released
-        ),
-    ]
-    return [hold for hold in found if hold] or _part_of_held(runs, run, subjects)
+    holds = []
+    for name, batch in run.batches.items():
+        new = run.profiles[name]
+        known = runs.specimens(batch, new.shape[1])
+        found = [
+            # The controls may or may not have been standardised with the patients.
+            drift.self_standardised(batch.cohort.x)
+            or drift.self_standardised(batch.cohort.x[run.patient_rows]),
+            drift.many_no_calls(batch.scored.take(np.array(rows))),
+            drift.drifted(batch.scorer, new[rows], known.profiles[known.start :], known.released),
+        ]
+        holds += [Hold(h.cause, run.about(name, h.text), h.pooled) for h in found if h]
+    return holds or _part_of_held(runs, run, subjects)
 
 
 def _part_of_held(runs: RunHistory, run: Run, subjects: Mapping[int, str]) -> list[Hold]:
     """A fault of a whole run may not show in a part of it, which is no less suspect."""
-    new = set(map(values_digest, run.batch.cohort.x[list(subjects)]))
+    new = set(map(run.values_digest, subjects))
     for entry in runs.holding(subjects.values(), {"no-calls", "standardised", "drift"}):
-        held = Batch.recorded(runs.transaction, entry, run.batch.scorer).cohort.x
-        if new <= set(map(values_digest, held)):
+        held = runs.recorded(entry, run)
+        if new <= set(map(held.values_digest, range(entry.data.samples))):
             return [Hold("resent", f"These are the values of the run held as entry {entry.seq}.")]
     return []
 
@@ -229,7 +257,8 @@ def repeated_specimens(
     """Find samples that match another subject's, in this run or in a current assignment."""
     names, rows = list(subjects.values()), np.array(list(subjects), dtype=np.intp)
     pairs: set[tuple[str, ...]] = set()
-    versions = {each.run.data.version for each in runs.accepted} | {runs.trial.ref}
+    versions = {ref for each in runs.accepted for ref in runs.by_version(each.run)}
+    versions.update(runs.trial.refs)
     for ref in versions if subjects else ():
         if (batch := readings(ref)) is None:
             continue
@@ -243,9 +272,9 @@ def repeated_specimens(
                 pairs.add(tuple(sorted([names[row], names[other - stored]])))
                 continue
             subject = known.subjects[other]
-            # A correction frees the specimen that it replaces or makes void.
+            # A correction frees the specimen that it replaces, or makes void before a draw.
             latest = histories.get(folded(subject), [])[-1:]
-            freed = any(is_void(e) or e.data.run != known.runs[other] for e in latest)
+            freed = any(frees_sample(e) or e.data.run != known.runs[other] for e in latest)
             if not freed and folded(subject) != folded(names[row]):
                 pairs.add(tuple(sorted([names[row], subject])))
     return [

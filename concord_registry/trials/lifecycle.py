@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,22 +20,20 @@ from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.state import Trial
 from concord_registry.plugins import Plugins
-from concord_registry.scoring.batches import Batch, check_expected
+from concord_registry.scoring.batches import Batch, numbers
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.panel import Preprocessor, installed_transform
+from concord_registry.signatures.path import Scored
 from concord_registry.signatures.verification import Scorer
 from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.allocation import new_seed, stored_allocator
 from concord_registry.trials.assignments import is_void, read_all, table
-from concord_registry.trials.protocol import (
-    Protocol,
-    ProtocolSource,
-    Terms,
-    check_fits,
-    read_protocol,
-)
-from concord_registry.trials.runs import TrialSnapshot
+from concord_registry.trials.design import Design
+from concord_registry.trials.planning import load_design
+from concord_registry.trials.protocol import Protocol, ProtocolSource, read_protocol
+from concord_registry.trials.runs import TrialSnapshot, with_parts
 from concord_registry.variables import Variables
 
 
@@ -44,13 +43,10 @@ def open_trial(
     protocol, identifier = read_protocol(source), secrets.token_hex(16)
     with context.store.writing() as transaction:
         transaction.require("open a trial", "approver")
-        terms, _ = _terms(transaction, context, protocol)
-        append_reviewed(
-            transaction,
-            terms.signing(kinds.Open, check_reason(reason)),
-            accept_cautions,
-            identifier,
-        )
+        design, _ = _verified_design(transaction, context, protocol, [])
+        seed_hash = new_seed(transaction, identifier) if protocol.randomisation else None
+        opening = design.signing(kinds.Open, check_reason(reason), seed_hash)
+        append_reviewed(transaction, opening, accept_cautions, identifier)
     return transaction.state.trials[identifier]
 
 
@@ -58,7 +54,10 @@ def close_trial(store: Store, name: str, reason: str) -> Trial:
     with store.writing() as transaction:
         transaction.require("close a trial", "approver")
         trial = transaction.state.trial(name)
-        transaction.append(kinds.Close(trial=name, reason=check_reason(reason)), trial.id)
+        seed = stored_allocator(transaction.connection, trial).seed
+        transaction.append(
+            kinds.Close(trial=name, seed=seed, reason=check_reason(reason)), trial.id
+        )
     return transaction.state.trials[trial.id]
 
 
@@ -83,89 +82,143 @@ def amend_trial(
         old = TrialSnapshot.read(transaction, name)
         old.trial.require_open()
         if isinstance(change, str):
-            change = _carried_over(transaction, old.terms, change)
+            change = _carried_over(transaction, old.design, change)
         if change.trial != name:
             raise InputError(f"The protocol is for {change.trial}, not {name}.", "Check the file.")
-        terms, scorer = _terms(transaction, context, change)
-        amendment = terms.signing(kinds.Amend, check_reason(reason))
-        if terms.protocol == old.terms.protocol:
+        earlier = [Design.of(terms) for terms in old.trial.terms]
+        design, scorers = _verified_design(transaction, context, change, earlier)
+        reason = check_reason(reason)
+        if design.protocol == old.design.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
-        compared = _compare(transaction, context.plugins, old.trial, terms, scorer)
+        compared = _compare(transaction, old.trial, design, scorers, context.plugins)
         if dry_run:
-            for caution in review(transaction, transaction.state.versions[terms.version]):
-                log.warning(caution)
+            for marker in design.markers.values():
+                for caution in review(transaction, transaction.state.versions[marker.ref]):
+                    log.warning(caution)
         else:
+            seed_hash = old.trial.seed_hash
+            if seed_hash is None and change.randomisation:
+                seed_hash = new_seed(transaction, old.trial.id)
+            amendment = design.signing(kinds.Amend, reason, seed_hash)
             append_reviewed(transaction, amendment, accept_cautions, old.trial.id)
-    compared.attrs = {"from": old.terms.version, "to": terms.version}
+    compared.attrs = {
+        "from": ", ".join(old.trial.refs),
+        "to": ", ".join(design.protocol.refs.values()),
+    }
     return compared
 
 
-def _terms(transaction: Transaction, context: Context, protocol: Protocol) -> tuple[Terms, Scorer]:
-    version = transaction.state.resolve(protocol.signature, protocol.digest)
-    check_expected(version, protocol.digest)
-    transaction.state.require_locked(version)
-    scorer = context.scorers.load(transaction, version)
-    protocol = protocol.model_copy(update={"signature": version.ref, "digest": version.digest})
-    check_fits(protocol, scorer.signature.thresholds)
-    terms = Terms(
-        trial=protocol.trial,
-        version=version.ref,
-        digest=version.digest,
-        thresholds=scorer.signature.thresholds,
-        protocol=protocol,
-    )
-    return terms, scorer
+def _verified_design(
+    transaction: Transaction, context: Context, protocol: Protocol, earlier: Sequence[Design]
+) -> tuple[Design, dict[str, Scorer]]:
+    """Check a protocol that is to be put in force, and load each of its signatures."""
+    if protocol.blind:
+        raise InputError("This release cannot blind a trial.", "Remove `blind`.")
+    design, scorers = load_design(transaction, protocol, earlier), {}
+    for name, marker in design.markers.items():
+        version = transaction.state.versions[marker.ref]
+        transaction.state.require_locked(version)
+        scorers[name] = context.scorers.load(transaction, version)
+    return design, scorers
 
 
-def _carried_over(transaction: Transaction, old: Terms, ref: str) -> Protocol:
-    """Keep the protocol under another version, unless its numbers would change their meaning."""
-    versions = (transaction.state.resolve(name) for name in (old.version, ref))
+def _carried_over(transaction: Transaction, old: Design, ref: str) -> Protocol:
+    """Keep the protocol under another version, unless its numbers would change their meaning.
+
+    Of several signatures, the version replaces the one that has its name in the registry.
+    """
+    state, protocol = transaction.state, old.protocol
+    new = state.resolve(ref)
+    refs = {name: marker.ref for name, marker in old.markers.items()}
+    names = [name for name in refs if len(refs) == 1 or state.versions[refs[name]].name == new.name]
+    if len(names) != 1:
+        raise InputError(
+            f"It is not clear which of the trial's signatures {ref} would replace.",
+            "Give a whole new protocol with --protocol.",
+        )
+    (name,) = names
+    versions = state.versions[refs[name]], new
     before, after = (Signature.from_bytes(transaction.get(v.digest, v.ref)) for v in versions)
     same_scores = before.known_answers == after.known_answers
     scales = {before.thresholds.scale, after.thresholds.scale}
     same_zone = scales == {"percentile"} or (len(scales) == 1 and same_scores)
-    if (old.protocol.controls and not same_scores) or (old.protocol.borderline and not same_zone):
+    has_controls = bool(protocol.control_ranges(name))
+    if (has_controls and not same_scores) or (protocol.borderline and not same_zone):
         raise InputError(
-            f"The protocol's control ranges or borderline zone were set for {old.version}, and "
+            f"The protocol's control ranges or borderline zone were set for {refs[name]}, and "
             f"{ref} has another scale.",
             "Give a whole new protocol with --protocol.",
         )
-    return old.protocol.model_copy(update={"signature": ref, "digest": None})
+    return protocol.pinned(refs | {name: ref}, {})
 
 
 def _compare(
-    transaction: Transaction, plugins: Plugins, trial: Trial, terms: Terms, scorer: Scorer
+    transaction: Transaction,
+    trial: Trial,
+    design: Design,
+    scorers: Mapping[str, Scorer],
+    plugins: Plugins,
 ) -> pd.DataFrame:
-    """Give each current assignment beside what the new terms make of its stored values."""
+    """Give each current assignment beside what the new design makes of its stored values.
+
+    Nothing is drawn: a subject whose new group is randomised has no `new_arm`.
+    """
     histories, _ = read_all(transaction, trial)
     current = [history[-1] for history in histories.values() if not is_void(history[-1])]
     compared = table(current, trial)[["subject", "sample", "call", "arm", "score"]]
     if not current:
         return compared.assign(new_call="", new_arm="", new_score=0.0, reclassified=False, note="")
-    values, lacking = _stored_values(transaction, plugins, current, scorer)
-    cohort = Cohort(pd.Index(compared["subject"], dtype=object), scorer.reads, values)
-    batch = Batch.score(transaction.state.versions[terms.version], scorer, cohort)
-    batch.record(transaction, kinds.Rescore, trial.id)
-    # A no-call for want of values that were never stored says nothing of the subject.
-    unknown = (lacking > 0) & np.isnan(batch.scored.score)
-    calls = pd.Series(batch.scored.call).mask(unknown, None)
-    arms = calls.map(terms.protocol.arms)
-    changed = (calls != compared["call"]) | (arms != compared["arm"])
+    scored, lacking = {}, np.zeros(len(current), dtype=np.intp)
+    unknown = np.zeros(len(current), dtype=bool)
+    for name, scorer in scorers.items():
+        values, absent = _stored_values(transaction, current, scorer, plugins)
+        cohort = Cohort(pd.Index(compared["subject"], dtype=object), scorer.reads, values)
+        batch = Batch.score(transaction.state.versions[design.markers[name].ref], scorer, cohort)
+        batch.record(transaction, kinds.Rescore, trial.id)
+        scored[name] = batch.scored
+        lacking += absent
+        # A no-call for want of values that were never stored says nothing of the subject.
+        unknown |= (absent > 0) & np.isnan(batch.scored.score)
+    first = next(iter(scored.values()))
+    rows = [
+        {} if unknown[row] else _reclassified(design, entry.data, scored, row)
+        for row, entry in enumerate(current)
+    ]
+    new = pd.DataFrame(rows, columns=["group", "arm", "changed"], dtype=object)
+    if design.protocol.groups:
+        compared = compared.assign(
+            group=pd.Series([e.data.group for e in current]), new_group=new["group"]
+        )
     notes = [
         f"{count} of the new version's features were not stored" if count else reason
-        for count, reason in zip(lacking, batch.scored.reason, strict=True)
+        for count, reason in zip(lacking, first.reason, strict=True)
     ]
     return compared.assign(
-        new_call=calls,
-        new_arm=arms,
-        new_score=batch.scored.score,
-        reclassified=changed.astype("boolean").mask(unknown),
+        new_call=pd.Series(first.call).mask(unknown, None),
+        new_arm=new["arm"],
+        new_score=first.score,
+        reclassified=new["changed"].astype("boolean"),
         note=notes,
     )
 
 
+def _reclassified(
+    design: Design, old: kinds.Assignment, scored: Mapping[str, Scored], row: int
+) -> dict[str, Any]:
+    """Give a subject's new group and arm, and whether they or a call changed, if that is known."""
+    if design.invalid_variables(old.variables):
+        return {}
+    calls = {name: each.call[row] for name, each in scored.items()}
+    percentiles = {name: numbers(each.percentile[[row]])[0] for name, each in scored.items()}
+    group = design.group(old.variables | calls)
+    arm = design.rule_arm(group, percentiles)
+    changed = group.name != old.group if group.randomise else arm != old.arm or bool(old.draw)
+    changed |= list(calls.values()) != [result.call for result in old.all_results()]
+    return {"group": group.name, "arm": arm, "changed": changed}
+
+
 def _stored_values(
-    transaction: Transaction, plugins: Plugins, current: Sequence[Entry], scorer: Scorer
+    transaction: Transaction, current: Sequence[Entry], scorer: Scorer, plugins: Plugins
 ) -> tuple[Floats, Positions]:
     """Give the stored values as `scorer` reads them, and how many of its features each lacks."""
     values = np.full((len(current), len(scorer.reads)), np.nan)
@@ -177,18 +230,23 @@ def _stored_values(
         lambda digest: _reads(Signature.from_bytes(transaction.get(digest, "A signature")), plugins)
     )
     for run in read_numbered(transaction.connection, places):
-        here = places[run.seq]
-        try:
-            old = reads(run.data.digest)
-        except PluginError:
-            # Only the old version's transform can say which stored value is which.
-            lacking[here] = len(scorer.feature_reads)
-            continue
-        parts = [transaction.get(digest, "A run's input") for digest in run.data.inputs]
-        stored = unpack_values(parts, len(old))[[current[place].data.row for place in here]]
-        columns = old.get_indexer(scorer.reads)
-        values[here] = np.where(columns < 0, np.nan, stored[:, columns])
-        lacking[here] = len({*scorer.feature_reads, *scorer.variables.reads}.difference(old))
+        here, found = places[run.seq], np.zeros(len(scorer.reads), dtype=bool)
+        # The entry of this very signature comes last, so that its values are the ones kept.
+        entries = sorted(with_parts(transaction, run), key=lambda e: e.data.digest == scorer.digest)
+        for entry in entries:
+            try:
+                old = reads(entry.data.digest)
+            except PluginError:
+                # Only the old version's transform can say which stored value is which.
+                continue
+            parts = [transaction.get(digest, "A run's input") for digest in entry.data.inputs]
+            stored = unpack_values(parts, len(old))[[current[place].data.row for place in here]]
+            columns = old.get_indexer(scorer.reads)
+            values[here] = np.where(columns < 0, values[here], stored[:, columns])
+            found |= columns >= 0
+        lacking[here] = len(
+            {*scorer.feature_reads, *scorer.variables.reads}.difference(scorer.reads[found])
+        )
     return values, lacking
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from concord_contracts.errors import InputError
 from concord_registry.scoring.batches import check_expected
 from concord_registry.signatures.document import Signature
 from concord_registry.store.store import Transaction
 from concord_registry.trials.design import Design, Marker
 from concord_registry.trials.design_check import check_design
-from concord_registry.trials.protocol_file import Protocol
+from concord_registry.trials.protocol import Protocol
 
 
 def load_design(
@@ -30,6 +31,9 @@ def load_design(
         markers[name] = Marker(
             version.ref, version.digest, signature.thresholds, signature.meaning.favourable
         )
-    design = Design(protocol, markers)
-    check_design(design, earlier)
-    return design
+    refs = {name: marker.ref for name, marker in markers.items()}
+    if len(set(refs.values())) < len(refs):
+        raise InputError("The protocol pins one version under two names.", "Keep one of them.")
+    check_design(Design(protocol, markers), earlier)
+    digests = {name: marker.digest for name, marker in markers.items()}
+    return Design(protocol.pinned(refs, digests), markers)

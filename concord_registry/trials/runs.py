@@ -1,103 +1,32 @@
-"""A run is one laboratory batch: its subjects' samples, their ids, and the protocol's controls."""
+"""A run is one laboratory batch: its subjects' samples, and the protocol's controls."""
 
 from __future__ import annotations
 
-import re
-import unicodedata
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from concord_contracts.errors import InputError, StateError, listed, some
 from concord_registry.cohorts.variables import ClinicalSource
 from concord_registry.context import Context
-from concord_registry.identity import LONGEST_ID, folded, plain_spaces
+from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.objects import pack_pieces
 from concord_registry.ledger.state import Trial
-from concord_registry.readers.cells import MISSING
-from concord_registry.readers.sources import Source, label
-from concord_registry.readers.tables import column, read_table
-from concord_registry.schemas import check_subjects
+from concord_registry.readers.sources import Source
 from concord_registry.scoring.batches import Batch, numbers
-from concord_registry.scoring.requests import Records, masking, no_clinical, read_given
+from concord_registry.scoring.requests import Records, no_clinical, read_given
 from concord_registry.signatures.drift import Hold, Profiles, profiles
+from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Transaction
 from concord_registry.trials.assignments import values_digest
-from concord_registry.trials.protocol import Terms
-
-# An error such as #REF!, or a long number that lost its last digits.
-SPREADSHEET_DAMAGE = re.compile(r"#[A-Z/0]+[!?]|\d([.,]\d+)?[Ee]\+\d+")
-
-
-def check_id(identifier: str) -> str:
-    """Give an id with plain spaces, or raise `InputError` if it can identify nobody."""
-    identifier = plain_spaces(identifier)
-    if hidden := [c for c in identifier if not c.isprintable()]:
-        name = unicodedata.name(hidden[0], "control character").lower()
-        raise InputError(
-            f"{identifier[:60]!r} cannot identify a subject or sample, as it holds an invisible "
-            f"character: U+{ord(hidden[0]):04X}, {name}.",
-            "Type the id again, without pasting it.",
-        )
-    if not identifier.strip() or len(identifier) > LONGEST_ID:
-        raise InputError(
-            f"{identifier[:60]!r} cannot identify a subject or sample in a trial.",
-            f"Use 1 to {LONGEST_ID} characters.",
-        )
-    if identifier.strip().lower() in MISSING or SPREADSHEET_DAMAGE.fullmatch(identifier.strip()):
-        raise InputError(
-            f"'{identifier}' is no id: it stands for a missing one, or a spreadsheet spoilt it.",
-            "Give the real id, and keep its column as text.",
-        )
-    return identifier
-
-
-def subjects_of(
-    samples: Mapping[int, str], source: Source | Mapping[str, str] | None, context: Context
-) -> dict[int, str]:
-    """Give the subject of each row's sample: by default, the sample's own id."""
-    if source is None:
-        return {row: check_id(sample) for row, sample in samples.items()}
-    known = _read_subjects(source, {folded(sample) for sample in samples.values()}, context)
-    if lacking := [sample for sample in samples.values() if folded(sample) not in known]:
-        raise InputError(
-            f"No subject is given for the samples {some(lacking)}.",
-            "List every sample that is not one of the protocol's controls.",
-        )
-    subjects = {row: check_id(known[folded(sample)]) for row, sample in samples.items()}
-    check_subjects(samples.values(), subjects.values())
-    return subjects
-
-
-def subject_pairs(source: Source | Mapping[str, str], context: Context) -> list[tuple[Any, Any]]:
-    """Give each sample with its subject, as they are written."""
-    if isinstance(source, Mapping):
-        return list(source.items())
-    # A file of values may have been given in its place.
-    with masking(context.store.actor):
-        cells = read_table(source, readers=context.readers)
-        # The columns are never guessed by position: swapped, they would enrol the wrong ids.
-        samples, subjects = (column(cells, name, label(source)) for name in ("sample", "subject"))
-    return list(zip(samples, subjects, strict=True))
-
-
-def _read_subjects(
-    source: Source | Mapping[str, str], wanted: set[str], context: Context
-) -> dict[str, str]:
-    known: dict[str, str] = {}
-    for sample, subject in subject_pairs(source, context):
-        key, name = folded(str(sample)), str(subject).strip()
-        if pd.isna(sample) or pd.isna(subject) or key not in wanted:
-            continue
-        if folded(known.setdefault(key, name)) != folded(name):
-            raise InputError(f"The sample {sample} is given two subjects.", "Keep the right one.")
-    return known
+from concord_registry.trials.design import Design
+from concord_registry.trials.protocol import Value
+from concord_registry.trials.subjects import check_id
 
 
 @dataclass(frozen=True)
@@ -105,12 +34,12 @@ class TrialSnapshot:
     """A trial as it stood when a command began."""
 
     trial: Trial
-    terms: Terms
+    design: Design
 
     @classmethod
     def read(cls, transaction: Transaction, name: str) -> TrialSnapshot:
         trial = transaction.state.trial(name)
-        return cls(trial, Terms.of(trial.terms[-1]))
+        return cls(trial, Design.of(trial.terms[-1]))
 
     def confirm(self, transaction: Transaction) -> Trial:
         """Give the trial as it is now, which must still have these terms."""
@@ -122,11 +51,35 @@ class TrialSnapshot:
 
 @dataclass(frozen=True)
 class Run:
-    """A scored run. `notes` are the warnings that reading its files gave."""
+    """A scored run, with a batch for each of the protocol's signatures, by name.
+
+    `notes` are the warnings that reading its files gave.
+    """
 
     snapshot: TrialSnapshot
-    batch: Batch
+    batches: Mapping[str, Batch]
     notes: Sequence[str] = ()
+
+    @classmethod
+    def recorded(
+        cls, snapshot: TrialSnapshot, entries: Iterable[Entry], load: Callable[[Entry], Batch]
+    ) -> Run:
+        """Rebuild a run from its entry and those of its parts. `load` gives an entry's batch."""
+        by_version = {entry.data.version: entry for entry in entries}
+        markers = snapshot.design.markers
+        return cls(snapshot, {name: load(by_version[each.ref]) for name, each in markers.items()})
+
+    @property
+    def batch(self) -> Batch:
+        """The first signature's batch. All have the same samples."""
+        return next(iter(self.batches.values()))
+
+    def about(self, signature: str, text: str) -> str:
+        """Say which signature a text is about, if there are several."""
+        return f"{signature}: {text}" if text and len(self.batches) > 1 else text
+
+    def values_digest(self, row: int) -> str:
+        return joint_digest(self.batches.values(), row)
 
     @cached_property
     def rows(self) -> dict[str, int]:
@@ -142,7 +95,9 @@ class Run:
 
     @cached_property
     def control_rows(self) -> dict[str, int | None]:
-        return {name: self.rows.get(folded(name)) for name in self.snapshot.terms.protocol.controls}
+        return {
+            name: self.rows.get(folded(name)) for name in self.snapshot.design.protocol.controls
+        }
 
     @cached_property
     def former_controls(self) -> list[int]:
@@ -158,8 +113,9 @@ class Run:
         return [*self.notes, *([left_out] if former else [])]
 
     @cached_property
-    def profiles(self) -> Profiles:
-        return profiles(self.batch.scorer, self.batch.cohort.x, self.batch.scored)
+    def profiles(self) -> dict[str, Profiles]:
+        batches = self.batches.items()
+        return {name: profiles(each.scorer, each.cohort.x, each.scored) for name, each in batches}
 
     @property
     def patient_rows(self) -> list[int]:
@@ -169,8 +125,11 @@ class Run:
     @cached_property
     def controls(self) -> list[kinds.ControlResult]:
         """Each control's score against its range. One that is absent or a no-call fails."""
-        found, scored = [], self.batch.scored
-        for name, allowed in self.snapshot.terms.protocol.controls.items():
+        return [control for signature in self.batches for control in self._controls(signature)]
+
+    def _controls(self, signature: str) -> list[kinds.ControlResult]:
+        found, scored = [], self.batches[signature].scored
+        for name, allowed in self.snapshot.design.protocol.control_ranges(signature).items():
             row = self.control_rows[name]
             score = None if row is None else numbers(scored.score[[row]])[0]
             if row is None:
@@ -182,7 +141,8 @@ class Run:
             else:
                 outside = f"scored {score:.6g}, outside {allowed.low:g} to {allowed.high:g}"
                 fault = "" if allowed.holds(score) else outside
-            found.append(kinds.ControlResult(name, score, allowed.low, allowed.high, fault))
+            label = self.about(signature, name)
+            found.append(kinds.ControlResult(label, score, allowed.low, allowed.high, fault))
         return found
 
     @property
@@ -201,49 +161,90 @@ class Run:
         trial = self.snapshot.confirm(transaction)
         trial.require_open()
         try:
-            transaction.state.require_locked(self.batch.version)
+            for batch in self.batches.values():
+                transaction.state.require_locked(batch.version)
         except StateError as error:
             remedy = f"An approver can move {trial.name} to another with `concord trial amend`."
             raise StateError(error.cause, remedy) from None
 
     def record(
-        self, transaction: Transaction, subjects: Mapping[int, str], holds: Sequence[Hold] = ()
+        self,
+        transaction: Transaction,
+        subjects: Mapping[int, str],
+        holds: Sequence[Hold] = (),
+        variables: Sequence[dict[str, Value]] = (),
     ) -> Entry:
-        """Append the results of these subjects' rows, in this order, and then of the controls."""
+        """Append the results of these subjects' rows, in this order, and then of the controls.
+
+        Each further signature's go in an entry of their own, before the run's, which is returned.
+        """
         self.confirm(transaction)
         rows = [*subjects, *(row for row in self.control_rows.values() if row is not None)]
-        profile_rows = [row.tobytes() for row in self.profiles[list(subjects)].astype("<f2")]
-        return self.batch.take(np.array(rows, dtype=np.intp)).record(
-            transaction,
+
+        def append(signature: str, kind: type[kinds.Run], **fields: Any) -> Entry:
+            pieces = [p.tobytes() for p in self.profiles[signature][list(subjects)].astype("<f2")]
+            batch = self.batches[signature].take(np.array(rows, dtype=np.intp))
+            return batch.record(
+                transaction,
+                kind,
+                self.snapshot.trial.id,
+                subjects=list(subjects.values()),
+                passed=self.passed,
+                holds=list(dict.fromkeys(hold.cause for hold in holds)),
+                profiles=transaction.put(pack_pieces(pieces)),
+                **fields,
+            )
+
+        # An idempotency key belongs to one entry, which is the run's.
+        keyless = replace(transaction.actor, request=None)
+        first, *further = self.batches
+        parts = [append(name, kinds.RunPart, controls=[], actor=keyless).seq for name in further]
+        return append(
+            first,
             kinds.Run,
-            self.snapshot.trial.id,
-            subjects=list(subjects.values()),
             controls=self.controls,
-            passed=self.passed,
-            holds=list(dict.fromkeys(hold.cause for hold in holds)),
             warnings=self.warnings,
             hold_texts=[(hold.cause, hold.text) for hold in holds],
             pooled=max((hold.pooled for hold in holds), default=0),
-            profiles=transaction.put(pack_pieces(profile_rows)),
+            parts=parts,
+            variables=list(variables),
         )
 
     def outcome(self, row: int) -> dict[str, Any]:
-        """Give the part of an assignment that follows from a sample's values."""
-        terms, scored = self.snapshot.terms, self.batch.scored
-        score, percentile = numbers(np.array([scored.score[row], scored.percentile[row]]))
-        named = [column[row] for column in scored.components.values()]
+        """Give the part of an assignment that follows from a sample's values alone."""
+        design = self.snapshot.design
+        results, reasons, borderline = [], [], False
+        for name, batch in self.batches.items():
+            marker, scored = design.markers[name], batch.scored
+            score, percentile = numbers(np.array([scored.score[row], scored.percentile[row]]))
+            classes = [column[row] for column in scored.components.values()]
+            call = scored.call[row]
+            results.append(kinds.SignatureResult(name, marker.ref, call, score, percentile))
+            reasons.append(self.about(name, scored.reason[row]))
+            borderline |= marker.is_borderline(
+                design.protocol.borderline, score, percentile, classes
+            )
         return {
             "sample": self.batch.cohort.samples[row],
-            "values": values_digest(self.batch.cohort.x[row]),
-            "version": terms.version,
-            "digest": terms.digest,
-            "score": score,
-            "percentile": percentile,
-            "call": scored.call[row],
-            "quality": scored.reason[row],
-            "borderline": terms.is_borderline(score, percentile, named),
-            "arm": terms.protocol.arms[scored.call[row]],
+            "values": self.values_digest(row),
+            "version": design.first.ref,
+            "digest": design.first.digest,
+            "score": results[0].score,
+            "percentile": results[0].percentile,
+            "call": results[0].call,
+            "quality": "; ".join(filter(None, reasons)),
+            "borderline": borderline,
+            "results": results if design.protocol.groups else [],
         }
+
+
+def joint_digest(batches: Iterable[Batch], row: int) -> str:
+    """Name the values that several signatures read of one sample."""
+    return values_digest(np.concatenate([batch.cohort.x[row] for batch in batches]))
+
+
+def with_parts(transaction: Transaction, run: Entry[kinds.Run]) -> list[Entry[kinds.Run]]:
+    return [run, *read_numbered(transaction.connection, run.data.parts)]
 
 
 def read_run(
@@ -255,16 +256,27 @@ def read_run(
     most: int | None = None,
     clinical: ClinicalSource | None = None,
 ) -> Run:
-    """Score a run with the trial's version, outside the write lock. Nothing is recorded yet."""
+    """Score a run with the trial's versions, outside the write lock. Nothing is recorded yet."""
     with context.store.reading() as transaction:
         transaction.require(action, role)
         snapshot = TrialSnapshot.read(transaction, name)
-        version = transaction.state.versions[snapshot.terms.version]
-        scorer = context.scorers.load(transaction, version)
-    if scorer.variables and clinical is None:
-        # A no-call has an arm, so a forgotten table must not give everyone one.
-        raise InputError(*no_clinical(scorer))
-    cohort = read_given(context.store.actor, sources, scorer, context.readers, most, clinical)
-    for sample in cohort.samples:
+        markers = snapshot.design.markers.items()
+        versions = {signature: transaction.state.versions[each.ref] for signature, each in markers}
+        scorers = {key: context.scorers.load(transaction, each) for key, each in versions.items()}
+    batches = {}
+    for signature, scorer in scorers.items():
+        if scorer.variables and clinical is None:
+            # A no-call has an arm, so a forgotten table must not give everyone one.
+            raise InputError(*no_clinical(scorer))
+        cohort = read_given(context.store.actor, sources, scorer, context.readers, most, clinical)
+        batches[signature] = Batch.score(versions[signature], scorer, cohort)
+    first, *further = (batch.cohort for batch in batches.values())
+    if any(not cohort.samples.equals(first.samples) for cohort in further):
+        raise InputError(
+            "The trial's signatures find different samples in the run.",
+            "Send one table with all of their features.",
+        )
+    for sample in first.samples:
         check_id(sample)
-    return Run(snapshot, Batch.score(version, scorer, cohort), cohort.notes)
+    notes = dict.fromkeys(note for cohort in (first, *further) for note in cohort.notes)
+    return Run(snapshot, batches, list(notes))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,7 @@ from msgspec.structs import asdict
 
 from concord_contracts.method import NO_CALL
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.kinds import COORDINATOR
 from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.outputs import to_records
 from concord_registry.scoring.batches import unpack_results
@@ -23,14 +25,27 @@ from concord_registry.trials.assignments import (
     read_all,
     table,
 )
+from concord_registry.trials.design import Design
+from concord_registry.trials.enrolment import enrolment_table, enrolments_of, is_at, own_site
 from concord_registry.trials.holds import recorded_holds
-from concord_registry.trials.protocol import Terms
 
 if TYPE_CHECKING:
     from concord_registry.reports import Report
 
-READERS = ("operator", "approver", "auditor")
-TABLES = ("accrual", "arms", "controls", "holds", "run_warnings", "assignments", "history")
+# A coordinator sees the status of one site, and these roles that of the whole trial.
+WHOLE_READERS = ("operator", "approver", "auditor")
+READERS = (*WHOLE_READERS, COORDINATOR)
+TABLES = (
+    "accrual",
+    "arms",
+    "groups",
+    "controls",
+    "holds",
+    "run_warnings",
+    "enrolled",
+    "assignments",
+    "history",
+)
 WARNINGS_SHOWN = 5
 
 
@@ -40,6 +55,7 @@ class TrialStatus:
 
     `assignments` has each subject's current one, and `history` the superseded ones too.
     `holds` has a row for each cause of each held run, and `run_warnings` one for each warning.
+    `groups` counts each group's subjects by arm, and `enrolled` has those with no result yet.
     """
 
     summary: dict[str, Any]
@@ -50,6 +66,8 @@ class TrialStatus:
     run_warnings: pd.DataFrame
     assignments: pd.DataFrame
     history: pd.DataFrame
+    groups: pd.DataFrame
+    enrolled: pd.DataFrame
     trial: Trial
 
     def to_dict(self) -> dict[str, Any]:
@@ -59,26 +77,60 @@ class TrialStatus:
         from concord_registry.reports.trial import status_report
 
         tables = {name: getattr(self, name) for name in TABLES}
-        terms = Terms.of(self.trial.terms[-1]).model_dump()
-        return status_report(self.summary, tables, terms, self.trial.history)
+        facts = _protocol_facts(Design.of(self.trial.terms[-1]), self.trial)
+        return status_report(self.summary, tables, facts, self.trial.history)
+
+
+def _protocol_facts(design: Design, trial: Trial) -> dict[str, Any]:
+    """Describe the protocol for the report. The sizes of blocks are left out."""
+    protocol, facts = design.protocol, dict[str, Any]()
+    controls = []
+    for name, marker in design.markers.items():
+        own = f" of {name}" if protocol.groups else ""
+        facts |= {f"Version{own}": marker.ref, f"Digest{own}": marker.digest}
+        facts[f"Calls{own}"] = str(marker.thresholds)
+        controls += [
+            f"{control}{own}: {each.low:g} to {each.high:g} {each.call or ''}".strip()
+            for control, each in protocol.control_ranges(name).items()
+        ]
+    facts["Groups" if protocol.groups else "Arms"] = design.outline()
+    if plan := protocol.randomisation:
+        facts["Randomisation"] = ", by ".join(filter(None, [plan.method, " and ".join(plan.by)]))
+    if trial.seed_hash:
+        facts["Hash of the seed"] = trial.seed_hash
+        facts["Seed"] = trial.revealed_seed or "concealed until closing"
+    near = "the second class" if design.first.thresholds.by_class else "a cut"
+    return facts | {
+        "Controls": controls or "none",
+        "Borderline": f"within {protocol.borderline:g} of {near}"
+        if protocol.borderline
+        else "none",
+        "Retests of a no-call": protocol.retests,
+    }
 
 
 def read_status(store: Store, name: str) -> TrialStatus:
     with store.reading() as transaction:
-        transaction.require("see a trial's status", *READERS)
-        return status(transaction, transaction.state.trial(name))
+        site = own_site(transaction.require("see a trial's status", *READERS), *WHOLE_READERS)
+        return status(transaction, transaction.state.trial(name), site)
 
 
-def status(transaction: Transaction, trial: Trial) -> TrialStatus:
+def status(transaction: Transaction, trial: Trial, site: str | None = None) -> TrialStatus:
+    """Describe a trial, or only the subjects of one `site`, without the laboratory's runs."""
     histories, entries = read_all(transaction, trial)
+    enrolled = enrolments_of(transaction, trial)
+    if site is not None:
+        enrolled = {subject: each for subject, each in enrolled.items() if is_at(each, site)}
+        histories, entries = {s: each for s, each in histories.items() if s in enrolled}, []
+    unscored = [each for subject, each in enrolled.items() if subject not in histories]
     runs = [entry for entry in entries if entry.kind == "run"]
     holds, warnings = _holds(transaction, trial, entries), _warnings(runs)
     waiting = holds[holds["state"] == "held"].drop_duplicates("entry")[["entry", "detail"]]
-    terms = [Terms.of(data) for data in trial.terms]
-    arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.arms.values()))
+    terms = [Design.of(data) for data in trial.terms]
+    arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.all_arms))
     kept = [history for history in histories.values() if not is_void(history[-1])]
     counted = table([history[-1] for history in kept], trial)
-    positive = {each.version: each.positive for each in terms}
+    positive = {each.first.ref: each.positive for each in terms}
     counted["positive"] = counted["call"] == counted["signature"].map(positive)
     counted["enrolled"] = [history[0].time for history in kept]
     every = [entry for history in histories.values() for entry in history]
@@ -90,6 +142,13 @@ def status(transaction: Transaction, trial: Trial) -> TrialStatus:
         "retests": sum(e.kind == "assign" and e.data.attempt > 1 for e in every),
         "corrections": sum(entry.kind == "correct" for entry in every),
         "void": len(histories) - len(kept),
+        "enrolled": len(unscored),
+        "randomised": sum(bool(history[-1].data.draw) for history in histories.values()),
+        "ineligible": sum(history[-1].data.status == "ineligible" for history in kept),
+        "pending": sum(history[-1].data.status == "pending" for history in kept),
+        "site": site,
+        "seed_hash": trial.seed_hash,
+        "seed": trial.revealed_seed,
         "runs": len(runs),
         "failed_runs": sum(not run.data.passed for run in runs),
         "held_runs": len(waiting),
@@ -104,19 +163,23 @@ def status(transaction: Transaction, trial: Trial) -> TrialStatus:
     return TrialStatus(
         summary,
         _accrual(counted, arms),
-        pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / len(kept)).array}),
+        pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / sizes.sum()).array}),
         _controls(runs),
         holds,
         warnings,
         table(latest, trial),
         history_table(histories, trial),
+        _groups(latest),
+        enrolment_table(unscored, terms[-1].protocol.variables),
         trial,
     )
 
 
 def describe(state: LedgerState, trial: Trial) -> dict[str, Any]:
     version = state.versions[trial.ref]
-    stopped = trial.state == "open" and state.is_stopped(version)
+    stopped = trial.state == "open" and any(
+        state.is_stopped(state.versions[ref]) for ref in trial.refs
+    )
     return {
         "trial": trial.name,
         "state": "stopped" if stopped else trial.state,
@@ -134,6 +197,14 @@ def list_trials(store: Store) -> pd.DataFrame:
     rows = [describe(state, trial) for trial in state.trials.values()]
     columns = ["trial", "state", "signature", "digest", "opened", "amendments"]
     return pd.DataFrame(rows, columns=columns)
+
+
+def _groups(latest: Sequence[Entry]) -> pd.DataFrame:
+    """Count the subjects of each group, by what they were randomised to and what they have now."""
+    placed = (entry.data for entry in latest if entry.data.group)
+    counts = Counter((d.group, d.randomised or "", d.arm or "", d.status) for d in placed)
+    rows = [(*key, count) for key, count in sorted(counts.items())]
+    return pd.DataFrame(rows, columns=["group", "randomised", "arm", "status", "subjects"])
 
 
 def _rates(counted: pd.DataFrame) -> dict[str, Any]:

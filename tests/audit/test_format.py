@@ -19,6 +19,7 @@ from concord_registry.store.keys import load_key
 from concord_registry.store.store import Actor, Store
 from tests.audit import forging
 from tests.support import sql
+from tests.trials.randomised import assign, example, run
 from tests.trials.support import samples
 
 
@@ -30,6 +31,10 @@ def every_kind(once, eventful, keys, new_patients):
         owner = Registry(shutil.copytree(eventful / "store", folder / "store"))
         owner.validate("sim:1", new_patients.expression, new_patients.clinical, response="response")
         owner.diff("sim:1", "sim:2", samples())
+        signatures = {"taxane": "sim:1", "anthracycline": "sim:2"}
+        owner.trial_open(example("all-comers", signatures=signatures), accept_cautions=True)
+        assign(owner, run(0, 2))
+        owner.trial_correct("R", "P-000", "a typo", variables={"site": "south"})
         owner.export("sim:1", folder / "sim.json")
         owner.import_(folder / "sim.json", owner.people_key(), name="copy")
         owner.retire("copy:1", "a duplicate")

@@ -59,7 +59,8 @@ def put(file, table, rows):
 
 
 def test_the_tamper_tests_know_every_table():
-    assert set(metadata.tables) == {*TABLES, "alembic_version"}
+    # tests/trials/test_randomised.py tampers with the seeds and counts.
+    assert set(metadata.tables) == {*TABLES, "randomisation", "alembic_version"}
 
 
 @pytest.mark.sqlite

@@ -13,7 +13,7 @@ from concord_contracts.errors import InputError
 from concord_contracts.method import Thresholds
 from concord_registry.trials.design import Design, Marker
 from concord_registry.trials.design_check import check_design
-from concord_registry.trials.protocol_file import read_protocol
+from concord_registry.trials.protocol import read_protocol
 from concord_registry.trials.randomisation import METHODS, draw, draw_order, random_numbers
 from concord_stats.jit import kernel
 

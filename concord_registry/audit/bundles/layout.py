@@ -32,7 +32,7 @@ def needed_objects(entry: Entry) -> list[str]:
     """Give the objects that come with an entry: what a replay needs, and no training sample."""
     if entry.kind in RESULT_KINDS:
         return [entry.data.digest, *entry.data.objects()]
-    return [entry.data.digest] if entry.kind in ("open", "amend") else []
+    return list(entry.data.versions().values()) if entry.kind in ("open", "amend") else []
 
 
 def describe(head: Checkpoint, of_trial: bool) -> dict[str, object]:

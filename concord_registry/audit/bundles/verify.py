@@ -23,12 +23,16 @@ from concord_registry.outputs import to_csv, unescaped
 from concord_registry.plugins import Plugins
 from concord_registry.store.keys import read_public_key
 from concord_registry.store.store import PathLike
+from concord_registry.trials.allocation import check_allocations
 from concord_registry.trials.assignments import group_by_subject, history_table
 
 
 @dataclass(kw_only=True)
 class BundleCheck(Replay):
-    """Entries after `signed_through` rest on the exporter's signature alone."""
+    """Entries after `signed_through` rest on the exporter's signature alone.
+
+    `concealed_draws` could not be drawn again, as their trial is open and its seed not revealed.
+    """
 
     trial: str | None
     version: str | None
@@ -38,6 +42,7 @@ class BundleCheck(Replay):
     entries: int
     signed_through: int
     head: str
+    concealed_draws: int = 0
 
 
 def check_bundle(
@@ -59,6 +64,12 @@ def check_bundle(
         # No bundle holds the cohort of a validation or a precision study.
         bodies = (entry for entry in _full_entries(archive) if entry.kind not in STUDY_KINDS)
         replayed = replay(bodies, chain.state, archive.objects, plugins)
+        concealed = 0
+        if manifest.trial:
+            trial = chain.state.trial(manifest.trial)
+            own = (entry for entry in _full_entries(archive) if entry.trial == trial.id)
+            draws = check_allocations(trial, own, trial.revealed_seed).draws
+            replayed.draws, concealed = (draws, 0) if trial.revealed_seed else (0, draws)
     return BundleCheck(
         **asdict(replayed),
         trial=manifest.trial,
@@ -69,6 +80,7 @@ def check_bundle(
         entries=chain.seq,
         signed_through=chain.signed_through,
         head=chain.hash,
+        concealed_draws=concealed,
     )
 
 
@@ -166,4 +178,5 @@ def _deciding(text: str) -> list[list[str]]:
     """Give only the columns that decide, so that a later release may add others."""
     names = ("entry", "subject", "sample", "call", "arm", "stands")
     rows = csv.DictReader(io.StringIO(text, newline=""), restval="")
-    return [[unescaped(row[name]) for name in names] for row in rows]
+    placed = [name for name in ("group", "randomised", "draw") if name in (rows.fieldnames or ())]
+    return [[unescaped(row[name]) for name in (*names, *placed)] for row in rows]

@@ -79,7 +79,7 @@ def _fill(
     if version is None:
         course = status(transaction, state.trials[within])
         texts[layout.ASSIGNMENTS] = to_csv(course.history)
-        refs = dict.fromkeys(terms.version for terms in course.trial.terms)
+        refs = dict.fromkeys(each for terms in course.trial.terms for each in terms.versions())
         versions = [state.versions[pinned] for pinned in refs]
         contents = Contents(facts, versions, admitted, table(by_result=False))
         report = trial_index(course.report(), contents)

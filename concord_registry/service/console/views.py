@@ -9,7 +9,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from concord_registry.ledger.kinds import ROLES, SCORING_ROLES
+from concord_registry.ledger.kinds import SCORING_ROLES, TOKEN_ROLES
 from concord_registry.ledger.wording import when
 from concord_registry.reports.pages import environment
 from concord_registry.service.console import sessions
@@ -18,12 +18,12 @@ from concord_registry.trials.status import READERS
 
 # These roles only decide which links are shown. The registry checks access.
 NAVIGATION = [
-    ("/", "Signatures", ROLES),
+    ("/", "Signatures", TOKEN_ROLES),
     ("/score", "Score", SCORING_ROLES),
     ("/trials", "Trials", READERS),
     ("/subject", "Subjects", ("operator", "auditor")),
     ("/ledger", "Ledger", ("auditor",)),
-    ("/docs", "API", ROLES),
+    ("/docs", "API", TOKEN_ROLES),
 ]
 
 

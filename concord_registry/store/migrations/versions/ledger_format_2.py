@@ -1,4 +1,7 @@
-"""Ledger format 2: each entry may have a private part, which can be erased."""
+"""Ledger format 2: each entry may have a private part, which can be erased.
+
+Trials that randomise also need a place for their seeds.
+"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,3 +12,9 @@ down_revision = "0001_0.1.0"
 
 def upgrade() -> None:
     op.add_column("entries", sa.Column("private", sa.LargeBinary))
+    op.create_table(
+        "randomisation",
+        sa.Column("trial", sa.Text, primary_key=True),
+        sa.Column("name", sa.Text, primary_key=True),
+        sa.Column("value", sa.Text, nullable=False),
+    )
