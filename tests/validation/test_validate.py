@@ -187,6 +187,8 @@ def test_dropout_is_what_blanking_those_genes_would_score(registry, new_patients
     _, scorer = registry._context.load("sim")
     result = registry.validate("sim", expression, clinical, response="response")
     genes = pd.Series(scorer.signature.weights).abs().sort_values(ascending=False, kind="stable")
+    called = scorer.score(expression[scorer.reads].to_numpy()).call != "no-call"
+    expression, clinical = expression[called], clinical[called]
     rng, areas = np.random.default_rng(0), []
     for _ in range(3):
         lost = genes.index[rng.permutation(len(genes))[: round(len(genes) / 3)]]
