@@ -77,17 +77,17 @@ def join_pairs(parent: Scorer, old: Cohort, old_name: str, new: Measured, fewest
     results = parent.score(old.x)
     called = results.call != NO_CALL
     if not called.all():
+        failed, example = shared[~called], f"For example: {results.reason[~called][0]}."
         cause = (
-            f"The parent gives no call to {np.sum(~called)} of the {len(shared)} pairs in "
-            f"{old_name}: {some(shared[~called])}. For example: {results.reason[~called][0]}."
+            f"The parent gives no call to {len(failed)} of the {len(shared)} pairs in {old_name}"
         )
         if called.sum() < fewest:
             raise FitError(
-                f"{cause} A paired bridge needs {fewest}.",
+                f"{cause}: {some(failed)}. {example} A paired bridge needs {fewest}.",
                 "Check that --paired has the parent's own assay. Add pairs, or accept fewer with "
                 "--min-samples.",
             )
-        log.warning(f"{cause} They are left out.")
+        log.warning(f"{cause}: {some(failed)}. {example} They are left out.")
     return Pairs(_genes(parent, old), new, results).take(called)
 
 

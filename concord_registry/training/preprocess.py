@@ -179,16 +179,16 @@ def _without_failures(cohort: Cohort, faults: Mapping[int, str], name: str) -> C
     """Drop samples with faults, and a few with blanks, as one bad well must not cost a gene."""
     if faults:
         rows = sorted(faults)
-        example = f"{quoted(cohort.samples[rows[0]])}: {faults[rows[0]]}"
+        sample, fault = cohort.samples[rows[0]], faults[rows[0]]
         if 2 * len(rows) > len(cohort.samples):
             raise InputError(
                 f"{len(rows)} of the {len(cohort.samples)} samples of {name} fail the transform's "
-                f"checks, such as {example}.",
+                f"checks, such as {quoted(sample)}: {fault}.",
                 "Check the file, and the transform's parameters.",
             )
         log.warning(
             f"{name}: left out {len(rows)} sample(s) that fail the transform's checks: "
-            f"{some(cohort.samples[rows])}. For example, {example}."
+            f"{some(cohort.samples[rows])}. For example, {quoted(sample)}: {fault}."
         )
         cohort = cohort.take(np.delete(np.arange(len(cohort.samples)), rows))
     blank = np.isnan(cohort.x)
