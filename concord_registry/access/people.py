@@ -139,7 +139,7 @@ def revoke(
         transaction.require("revoke keys", OWNER)
         state = transaction.state
         held = _credentials(state, name, token, key)
-        if set(state.owners()) <= set(held) and OWNER not in roles:
+        if set(state.owners()) <= set(held) and not roles:
             # The last owner keeps their key, and loses only their other credentials.
             held = [each for each in held if OWNER not in each.roles] or held
         lacking = check_roles(roles).difference(*(each.roles for each in held)) if roles else None

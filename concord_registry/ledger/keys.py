@@ -42,7 +42,8 @@ def message_to_sign(payload_type: str, payload: bytes) -> bytes:
 def signed_by(public: str, message: bytes, signature: str) -> bool:
     try:
         key = formats.load_ssh_public_key(public.encode())
-        if not isinstance(key, Ed25519PublicKey):
+        # Keys are compared as text, so a second spelling would pass for a second person.
+        if not isinstance(key, Ed25519PublicKey) or public_line(key) != public:
             return False
         key.verify(base64.b64decode(signature, validate=True), message)
     except (InvalidSignature, UnsupportedAlgorithm, ValueError):

@@ -38,7 +38,9 @@ def apply(state: LedgerState, entry: Entry) -> LedgerState:
     if entry.statement:
         _check_statement(state, entry, entry.statement)
     after = RULES[entry.kind, entry.format](state, entry)
-    return replace(after, seq=entry.seq, after=entry.hash) if entry.data.signed else after
+    if not entry.data.signed:
+        return after
+    return replace(after, seq=entry.seq, after=entry.hash, past_format_1=entry.format > 1)
 
 
 def apply_stored(state: LedgerState, entry: Entry) -> LedgerState:

@@ -104,13 +104,14 @@ class Trial:
 class LedgerState:
     """The store as of the signed entry `seq`, whose hash is `after`.
 
-    `store` is the hash of the first entry. Credentials are held by key, versions by reference, and
-    trials by id.
+    `store` is the hash of the first entry, and `past_format_1` says whether a signing has had a
+    later format. Credentials are held by key, versions by reference, and trials by id.
     """
 
     seq: int = 0
     after: str = GENESIS
     store: str = GENESIS
+    past_format_1: bool = False
     credentials: Mapping[str, Credential] = field(default_factory=dict)
     versions: Mapping[str, Version] = field(default_factory=dict)
     trials: Mapping[str, Trial] = field(default_factory=dict)
@@ -119,6 +120,9 @@ class LedgerState:
         """Each entry names the signed one before it, so that none of those can vanish unseen."""
         if entry.after != self.after:
             raise entry.fault("follows a signed entry that is missing or altered")
+        # Otherwise a writer could choose the older format for its laxer rules.
+        if entry.format == 1 and self.past_format_1:
+            raise entry.fault("has format 1, and follows an entry of a later format")
 
     def require(self, key: str, action: str, *roles: str) -> Credential:
         """Return the key's credential, or raise `NotAllowedError` if it has none of the roles."""

@@ -189,7 +189,7 @@ class Transaction:
             if seen.hash != statement.seen_hash:
                 raise StateError("The statement was signed for another store.", rules.SIGN_AGAIN)
         # These depend on a trial's runs and assignments, which change without a signing.
-        if isinstance(entry.data, kinds.Correct | kinds.Release):
+        if isinstance(entry.data, kinds.Correct | kinds.Release | kinds.Revise):
             since = read_entries(
                 self.connection, ("run", "assign", "enrol"), statement.seen, entry.trial
             )

@@ -11,7 +11,7 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, RefusedError, StateError
 from concord_registry import Registry
-from concord_registry.canonical import digest_of
+from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
 from concord_registry.ledger import format1, kinds, objects, rules
 from concord_registry.ledger.chain import Chain
@@ -181,6 +181,21 @@ def test_a_statement_is_refused_by_another_store_and_by_a_copy_that_has_diverged
     for other in (tmp_path / "other", copy):
         with pytest.raises(RefusedError, match="another store"):
             submit(Store(other), draft, load_key().sign(draft.message))
+
+
+@pytest.mark.sqlite
+def test_no_command_honours_a_signing_of_format_1_after_format_2(concord, registry, store, keys):
+    key, version = load_key(keys / "approver"), registry.show("sim:2")
+    last = forging.read(store)[-1]
+    data = {"version": "sim:2", "digest": version["digest"]}
+    body = {"person": "approver", "key": key.public, "after": last.after, "salt": "", "data": data}
+    body["objects"] = []
+    body["signature"] = key.sign(format1.signed_message(last.hash, last.time, "retire", "", body))
+    header = {"seq": last.seq + 1, "previous": last.hash, "kind": "retire", "trial": ""}
+    forging.put(store, forging.rehashed(last, **header, body=canonical(body), private=None))
+    ran = concord("list")
+    assert ran.code == 3, ran.out
+    assert "has format 1" in ran.err
 
 
 def test_free_text_and_values_are_in_no_hashed_body(registry, store, tmp_path):

@@ -6,6 +6,9 @@ import pytest
 
 from concord_contracts.errors import InputError, IntegrityError, NotAllowedError, StateError
 from concord_registry import Registry
+from concord_registry.ledger.kinds import Found
+from concord_registry.store.keys import load_key
+from concord_registry.store.store import Actor, Store
 from tests.trials.support import samples
 
 
@@ -59,6 +62,22 @@ def test_the_last_owner_stays_and_a_token_is_never_one(registry, acting, keys):
     with pytest.raises(StateError, match="last owner"):
         acting("stranger").people_revoke("heir")
     registry.audit_verify()
+
+
+def test_the_only_owner_loses_a_role_from_their_key_as_well_as_their_token(registry):
+    founder = founder_of(registry)
+    registry.people_token(founder, ["approver", "auditor"])
+    registry.people_revoke(founder, "approver")
+    people = registry.people_list()
+    roles = people[people["name"] == founder]["roles"].tolist()
+    assert roles == ["owner author operator auditor", "auditor"]
+
+
+def test_a_key_cannot_sign_under_a_second_spelling(registry, store):
+    key = load_key()
+    respelt = Store(store).acting(Actor(f"{key.public} comment", key))
+    with pytest.raises(InputError, match="signature that does not hold"), respelt.writing() as t:
+        t.append(Found(person_id="another"))
 
 
 def test_a_second_key_is_the_same_person(concord, registry, acting, keys):
