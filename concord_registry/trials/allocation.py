@@ -258,7 +258,7 @@ class _AllocationCheck:
         left = retests_left(design, results, data.attempt) if entry.kind == "assign" else 0
         if data.retests_left != left:
             raise entry.fault("miscounts the subject's retests")
-        if not data.draw or data.draw > self.allocator.draws:
+        if previous is None or not previous.draw:
             _require_valid(entry, design)
         placed = self.allocator.place(design, data, previous)
         if placed.draw != data.draw:
@@ -274,10 +274,11 @@ def _draw_of(data: kinds.Assignment) -> tuple[int | None, str | None]:
 
 def _require_valid(entry: Entry[kinds.Assignment], design: Design) -> None:
     """The table is whole only for the calls and variables that it declares."""
-    results = entry.data.all_results()
-    if design.invalid_variables(entry.data.variables) or any(
-        result.call not in design.levels[result.name]
-        or (result.percentile is None) != (result.call == NO_CALL)
-        for result in results
-    ):
+    unknown = [
+        result
+        for result in entry.data.all_results()
+        if result.call not in design.levels[result.name]
+        or (result.percentile is None and result.call != NO_CALL)
+    ]
+    if unknown or design.invalid_variables(entry.data.variables):
         raise entry.fault("has a call or a variable that the protocol does not allow")
