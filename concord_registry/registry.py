@@ -66,6 +66,9 @@ if TYPE_CHECKING:
     from concord_registry.reports import Report
     from concord_registry.reports.patient import PatientPages
     from concord_registry.training.study import StudySource
+    from concord_registry.trials.analysis import TrialAnalysis
+    from concord_registry.trials.scenario import ScenarioSource
+    from concord_registry.trials.simulation import Simulation
     from concord_registry.validation.comparison import Comparison
     from concord_registry.validation.precision import Precision
     from concord_registry.validation.workflow import Validation
@@ -510,6 +513,20 @@ class Registry:
         with self._store.reading() as transaction:
             return load_design(transaction, read_protocol(protocol))
 
+    def trial_simulate(
+        self, protocol: ProtocolSource, scenario: ScenarioSource, *, power: float | None = None
+    ) -> Simulation:
+        """Simulate a protocol under a scenario: its power, type I error, size, time and balance.
+
+        With `power`, such as 0.8, the scenario is first scaled to the size that has it. Takes the
+        author, approver or auditor role, and records nothing. Raises `InputError` if the scenario
+        does not fit the protocol.
+        """
+        from concord_registry.trials.simulation import simulate
+
+        self._context.require("simulate a trial", "author", "approver", "auditor")
+        return simulate(self._context, protocol, scenario, power)
+
     def trial_open(
         self, protocol: ProtocolSource, reason: str = "opened", *, accept_cautions: bool = False
     ) -> Trial:
@@ -634,6 +651,32 @@ class Registry:
         Takes the operator, approver or auditor role. A coordinator gets their own site's subjects.
         """
         return status.read_status(self._store, trial)
+
+    def trial_analyse(
+        self,
+        trial: str,
+        clinical: Source | Sequence[Source],
+        *,
+        response: str | None = None,
+        time: str | None = None,
+        event: str | None = None,
+        positive: str | Sequence[str] = (),
+        baseline: Sequence[str] = (),
+    ) -> TrialAnalysis:
+        """Run the protocol's analysis on outcomes keyed by subject, and record the look.
+
+        Before closing it takes the auditor role, and is interim; afterwards also the author or
+        approver role. `positive` is what marks a response or an event, and `baseline` names further
+        columns to describe. If the protocol has no analysis, name the outcome with `response`, or
+        `time` and `event`; each arm is then only described.
+        """
+        from concord_registry.trials.analysis import analyse
+
+        named = {"response": response, "time": time, "event": event}
+        outcome = {role: column for role, column in named.items() if column is not None}
+        asked = {"clinical": clinical, "positive": positive, "baseline": baseline}
+        with self._store.recording_refusal("analyse", trial=trial):
+            return analyse(self._context, trial, asked | {"outcome": outcome})
 
     def trial_list(self) -> pd.DataFrame:
         """Return a row for each trial, with its state and the version that it pins.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from concord_contracts.errors import InputError
+from concord_registry.cli import trial_statistics
 from concord_registry.cli.options import (
     AcceptCautions,
     ClinicalVariables,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 trial = typer.Typer(help="Assign subjects to arms under a protocol.", no_args_is_help=True)
 app.add_typer(trial, name="trial")
+trial.add_typer(trial_statistics.app)
 
 Name = Annotated[str, typer.Argument(metavar="TRIAL", help="The trial's name.")]
 
@@ -52,6 +54,7 @@ class StatusTable(StrEnum):
     history = "history"
     groups = "groups"
     enrolled = "enrolled"
+    looks = "looks"
 
 
 def _emit_trial(context: typer.Context, found: Trial) -> None:
@@ -282,6 +285,9 @@ def _summarise(found: TrialStatus) -> None:
             f"{summary['randomised']} randomised, {summary['ineligible']} ineligible, "
             f"{summary['pending']} pending a retest, {summary['enrolled']} with no result yet."
         )
+    if len(found.looks):
+        interim = (found.looks["analysis"] == "interim").sum()
+        say(f"The outcomes were analysed {len(found.looks)} time(s), {interim} before closing.")
     for warning in summary["warnings"]:
         say(warning)
 

@@ -14,12 +14,12 @@ from concord_contracts.cohort import Flags, Outcome
 from concord_contracts.errors import InputError, quoted, some, suggest
 from concord_contracts.progress import log
 from concord_registry.cohorts.description import OutcomeColumns
-from concord_registry.identity import respellings
+from concord_registry.identity import folded, respellings
 from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.cells import NO_NUMBER, Numbers, is_number
 from concord_registry.readers.labels import column_kind, simplified
 from concord_registry.readers.sources import Source, label
-from concord_registry.readers.tables import ID_KINDS, column, read_joined
+from concord_registry.readers.tables import ID_KINDS, column, find_column, read_joined
 from concord_registry.schemas import check_outcome
 
 BINARY = dict.fromkeys(["1", "yes", "y", "true", "t"], 1.0) | dict.fromkeys(
@@ -73,6 +73,31 @@ class Clinical:
             self._check_one_id_column(samples)
         if not samples.isin(self.samples).all():
             self._respell_lines(samples)
+
+    def key_to_subjects(self, subjects: pd.Index[str]) -> None:
+        """Keep only these subjects' rows, found by the column `subject` or the one with their ids.
+
+        Raises `InputError` unless one column has their ids, with a row at most for each.
+        """
+        spellings = {folded(subject): subject for subject in subjects}
+        named, heads = find_column(self._rows, "subject"), list(self._rows.columns)
+        names = (
+            [named] if named else [h for h in heads if h == heads[0] or column_kind(h) in ID_KINDS]
+        )
+        found = {n: self._rows[n].map(folded, na_action="ignore").map(spellings) for n in names}
+        found = {name: ids for name, ids in found.items() if ids.notna().any()}
+        remedy = "Give the trial's ids of its subjects in a column named 'subject'."
+        if not found:
+            raise InputError(f"{self.name} has no row for any subject of the trial.", remedy)
+        key, ids = next(iter(found.items()))
+        if not all(ids.equals(other) for other in found.values()):
+            raise InputError(f"The subjects of {self.name} could be in {some(found)}.", remedy)
+        if len(repeated := ids[ids.notna() & ids.duplicated()].unique()):
+            raise InputError(
+                f"{self.name} has several rows for {some(repeated)}.", "Keep one for each subject."
+            )
+        self._rows[key] = ids
+        self._key_by(key)
 
     def select(
         self, where: Mapping[str, Sequence[str]], exclude: Mapping[str, Sequence[str]]

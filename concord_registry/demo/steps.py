@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from concord_contracts.simulation import Simulated, cell_lines
+from concord_contracts.simulation import Simulated, cell_lines, patients
 from concord_registry.demo.workspace import Workspace
 from concord_registry.store.keys import create_key, load_key
 
@@ -189,6 +189,55 @@ def run_trial(demo: Workspace) -> None:
     demo.run("trial status SIM-1 --report sim-1.html")
 
 
+RANDOMISED_PROTOCOL = """\
+trial: SIM-2
+signatures: {drug: "simulatin:1"}
+variables:
+  site: [north, south]
+groups:
+  - {name: untested, when: {drug: no-call}, ineligible: true}
+  - {name: resistant, when: {drug: resistant}, arm: standard}
+  - {name: sensitive, randomise: {simulatin: 1, standard: 1}}
+randomisation: {method: blocks, sizes: [2, 4], by: [site]}
+analysis:
+  outcome: {response: response}
+  primary: {group: sensitive, arm: simulatin, against: standard}
+"""
+SCENARIO = """\
+subjects: 100
+accrual_months: 12
+effects:
+  - {arm: simulatin, response: 0.6}
+  - {arm: standard, response: 0.25}
+"""
+
+
+def run_randomised_trial(demo: Workspace) -> None:
+    demo.heading("Size a trial that randomises the sensitive, run it, and analyse it")
+    demo.write("sim-2.protocol.yaml", RANDOMISED_PROTOCOL)
+    demo.write("sim-2.scenario.yaml", SCENARIO)
+    demo.run("trial check sim-2.protocol.yaml")
+    demo.run("trial simulate sim-2.protocol.yaml sim-2.scenario.yaml --power 0.9")
+    cohort, rng = patients(200, seed=5, prefix="RCT"), np.random.default_rng(0)
+    clinical = cohort.clinical.rename_axis("subject")
+    cohort.expression.T.to_csv("simulated/trial.csv")
+    sites = pd.Series(rng.choice(["north", "south"], len(clinical)), clinical.index, name="site")
+    sites.to_csv("simulated/trial-sites.csv")
+    demo.run(f"{AS_SECOND} trial open sim-2.protocol.yaml")
+    demo.run("trial enrol SIM-2 simulated/trial-sites.csv -o sim-2-enrolled.csv")
+    demo.run("trial assign SIM-2 simulated/trial.csv -o sim-2-assignments.csv")
+    demo.run(f"{AS_SECOND} trial close SIM-2 --reason 'follow-up complete'")
+    # The simulated responses are to simulatin. On standard care, one in four responds.
+    arms = pd.read_csv("sim-2-assignments.csv", index_col="subject")["arm"]
+    standard = (rng.random(len(clinical)) < 0.25).astype(int)
+    clinical["response"] = clinical["response"].where(arms == "simulatin", standard)
+    clinical[["response", "age", "grade"]].to_csv("simulated/trial-outcomes.csv")
+    demo.run(
+        "trial analyse SIM-2 --clinical simulated/trial-outcomes.csv --baseline age,grade "
+        "-o sim-2.html"
+    )
+
+
 def audit(demo: Workspace) -> None:
     demo.heading("Prove it: trace a subject, verify the store, and hand over a bundle")
     demo.run("list")
@@ -208,5 +257,6 @@ STEPS = (
     fit_doses_and_classify,
     find_prognostic_set,
     run_trial,
+    run_randomised_trial,
     audit,
 )

@@ -685,6 +685,40 @@ class Analysis(VersionUse, frozen=True, kw_only=True):
         return [f"concord {self.command}"]
 
 
+class Look(EntryData, frozen=True, kw_only=True):
+    """A trial's outcomes were analysed, for `n` of its subjects as of the entry `through`.
+
+    `statistics` and `outcomes` name objects. No finding is in the entry itself, as people who must
+    not see an interim result may read it.
+    """
+
+    kind = "look"
+    allowed_roles = ("author", "approver", "auditor")
+    action = "analyse a trial"
+    interim_roles: ClassVar[tuple[str, ...]] = ("auditor",)
+    interim_action: ClassVar[str] = "analyse a trial before it is closed"
+    in_trial = True
+    private_fields = ("source",)
+
+    number: int
+    interim: bool
+    through: int
+    n: int
+    statistics: str
+    outcomes: str
+    source: str = ""
+
+    @property
+    def label(self) -> str:
+        return "interim" if self.interim else "final"
+
+    def objects(self) -> list[str]:
+        return [self.statistics, self.outcomes]
+
+    def summary(self) -> list[str]:
+        return [f"look {self.number}, {self.label}, at the outcomes of {self.n} subject(s)"]
+
+
 # What left the store, and what was refused
 
 
@@ -758,7 +792,7 @@ KINDS: dict[str, type[EntryData]] = {
         *(Found, Admit, Revoke),
         *(Register, Lock, Approve, Import, Retire),
         *(Open, Amend, Close, Release, Enrol, Revise, Assign, Correct),
-        *(Score, Run, RunPart, Rescore, Validate, Precision, Analysis),
+        *(Score, Run, RunPart, Rescore, Validate, Precision, Analysis, Look),
         *(Export, Bundle, Backup, Refusal),
     )
 }

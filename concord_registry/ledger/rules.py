@@ -395,6 +395,15 @@ def _assign(state: LedgerState, entry: Entry[kinds.Assign]) -> LedgerState:
     return _use_pinned_version(state, entry, *writer.allowed_roles)
 
 
+def _look(state: LedgerState, entry: Entry[kinds.Look]) -> LedgerState:
+    _writer(state, entry, *(kinds.Look.interim_roles if entry.data.interim else ()))
+    if entry.trial not in state.trials:
+        raise NotFoundError("Its trial was never opened.", "Open it first.")
+    if not entry.data.interim and state.trials[entry.trial].state == "open":
+        raise StateError("A look before closing must be interim.", "Check the entry.")
+    return state
+
+
 _SAME_IN_BOTH: dict[str, Rule] = {
     "found": _found,
     "register": _register,
@@ -428,6 +437,7 @@ RULES: dict[tuple[str, int], Rule] = {
     ("enrol", 2): _enrol,
     ("revise", 2): _correct,
     ("part", 2): _use_pinned_version,
+    ("look", 2): _look,
     ("validate", 2): _with_role,
     ("precision", 2): _with_role,
     ("export", 2): _with_role,

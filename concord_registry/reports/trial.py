@@ -85,6 +85,7 @@ def status_report(
             _optional("Enrolled", "Subjects with no result yet", tables["enrolled"]),
             _controls(tables["controls"]),
             _runs(summary["trial"], tables["holds"], tables["run_warnings"]),
+            _looks(tables["looks"]),
             *_subjects(tables["assignments"], tables["history"]),
         ],
     )
@@ -200,6 +201,10 @@ def _runs(trial: str, holds: pd.DataFrame, warnings: pd.DataFrame) -> Section:
         [titled(title, rows, text) for title, rows, text in tables if len(rows)],
         FOLD,
     )
+
+
+def _looks(looks: pd.DataFrame) -> Section:
+    return Section("Looks at the outcomes", [titled("", looks)] if len(looks) else [], FOLD)
 
 
 def _control_plot(name: str, runs: pd.DataFrame) -> Plot:

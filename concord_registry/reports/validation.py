@@ -93,9 +93,11 @@ def _outcome(result: Findings) -> list[str]:
 def _statistics(result: Findings) -> list[Section]:
     patients, kind = result.patients, result.patients.outcome.kind
     others = sum(TABLES.values(), ROBUSTNESS)
-    own = _table("Statistics", [s for s in result.statistics if not s.name.startswith(others)])
+    own = statistics_table(
+        "Statistics", [s for s in result.statistics if not s.name.startswith(others)]
+    )
     robustness, *models = (
-        _table(title, [s for s in result.statistics if s.name.startswith(starts)])
+        statistics_table(title, [s for s in result.statistics if s.name.startswith(starts)])
         for title, starts in {"": ROBUSTNESS, **TABLES}.items()
     )
     drawn: list[Part] = []
@@ -115,7 +117,7 @@ def _statistics(result: Findings) -> list[Section]:
     ]
 
 
-def _table(title: str, statistics: Sequence[Statistic]) -> Table | None:
+def statistics_table(title: str, statistics: Sequence[Statistic]) -> Table | None:
     if not statistics:
         return None
     frame = for_reading(statistics)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgb
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, PercentFormatter
 from scipy.cluster.hierarchy import leaves_list, linkage
 from scipy.stats import rankdata
 
-from concord_contracts.cohort import Floats
+from concord_contracts.cohort import Flags, Floats, Outcome
 from concord_contracts.diagnostics import Box, Boxes, Curves, Series
 from concord_registry.reports import Plot, style
 from concord_registry.reports.distribution import shade
@@ -121,29 +122,35 @@ def scores_by_outcome(patients: Patients) -> Boxes | Curves:
 
 
 def survival_curves(result: Findings) -> Plot:
-    patients, colours = result.patients, call_colours(result.patients)
-    time, event = follow_up(patients.outcome)
-    below = 0.2 * len(colours) + 0.1
-    figure = style.blank(style.WIDTH, 3.3 + below)
-    axes, table = map(style.styled, figure.subplots(2, sharex=True, height_ratios=[2.7, below]))
-    keys = []
-    for i, (call, members) in enumerate(patients.groups.items()):
-        if members.any():
-            line = _survival_curve(axes, time[members], event[members], colours[call], i)
-            keys.append((line, f"{call}: {event[members].sum():.0f} event(s)"))
-    ticks, end = round_times(time), time.max() or 1
-    axes.set(ylim=(0, 1.03), xlim=(-0.035 * end, 1.035 * end), xticks=ticks)
-    axes.set(
-        ylabel="Share free of the event", xlabel=style.shorten(result.asked["outcome"]["time"])
-    )
-    axes.tick_params(labelbottom=True)
-    axes.grid(axis="y", color=style.FAINT, linewidth=0.6)
-    style.legend(figure, keys)
-    _at_risk(table, ticks, {call: time[members] for call, members in patients.groups.items()})
+    patients, label = result.patients, result.asked["outcome"]["time"]
+    figure = kaplan_meier_figure(patients.outcome, patients.groups, call_colours(patients), label)
     test = result.get("log_rank")
     note = "Bands are 95% limits, and ticks are censored patients."
     note += f" Log-rank p: {test.p_text}." if test.computed else ""
     return Plot("Kaplan-Meier curves", figure, note)
+
+
+def kaplan_meier_figure(
+    outcome: Outcome, groups: Mapping[str, Flags], colours: Mapping[str, str], time_label: str
+) -> Figure:
+    """Draw each group's survival curve, above its numbers at risk."""
+    time, event = follow_up(outcome)
+    below = 0.2 * len(groups) + 0.1
+    figure = style.blank(style.WIDTH, 3.3 + below)
+    axes, table = map(style.styled, figure.subplots(2, sharex=True, height_ratios=[2.7, below]))
+    keys = []
+    for i, (name, members) in enumerate(groups.items()):
+        if members.any():
+            line = _survival_curve(axes, time[members], event[members], colours[name], i)
+            keys.append((line, f"{name}: {event[members].sum():.0f} event(s)"))
+    ticks, end = round_times(time), time.max() or 1
+    axes.set(ylim=(0, 1.03), xlim=(-0.035 * end, 1.035 * end), xticks=ticks)
+    axes.set(ylabel="Share free of the event", xlabel=style.shorten(time_label))
+    axes.tick_params(labelbottom=True)
+    axes.grid(axis="y", color=style.FAINT, linewidth=0.6)
+    style.legend(figure, keys)
+    _at_risk(table, ticks, {name: time[members] for name, members in groups.items()})
+    return figure
 
 
 def _survival_curve(axes: Axes, time: Floats, event: Floats, colour: str, index: int) -> Artist:
@@ -212,8 +219,21 @@ def forest(result: Findings) -> Plot | None:
             rows += [heading, *found]
     if not rows:
         return None
-    figure, axes = style.canvas(height=0.21 * len(rows) + 0.6)
     own = (SCORE, *(f"{call} vs " for call in result.patients.groups))
+    figure = forest_figure(rows, name, label, own)
+    note = "The score's SD is the reference's. The score and the call are in separate models."
+    return Plot("Forest plot", figure, "" if result.patients.by_class else note)
+
+
+def forest_figure(
+    rows: Sequence[str | Statistic],
+    name: str,
+    label: str,
+    own: tuple[str, ...],
+    marks: Sequence[float] = (),
+) -> Figure:
+    """Draw effects and headings. Effects of what starts with one of `own` are in colour."""
+    figure, axes = style.canvas(height=0.21 * len(rows) + 0.6)
     for y, row in enumerate(rows):
         if isinstance(row, Statistic):
             colour = style.colour(0) if row.of.startswith(own) else MUTED
@@ -222,15 +242,14 @@ def forest(result: Findings) -> Plot | None:
     ratio = name.endswith("ratio")
     if ratio:
         axes.set_xscale("log")
-    style.guides(axes, x=[float(ratio)])
+    style.guides(axes, x=[float(ratio), *marks])
     if ratio:
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
         axes.set_xlim(min(low, 0.45), max(high, 2.2))
     axes.set(xlabel=f"{label} with 95% limits", ylim=(len(rows) - 0.5, -0.5))
     _forest_labels(axes, rows)
-    note = "The score's SD is the reference's. The score and the call are in separate models."
-    return Plot("Forest plot", figure, "" if result.patients.by_class else note)
+    return figure
 
 
 def _forest_labels(axes: Axes, rows: Sequence[str | Statistic]) -> None:

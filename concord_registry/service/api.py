@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import asdict
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
@@ -11,12 +11,31 @@ from starlette.concurrency import run_in_threadpool
 
 from concord_contracts.errors import InputError, IntegrityError, StoreError
 from concord_registry.audit.checkpoints import Checkpoint
+from concord_registry.documents import parse
 from concord_registry.outputs import to_records
 from concord_registry.service import models
-from concord_registry.service.bodies import check_query, read_object, read_payload, read_subjects
+from concord_registry.service.bodies import (
+    check_query,
+    form,
+    read_object,
+    read_payload,
+    read_subjects,
+    uploads,
+)
 from concord_registry.service.errors import hide_store_errors
-from concord_registry.service.models import LARGEST, Search, parameter, problems, samples
+from concord_registry.service.models import (
+    LARGEST,
+    Search,
+    parameter,
+    problems,
+    request_body,
+    samples,
+)
 from concord_registry.service.runtime import Caller, Json, caller, service
+
+if TYPE_CHECKING:
+    from concord_registry.trials.analysis import TrialAnalysis
+    from concord_registry.trials.simulation import Simulation
 
 REF = "NAME or NAME:VERSION"
 Ref = Annotated[str, Path(description=REF)]
@@ -149,6 +168,55 @@ async def enrol(request: Request, registry: Caller, trial: str) -> Response:
     async with read_subjects(request) as subjects:
         enrolled = await run_in_threadpool(registry.trial_enrol, trial, subjects)
     return Json({"enrolments": to_records(enrolled), **enrolled.attrs})
+
+
+@router.post(
+    "/protocols/simulate",
+    tags=["Trials"],
+    response_model=models.Simulation,
+    responses=SENDING | problems(412),
+    openapi_extra=request_body("application/json", models.SimulationRequest.model_json_schema()),
+)
+async def simulate(request: Request, registry: Caller) -> Response:
+    """Simulate a protocol under a scenario. Takes the author, approver or auditor role."""
+    check_query(request)
+    body = await read_object(request, 'Send {"protocol": {...}, "scenario": {...}}.')
+    asked = parse(models.SimulationRequest, body, "the body")
+
+    def answer() -> Response:
+        result = registry.trial_simulate(asked.protocol, asked.scenario, power=asked.power)
+        return _with_report(result, asked.report)
+
+    return await run_sync(answer, limiter=service(request).simulation_limiter)
+
+
+@router.post(
+    "/trials/{trial}/analyse",
+    tags=["Trials"],
+    response_model=models.Analysis,
+    responses=SENDING,
+    openapi_extra=request_body("multipart/form-data", models.TABLES),
+)
+async def analyse(
+    request: Request, registry: Caller, trial: str, query: Annotated[models.AnalysisQuery, Query()]
+) -> Response:
+    """Run the protocol's analysis on the outcomes in the form's field `file`, and record the look.
+
+    Before closing it takes the auditor role; afterwards also the author or approver role.
+    """
+
+    def answer(tables: list[Any]) -> Response:
+        result = registry.trial_analyse(trial, tables, **query.model_dump(exclude={"report"}))
+        return _with_report(result, query.report)
+
+    async with form(request) as fields, uploads(fields) as found:
+        if found.clinical:
+            raise InputError("The form has a field `clinical`.", "Attach each table as `file`.")
+        return await run_in_threadpool(answer, list(found.values))
+
+
+def _with_report(result: "Simulation | TrialAnalysis", report: bool) -> Response:
+    return Json(result.to_dict() | ({"report": result.report().html()} if report else {}))
 
 
 @router.post(

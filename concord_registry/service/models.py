@@ -124,6 +124,56 @@ class Trials(BaseModel):
     trials: list[Trial]
 
 
+class SimulationRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    protocol: dict[str, Any] = Field(description="The keys of a protocol file")
+    scenario: dict[str, Any] = Field(description="The keys of a scenario file")
+    power: float | None = Field(None, description="Find the size that has this power")
+    report: bool = Field(False, description="Add the report")
+
+
+class Simulation(BaseModel):
+    """All that `concord trial simulate --json` gives."""
+
+    model_config = ConfigDict(extra="allow")
+    trial: str
+    power: float | None
+    type_i_error: float | None
+    randomised: int
+    screened: float
+    report: str | None = Field(None, description="An HTML page, if it was asked for")
+
+
+class AnalysisQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    response: str | None = Field(None, description="Only if the protocol has no analysis")
+    time: str | None = Field(None, description="Likewise")
+    event: str | None = Field(None, description="Likewise")
+    positive: list[str] = Field([], description="What marks a response or an event")
+    baseline: list[str] = Field([], description="Further columns to describe by arm")
+    report: bool = Field(False, description="Add the report")
+
+
+class Analysis(BaseModel):
+    """All that `concord trial analyse --json` gives."""
+
+    model_config = ConfigDict(extra="allow")
+    trial: str
+    analysis: str = Field(description="interim or final")
+    primary: dict[str, Any] | None
+    conclusion: str
+    entry: int
+    report: str | None = Field(None, description="An HTML page, if it was asked for")
+
+
+TABLES = {
+    "type": "object",
+    "required": ["file"],
+    "additionalProperties": False,
+    "properties": {"file": {"type": "array", "items": {"type": "string", "format": "binary"}}},
+}
+
+
 class Row(BaseModel):
     seq: int
     time: str
@@ -169,6 +219,11 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
 def parameter(name: str, place: str, description: str, **schema: Any) -> dict[str, Any]:
     about = {"name": name, "in": place, "required": place == "path", "description": description}
     return about | {"schema": {"type": "string", **schema}}
+
+
+def request_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
+    """Describe a body that its route reads itself."""
+    return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
 def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, Any]:

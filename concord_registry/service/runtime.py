@@ -112,6 +112,8 @@ class Service:
     group_commit: GroupCommit
     # Readiness has a thread of its own, so that a replica busy with uploads does not look dead.
     readiness_limiter: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
+    # Simulations take turns, so that they cannot starve scoring.
+    simulation_limiter: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(1))
 
 
 class Json(Response):

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr
 
 from concord_contracts.cohort import Flags, Floats, Outcome, Positions
@@ -26,7 +27,6 @@ from concord_registry.stats.stratified import (
     two_by_two,
 )
 
-ALPHA = 0.05
 NO_ESTIMATE = "no finite estimate, as when an arm has no events or a single outcome"
 
 
@@ -135,7 +135,9 @@ def interaction(arms: TwoArms, marker: Floats, of: str = "") -> Statistic:
     treated = arms.treated[:, None] * 1.0
     adjusted = [indicators(codes) for codes in arms.factors.T if arms.outcome.event is None]
     terms = np.hstack([treated, *adjusted, marker, treated * marker])
-    kept = independent_columns(terms)
+    kept = independent_columns(
+        terms if arms.outcome.event is None else _centred(terms, arms.strata)
+    )
     main = [column for column in kept if column < terms.shape[1] - marker.shape[1]]
     if main == kept:
         return Statistic(*about, note="it takes both arms at two values of the marker")
@@ -151,17 +153,19 @@ def interaction(arms: TwoArms, marker: Floats, of: str = "") -> Statistic:
     return Statistic(*about, ratio, low, high, p, note)
 
 
+def _centred(terms: Floats, strata: Positions) -> Floats:
+    """Subtract each stratum's means: a Cox model cannot use a term that only follows the strata."""
+    means = np.array([np.bincount(strata, term) for term in terms.T]) / np.bincount(strata)
+    centred: Floats = terms - means.T[strata]
+    return centred
+
+
 def primary_test(arms: TwoArms, margin: float | None, marker: Positions | None) -> Statistic:
     """Give the test that a protocol names. `marker` has level codes, and -1 for a no-call."""
     if marker is not None:
         known = marker >= 0
         return interaction(arms.take(known), indicators(marker[known]))
     return superiority(arms) if margin is None else non_inferiority(arms, margin)
-
-
-def level(margin: float | None) -> float:
-    """Give the p-value below which the primary test succeeds."""
-    return ALPHA if margin is None else ALPHA / 2
 
 
 def outcomes_by_arm(outcome: Outcome, arms: Mapping[str, Flags]) -> Iterator[Statistic]:
@@ -182,3 +186,33 @@ def subgroup_effects(arms: TwoArms, subgroups: Mapping[str, Flags]) -> Iterator[
     for name, members in subgroups.items():
         found = effect(arms.take(members), name)
         yield replace(found, name=f"subgroup_{found.name}")
+
+
+def baseline(characteristics: pd.DataFrame, arms: pd.Series[str]) -> pd.DataFrame:
+    """Describe subjects by arm: each level's count and share, or the median and quartiles.
+
+    `arms` is categorical. The result is a table of text, with a column for each category.
+    """
+    names = list(arms.cat.categories)
+    rows = [["subjects", *(f"{(arms == arm).sum():,}" for arm in names)]]
+    for name, values in characteristics.items():
+        parts = [values[arms == arm] for arm in names]
+        if values.dtype == object:
+            for level in sorted(values.dropna().unique()):
+                rows.append([f"{name}: {level}", *(_count(part == level) for part in parts)])
+        else:
+            rows.append([str(name), *(_quartiles(part.dropna()) for part in parts)])
+        if values.isna().any():
+            rows.append([f"{name}: missing", *(_count(part.isna()) for part in parts)])
+    return pd.DataFrame(rows, columns=["characteristic", *names])
+
+
+def _count(flags: pd.Series[bool]) -> str:
+    return f"{flags.sum():,} ({flags.mean():.0%})" if len(flags) else "0"
+
+
+def _quartiles(values: pd.Series[float]) -> str:
+    if values.empty:
+        return ""
+    low, median, high = values.quantile([0.25, 0.5, 0.75])
+    return f"{median:.4g} ({low:.4g} to {high:.4g})"

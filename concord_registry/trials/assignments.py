@@ -59,13 +59,13 @@ def look_up(transaction: Transaction, trial: Trial, ids: Collection[str]) -> His
 
 
 def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[Entry]]:
-    """Give every subject's history, and the trial's runs and releases."""
+    """Give every subject's history, and the trial's runs, releases and looks."""
     entries = read_checked(transaction.connection, trial=trial.id)
     histories = group_by_subject(
         (entry for entry in entries if entry.kind in ASSIGNING_KINDS), trial
     )
     _check_enrolled(histories, lookups.first_assignments(transaction.connection, trial.id), trial)
-    return histories, [entry for entry in entries if entry.kind in ("run", "release")]
+    return histories, [entry for entry in entries if entry.kind in ("run", "release", "look")]
 
 
 def _check_enrolled(histories: Histories, listed: Mapping[str, int], trial: Trial) -> None:

@@ -125,6 +125,11 @@ class Design:
         variables = self.protocol.variables.items()
         return calls | {name: variable.levels for name, variable in variables if variable.levels}
 
+    @property
+    def factors(self) -> list[str]:
+        """The signatures and variables by which randomisation is balanced."""
+        return self.protocol.randomisation.by if self.protocol.randomisation else []
+
     def invalid_variables(self, variables: Values) -> list[str]:
         """Name the protocol's variables that a subject lacks, or has outside their declarations."""
         return [

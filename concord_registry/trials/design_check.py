@@ -239,8 +239,7 @@ def _check_analysis(design: Design, earlier: Sequence[Design]) -> None:
     groups = [group for each in (design, *earlier) for group in each.groups]
     _require_known(primary.group, [group.name for group in groups], "The analysis", "group")
     _require_known(primary.interaction, design.markers, "The analysis", "signature")
-    compared = [group for group in groups if primary.group in (None, group.name)]
-    if not any({primary.arm, primary.against} <= set(group.options) for group in compared):
+    if not any(primary.compares(group) for group in groups):
         where = f"the group '{primary.group}' cannot" if primary.group else "no group can"
         raise InputError(
             f"The analysis compares '{primary.arm}' with '{primary.against}', but {where} "

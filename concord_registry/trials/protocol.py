@@ -190,12 +190,15 @@ class Endpoint(Data):
 
 
 class Primary(Data):
-    """The primary comparison. `arm` and `against` may name strategies."""
+    """The primary comparison. `arm` and `against` may name strategies.
+
+    A `margin` bounds the hazard ratio, or the ratio of the odds of not responding.
+    """
 
     arm: Label
     against: Label
     group: Label | None = None
-    margin: float | None = Field(default=None, gt=0)
+    margin: float | None = None
     interaction: Label | None = None
 
     @model_validator(mode="after")
@@ -204,12 +207,34 @@ class Primary(Data):
             raise ValueError("`arm` and `against` must differ")
         if self.margin and self.interaction:
             raise ValueError("give `margin` or `interaction`, not both")
+        if self.margin is not None and self.margin <= 1:
+            raise ValueError(
+                "`margin` must be above 1: it is the largest acceptable ratio of hazards, or of "
+                "the odds of not responding"
+            )
         return self
+
+    def compares(self, group: Group) -> bool:
+        """Whether the group's subjects on the two arms are in this comparison."""
+        return self.group in (None, group.name) and {self.arm, self.against} <= {*group.options}
 
 
 class Analysis(Data):
     outcome: Endpoint
     primary: Primary
+
+    def describe(self) -> str:
+        """Name the primary test in a phrase."""
+        primary, survival = self.primary, self.outcome.response is None
+        arms = f"{primary.arm} against {primary.against}"
+        arms += f" in the group {primary.group}" if primary.group else ""
+        if primary.interaction:
+            model = "Cox" if survival else "logistic"
+            return f"Interaction of {primary.interaction}'s call with {arms}, in a {model} model"
+        if primary.margin:
+            ratio = "hazards" if survival else "odds of not responding"
+            return f"Non-inferiority of {arms}, within {primary.margin:g} times the {ratio}"
+        return f"{'Log-rank' if survival else 'Cochran-Mantel-Haenszel'} test of {arms}"
 
 
 class Protocol(Data):

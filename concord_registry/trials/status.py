@@ -45,6 +45,7 @@ TABLES = (
     "enrolled",
     "assignments",
     "history",
+    "looks",
 )
 WARNINGS_SHOWN = 5
 
@@ -56,6 +57,7 @@ class TrialStatus:
     `assignments` has each subject's current one, and `history` the superseded ones too.
     `holds` has a row for each cause of each held run, and `run_warnings` one for each warning.
     `groups` counts each group's subjects by arm, and `enrolled` has those with no result yet.
+    `looks` has a row for each analysis of the outcomes, without what it found.
     """
 
     summary: dict[str, Any]
@@ -68,6 +70,7 @@ class TrialStatus:
     history: pd.DataFrame
     groups: pd.DataFrame
     enrolled: pd.DataFrame
+    looks: pd.DataFrame
     trial: Trial
 
     def to_dict(self) -> dict[str, Any]:
@@ -171,6 +174,7 @@ def status(transaction: Transaction, trial: Trial, site: str | None = None) -> T
         history_table(histories, trial),
         _groups(latest),
         enrolment_table(unscored, terms[-1].protocol.variables),
+        _looks(entries),
         trial,
     )
 
@@ -205,6 +209,12 @@ def _groups(latest: Sequence[Entry]) -> pd.DataFrame:
     counts = Counter((d.group, d.randomised or "", d.arm or "", d.status) for d in placed)
     rows = [(*key, count) for key, count in sorted(counts.items())]
     return pd.DataFrame(rows, columns=["group", "randomised", "arm", "status", "subjects"])
+
+
+def _looks(entries: Sequence[Entry]) -> pd.DataFrame:
+    looks = (entry for entry in entries if entry.kind == "look")
+    rows = [(e.data.number, e.data.label, e.person, e.time, e.data.n, e.seq) for e in looks]
+    return pd.DataFrame(rows, columns=["look", "analysis", "person", "time", "subjects", "entry"])
 
 
 def _rates(counted: pd.DataFrame) -> dict[str, Any]:

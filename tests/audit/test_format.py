@@ -30,6 +30,8 @@ def every_kind(once, eventful, keys, new_patients):
     def build(folder):
         owner = Registry(shutil.copytree(eventful / "store", folder / "store"))
         owner.validate("sim:1", new_patients.expression, new_patients.clinical, response="response")
+        outcomes = new_patients.clinical.rename(index=lambda name: name.replace("NEW", "OTHER"))
+        owner.trial_analyse("T", outcomes, response="response")
         owner.diff("sim:1", "sim:2", samples())
         signatures = {"taxane": "sim:1", "anthracycline": "sim:2"}
         owner.trial_open(example("all-comers", signatures=signatures), accept_cautions=True)

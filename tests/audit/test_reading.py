@@ -18,6 +18,8 @@ from tests.trials.support import samples
 def test_every_entry_is_described(registry, new_patients, store):
     registry.validate("sim:1", new_patients.expression, new_patients.clinical, response="response")
     registry.diff("sim:1", "sim:2", samples())
+    outcomes = new_patients.clinical.rename(index=lambda name: name.replace("NEW", "OTHER"))
+    registry.trial_analyse("T", outcomes, response="response")
     log = registry.audit_log()
     assert list(log["seq"]) == [entry.seq for entry in forging.read(store)]
     assert (log["detail"] != "").all()

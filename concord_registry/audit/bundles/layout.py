@@ -32,6 +32,8 @@ def needed_objects(entry: Entry) -> list[str]:
     """Give the objects that come with an entry: what a replay needs, and no training sample."""
     if entry.kind in RESULT_KINDS:
         return [entry.data.digest, *entry.data.objects()]
+    if entry.kind == "look":
+        return list(entry.data.objects())
     return list(entry.data.versions().values()) if entry.kind in ("open", "amend") else []
 
 
