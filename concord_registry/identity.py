@@ -65,15 +65,19 @@ _RUN_TOGETHER = re.compile(
 )
 
 
+def folded_text(text: str) -> str:
+    """Return text without differences of case, spacing, dashes and Unicode form."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(DASHES)
+    return " ".join(text.split()).casefold()
+
+
 def folded(identifier: str) -> str:
     """Return the key by which an id is looked up. Two ids with the same key are one.
 
     The look-up tables hold this key, so it is part of the store's format.
     """
-    text = identifier
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", text).translate(DASHES)
-    text = " ".join(text.split()).casefold()
+    text = folded_text(identifier)
     # Spreadsheets drop a number's leading zeros, and data frames add a decimal point.
     if text[:1].isdigit() and (number := WHOLE_NUMBER.fullmatch(text)):
         text = number[1].lstrip("0") or "0"

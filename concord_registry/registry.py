@@ -20,13 +20,14 @@ from concord_contracts.diagnostics import Diagnostic
 from concord_contracts.method import Scale
 from concord_registry.access import exchange, people
 from concord_registry.access.approval import check_reason, lock, sign
-from concord_registry.audit import backups
+from concord_registry.audit import backups, erasure
 from concord_registry.audit.as_of import as_of
 from concord_registry.audit.backups import Copy, Upgrade
 from concord_registry.audit.bundles.layout import Manifest
 from concord_registry.audit.bundles.verify import BundleCheck, check_bundle
 from concord_registry.audit.bundles.write import write_bundle
 from concord_registry.audit.checkpoints import Checkpoint
+from concord_registry.audit.erasure import Erasure
 from concord_registry.audit.log import read_log
 from concord_registry.audit.replay import Replay, replay_store
 from concord_registry.audit.selection import Filters, Moment
@@ -893,6 +894,25 @@ class Registry:
         return run_command(self._context, chosen, arguments, options)
 
     # --- The store
+
+    def erase(
+        self,
+        identifier: str,
+        reason: str,
+        *,
+        trial: str | None = None,
+        yes: bool = False,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Remove for good the values, clinical variables and free text of a subject or sample.
+
+        Takes the approver role. A trial keeps the subject's id, call and arm. With `trial`, other
+        trials are left alone. The result lists the backups and bundles that still hold the data.
+
+        Raises `NotFoundError` if there is nothing to erase. Unless `yes` is given, raises
+        `StateError` if other people's data might go too.
+        """
+        return erasure.erase(self._store, identifier, reason, trial, yes, dry_run)
 
     def store_backup(self, folder: PathLike | None = None) -> Copy:
         """Copy the store as it is at one moment into a new folder, while others go on using it.

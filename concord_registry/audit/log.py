@@ -17,6 +17,7 @@ from concord_registry.audit.tables import chunks
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.erasures import Erasures, Positions, erased_by
 from concord_registry.ledger.kinds import RESULT_KINDS
 from concord_registry.ledger.objects import Result, read_results
 from concord_registry.ledger.state import Credential
@@ -66,7 +67,7 @@ def rows(
     transaction: Transaction, entries: Iterable[Entry], by_result: bool, ids: Set[str] | None = None
 ) -> Iterator[Row]:
     trials = {trial.id: trial.name for trial in transaction.state.trials.values()}
-    people = transaction.state.credentials
+    people, erasures = transaction.state.credentials, transaction.state.erasures
     for chunk in chunks(entries):
         digests = [e.data.results for e in chunk if by_result and e.kind in RESULT_KINDS]
         results = transaction.get_many(digests, "A result")
@@ -74,15 +75,16 @@ def rows(
             data, trial = entry.data, trials.get(entry.trial, "")
             start = entry.seq, entry.time, entry.kind, _person(people, entry), data.about()
             if by_result and isinstance(data, kinds.Results):
-                parts = _results(data, read_results(results[data.results]), ids)
+                erased = erasures.pieces.get(data.results, {})
+                parts = _results(data, read_results(results[data.results]), ids, erased)
             elif ids is not None and entry.kind in COHORT_KINDS:
                 parts = [("", *found) for found in memberships(transaction, entry, ids)]
             elif isinstance(data, kinds.Assignment):
-                parts = [(data.subject, data.sample, _detail(data))]
+                parts = [(data.subject, data.sample, _detail(entry, erasures))]
             elif isinstance(data, kinds.Enrolment):
-                parts = [(data.subject, "", _detail(data))]
+                parts = [(data.subject, "", _detail(entry, erasures))]
             else:
-                parts = [("", "", _detail(data))]
+                parts = [("", "", _detail(entry, erasures))]
             for part in parts:
                 yield *start, trial, *part, entry.hash
 
@@ -93,7 +95,9 @@ def _person(people: Mapping[str, Credential], entry: Entry) -> str:
     return name if known and known.admitted <= entry.time else f"{name} (key not admitted)"
 
 
-def _results(data: kinds.Results, results: Sequence[Result], ids: Set[str] | None) -> list[Row]:
+def _results(
+    data: kinds.Results, results: Sequence[Result], ids: Set[str] | None, erased: Positions
+) -> list[Row]:
     """Give the subject, sample and call of each result, or of those with one of these ids."""
     subjects, withheld = [], ""
     if isinstance(data, kinds.Run):
@@ -108,13 +112,18 @@ def _results(data: kinds.Results, results: Sequence[Result], ids: Set[str] | Non
         subject, sample = subjects[row] if row < len(subjects) else "", result.sample
         if ids is None or folded(sample) in ids or (subject and folded(subject) in ids):
             text = withheld or kinds.describe_call(result.call, result.score)
+            if row in erased:
+                text = erased_by([erased[row]])
             found.append((sample, "", text) if data.kind == "rescore" else (subject, sample, text))
     return found
 
 
-def _detail(data: kinds.EntryData) -> str:
+def _detail(entry: Entry, erasures: Erasures) -> str:
+    data = entry.data
+    numbers = [*entry.erased.values(), *erasures.of_objects(data.objects())]
+    erased = f"some data {erased_by(numbers)}" if numbers else ""
     files = _files(data.files) if isinstance(data, kinds.Results) else []
-    return "; ".join(filter(None, [*data.summary(), *files]))
+    return "; ".join(filter(None, [*data.summary(), *files, erased]))
 
 
 def _files(files: Sequence[Mapping[str, Any]]) -> list[str]:

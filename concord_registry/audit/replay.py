@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any
 
@@ -44,7 +44,8 @@ class Replay:
     """How many results were recomputed, and how many of their scores to the last bit.
 
     The results include the score and call of each sample of a validation or precision study.
-    `draws` counts the allocations that were drawn again from their trial's seed.
+    `draws` counts the allocations that were drawn again from their trial's seed. `erased` counts the results that
+    were left out, as the entries `erased_by` removed them.
     """
 
     results: int = 0
@@ -52,6 +53,8 @@ class Replay:
     largest_difference: float = 0.0
     assignments: int = 0
     draws: int = 0
+    erased: int = 0
+    erased_by: list[int] = field(default_factory=list)
 
 
 def replay_store(context: Context, filters: Filters) -> Replay:
@@ -113,8 +116,9 @@ def replay(entries: Iterable[Entry], state: LedgerState, fetch: Fetch, plugins: 
         elif run is not None and entry.kind in ASSIGNING_KINDS and _is_from(entry, run_seq):
             if not 0 <= entry.data.row < len(run.batch.cohort.samples):
                 raise entry.fault("names a row that its run lacks")
-            _compare_outcome(entry, run.outcome(entry.data.row))
-            found.assignments += 1
+            if run.batch.cohort.samples[entry.data.row]:
+                _compare_outcome(entry, run.outcome(entry.data.row))
+                found.assignments += 1
     return found
 
 
@@ -153,6 +157,8 @@ def _rescored(
         raise first.fault("names a version that was never registered")
     recorded = _recorded(group, fetch)
     inputs = [digest for entry in group for digest in entry.data.inputs]
+    if erasures := state.erasures.of_objects(inputs):
+        found.erased_by = sorted({*found.erased_by, *erasures})
     # One large scoring is taken an object at a time, as it may not fit in memory twice.
     whole, done = len(group) > 1 or first.kind in ("run", "part") or not inputs, 0
     for digests in [inputs] if whole else batched(inputs, 1):
@@ -196,12 +202,14 @@ def _compare_scores(now: Scored, then: Columns, found: Replay) -> None:
                 [row.get(name) for name in sorted(now.components)] for row in then["components"]
             ]
             same &= _close(named, np.array(stored, dtype=float)).all(axis=1)
-    for row in np.flatnonzero(~same)[:1]:
+    erased = np.array(then["sample"], dtype=object) == ""
+    for row in np.flatnonzero(~(same | erased))[:1]:
         entry, sample, call = (then[name][row] for name in ("entry", "sample", "call"))
         was, is_now = f"{call} ({scores[row]})", f"{now.call[row]} ({now.score[row]})"
         raise _differs(entry, f"{sample} was {was}, and is now {is_now}")
-    differences = np.nan_to_num(np.abs(now.score - scores))
-    found.results += len(scores)
+    differences = np.nan_to_num(np.abs(now.score - scores))[~erased]
+    found.results += len(differences)
+    found.erased += int(erased.sum())
     found.identical += int((differences == 0).sum())
     found.largest_difference = float(differences.max(initial=found.largest_difference))
 
@@ -222,6 +230,9 @@ def _run(entry: Entry, state: LedgerState, batches: dict[Entry, Batch]) -> Run:
     if any(not batches[each].cohort.samples.equals(samples) for each in own):
         raise entry.fault("has a part with other samples")
     run = Run.recorded(TrialSnapshot(trial, Design.of(terms)), own, batches.__getitem__)
+    if entry.data.results in state.erasures.whole:
+        # A run of format 1 was erased with its controls.
+        return run
     # JSON keeps no order among a protocol's controls.
     recorded = {control.control: control for control in entry.data.controls}
     now = {"passed": run.passed, "controls": sorted(each.control for each in run.controls)}
@@ -233,6 +244,8 @@ def _run(entry: Entry, state: LedgerState, batches: dict[Entry, Batch]) -> Run:
 
 def _compare_outcome(entry: Entry, now: dict[str, Any]) -> None:
     results, recorded = now.pop("results"), entry.data.results
+    if entry.erased_by:
+        del now["values"]
     _compare(entry, now, asdict(entry.data))
     _compare(entry, {"signatures": len(results)}, {"signatures": len(recorded)})
     for new, old in zip(results, recorded, strict=True):

@@ -10,8 +10,10 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.kinds import RESULT_KINDS
-from concord_registry.ledger.objects import MalformedObjectError, is_intact
+from concord_registry.ledger.objects import MalformedObjectError
+from concord_registry.store.entries import read_erasures
 from concord_registry.store.indexes import enrolled, mentioned
 from concord_registry.store.records import (
     Seq,
@@ -81,6 +83,8 @@ class Tables:
     def __init__(self, connection: sa.Connection) -> None:
         self._connection, self._through = connection, 0
         self.objects = 0
+        # An erasure comes after what it erases, so all are read first.
+        self.erasures = read_erasures(connection)
 
     def check(self, entries: Sequence[Entry]) -> list[Fault]:
         results = {e.data.results: b"" for e in entries if e.kind in RESULT_KINDS}
@@ -88,6 +92,11 @@ class Tables:
         faults = list(self._check_objects(entries, results))
         named, fetch = set(), results.__getitem__
         for entry in entries:
+            if entry.erased or entry.seq in self.erasures.lines:
+                try:
+                    self.erasures.check_private(entry)
+                except IntegrityError as error:
+                    faults.append(Fault(entry.seq, error.cause))
             try:
                 for name in mentioned(entry, fetch):
                     named.add((entry.seq, name))
@@ -108,8 +117,8 @@ class Tables:
                     yield Fault(seq, f"Ledger entry {seq} never stored the object {digest!s:.12}.")
                     continue
                 del owners[digest]
-                if not is_intact(content, digest):
-                    yield Fault(seq, f"The object {digest[:12]} of ledger entry {seq} was altered.")
+                if not self.erasures.is_sound(content, digest):
+                    yield self._altered(digest, seq)
                 elif digest in keep:
                     keep[digest] = content
         # The rest must have been stored, and so checked, before this chunk.
@@ -120,7 +129,15 @@ class Tables:
             yield Fault(seq, f"The object {digest[:12]} of ledger entry {seq} is missing or moved.")
         # One that was altered has been reported already.
         with suppress(IntegrityError):
-            keep.update(get_objects(self._connection, earlier & keep.keys(), "A result"))
+            keep.update(
+                get_objects(self._connection, earlier & keep.keys(), "A result", self.erasures)
+            )
+
+    def _altered(self, digest: str, seq: int) -> Fault:
+        text = f"The object {digest[:12]} of ledger entry {seq} was altered"
+        if erasures := self.erasures.of_objects([digest]):
+            text += f": it does not lack exactly what was {erased_by(erasures)}"
+        return Fault(seq, f"{text}.")
 
     def _compare(self, table: sa.Table, expected: Set[tuple[Any, ...]], last: int) -> list[Fault]:
         # The driver's own rows, as making SQLAlchemy's is slow for a million.

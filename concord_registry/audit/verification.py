@@ -67,7 +67,10 @@ def check_records(records: Records, pinned: Checkpoints) -> tuple[Chain, int]:
 
 @dataclass(frozen=True)
 class Verification:
-    """What was checked. `notes` are harmless leftovers, such as those of an interrupted command."""
+    """What was checked. `notes` are harmless leftovers, such as those of an interrupted command.
+
+    `erasures` counts the `erase` entries. What they list is gone, and nothing else is.
+    """
 
     entries: int
     objects: int
@@ -76,6 +79,7 @@ class Verification:
     checkpoints: int
     head: str
     notes: list[str]
+    erasures: int
 
 
 def verify(
@@ -98,7 +102,7 @@ def verify(
     if pinned:
         _check_pinned(store, chain, *pinned)
     counts = len(state.versions), len(state.trials), len(files)
-    return Verification(chain.seq, objects, *counts, chain.hash, notes)
+    return Verification(chain.seq, objects, *counts, chain.hash, notes, len(state.erasures.entries))
 
 
 def _check_pinned(store: Store, chain: Chain, seq: int, expected: str) -> None:

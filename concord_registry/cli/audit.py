@@ -92,6 +92,12 @@ def checkpoint(context: typer.Context, output: File, as_json: Json = False) -> N
     emit_row(context, found.model_dump())
 
 
+def _say_erased(count: int, erasures: list[int]) -> None:
+    if count:
+        numbers = ", ".join(map(str, erasures))
+        say(f"{count:,} result(s) were erased by entry {numbers}, and cannot be replayed.")
+
+
 @audit.command()
 def replay(
     context: typer.Context,
@@ -107,6 +113,7 @@ def replay(
         version=version, trial=trial, subject=subject, since=since, until=until
     )
     say(f"All {found.results:,} result(s) replay." if found.results else "No result matches.")
+    _say_erased(found.erased, found.erased_by)
     emit_row(context, asdict(found))
 
 
@@ -146,6 +153,7 @@ def verify_bundle(
         say(f"Its {found.draws:,} draw(s) follow from the seed whose hash was signed.")
     if found.concealed_draws:
         say(f"Its {found.concealed_draws:,} draw(s) can be checked once closing reveals the seed.")
+    _say_erased(found.erased, found.erased_by)
     if found.signed_through < found.entries:
         say(f"After entry {found.signed_through}, the ledger rests on {found.exported_by}'s word.")
     emit_row(context, asdict(found))

@@ -1,12 +1,13 @@
-"""Commands for whoever operates a store: `store` and `serve`."""
+"""Commands for whoever operates a store: `store`, `erase` and `serve`."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from concord_registry.cli.options import Json, registry
+from concord_registry.cli.options import Json, Reason, registry
 from concord_registry.cli.output import emit_row
 from concord_registry.cli.streams import say
 from concord_registry.service.settings import MEGABYTE, Settings
@@ -61,6 +62,43 @@ def sync(context: typer.Context, as_json: Json = False) -> None:
     if done.kept:
         say(f"MLflow's old database is kept as {done.kept}.")
     say(f"MLflow at {done.place} agrees with the ledger.")
+    emit_row(context, asdict(done))
+
+
+@app.command()
+def erase(
+    context: typer.Context,
+    identifier: Annotated[str, typer.Argument(metavar="ID", help="A subject's or sample's id.")],
+    reason: Reason,
+    trial: Annotated[str | None, typer.Option(help="Leave other trials alone.")] = None,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Go ahead even if it may reach other people.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Remove a subject's or sample's values, variables and free text, for good."""
+    from concord_registry.audit.erasure import ConfirmationError
+
+    opened = registry(context)
+    try:
+        done = opened.erase(identifier, reason, trial=trial, yes=yes, dry_run=dry_run)
+    except ConfirmationError as error:
+        if not sys.stdin.isatty() or not typer.confirm(f"{error.concern} Go ahead?", err=True):
+            raise
+        done = opened.erase(identifier, reason, trial=trial, yes=True)
+    lead = "This would erase" if dry_run else f"Ledger entry {done.entry} erased"
+    others = f", and the values of {done.others:,} other sample(s)" if done.others else ""
+    say(f"{lead} their data from {len(done.entries):,} entries{others}.")
+    if done.text_kept:
+        numbers = ", ".join(map(str, done.text_kept))
+        say(f"These entries from Concord 0.1.0 keep their text about them: {numbers}.")
+    for copy in done.copies:
+        word = "at" if copy.kind == "backup" else "of"
+        say(
+            f"The {copy.kind} {word} {copy.what} still holds them. {copy.person} made it on "
+            f"{copy.time[:10]} (entry {copy.entry})."
+        )
     emit_row(context, asdict(done))
 
 

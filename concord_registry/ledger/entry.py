@@ -5,7 +5,8 @@ An entry has three parts:
 - The header. The chain hashes only headers, so a bundle can withhold the rest.
 - The body, whose digest is in the header. It says who wrote the entry and what it records. A signed
   entry's body is a statement, as text, and a signature over that text.
-- The private part, whose digest is in the body. It holds the fields that may need erasing.
+- The private part, whose digest is in the body. It holds the fields that may need erasing, as one
+  or two lines of JSON. An erased line is replaced by a note that names the erasure.
 
 Hashes and signatures cover the stored bytes. docs/audit.md specifies them.
 """
@@ -13,7 +14,8 @@ Hashes and signatures cover the stored bytes. docs/audit.md specifies them.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
@@ -35,6 +37,7 @@ RESTORE = "Run `concord audit verify`, and restore the store from a backup."
 GENESIS = "0" * 64
 HEADER = ("seq", "previous", "time", "kind", "trial", "body_digest", "hash")
 STATEMENT_TYPE = "concord statement"
+ERASED_LINE = re.compile(rb"erased by entry ([1-9][0-9]{0,17})")
 # What parsing raises for bytes that are not JSON of the expected shape. A bug raises none of these.
 UNREADABLE = (json.JSONDecodeError, UnicodeError, RecursionError, ValidationError)
 
@@ -56,7 +59,7 @@ class Body(Struct, Generic[Data_co], kw_only=True):
         key: The writer's credential.
         after: The hash of the latest signed entry, so that none can vanish unseen.
         software: The release of Concord that wrote the entry, and computed any result in it.
-        private: The digest of the private part, if there is one.
+        private: The digest of each line of the private part, joined by spaces, if there is one.
         request: The digest of the idempotency key, if results were asked for under one.
     """
 
@@ -119,11 +122,15 @@ class _Decoders:
     def __init__(self, kind: type[EntryData]) -> None:
         body: Any = Statement if kind.signed else Body
         self.body = Decoder(body[kind])
-        private = [(f.name, f.type) for f in fields(kind) if f.name in kind.private_fields]
-        self.private: Decoder[Any] = Decoder(defstruct("Private", private))
+        types = {each.name: each.type for each in fields(kind)}
+        self.private: list[Decoder[Any]] = [
+            Decoder(defstruct("Private", [(name, types[name]) for name in line]))
+            for line in kind.private_lines()
+        ]
 
 
 _decoders = cache(_Decoders)
+_NONE_ERASED: Mapping[int, int] = {}
 _FORMAT, _FORMAT_1, _SIGNED = Decoder(_Format), Decoder(format1.Body), Decoder(SignedBody)
 
 
@@ -156,7 +163,8 @@ class Entry(Generic[Data_co]):
     """A row of the ledger. Call `check` before reading any attribute but the stored columns.
 
     `data` is an instance of the kind's class in kinds.py. The other attributes are described in
-    `Body` and `Statement`.
+    `Body` and `Statement`. `erased` gives the erasure that each erased line of the private part
+    names, by position. Its fields have their defaults. `Erasures.check_private` checks the claim.
     """
 
     seq: int
@@ -178,6 +186,12 @@ class Entry(Generic[Data_co]):
     request: str = field(init=False, repr=False, compare=False)
     meaning: str = field(init=False, repr=False, compare=False)
     statement: Statement | None = field(init=False, repr=False, compare=False)
+    erased: Mapping[int, int] = field(init=False, repr=False, compare=False)
+
+    @property
+    def erased_by(self) -> int | None:
+        """The erasure that took its private fields. A reason beside them is erased apart."""
+        return self.erased.get(0)
 
     def check(self, *, require_private: bool = True) -> None:
         """Check the entry against its own hashes and any signature, and decode it.
@@ -187,6 +201,7 @@ class Entry(Generic[Data_co]):
             NewerFormatError: Its kind or format is unknown.
         """
         self.check_header()
+        self.erased = _NONE_ERASED
         if not isinstance(self.body, bytes) or digest_of(self.body) != self.body_digest:
             raise self.fault("has an altered body")
         try:
@@ -221,12 +236,23 @@ class Entry(Generic[Data_co]):
             if body.private and require_private:
                 raise self.fault("has lost its private part")
             return body.data
-        if not isinstance(self.private, bytes) or digest_of(self.private) != body.private:
-            raise self.fault("has an altered private part")
-        private = decode(decoders.private, self.private)
-        for name in kind.private_fields:
-            force_setattr(body.data, name, getattr(private, name))
+        self._read_private(body, decoders.private)
         return body.data
+
+    def _read_private(self, body: Body, decoders: list[Decoder[Any]]) -> None:
+        lines = self.private.split(b"\n") if isinstance(self.private, bytes) else []
+        digests = body.private.split()
+        if not 0 < len(lines) == len(digests) == len(decoders):
+            raise self.fault("has an altered private part")
+        for position, line in enumerate(lines):
+            if digest_of(line) == digests[position]:
+                private = decode(decoders[position], line)
+                for name in private.__struct_fields__:
+                    force_setattr(body.data, name, getattr(private, name))
+            elif note := ERASED_LINE.fullmatch(line):
+                self.erased = {**self.erased, position: int(note[1])}
+            else:
+                raise self.fault("has an altered private part")
 
     def _read_statement(self, decoder: Decoder[Statement]) -> Statement:
         signed = decode(_SIGNED, self.body)
@@ -288,6 +314,13 @@ class Entry(Generic[Data_co]):
             f"Ledger entry {self.seq} {what}, which this release does not know.",
             "Upgrade Concord. If the latest release says the same, Concord did not write it.",
         )
+
+
+def without_lines(private: bytes, positions: Collection[int], erasure: int) -> bytes:
+    """Return a private part in which these lines are erased."""
+    note = b"erased by entry %d" % erasure
+    lines = enumerate(private.split(b"\n"))
+    return b"\n".join(note if position in positions else line for position, line in lines)
 
 
 def statement_message(statement: bytes) -> bytes:

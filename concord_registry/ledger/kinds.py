@@ -3,9 +3,12 @@
 To add a kind, write its class, list it in `KINDS`, and give it a rule in rules.py. To change a
 released kind's fields, roles or rule, give it a new format and keep reading the old one, as
 format1.py does. docs/audit.md specifies what is stored.
+
+Erasure follows from these declarations. Free text and clinical variables belong in
+`private_fields`, and objects with a piece for each person in `sample_tables`.
 """
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -23,6 +26,23 @@ TOKEN = "token:"
 ONLY_SIGNATURE = "signature"
 
 
+class SampleTable(Struct, frozen=True):
+    """Objects that have a piece for each of the same samples, in one order.
+
+    Attributes:
+        layout: How the object `ids` holds the samples' ids: as `results`, as `rows` of JSON that
+            each have a `sample`, or as the first object of a stored `cohort`.
+        columns: The other objects. Each list continues from one object to the next.
+    """
+
+    layout: Literal["results", "rows", "cohort"]
+    ids: str
+    columns: list[list[str]]
+
+    def objects(self) -> list[str]:
+        return [self.ids, *(digest for column in self.columns for digest in column)]
+
+
 class EntryData(Struct, frozen=True, gc=False):
     """What one entry records. Subclasses set these class variables.
 
@@ -36,6 +56,8 @@ class EntryData(Struct, frozen=True, gc=False):
         in_trial: Whether the header names a trial. None allows both.
         private_fields: Fields that may need erasing. They are stored apart from the hashed body,
             so each needs a default.
+        personal: Whether those, bar a reason, are one person's alone. Then no other erasure takes
+            them, whatever words they have.
     """
 
     kind: ClassVar[str]
@@ -46,10 +68,42 @@ class EntryData(Struct, frozen=True, gc=False):
     action: ClassVar[str] = "record this"
     in_trial: ClassVar[bool | None] = False
     private_fields: ClassVar[tuple[str, ...]] = ()
+    personal: ClassVar[bool] = False
 
     def objects(self) -> list[str]:
         """Return the digests of the objects that are stored with the entry."""
         return []
+
+    def sample_tables(self) -> list[SampleTable]:
+        """Return those of its objects that hold each person's data in a piece of its own."""
+        return []
+
+    def permanent_objects(self) -> list[str]:
+        """Return those of its objects that are never erased."""
+        return []
+
+    def shared_objects(self) -> list[str]:
+        """Return its other objects. They must be JSON, and are erased whole."""
+        declared = [digest for table in self.sample_tables() for digest in table.objects()]
+        declared += self.permanent_objects()
+        return [digest for digest in self.objects() if digest not in declared]
+
+    def about_people(self) -> list[str]:
+        """Return the ids of the subjects and samples whose erasure takes its private fields."""
+        return []
+
+    def free_text(self) -> list[Any]:
+        return [getattr(self, name) for name in self.private_fields]
+
+    @classmethod
+    def private_lines(cls) -> list[list[str]]:
+        """Return the fields of each line of the private part.
+
+        A reason has its own line, as it may name someone other than the entry's subject.
+        """
+        others = [name for name in cls.private_fields if name != "reason"]
+        reason = [name for name in cls.private_fields if name == "reason"]
+        return [line for line in (others, reason) if line]
 
     def about(self) -> str:
         """Return the reference of the version that the entry is about, if there is one."""
@@ -154,6 +208,13 @@ class Register(Signed, frozen=True, kw_only=True):
     def objects(self) -> list[str]:
         parts = [part for cohorts in self.samples.values() for parts in cohorts for part in parts]
         return [self.digest, self.diagnostics, *parts]
+
+    def sample_tables(self) -> list[SampleTable]:
+        cohorts = [parts for each in self.samples.values() for parts in each]
+        return [SampleTable("cohort", first, [rest]) for first, *rest in cohorts]
+
+    def permanent_objects(self) -> list[str]:
+        return [self.digest, self.diagnostics]
 
     def about(self) -> str:
         return f"{self.name}:{self.number}"
@@ -327,10 +388,15 @@ class Enrolment(EntryData, frozen=True, kw_only=True):
     """All of a subject's variables from now on. Coordinators of the `site` may see the subject."""
 
     in_trial = True
+    personal = True
+    private_fields: ClassVar[tuple[str, ...]] = ("variables",)
 
     subject: str
     site: str | None
-    variables: dict[str, str | float]
+    variables: dict[str, str | float] = {}
+
+    def about_people(self) -> list[str]:
+        return [self.subject]
 
     def summary(self) -> list[str]:
         return [", ".join(f"{name} {value}" for name, value in self.variables.items())]
@@ -351,7 +417,7 @@ class Revise(Enrolment, frozen=True, kw_only=True):
     meaning = "I correct this subject's variables."
     allowed_roles = ("approver",)
     action = "correct a subject's variables"
-    private_fields = ("reason",)
+    private_fields = ("variables", "reason")
 
     reason: str = ""
 
@@ -403,12 +469,15 @@ class Assignment(VersionUse, frozen=True, kw_only=True):
         no_arm: Why there is no arm: `ineligible`, or `pending` a retest. If blank, it is void.
         draw: The number of the subject's draw in the trial, which gave `randomised`, an arm or a
             strategy. Both stay the same in all later entries of the subject, as does `group`.
+        factors: The variables by which the draw was stratified. Every later draw depends on them,
+            so they stay when the rest are erased.
         values: The digest of the sample's values.
         quality: Why it is a no-call.
     """
 
     in_trial = True
-    private_fields: ClassVar[tuple[str, ...]] = ("values", "quality")
+    personal = True
+    private_fields: ClassVar[tuple[str, ...]] = ("values", "quality", "variables")
 
     subject: str
     sample: str
@@ -429,12 +498,16 @@ class Assignment(VersionUse, frozen=True, kw_only=True):
     no_arm: str = ""
     draw: int | None = None
     randomised: str | None = None
+    factors: dict[str, str | float] = {}
     values: str = ""
     quality: str = ""
 
     @property
     def status(self) -> str:
         return "assigned" if self.arm else self.no_arm or "void"
+
+    def about_people(self) -> list[str]:
+        return [self.subject, self.sample]
 
     def all_results(self) -> list[SignatureResult]:
         only = SignatureResult(ONLY_SIGNATURE, self.version, self.call, self.score, self.percentile)
@@ -503,6 +576,9 @@ class Results(VersionUse, frozen=True, kw_only=True):
     def objects(self) -> list[str]:
         return [self.results, *self.inputs]
 
+    def sample_tables(self) -> list[SampleTable]:
+        return [SampleTable("results", self.results, [self.inputs])]
+
     def summary(self) -> list[str]:
         return [self.outline(), *self.warnings]
 
@@ -537,7 +613,7 @@ class Run(Results, frozen=True, kw_only=True):
     kind = "run"
     allowed_roles = ("operator", "approver")
     in_trial = True
-    private_fields = (*Results.private_fields, "hold_texts")
+    private_fields = (*Results.private_fields, "hold_texts", "variables")
 
     subjects: list[str]
     controls: list[ControlResult]
@@ -551,6 +627,10 @@ class Run(Results, frozen=True, kw_only=True):
 
     def objects(self) -> list[str]:
         return super().objects() + ([self.profiles] if self.profiles else [])
+
+    def sample_tables(self) -> list[SampleTable]:
+        profiles = [self.profiles] if self.profiles else []
+        return [SampleTable("results", self.results, [self.inputs, profiles])]
 
     def outline(self) -> str:
         parts = [super().outline()]
@@ -608,6 +688,9 @@ class Validate(VersionUse, frozen=True, kw_only=True):
     def objects(self) -> list[str]:
         return [self.statistics, self.rows, *self.inputs]
 
+    def sample_tables(self) -> list[SampleTable]:
+        return [SampleTable("rows", self.rows, [self.inputs])]
+
     def as_dict(self) -> dict[str, Any]:
         """Return what a version's card shows of the validation."""
         names = ("version", "digest", "source", "cohort", "n", "basis", "outcome", "selected_by")
@@ -658,6 +741,9 @@ class Precision(VersionUse, frozen=True, kw_only=True):
 
     def objects(self) -> list[str]:
         return [self.statistics, self.rows, *self.inputs]
+
+    def sample_tables(self) -> list[SampleTable]:
+        return [SampleTable("rows", self.rows, [self.inputs])]
 
     def as_dict(self) -> dict[str, Any]:
         """Return what a version's card shows of the study."""
@@ -714,6 +800,9 @@ class Look(EntryData, frozen=True, kw_only=True):
 
     def objects(self) -> list[str]:
         return [self.statistics, self.outcomes]
+
+    def sample_tables(self) -> list[SampleTable]:
+        return [SampleTable("rows", self.outcomes, [])]
 
     def summary(self) -> list[str]:
         return [f"look {self.number}, {self.label}, at the outcomes of {self.n} subject(s)"]
@@ -778,8 +867,34 @@ class Refusal(EntryData, frozen=True, kw_only=True):
     def about(self) -> str:
         return self.ref or ""
 
+    def about_people(self) -> list[str]:
+        return self.subjects
+
     def summary(self) -> list[str]:
         return [f"{self.command}: {self.cause}"]
+
+
+class Erase(Signed, frozen=True, kw_only=True):
+    """Lists what was removed for good. It is in every bundle, so it names nobody.
+
+    Attributes:
+        lines: Pairs of an entry's number and the positions of lines of its private part.
+        pieces: The positions of pieces, by their object's digest.
+        whole: The number of rows that each object of format 1 had, by its digest.
+    """
+
+    kind = "erase"
+    meaning = "I erase these data for good."
+    allowed_roles = ("approver",)
+    action = "erase data"
+
+    lines: list[tuple[int, list[int]]]
+    pieces: dict[str, list[int]]
+    whole: dict[str, int]
+
+    def summary(self) -> list[str]:
+        objects = len(self.pieces) + len(self.whole)
+        return [f"from {objects} object(s), and text of {len(self.lines)} entries", self.reason]
 
 
 def describe_call(call: str, score: float | None) -> str:
@@ -793,7 +908,7 @@ KINDS: dict[str, type[EntryData]] = {
         *(Register, Lock, Approve, Import, Retire),
         *(Open, Amend, Close, Release, Enrol, Revise, Assign, Correct),
         *(Score, Run, RunPart, Rescore, Validate, Precision, Analysis, Look),
-        *(Export, Bundle, Backup, Refusal),
+        *(Export, Bundle, Backup, Refusal, Erase),
     )
 }
 SIGNED_KINDS = frozenset(kind for kind, each in KINDS.items() if each.signed)

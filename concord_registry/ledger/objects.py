@@ -2,7 +2,8 @@
 
 An object that holds patients' data is a list of salted pieces, usually one for each sample. Its
 digest covers the pieces' digests, so a piece can be replaced by its digest without changing the
-object's. The salt goes with the piece, and what remains says nothing of it.
+object's. The salt goes with the piece, and what remains says nothing of it. The readers here
+keep an erased piece's place, as a row whose sample id is blank.
 
 Any other object, and every object of format 1, is named by the SHA-256 of its bytes.
 """
@@ -69,12 +70,19 @@ def object_digest(content: bytes) -> str:
     return digest.hexdigest()
 
 
-def is_intact(content: object, digest: str) -> bool:
-    """Whether `content` is the object of this name, with none of its pieces removed."""
+def is_intact(content: object, digest: str, erased: Collection[int] = ()) -> bool:
+    """Whether `content` is the object of this name, without exactly the `erased` pieces."""
     if not isinstance(content, bytes):
         return False
     if not content.startswith(MAGIC):
-        return sha256(content).hexdigest() == digest
+        return not erased and sha256(content).hexdigest() == digest
+    if erased:
+        try:
+            pieces = _salted_pieces(content)
+        except MalformedObjectError:
+            return False
+        removed = {n for n, piece in enumerate(pieces) if isinstance(piece, _Removed)}
+        return removed == set(erased) and object_digest(content) == digest
     # Verification spends much of its time here, so the pieces are not listed first.
     whole = sha256(MAGIC)
     end, size = len(MAGIC), len(content)
@@ -100,11 +108,17 @@ def without_pieces(content: bytes, positions: Collection[int]) -> bytes:
     return b"".join(parts)
 
 
+def placeholder(rows: int) -> bytes:
+    """Return what stands for an erased object of format 1: a removed piece for each row."""
+    return MAGIC + bytes((LENGTH_BYTES + DIGEST_BYTES) * rows)
+
+
 def unpack_pieces(content: bytes) -> list[bytes]:
-    """Return an intact object's pieces, without salts. An object of plain bytes is one piece."""
+    """Return an object's pieces, without salts. An erased one is empty; plain bytes are one."""
     if not content.startswith(MAGIC):
         return [content]
-    return [piece[SALT_BYTES:] for piece in _salted_pieces(content)]
+    pieces = _salted_pieces(content)
+    return [b"" if isinstance(piece, _Removed) else piece[SALT_BYTES:] for piece in pieces]
 
 
 def joined(contents: Iterable[bytes]) -> bytes:
@@ -153,6 +167,10 @@ _RESULTS, _RESULTS_1 = Decoder(list[Result]), Decoder(_ResultColumns)
 _VALIDATED, _VALIDATED_1 = Decoder(list[ValidatedSample]), Decoder(_ValidatedSamples)
 
 
+_ERASED_RESULT = b'["",null,null,"erased","",{}]'
+_ERASED_ROW = b'{"sample":"","score":null,"call":"erased","analysed":false}'
+
+
 def pack_rows(rows: Iterable[Any]) -> bytes:
     """Return an object with each row's JSON as a piece."""
     return pack_pieces([canonical(row) for row in rows])
@@ -160,7 +178,7 @@ def pack_rows(rows: Iterable[Any]) -> bytes:
 
 def read_results(content: bytes) -> list[Result]:
     if content.startswith(MAGIC):
-        return _parse(_json_array(content), _RESULTS)
+        return _parse(_json_array(content, _ERASED_RESULT), _RESULTS)
     stored = _parse(content, _RESULTS_1)
     columns: list[list[Any]]
     columns = [stored.sample, stored.score, stored.percentile, stored.call, stored.reason]
@@ -176,18 +194,18 @@ def read_results(content: bytes) -> list[Result]:
 def read_sample_ids(content: bytes) -> list[str]:
     """Return the ids alone of a batch's results."""
     if content.startswith(MAGIC):
-        return [result.sample for result in _parse(_json_array(content), _RESULTS)]
+        return [result.sample for result in read_results(content)]
     return _parse(content, _RESULTS_1).sample
 
 
 def read_validated(content: bytes) -> list[ValidatedSample]:
     if content.startswith(MAGIC):
-        return _parse(_json_array(content), _VALIDATED)
+        return _parse(_json_array(content, _ERASED_ROW), _VALIDATED)
     return _parse(content, _VALIDATED_1).samples
 
 
-def _json_array(content: bytes) -> bytes:
-    return b"[%b]" % b",".join(unpack_pieces(content))
+def _json_array(content: bytes, erased: bytes) -> bytes:
+    return b"[%b]" % b",".join([piece or erased for piece in unpack_pieces(content)])
 
 
 def _parse(text: bytes, decoder: Decoder[T]) -> T:

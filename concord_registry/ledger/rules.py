@@ -404,6 +404,18 @@ def _look(state: LedgerState, entry: Entry[kinds.Look]) -> LedgerState:
     return state
 
 
+def _erase(state: LedgerState, entry: Entry[kinds.Erase]) -> LedgerState:
+    _writer(state, entry)
+    data = entry.data
+    if any(not 0 < seq < entry.seq for seq, _ in data.lines):
+        raise StateError("It erases text of an entry that is not before it.", SIGN_AGAIN)
+    for version in state.versions.values():
+        for digest in version.registration.data.permanent_objects():
+            if digest in data.pieces or digest in data.whole:
+                raise StateError(f"It erases a part of {version.ref}.", SIGN_AGAIN)
+    return replace(state, erasures=state.erasures.with_entry(entry))
+
+
 _SAME_IN_BOTH: dict[str, Rule] = {
     "found": _found,
     "register": _register,
@@ -443,4 +455,5 @@ RULES: dict[tuple[str, int], Rule] = {
     ("export", 2): _with_role,
     ("bundle", 2): _with_role,
     ("backup", 2): _with_role,
+    ("erase", 2): _erase,
 }

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 from concord_contracts.errors import NotAllowedError, NotFoundError, StateError, suggest
 from concord_registry.ledger.entry import GENESIS, Entry, now
+from concord_registry.ledger.erasures import Erasures
 from concord_registry.ledger.kinds import OWNER, TOKEN, TrialTerms
 from concord_registry.ledger.lineage import components
 from concord_registry.ledger.versions import Version, resolve
@@ -115,6 +116,7 @@ class LedgerState:
     credentials: Mapping[str, Credential] = field(default_factory=dict)
     versions: Mapping[str, Version] = field(default_factory=dict)
     trials: Mapping[str, Trial] = field(default_factory=dict)
+    erasures: Erasures = field(default_factory=Erasures)
 
     def check_follows(self, entry: Entry) -> None:
         """Each entry names the signed one before it, so that none of those can vanish unseen."""

@@ -91,8 +91,11 @@ class Writer:
         erasable = {name: public.pop(name) for name in data.private_fields}
         if not any(erasable.values()):
             return body, None
-        private = _JSON.encode(erasable | {"salt": secrets.token_hex(16)}).encode()
-        return body | {"private": digest_of(private)}, private
+        lines = []
+        for names in data.private_lines():
+            line = {name: erasable[name] for name in names} | {"salt": secrets.token_hex(16)}
+            lines.append(_JSON.encode(line).encode())
+        return body | {"private": " ".join(map(digest_of, lines))}, b"\n".join(lines)
 
     def _entry(self, kind: str, trial: str, body: object, private: bytes | None) -> Entry:
         seq, previous = (self.head.seq + 1, self.head.hash) if self.head else (1, GENESIS)

@@ -106,7 +106,9 @@ def state_tags(version: Version) -> dict[str, str]:
 def with_validation(listing: Listing, transaction: Transaction, entry: Entry) -> Listing:
     """Add a validation's main figures. Anyone can open MLflow, so they hold no id or value."""
     data = entry.data.as_dict()
-    result = parse_json(joined([transaction.get(entry.data.statistics, "A validation")]))
+    stored = joined([transaction.get(entry.data.statistics, "A validation")])
+    # An erasure takes the statistics with it, and leaves the headline.
+    result = parse_json(stored) if stored else {"flow": None, "statistics": []}
     summary = {key: value for key, value in data.items() if key != "source"}
     summary["flow"] = result["flow"]
     summary["statistics"] = [

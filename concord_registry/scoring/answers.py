@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, some
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.kinds import SCORING_ROLES
 from concord_registry.ledger.versions import Version
 from concord_registry.schemas import RESULTS
@@ -67,6 +69,15 @@ def recorded(transaction: Transaction, entry: Entry, signature: Signature) -> An
     except StateError as error:
         since.append(f"Since this result was recorded: {error.cause}")
     samples, scored = unpack_results(transaction.get(entry.data.results, "A result"))
+    if erasures := transaction.state.erasures.of_objects([entry.data.results]):
+        kept = np.flatnonzero(samples != "")
+        if not len(kept):
+            raise NotFoundError(
+                f"The results of ledger entry {entry.seq} were {erased_by(erasures)}.",
+                "They cannot be brought back.",
+            )
+        since.append(f"{len(samples) - len(kept)} result(s) were {erased_by(erasures)}.")
+        samples, scored = samples[kept], scored.take(kept)
     # These scores are stored sorted by name. Put them back in the signature's order.
     for name in signature.score_names:
         scored.components[name] = scored.components.pop(name)

@@ -135,14 +135,15 @@ def pack_results(samples: pd.Index[str], scored: Scored) -> bytes:
 
 
 def unpack_results(content: bytes) -> tuple[pd.Index[str], Scored]:
+    """Return the ids and results. An erased row keeps its place, with a blank id and no score."""
     rows = read_results(content)
-    names = rows[0].components if rows else ()
+    names = next((row.components for row in rows if row.sample), ())
     scored = Scored(
         np.array([row.score for row in rows], dtype=float),
         np.array([row.percentile for row in rows], dtype=float),
         np.array([row.call for row in rows], dtype=object),
         np.array([row.reason for row in rows], dtype=object),
-        {name: np.array([row.components[name] for row in rows], dtype=float) for name in names},
+        {name: np.array([row.components.get(name) for row in rows], dtype=float) for name in names},
     )
     return pd.Index([row.sample for row in rows], dtype=object), scored
 

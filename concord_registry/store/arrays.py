@@ -11,7 +11,6 @@ from concord_registry.ledger.entry import parse_json
 from concord_registry.ledger.objects import (
     MAGIC,
     MalformedObjectError,
-    joined,
     pack_pieces,
     pack_rows,
     unpack_pieces,
@@ -30,8 +29,9 @@ def pack_values(values: Floats, dtype: str = "<f8") -> list[bytes]:
 
 
 def unpack_values(parts: Sequence[bytes], width: int, dtype: str = "<f8") -> Floats:
-    """Undo `pack_values`. Format 1 stored the same rows end to end."""
-    content = joined(parts)
+    """Undo `pack_values`. An erased row is all NaN. Format 1 stored the rows end to end."""
+    erased = np.full(width, np.nan, dtype).tobytes()
+    content = b"".join([piece or erased for part in parts for piece in unpack_pieces(part)])
     if len(content) % (np.dtype(dtype).itemsize * width):
         raise MalformedObjectError
     return np.frombuffer(content, dtype).reshape(-1, width)
@@ -47,13 +47,18 @@ def pack_samples(cohort: Cohort) -> list[bytes]:
 
 
 def sample_ids(first: bytes) -> list[str]:
-    """Return the samples of a stored cohort, given its first object."""
+    """Return the samples of a stored cohort, given its first object. An erased one is blank."""
     if first.startswith(MAGIC):
-        return [parse_json(piece) for piece in unpack_pieces(first)[1:]]
+        return [parse_json(piece) if piece else "" for piece in unpack_pieces(first)[1:]]
     return list(np.load(io.BytesIO(first))["samples"].tolist())
 
 
-def unpack_samples(parts: Sequence[bytes]) -> Cohort:
+def unpack_samples(parts: Sequence[bytes]) -> Cohort | None:
+    """Return a stored cohort without its erased samples, or None if all are erased."""
+    samples = pd.Index(sample_ids(parts[0]), dtype=object)
+    kept = np.flatnonzero(samples != "")
+    if not len(kept):
+        return None
     if parts[0].startswith(MAGIC):
         features = parse_json(unpack_pieces(parts[0])[0])
         values = unpack_values(parts[1:], len(features), "<f4").astype(np.float64)
@@ -62,5 +67,6 @@ def unpack_samples(parts: Sequence[bytes]) -> Cohort:
         archives = [np.load(io.BytesIO(part)) for part in parts]
         features = archives[0]["features"]
         values = np.concatenate([archive["x"] for archive in archives], dtype=np.float64)
-    samples = pd.Index(sample_ids(parts[0]), dtype=object)
+    if len(kept) < len(samples):
+        samples, values = samples[kept], values[kept]
     return Cohort(samples, pd.Index(features, dtype=object), values)

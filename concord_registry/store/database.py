@@ -33,5 +33,8 @@ class Database(Protocol):
     def exclusive(self) -> AbstractContextManager[object]:
         """Take a lock between processes. It blocks no transaction, and a kill releases it."""
 
+    def purge(self) -> None:
+        """Rewrite its files, so that they keep nothing of rows that were changed or deleted."""
+
     def close(self) -> None:
         """Close its connections. It opens new ones if it is used again."""

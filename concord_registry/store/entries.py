@@ -1,6 +1,7 @@
 """Reads and writes the table of ledger entries."""
 
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from typing import Any
 
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError
 from concord_registry.ledger.entry import HEADER, RESTORE, Entry
+from concord_registry.ledger.erasures import Erasures
 from concord_registry.store.records import batched, entries
 
 ROWS_AT_ONCE = 500
@@ -58,6 +60,7 @@ def read_checked(
     found = list(read_entries(connection, kinds, trial=trial))
     for entry in found:
         entry.check()
+    _check_erased(connection, found)
     return found
 
 
@@ -70,4 +73,23 @@ def read_numbered(connection: sa.Connection, numbers: Iterable[int]) -> Iterator
             if seq not in found:
                 raise IntegrityError(f"Ledger entry {seq} is missing.", RESTORE)
             found[seq].check()
-            yield found[seq]
+        _check_erased(connection, found.values())
+        yield from (found[seq] for seq in batch)
+
+
+def read_erasures(connection: sa.Connection) -> Erasures:
+    """Sum the `erase` entries whose signatures hold. Their rule is checked with the chain."""
+    erasures = Erasures()
+    for entry in list(read_entries(connection, ["erase"])):
+        with suppress(IntegrityError):
+            entry.check()
+            erasures = erasures.with_entry(entry)
+    return erasures
+
+
+def _check_erased(connection: sa.Connection, found: Iterable[Entry]) -> None:
+    """Refuse an entry that only claims to be erased."""
+    if erased := [entry for entry in found if entry.erased]:
+        erasures = read_erasures(connection)
+        for entry in erased:
+            erasures.check_private(entry)

@@ -25,12 +25,12 @@ def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
     """Give the folded subject and sample ids in an entry, and any values digest or request."""
     data = entry.data
     if isinstance(data, kinds.Assignment):
-        return {folded(data.subject), folded(data.sample), data.values}
+        return {folded(data.subject), folded(data.sample), data.values} - {""}
     if isinstance(data, kinds.Enrolment):
         return {folded(data.subject)}
     ids = {REQUEST + entry.request} if entry.request else set()
     if isinstance(data, kinds.Results):
-        ids.update(map(folded, read_sample_ids(fetch(data.results))))
+        ids.update(map(folded, filter(None, read_sample_ids(fetch(data.results)))))
     if entry.trial and isinstance(data, kinds.Run | kinds.Release | kinds.Refusal):
         ids.update(map(folded, data.subjects))
     return ids

@@ -52,6 +52,9 @@ BEGIN_WRITING = (
     f"{BEGIN_LOCKING}; SET LOCAL idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'; "
     + WRITER
 )
+ERASABLE = ("entries", "objects", "mentions")
+PURGE = f"VACUUM (FULL, ANALYZE) {', '.join(ERASABLE)}"
+TABLE_FILES = "SELECT " + ", ".join(f"pg_relation_filenode('{name}')" for name in ERASABLE)
 # SQLSTATEs of a broken constraint, of corruption, and of a missing table or column.
 DAMAGE = ("23", "XX001", "XX002", "42P01", "42703")
 
@@ -103,6 +106,20 @@ class Postgres:
 
     def exclusive(self) -> AbstractContextManager[object]:
         return self._begin(f"{BEGIN_LOCKING}; {EXCLUSIVE}")
+
+    def purge(self) -> None:
+        with self._errors(), self._engine.connect() as connection:
+            before = connection.exec_driver_sql(TABLE_FILES).one()
+            connection.exec_driver_sql(f"SET lock_timeout = '{WAIT_SECONDS}s'")
+            connection.exec_driver_sql(PURGE)
+            after = connection.exec_driver_sql(TABLE_FILES).one()
+        # The server skips, with only a warning, a table that the role may not maintain.
+        if set(before) & set(after):
+            raise StoreError(
+                f"The files of {self.place} may still hold erased data, as this role cannot "
+                "rewrite its tables.",
+                f"Have their owner run `{PURGE}`.",
+            )
 
     def close(self) -> None:
         self._engine.dispose()

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from concord_contracts.errors import IntegrityError, StoreError
 from concord_registry.ledger.entry import RESTORE
-from concord_registry.ledger.objects import is_intact
+from concord_registry.ledger.erasures import Erasures
 from concord_registry.store.database import Database, OutdatedError
 from concord_registry.store.sqlite import FILE, Sqlite
 
@@ -243,15 +243,17 @@ def put_objects(connection: sa.Connection, new: Mapping[str, tuple[int, bytes]])
     insert_rows(connection, objects, rows)
 
 
-def get_objects(connection: sa.Connection, digests: Iterable[str], what: str) -> dict[str, bytes]:
-    """Fetch objects, and check each against its name."""
+def get_objects(
+    connection: sa.Connection, digests: Iterable[str], what: str, erasures: Erasures
+) -> dict[str, bytes]:
+    """Fetch objects, and check each against its name and what was erased from it."""
     found: dict[str, bytes] = {}
     for batch in batched(set(digests)):
         for digest, stored in connection.execute(_CONTENTS, {"digests": batch}).all():
             found[digest] = stored
         for digest in batch:
             content = found.get(digest)
-            if not is_intact(content, digest):
+            if not erasures.is_sound(content, digest):
                 fate = "is missing from" if content is None else "was altered in"
                 raise IntegrityError(f"{what} {fate} the records database.", RESTORE)
     return found

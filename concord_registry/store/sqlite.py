@@ -76,6 +76,22 @@ class Sqlite:
         with store_errors(self._folder), lock:
             yield
 
+    def purge(self) -> None:
+        with (
+            store_errors(self._folder),
+            self._engine.connect() as connection,
+            self._write_lock(connection),
+        ):
+            # `secure_delete` would miss the copies that earlier page splits left behind.
+            connection.exec_driver_sql("VACUUM")
+            busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        if busy:
+            raise StoreError(
+                f"Another process has been reading {self._folder} for {WAIT_SECONDS} seconds, so "
+                "its files may still hold erased data.",
+                "Run the same command again when it has finished.",
+            )
+
     def close(self) -> None:
         self._engine.dispose()
 

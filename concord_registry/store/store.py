@@ -28,6 +28,7 @@ from concord_registry.canonical import canonical, digest_of
 from concord_registry.ledger import entry as ledger
 from concord_registry.ledger import kinds, rules
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.keys import Signer
 from concord_registry.ledger.objects import joined, object_digest
 from concord_registry.ledger.state import Credential, LedgerState, TokenError
@@ -132,7 +133,7 @@ class Transaction:
         return bool(self.connection.scalar(_CONTENT, {"digest": digest}) == content)
 
     def get_many(self, digests: Iterable[str], what: str) -> dict[str, bytes]:
-        return get_objects(self.connection, digests, what)
+        return get_objects(self.connection, digests, what, self.state.erasures)
 
     def put(self, content: bytes) -> str:
         """Return an object's digest. It is stored with the first entry that names it."""
@@ -188,6 +189,8 @@ class Transaction:
             (seen,) = read_numbered(self.connection, [statement.seen])
             if seen.hash != statement.seen_hash:
                 raise StateError("The statement was signed for another store.", rules.SIGN_AGAIN)
+        if isinstance(entry.data, kinds.Erase):
+            raise StateError("An erasure cannot be signed elsewhere.", "Run `concord erase`.")
         # These depend on a trial's runs and assignments, which change without a signing.
         if isinstance(entry.data, kinds.Correct | kinds.Release | kinds.Revise):
             since = read_entries(
@@ -227,6 +230,12 @@ class Transaction:
         first = self.answered(actor)
         if first is None:
             return
+        if erasures := self.state.erasures.of_objects(first.data.inputs):
+            raise StateError(
+                f"This idempotency key was used for ledger entry {first.seq}, which has values "
+                f"that were {erased_by(erasures)}.",
+                "Use a new key for a new request.",
+            )
         same = (data.kind, trial, data.digest) == (first.kind, first.trial, first.data.digest)
         if same and isinstance(data, kinds.Run):
             same = data.subjects == first.data.subjects
@@ -398,9 +407,17 @@ class _SharedStore(Store):
 def _follow_signings(connection: sa.Connection, state: LedgerState, head: Entry) -> LedgerState:
     """Bring a state up to date with the signed entries that came after it."""
     try:
+        # The state holds entries, whose text an erasure may have removed since.
+        if state.seq and list(read_entries(connection, ["erase"], state.seq)):
+            state = LedgerState()
+        erased = []
         for entry in read_entries(connection, kinds.SIGNED_KINDS, state.seq):
             entry.check()
             state = rules.apply_stored(state, entry)
+            if entry.erased:
+                erased.append(entry)
+        for entry in erased:
+            state.erasures.check_private(entry)
         if head.hash != state.after:
             state.check_follows(head)
     except IntegrityError:

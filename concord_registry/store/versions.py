@@ -18,19 +18,22 @@ def stored_diagnostics(transaction: Transaction, version: Version) -> list[Diagn
 
 
 def stored_samples(transaction: Transaction, version: Version, role: str) -> list[Cohort]:
-    """Give the ids, features and sentinels of the version's own cohorts of one role."""
-    return [
+    """Give the ids, features and sentinels of the version's own cohorts of one role.
+
+    Erased samples are left out, as is a cohort that has no others.
+    """
+    cohorts = [
         unpack_samples([transaction.get(digest, f"A cohort of {version.ref}") for digest in parts])
         for parts in version.registration.data.samples.get(role, [])
     ]
+    return [cohort for cohort in cohorts if cohort is not None]
 
 
 def stored_reference(transaction: Transaction, version: Version) -> Cohort | None:
     """Give the samples behind the version's reference, which a new threshold inherits."""
     for member in (version, *parents(version, transaction.state.versions)):
-        found = stored_samples(transaction, member, "reference")
-        if found:
-            return found[0]
+        if member.registration.data.samples.get("reference"):
+            return next(iter(stored_samples(transaction, member, "reference")), None)
     return None
 
 

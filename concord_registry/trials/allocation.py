@@ -42,6 +42,7 @@ class Placement(NamedTuple):
     no_arm: str = ""
     draw: int | None = None
     randomised: str | None = None
+    factors: dict[str, Value] = {}
 
 
 @dataclass
@@ -75,7 +76,9 @@ class Allocator:
         values, percentiles = subject_values(data)
         if previous and previous.draw and previous.randomised:
             arm = _arm_as_randomised(design, previous, values, percentiles)
-            return Placement(previous.group, arm, "", previous.draw, previous.randomised)
+            return Placement(
+                previous.group, arm, "", previous.draw, previous.randomised, previous.factors
+            )
         group, numbers = design.group(values), (0.0, 0.0)
         if group.randomise:
             if data.retests_left:
@@ -92,6 +95,7 @@ class Allocator:
             "" if allocation.arm else "ineligible",
             self.draws if group.randomise else None,
             allocation.randomised,
+            _factors(design, data) if group.randomise else {},
         )
 
     def _as_recorded(self, design: Design, data: kinds.Assignment) -> Placement:
@@ -100,7 +104,23 @@ class Allocator:
         group = design.group(values)
         option = data.randomised if data.randomised in group.options else group.options[0]
         arm = design.option_arm(option, values, percentiles)
-        return Placement(group.name, arm, "", self.draws, option)
+        return Placement(group.name, arm, "", self.draws, option, _factors(design, data))
+
+    def repeat_erased(self, design: Design, data: kinds.Assignment) -> bool:
+        """Make the draw of an erased subject from its group and factors. Return whether it agrees."""
+        self.draws += 1
+        group = next((each for each in design.groups if each.name == data.group), None)
+        if group is None or data.draw != self.draws or data.randomised not in group.options:
+            return False
+        if data.randomised not in design.protocol.strategies and data.arm != data.randomised:
+            return False
+        values = data.factors | subject_values(data)[0]
+        if not values.keys() >= set(design.factors):
+            return False
+        if self.seed is None:
+            return True
+        numbers = random_numbers(self.seed, self.draws)
+        return design.draw_option(group, values, self.counts, numbers) == data.randomised
 
     def _load(self, strata: Sequence[str]) -> None:
         names = {_row_name(stratum): stratum for stratum in strata if stratum not in self.counts}
@@ -112,6 +132,10 @@ class Allocator:
         """Return what the store keeps beside the seed."""
         counts = {_row_name(stratum): json.dumps(each) for stratum, each in self.counts.items()}
         return counts | {DRAWS: str(self.draws)}
+
+
+def _factors(design: Design, data: kinds.Assignment) -> dict[str, Value]:
+    return {name: value for name, value in data.variables.items() if name in design.factors}
 
 
 def _row_name(stratum: str) -> str:
@@ -239,13 +263,16 @@ class _AllocationCheck:
 
     def _follow_enrolment(self, entry: Entry[kinds.Enrolment]) -> None:
         subject, variables = folded(entry.data.subject), entry.data.variables
+        if entry.erased_by:
+            self._enrolled.pop(subject, None)
+            return
         if entry.kind == "enrol" and variables | self._enrolled.get(subject, {}) != variables:
             raise entry.fault("changes a subject's variables without a signature")
         self._enrolled[subject] = variables
 
     def _follow_assignment(self, entry: Entry, design: Design, subject: str) -> None:
         data, previous = entry.data, self._latest.get(subject)
-        if data.variables != self._enrolled.get(subject, {}):
+        if not entry.erased_by and data.variables != self._enrolled.get(subject, {}):
             raise entry.fault("has other variables than its subject was enrolled with")
         if entry.kind == "correct" and not data.by_protocol:
             if previous is None or _draw_of(data) != _draw_of(previous):
@@ -258,6 +285,12 @@ class _AllocationCheck:
         left = retests_left(design, results, data.attempt) if entry.kind == "assign" else 0
         if data.retests_left != left:
             raise entry.fault("miscounts the subject's retests")
+        if entry.erased_by:
+            # Without the variables the group cannot be checked, but later draws rest on this one.
+            is_new = data.draw and not (previous and previous.draw)
+            if is_new and not self.allocator.repeat_erased(design, data):
+                raise entry.fault("gives an arm that the protocol and the draw do not give")
+            return
         if previous is None or not previous.draw:
             _require_valid(entry, design)
         placed = self.allocator.place(design, data, previous)

@@ -20,12 +20,12 @@ from concord_contracts.data import Data
 from concord_contracts.errors import InputError, StateError, some
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import log
-from concord_registry.canonical import canonical
 from concord_registry.cohorts.clinical import Clinical
 from concord_registry.cohorts.description import OutcomeColumns, Tables, Texts
 from concord_registry.context import Context
 from concord_registry.documents import parse
 from concord_registry.ledger import kinds
+from concord_registry.ledger.objects import pack_rows
 from concord_registry.ledger.state import Trial
 from concord_registry.outputs import to_records
 from concord_registry.scoring.requests import masking
@@ -348,8 +348,8 @@ def _record(
         interim=result.interim,
         through=through,
         n=len(result.arms),
-        statistics=transaction.put(canonical(found)),
-        outcomes=transaction.put(canonical(to_records(rows))),
+        statistics=transaction.put(pack_rows([found])),
+        outcomes=transaction.put(pack_rows(to_records(rows))),
         source=result.source,
     )
     entry = transaction.append(look, trial.id)

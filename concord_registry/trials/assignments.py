@@ -114,7 +114,7 @@ def duplicate_warnings(histories: Histories, about: Set[str] | None = None) -> l
     alike: dict[str, list[str]] = {}
     for *_, entry in histories.values():
         # Failed samples are often blank alike.
-        if not is_void(entry) and not entry.data.has_no_call():
+        if entry.data.values and not is_void(entry) and not entry.data.has_no_call():
             alike.setdefault(entry.data.values, []).append(entry.data.subject)
     groups = [
         " = ".join(group[:5])
@@ -158,7 +158,7 @@ def _design_columns(trial: Trial) -> dict[str, Any]:
 def _design_row(data: kinds.Assignment) -> dict[str, Any]:
     placed = {"group": data.group, "randomised": data.randomised, "draw": data.draw}
     results = {f"{r.name}_{name}": getattr(r, name) for r in data.results for name in RESULT_FIELDS}
-    return {**placed, "status": data.status, **data.variables, **results}
+    return {**placed, "status": data.status, **(data.factors | data.variables), **results}
 
 
 def history_table(histories: Histories, trial: Trial) -> pd.DataFrame:

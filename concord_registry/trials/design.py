@@ -142,12 +142,13 @@ class Design:
         """Return the first group that matches. A checked design always has one."""
         return next(group for group in self.groups if group.matches(values))
 
-    def strata(self, values: Values) -> list[str]:
+    def strata(self, values: Values, group: Group | None = None) -> list[str]:
         """Return the keys of the counts that a subject's draw reads and updates.
 
         Each key has the group's ratios, so an amendment that changes them starts new counts.
+        Given the `group`, `values` need only the factors.
         """
-        group, plan = self.group(values), self.protocol.randomisation
+        group, plan = group or self.group(values), self.protocol.randomisation
         if not group.randomise or plan is None or plan.method == "simple":
             return []
         factors = {name: values[name] for name in plan.by}
@@ -174,17 +175,27 @@ class Design:
             counts: The counts so far, which a draw updates. A missing key is all zeros.
             numbers: The draw's random numbers. They are unused if nothing is drawn.
         """
-        group, plan = self.group(values), self.protocol.randomisation
-        if not group.randomise or plan is None:
+        group = self.group(values)
+        option = self.draw_option(group, values, counts, numbers)
+        if option is None:
             return Allocation(group.name, None, self.rule_arm(group, percentiles))
-        keys, slots = self.strata(values), len(group.slots)
+        return Allocation(group.name, option, self.option_arm(option, values, percentiles))
+
+    def draw_option(
+        self, group: Group, values: Values, counts: Counts, numbers: tuple[float, float]
+    ) -> str | None:
+        """Draw one of a group's options, if it is randomised. `values` need only the factors."""
+        plan = self.protocol.randomisation
+        if not group.randomise or plan is None:
+            return None
+        keys, slots = self.strata(values, group), len(group.slots)
         flat = [count for key in keys for count in counts.get(key, [0] * slots)]
         rows = range(0, len(flat), slots)
         method, probability = METHODS[plan.method], plan.probability or 0.0
         option = group.slots[draw(method, slots, plan.sizes, probability, flat, rows, *numbers)]
         for key, row in zip(keys, rows, strict=True):
             counts[key] = flat[row : row + slots]
-        return Allocation(group.name, option, self.option_arm(option, values, percentiles))
+        return option
 
     def option_arm(self, option: str, values: Values, percentiles: Percentiles) -> str | None:
         """Return the arm of a subject who was randomised to this arm or strategy.

@@ -13,13 +13,14 @@ from concord_registry import identity
 from concord_registry.identity import folded
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
-from concord_registry.ledger.objects import joined
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.state import Trial
 from concord_registry.scoring.batches import Batch
 from concord_registry.signatures import drift
 from concord_registry.signatures.drift import Hold, Profiles, profiles
 from concord_registry.signatures.verification import Scorer
 from concord_registry.stats.likeness import repeats
+from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_checked
 from concord_registry.store.indexes import latest_enrolment
 from concord_registry.store.store import Transaction
@@ -66,6 +67,8 @@ class Specimens:
 
 def recorded_holds(run: Entry[kinds.Run]) -> list[Hold]:
     """Give the causes for which a run was held. There are none if it was not."""
+    if run.erased_by:
+        return [Hold(cause, erased_by([run.erased_by])) for cause in run.data.holds]
     return [
         Hold(cause, text, run.data.pooled if cause == "drift" else 0)
         for cause, text in run.data.hold_texts
@@ -111,6 +114,11 @@ class RunHistory:
             raise StateError(
                 f"{name} was amended after the run of entry {seq} was held.",
                 "Have the run sent again, under the new terms.",
+            )
+        if erasure := self._held[seq].erased_by:
+            raise StateError(
+                f"A part of the run of entry {seq} was {erased_by([erasure])}.",
+                "Have the run sent again, without the erased samples.",
             )
         return self._held[seq]
 
@@ -188,7 +196,7 @@ class RunHistory:
         start = released = 0
         for (run, assigned, release), digest in zip(accepted, digests, strict=True):
             if digest:
-                found = np.frombuffer(joined([stored[digest]]), "<f2").reshape(-1, width)
+                found = unpack_values([stored[digest]], width, "<f2").astype(np.float16)
             else:
                 # Concord 0.1.0 stored no profiles. It held no run either, so these are not pooled.
                 batch = Batch.recorded(self.transaction, run, scorer)

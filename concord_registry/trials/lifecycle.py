@@ -18,6 +18,7 @@ from concord_registry.canonical import canonical
 from concord_registry.context import Context
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.state import Trial
 from concord_registry.plugins import Plugins
 from concord_registry.scoring.batches import Batch, numbers
@@ -179,6 +180,8 @@ def _compare(
         lacking += absent
         # A no-call for want of values that were never stored says nothing of the subject.
         unknown |= (absent > 0) & np.isnan(batch.scored.score)
+    erasures = _erasures(transaction, current)
+    unknown |= np.array(erasures, dtype=bool)
     first = next(iter(scored.values()))
     rows = [
         {} if unknown[row] else _reclassified(design, entry.data, scored, row)
@@ -193,6 +196,7 @@ def _compare(
         f"{count} of the new version's features were not stored" if count else reason
         for count, reason in zip(lacking, first.reason, strict=True)
     ]
+    notes = [erased_by([seq]) if seq else note for seq, note in zip(erasures, notes, strict=True)]
     return compared.assign(
         new_call=pd.Series(first.call).mask(unknown, None),
         new_arm=new["arm"],
@@ -200,6 +204,14 @@ def _compare(
         reclassified=new["changed"].astype("boolean"),
         note=notes,
     )
+
+
+def _erasures(transaction: Transaction, current: Sequence[Entry]) -> list[int]:
+    """Give the erasure that took the values behind each assignment, or 0."""
+    runs = read_numbered(transaction.connection, (entry.data.run for entry in current))
+    pieces = transaction.state.erasures.pieces
+    erased = {run.seq: pieces.get(run.data.results, {}) for run in runs}
+    return [erased[entry.data.run].get(entry.data.row, 0) for entry in current]
 
 
 def _reclassified(

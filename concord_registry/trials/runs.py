@@ -83,10 +83,10 @@ class Run:
 
     @cached_property
     def rows(self) -> dict[str, int]:
-        """Each sample's row, by its folded id."""
+        """Each sample's row, by its folded id. An erased sample has a blank id, and is left out."""
         samples = self.batch.cohort.samples
-        rows = {folded(sample): row for row, sample in enumerate(samples)}
-        if twins := [s for row, s in enumerate(samples) if rows[folded(s)] != row]:
+        rows = {folded(sample): row for row, sample in enumerate(samples) if sample}
+        if twins := [s for row, s in enumerate(samples) if s and rows[folded(s)] != row]:
             raise InputError(
                 f"Some sample ids are respellings of another: {some(twins)}.",
                 "Give each its own id.",

@@ -16,6 +16,7 @@ import pandas as pd
 from concord_contracts.cohort import Cohort, Flags
 from concord_contracts.errors import InputError
 from concord_registry.identity import same_samples
+from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.lineage import ancestors, is_imported
 from concord_registry.ledger.objects import read_validated
 from concord_registry.ledger.versions import Version
@@ -49,6 +50,8 @@ class UsedCohort:
     role: str
     cohort: Cohort | None
     digests: Sequence[str] = ()
+    # The erasures that took samples from the version's cohorts of this role.
+    erasures: Sequence[int] = ()
 
     def __str__(self) -> str:
         return f"the {self.role} cohort of {self.version}"
@@ -59,10 +62,13 @@ def cohorts_used_by(transaction: Transaction, version: Version) -> list[UsedCoho
     found, line = [], _lineage(transaction, version)
     for member, signature in line:
         held = member.registration.data.samples
-        for role in held:
-            found += [
-                UsedCohort(member.ref, role, c) for c in stored_samples(transaction, member, role)
-            ]
+        for role, stored in held.items():
+            erasures = transaction.state.erasures.of_objects(parts[0] for parts in stored)
+            digests = member.registration.data.cohorts.get(role, [])
+            cohorts = stored_samples(transaction, member, role)
+            found += [UsedCohort(member.ref, role, each, (), erasures) for each in cohorts]
+            if len(cohorts) < len(stored) and role in FITTED:
+                found.append(UsedCohort(member.ref, role, None, digests, erasures))
         # A version needs no samples of its own if they are stored under its parent, its
         # components, or the original of a re-import.
         stored_elsewhere = member.embeds or any(
@@ -145,6 +151,10 @@ def find_leakage(
     """
     found, comparable = Leakage(), _comparable(profiles, slice(None))
     for earlier in seen:
+        if earlier.erasures and earlier.role in FITTED:
+            found.checks.append(
+                f"Samples of {earlier} were {erased_by(earlier.erasures)}, and were not compared."
+            )
         if earlier.cohort is None:
             _check_digest(found, profiles.index[counted], digest, earlier)
             continue

@@ -41,6 +41,7 @@ def every_kind(once, eventful, keys, new_patients):
         owner.import_(folder / "sim.json", owner.people_key(), name="copy")
         owner.retire("copy:1", "a duplicate")
         owner.people_revoke("author")
+        owner.erase("OTHER-062", "consent withdrawn")
         owner.store_backup(folder / "backup")
         owner.people_add("last", keys / "stranger.pub", "owner")
         owner.close()

@@ -19,6 +19,7 @@ import sqlalchemy as sa
 from concord_contracts.errors import StateError, StoreError
 from concord_contracts.simulation import patients
 from concord_registry import Registry
+from concord_registry.audit.erasure import Erasure
 from concord_registry.mlflow_mirror.sync import open_mirror
 from tests.trials.support import count, samples
 
@@ -85,6 +86,10 @@ def attempt(store, job, number, send):
         batch = patients(20, 100 + number, f"K{number}").expression
         send("ready")
         return registry.trial_assign("T", batch)
+    if job == "erase":
+        registry.score("sim:1", patients(3, 100 + number, f"E{number}").expression)
+        send("ready")
+        return registry.erase(f"E{number}-002", "soak")
     draft = next((version for version in versions if version.state == "draft"), None)
     open_mirror(registry._store).versions()
     if job == "lock":
@@ -96,7 +101,7 @@ def attempt(store, job, number, send):
     return registry.rethreshold("sim:1", [1 + number], "soak", scale="score")
 
 
-@pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [8, pytest.param(100, marks=pytest.mark.slow)])
 def test_kills_at_random_moments_lose_nothing_acknowledged(
     store, template, kills, tmp_path, monkeypatch
 ):
@@ -105,9 +110,9 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(
     # Warm the imports that the children will need, on another store's files.
     Registry(shutil.copytree(template, store.with_name("warm"))).rethreshold("sim:1", [0.7], "warm")
     rng, acknowledged, interrupted = random.Random(0), [], []
-    spans = {"register": 1.0, "lock": 0.3, "assign": 0.1}
+    spans = {"register": 1.0, "lock": 0.3, "assign": 0.1, "erase": 0.1}
     for number in range(20 * kills):
-        job = list(spans)[len(interrupted) % 3]
+        job = list(spans)[len(interrupted) % len(spans)]
         process, receiver = spawn(partial(attempt, store, job, number))
         assert receiver.recv() == "ready"
         receiver.poll(rng.uniform(0, spans[job]))
@@ -128,12 +133,14 @@ def test_kills_at_random_moments_lose_nothing_acknowledged(
     assert len(interrupted) == kills
     registry = Registry(store)
     registry.audit_verify()
-    for job, number in interrupted[-3:]:
+    for job, number in interrupted[-len(spans) :]:
         acknowledged.append(attempt(store, job, number, lambda _: None))
     versions, state = registry._store.state().versions, registry.trial_status("T").assignments
     for result in acknowledged:
         if isinstance(result, pd.DataFrame):
             assert len(state.merge(result)) == 20
+        elif isinstance(result, Erasure):
+            assert result.entry in registry._store.state().erasures.entries
         else:
             assert versions[result.ref].history[: len(result.history)] == result.history
     runs = state["subject"].str.extract(r"^(K\d+)-")[0].value_counts()

@@ -10,11 +10,12 @@ import pandas as pd
 import pytest
 
 from concord_contracts.errors import IntegrityError, NotAllowedError, StateError, StoreError
-from concord_contracts.simulation import patients
+from concord_contracts.simulation import cell_lines, patients
 from concord_registry import Registry
 from concord_registry.ledger import format1
 from concord_registry.ledger.chain import Chain
 from tests.audit import forging
+from tests.audit.test_erasure import every_byte, unpacked, values_in
 from tests.deploy.make_release_store import GENES, RELEASES, write_key
 from tests.deploy.test_releases import move_to_server
 from tests.support import sql
@@ -119,3 +120,41 @@ def test_a_kill_during_the_upgrade_loses_nothing(owner, hashes, tmp_path, statem
     assert killed.returncode == -signal.SIGKILL, killed.stderr
     assert owner.store_upgrade().before == "0001_0.1.0"
     assert owner.audit_verify(tmp_path / "checkpoint.json").head == hashes[-1]
+
+
+def test_an_erasure_takes_whole_batches_and_asks_first(owner, tmp_path):
+    owner.store_upgrade()
+    trial = owner.trial_list()["trial"][0]
+    record = owner.trial_status(trial).history[["subject", "sample", "call", "arm"]]
+    subject, sample = record.iloc[0][["subject", "sample"]]
+    values, replayed = NEW.loc[[sample]], owner.audit_replay()
+    assert values_in(every_byte(tmp_path / "store"), values) > 50
+    others = owner.erase(subject, "consent withdrawn", dry_run=True).others
+    assert others > 0
+    with pytest.raises(StateError, match=f"also erases the values of {others} other"):
+        owner.erase(subject, "consent withdrawn")
+    done = owner.erase(subject, "consent withdrawn", yes=True)
+    assert done.text_kept
+    owner.audit_export(tmp_path / "new.zip", trial=trial)
+    for content in (every_byte(tmp_path / "store"), unpacked(tmp_path / "new.zip")):
+        assert values_in(content, values) == 0
+    pd.testing.assert_frame_equal(owner.trial_status(trial).history[record.columns], record)
+    after = owner.audit_replay()
+    assert after.results > 0
+    assert after.results + after.erased == replayed.results
+    assert owner.audit_verify_bundle(tmp_path / "new.zip", owner.people_key()).erased > 0
+    assert len(owner.trial_assign(trial, run(20, 22))) == 2
+    owner.audit_verify(tmp_path / "checkpoint.json")
+
+
+def test_a_training_sample_of_format_1_takes_its_cohort_with_it(owner):
+    owner.store_upgrade()
+    sample = cell_lines().expression.index[0]
+    assert owner.erase(sample, "consent withdrawn", yes=True).others > 0
+    cohort = patients(60, seed=8, prefix="LATER")
+    ref = owner.trial_list()["signature"][0]
+    expression = cohort.expression.iloc[:, :GENES]
+    result = owner.validate(ref, expression, cohort.clinical, response="response")
+    assert result.basis == "unverified"
+    owner.audit_verify()
+    owner.audit_replay()

@@ -14,7 +14,7 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipExtFile, ZipFile
 
 from concord_contracts.errors import InputError, IntegrityError
 from concord_registry.audit.bundles import layout
-from concord_registry.ledger.objects import is_intact
+from concord_registry.ledger.erasures import Erasures
 
 LARGEST_BUNDLE = 1 << 36
 LARGEST_PIECE = 1 << 28
@@ -57,10 +57,10 @@ class Archive:
             while line := stream.readline(LARGEST_PIECE):
                 yield line
 
-    def objects(self, digests: Iterable[str]) -> dict[str, bytes]:
+    def objects(self, digests: Iterable[str], erasures: Erasures) -> dict[str, bytes]:
         found = {digest: self.read(layout.OBJECTS + digest) for digest in digests}
         for digest, content in found.items():
-            if not is_intact(content, digest):
+            if not erasures.is_sound(content, digest):
                 raise self.fault(f"The object {digest[:12]} was altered")
         return found
 

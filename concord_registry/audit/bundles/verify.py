@@ -6,6 +6,7 @@ import csv
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 from concord_contracts.errors import IntegrityError
@@ -63,7 +64,8 @@ def check_bundle(
         state = reader.finish()
         # No bundle holds the cohort of a validation or a precision study.
         bodies = (entry for entry in _full_entries(archive) if entry.kind not in STUDY_KINDS)
-        replayed = replay(bodies, chain.state, archive.objects, plugins)
+        fetch = partial(archive.objects, erasures=chain.state.erasures)
+        replayed = replay(bodies, chain.state, fetch, plugins)
         concealed = 0
         if manifest.trial:
             trial = chain.state.trial(manifest.trial)
@@ -155,7 +157,9 @@ class _BundleReader:
         for name, digest in manifest.files.items():
             archive.check(name, digest)
         for digest in self._objects:
-            archive.objects([digest])
+            archive.objects([digest], state.erasures)
+        for entry in _full_entries(archive):
+            state.erasures.check_private(entry)
         if trial:
             self._check_assignments(trial)
         return stage

@@ -104,6 +104,7 @@ def _write_ledger(
     with archive.open(layout.LEDGER, "w", force_zip64=True) as stream:
         for entry in read_entries(transaction.connection):
             chain.follow(entry)
+            transaction.state.erasures.check_private(entry)
             if mine := is_own(entry):
                 own.append(entry.seq)
             shown = mine or layout.is_shared(entry)
