@@ -19,7 +19,7 @@ from concord_registry.audit.bundles.layout import is_shared, needed_objects
 from concord_registry.identity import folded, folded_text
 from concord_registry.ledger import kinds
 from concord_registry.ledger.entry import Entry, parse_json
-from concord_registry.ledger.objects import read_sample_ids, read_validated, unpack_pieces
+from concord_registry.ledger.objects import MAGIC, read_sample_ids, read_validated, unpack_pieces
 from concord_registry.store.arrays import sample_ids
 from concord_registry.store.entries import read_checked, read_entries, read_numbered
 from concord_registry.store.indexes import mentioning
@@ -153,11 +153,19 @@ def _row_ids(transaction: Transaction, table: kinds.SampleTable) -> list[str]:
     content = transaction.get(table.ids, "An object with sample ids")
     if table.layout == "results":
         ids = read_sample_ids(content)
-    elif table.layout == "rows":
+    elif table.layout == "rows" and not content.startswith(MAGIC):
         ids = [row.sample for row in read_validated(content)]
+    elif table.layout == "rows":
+        ids = _column(content, "sample", "subject")
     else:
         ids = sample_ids(content)
     return [folded(each) for each in ids]
+
+
+def _column(content: bytes, *keys: str) -> list[str]:
+    """Return the first of these keys that each row of JSON has, or a blank."""
+    rows = (parse_json(piece) if piece else {} for piece in unpack_pieces(content))
+    return [next((str(row[key]) for key in keys if key in row), "") for row in rows]
 
 
 @dataclass
@@ -264,6 +272,9 @@ class _Plan:
         if isinstance(data, kinds.Run):
             # The rows after the subjects' are controls. They are nobody's, and vouch for the run.
             subjects = [folded(subject) for subject in data.subjects]
+        elif table.layout == "rows" and entry.format > 1:
+            specimens = _column(transaction.get(table.ids, "A study"), "specimen")
+            subjects = [folded(specimen) for specimen in specimens]
         elif isinstance(data, kinds.Rescore):
             # Its rows bear subjects' ids, and copy the values of their assignments.
             earlier = [e.data for e in self.affected.values() if e.trial == entry.trial]
@@ -272,10 +283,11 @@ class _Plan:
                 for each in earlier
                 if isinstance(each, kinds.Assignment) and folded(each.sample) in ids
             }
+        wanted = folded(self.identifier)
         rows = [
             row
             for row, (sample, subject) in enumerate(zip(samples, subjects, strict=False))
-            if sample and (sample in ids or subject == folded(self.identifier))
+            if sample and (sample in ids or subject == wanted)
         ]
         if not rows:
             return False
@@ -345,10 +357,11 @@ class _Plan:
                 f"This id belongs to several subjects, who may be different people: "
                 f"{some(subjects)}. --trial leaves other trials alone."
             )
-        if self.named_in and folded(self.identifier).isdigit():
+        wanted = folded(self.identifier)
+        if self.named_in and (wanted.isdigit() or wanted.isalpha()):
             yield (
-                "This id is a number, which may mean something else in the text of the entries "
-                f"{listed(map(str, sorted(self.named_in)))}."
+                "This id is a plain number or word, which may mean something else in the text of "
+                f"the entries {listed(map(str, sorted(self.named_in)))}."
             )
 
     def describe(self, transaction: Transaction, seq: int | None) -> Erasure:

@@ -31,7 +31,8 @@ class SampleTable(Struct, frozen=True):
 
     Attributes:
         layout: How the object `ids` holds the samples' ids: as `results`, as `rows` of JSON that
-            each have a `sample`, or as the first object of a stored `cohort`.
+            each have a `sample` (and perhaps its `specimen`) or a `subject`, or as the first object
+            of a stored `cohort`.
         columns: The other objects. Each list continues from one object to the next.
     """
 
@@ -83,7 +84,7 @@ class EntryData(Struct, frozen=True, gc=False):
         return []
 
     def shared_objects(self) -> list[str]:
-        """Return its other objects. They must be JSON, and are erased whole."""
+        """Return its other objects. They must be pieces of JSON, and are erased whole."""
         declared = [digest for table in self.sample_tables() for digest in table.objects()]
         declared += self.permanent_objects()
         return [digest for digest in self.objects() if digest not in declared]

@@ -107,7 +107,7 @@ class Allocator:
         return Placement(group.name, arm, "", self.draws, option, _factors(design, data))
 
     def repeat_erased(self, design: Design, data: kinds.Assignment) -> bool:
-        """Make the draw of an erased subject from its group and factors. Return whether it agrees."""
+        """Repeat an erased subject's draw from its group and factors, and say if it agrees."""
         self.draws += 1
         group = next((each for each in design.groups if each.name == data.group), None)
         if group is None or data.draw != self.draws or data.randomised not in group.options:

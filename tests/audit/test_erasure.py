@@ -52,10 +52,14 @@ def every_byte(store):
 
 
 def values_in(content, frame):
-    """Count the frame's values that `content` holds as doubles."""
+    """Count the places where `content` has 16 doubles in a row, all among the frame's values.
+
+    The values are rounded, so other samples share some by chance.
+    """
     wanted = frame.to_numpy().ravel().view("<u8")
     words = (np.frombuffer(content, "<u8", (len(content) - n) // 8, n) for n in range(8))
-    return len(np.unique(np.concatenate([each[np.isin(each, wanted)] for each in words])))
+    counts = (np.cumsum(np.isin(each, wanted)) for each in words)
+    return sum(int((each[16:] - each[:-16] == 16).sum()) for each in counts)
 
 
 def stored(store, digest):
@@ -124,14 +128,14 @@ def test_the_trials_record_stays_and_the_log_says_what_was_erased(registry):
 
 def test_a_scored_sample_goes_with_its_id(registry, store):
     batch = samples(30, 33, prefix="CLINIC")
-    entry = registry.score("sim:1", batch, idempotency_key="k").attrs["entry"]
+    entry = registry.score("sim:1", batch, key="k").attrs["entry"]
     done = registry.erase("CLINIC-032", WHY)
     assert b"clinic-032" not in every_byte(store).lower()
     answer = registry.results(entry)
     assert list(answer.samples) == ["CLINIC-031", "CLINIC-033"]
     assert answer.warnings == [f"1 result(s) were erased by entry {done.entry}."]
     with pytest.raises(StateError, match=f"erased by entry {done.entry}"):
-        registry.score("sim:1", batch, idempotency_key="k")
+        registry.score("sim:1", batch, key="k")
     for sample in answer.samples:
         registry.erase(sample, WHY)
     with pytest.raises(NotFoundError, match="were erased by entry"):
@@ -185,13 +189,15 @@ def test_a_trial_goes_on_assigning_pooling_and_amending(registry):
         registry.trial_assign("T", samples(10, 11))
     with held("one specimen"):
         registry.trial_assign("T", samples(20, 21).set_axis(["AGAIN"]))
-    compared = registry.trial_amend("T", protocol=protocol(signature="sim:2"), reason="wider")
+    compared = registry.trial_amend(
+        "T", protocol=protocol(signature="sim:2"), reason="wider", accept_cautions=True
+    )
     compared = compared.set_index("subject")
     assert compared.loc["NEW-011", "note"] == f"erased by entry {done[0]}"
     assert list(compared.index[compared["reclassified"].isna()]) == ["NEW-011", "NEW-012"]
     registry.trial_correct("T", "NEW-011", "withdrew", void=True)
     status = registry.trial_status("T")
-    assert not any("identical" in warning for warning in status.warnings), status.warnings
+    assert not any("identical" in warning for warning in status.summary["warnings"])
     registry.audit_verify()
     registry.audit_replay()
 
@@ -246,7 +252,9 @@ def test_who_may_erase_and_what_is_asked_first(registry, acting):
         acting("operator").erase("S1", WHY)
     with pytest.raises(InputError, match="has the id in it"):
         registry.erase("S1", "S1 withdrew")
-    for unknown in ("S", "S10", CONTROL + "2"):
+    with pytest.raises(StateError, match="plain number or word"):
+        registry.erase("surname", WHY)
+    for unknown in ("S0", "S10", CONTROL + "2"):
         with pytest.raises(NotFoundError):
             registry.erase(unknown, WHY)
     registry.trial_assign("T", samples(90, 91), {"NEW-091": "S1"})

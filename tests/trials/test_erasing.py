@@ -1,0 +1,51 @@
+"""A randomised trial outlives the erasure of its subjects, and its draws can still be checked."""
+
+import pytest
+
+from concord_contracts.errors import IntegrityError
+from concord_registry.ledger.kinds import Assignment, Enrolment
+from concord_registry.trials.allocation import check_allocations
+from tests.audit import forging
+from tests.audit.test_erasure import WHY, every_byte, values_in
+from tests.trials.randomised import assign, example, pinned, run, store  # noqa: F401
+from tests.trials.test_design import PROTOCOLS
+
+
+@pytest.mark.parametrize("name", [path.stem for path in PROTOCOLS])
+def test_variables_go_and_every_draw_still_replays(registry, store, name, tmp_path):  # noqa: F811
+    registry.trial_open(example(name), accept_cautions=True)
+    results = assign(registry, run(0, 20))
+    subject, sample = results[results["draw"].notna()].iloc[0][["subject", "sample"]]
+    assert values_in(every_byte(store), run(0, 20).loc[[sample]]) > 0
+    registry.erase(subject, WHY, trial="R")
+    assert values_in(every_byte(store), run(0, 20).loc[[sample]]) == 0
+    plan = example(name).get("randomisation") or {}
+    for entry in forging.read(store):
+        if isinstance(entry.data, Assignment | Enrolment) and entry.data.subject == subject:
+            assert entry.data.variables == {}
+            assert set(getattr(entry.data, "factors", ())) <= set(plan.get("by", ()))
+    assign(registry, run(20, 30))
+    registry.trial_correct("R", subject, "withdrew", void=True)
+    registry.trial_close("R", "complete")
+    draws = registry.trial_status("R").assignments["draw"].count()
+    registry.audit_verify()
+    assert registry.audit_replay(trial="R").draws == draws
+    registry.audit_export(tmp_path / "r.zip", trial="R")
+    found = registry.audit_verify_bundle(tmp_path / "r.zip", registry.people_key())
+    assert (found.draws, found.assignments) == (draws, 29)
+
+
+def test_an_erased_subjects_draw_cannot_be_changed(registry, store):  # noqa: F811
+    registry.trial_open(example("all-comers"), accept_cautions=True)
+    results = assign(registry, run(0, 12))
+    subject, arm = results.iloc[0][["subject", "arm"]]
+    other = next(each for each in results["arm"] if each != arm)
+    registry.erase(subject, WHY, trial="R")
+    registry.trial_close("R", "complete")
+    trial = registry.trial_status("R").trial
+    entries = [entry for entry in forging.read(store) if entry.trial == trial.id]
+    at = next(n for n, e in enumerate(entries) if e.kind == "assign" and e.erased_by)
+    entries[at] = forging.rehashed(forging.with_data(entries[at], arm=other, randomised=other))
+    entries[at].check()
+    with pytest.raises(IntegrityError, match=f"entry {entries[at].seq} .*the draw do not give"):
+        check_allocations(trial, entries, trial.revealed_seed)
