@@ -44,8 +44,8 @@ class Replay:
     """How many results were recomputed, and how many of their scores to the last bit.
 
     The results include the score and call of each sample of a validation or precision study.
-    `draws` counts the allocations that were drawn again from their trial's seed. `erased` counts the
-    results that were left out, as the entries `erased_by` removed them.
+    `draws` counts the allocations that were drawn again from their trial's seed. `erased` counts
+    the results that were left out, as the entries `erased_by` removed them.
     """
 
     results: int = 0
