@@ -6,8 +6,10 @@ from concord_contracts.errors import IntegrityError
 from concord_registry.ledger.kinds import Assignment, Enrolment
 from concord_registry.trials.allocation import check_allocations
 from tests.audit import forging
-from tests.audit.test_erasure import WHY, every_byte, values_in
+from tests.audit.test_erasure import WHY, every_byte, unpacked, values_in
 from tests.trials.randomised import assign, example, pinned, run, store  # noqa: F401
+from tests.trials.support import samples
+from tests.trials.test_analysis import CLINICAL, SITES, randomised
 from tests.trials.test_design import PROTOCOLS
 
 
@@ -49,3 +51,20 @@ def test_an_erased_subjects_draw_cannot_be_changed(registry, store):  # noqa: F8
     entries[at].check()
     with pytest.raises(IntegrityError, match=f"entry {entries[at].seq} .*the draw do not give"):
         check_allocations(trial, entries, trial.revealed_seed)
+
+
+def test_a_subjects_outcome_goes_from_an_analysis(registry, store, tmp_path):  # noqa: F811
+    registry.trial_open(randomised(), accept_cautions=True)
+    registry.trial_enrol("R", SITES)
+    registry.trial_assign("R", samples(0, 60))
+    registry.trial_close("R", "complete")
+    outcomes = CLINICAL[:60].assign(months=[12.3456789, *CLINICAL["months"][1:60]])
+    before = registry.trial_analyse("R", outcomes)
+    assert b"12.3456789" in every_byte(store)
+    registry.erase("NEW-001", WHY, trial="R")
+    registry.audit_export(tmp_path / "r.zip", trial="R")
+    assert b"12.3456789" not in every_byte(store) + unpacked(tmp_path / "r.zip")
+    registry.audit_verify_bundle(tmp_path / "r.zip", registry.people_key())
+    # The subject stays as randomised, in their stratum.
+    assert registry.trial_analyse("R", outcomes).primary.p == before.primary.p
+    registry.audit_verify()
