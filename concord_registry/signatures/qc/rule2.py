@@ -32,7 +32,7 @@ FAR_SDS = 3
 HARMLESS_SHARE = 0.002
 # A feature's usual range is this many SDs around its mean, cut to the reference's range.
 USUAL_SDS = 2.5
-# A feature may have given no signal if it lies among this lowest share of the sample's anchors,
+# A heavy feature may have given no signal if it lies among this lowest share of the sample's anchors,
 # and this many SDs below its least value in the reference.
 FLOOR_SHARE, SILENT_SDS = 0.02, 0.5
 # Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
@@ -134,7 +134,7 @@ class Rule2(Rule):
         margin = np.maximum(FAR_SDS, harmless) * floored(sd)
         self._plausible = least - margin, greatest + margin
         self._sloped = frozen.baseline.sloped
-        self._below_range = np.where(genes.weighted, least - SILENT_SDS * floored(sd), -np.inf)
+        self._below = least - SILENT_SDS * floored(sd)
         self._usual = (
             np.where(genes.weighted, np.maximum(mean - USUAL_SDS * sd, least), mean),
             np.where(genes.weighted, np.minimum(mean + USUAL_SDS * sd, greatest), mean),
@@ -219,10 +219,11 @@ class Rule2(Rule):
             residuals = compared.standardised_residuals(errors, self._network.noise)
             suspect[:, heavy] = residuals > self._network.tolerance
             expected[:, heavy] = features[:, heavy] + sd[heavy] * compared.changes(errors)
-        if self._sloped:
-            floor = quantiles(corrected.take(anchors, axis=1), [FLOOR_SHARE])[0]
-            silent = (features <= floor[:, None]) & (features < self._below_range)
-            suspect, expected = suspect | silent, np.where(silent, self._usual[1], expected)
+            if self._sloped:
+                floor = quantiles(corrected.take(anchors, axis=1), [FLOOR_SHARE])[0][:, None]
+                silent = (features[:, heavy] <= floor) & (features[:, heavy] < self._below[heavy])
+                suspect[:, heavy] |= silent
+                expected[:, heavy] = np.where(silent, self._usual[1][heavy], expected[:, heavy])
         checked = {check: statistics[check] for check in self.limits}
         return _Findings(checked, features, far, suspect & ~far, expected)
 
