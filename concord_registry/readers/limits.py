@@ -1,7 +1,8 @@
 """Limits on a file's size, formats that are not read, and the refusals that readers share."""
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from concord_contracts.errors import ConcordError, InputError, quoted, some
@@ -49,12 +50,20 @@ def check_expansion(name: str, packed: int, unpacked: int) -> None:
         raise past_limit(name, f"over {MAX_EXPANSION} times its size once decompressed")
 
 
-def check_sample_ids(name: str, samples: Iterable[str]) -> None:
+def check_sample_ids(name: str, samples: Collection[str]) -> None:
+    """Refuse an id that is too long, and two that are the same text in different Unicode forms."""
     if long := next((sample for sample in samples if len(sample) > LONGEST_SAMPLE_ID), None):
         raise InputError(
             f"{name} has a sample id of {len(long):,} characters: {some([long[:100]])}.",
             f"Use at most {LONGEST_SAMPLE_ID}.",
         )
+    forms: dict[str, str] = {}
+    for sample in samples:
+        if forms.setdefault(unicodedata.normalize("NFC", sample), sample) != sample:
+            raise InputError(
+                f"{name} has the sample id {some([sample])} in two Unicode forms that look alike.",
+                "Type it once, and copy it to each place.",
+            )
 
 
 def not_text(name: str) -> InputError:

@@ -49,12 +49,12 @@ MAX_VALUES = 100_000_000
 _NOT_AMPLIFIED = re.compile(r"undet\w*\.?|no ?(?:ct|cq|amp)|not detected|n\.?d\.?")
 _NO_TEMPLATE_TASK = re.compile(r"ntc|neg ctrl|negative|no template", re.I)
 _NO_TEMPLATE_NAME = re.compile(
-    r"(?:.*[\W_])?(?:ntc|no[\W_]?template|water|h2o)(?:[\W_\d].*)?", re.I
+    r"(?:.*[\W_])?(?:ntc|no[\W_]?template(?:control)?|water|d{0,2}h2o)(?:[\W_\d].*)?", re.I
 )
 # Standards of a dilution series, and controls without reverse transcriptase.
 _OTHER_TASK = re.compile(r"standard|std|nrt", re.I)
 # What instruments write below their table of wells.
-_END = re.compile(r"\[[\w ]+\]|Summary Data for|Analysis Type|PlateID$")
+_END = re.compile(r"\[[\w ]+\]\s*$|Summary Data for|Analysis Type|PlateID(?:\t|$)")
 
 Rows = Iterable[tuple[str, Sequence[str]]]
 """Rows of text cells, each with words that say where it is."""
@@ -75,6 +75,12 @@ class _Well:
     def is_no_template(self) -> bool:
         name = folded(self.sample)
         return bool(_NO_TEMPLATE_TASK.match(self.task) or _NO_TEMPLATE_NAME.fullmatch(name))
+
+
+Replicates = dict[tuple[str, str], list[_Well]]
+"""By sample and target, the wells that were measured and not omitted."""
+Controls = dict[tuple[str, str], float]
+"""By plate and target, the lowest Ct of the no-template controls."""
 
 
 def find_columns(header: Sequence[str]) -> dict[str, int] | None:
@@ -98,7 +104,12 @@ def read_export(path: Path) -> Grid:
         separator = max("\t,;", key=line.count)
         header = [] if line[:1].isdigit() else line.split(separator)
         if columns := find_columns(header):
-            return _plate(path.name, columns, _rows(path.name, numbered, separator, len(header)))
+            grid = _plate(path.name, columns, _rows(path.name, numbered, separator, len(header)))
+            if any(later == line for _, later in numbered):
+                raise InputError(
+                    f"{path.name} holds several qPCR exports.", "Give each as its own file."
+                )
+            return grid
     if genotyping:
         raise unsupported(path.name, "a qPCR genotyping export", "It holds no gene expression.")
     raise InputError(
@@ -149,7 +160,7 @@ def _records(name: str, columns: dict[str, int], rows: Rows) -> Iterator[dict[st
     for count, (place, cells) in enumerate(rows):
         if not any(cells):
             continue
-        if _END.match(cells[0]):
+        if _END.match("\t".join(cells)):
             return
         if count > MAX_LONG_ROWS:
             raise past_limit(name, f"over {MAX_LONG_ROWS:,} rows")
@@ -169,6 +180,7 @@ def _wells(name: str, columns: dict[str, int], rows: Rows) -> list[_Well]:
     # CFX leaves the target blank if a plate was set up by dye alone.
     target = "target" if any(record["target"] for record in records) else "dye"
     seen: dict[tuple[str, ...], str] = {}
+    _check_spellings(name, (record[target] for record in records))
     wells = []
     for record in records:
         plate, sample, place = record["plate"], record["sample"], record["place"]
@@ -183,6 +195,18 @@ def _wells(name: str, columns: dict[str, int], rows: Rows) -> list[_Well]:
         ct = _ct(name, record, blank_is_undetermined="dye" in columns)
         wells.append(_Well(plate, sample, record[target], record["task"], ct, omitted))
     return wells
+
+
+def _check_spellings(name: str, targets: Iterable[str]) -> None:
+    """Refuse a target in two cases, as the wells of one spelling would hide the other's."""
+    spellings: dict[str, str] = {}
+    for target in targets:
+        first = spellings.setdefault(target.casefold(), target)
+        if first != target:
+            raise InputError(
+                f"{name} has targets that differ only in case: {some([first, target])}.",
+                "Spell each target one way, and give different assays different names.",
+            )
 
 
 def _ct(name: str, record: dict[str, str], blank_is_undetermined: bool) -> float:
@@ -203,8 +227,8 @@ def _ct(name: str, record: dict[str, str], blank_is_undetermined: bool) -> float
 
 def _plate(name: str, columns: dict[str, int], rows: Rows) -> Grid:
     """Arrange the wells with a column for each sample, and note those that are no sample's."""
-    controls: dict[tuple[str, str], float] = {}
-    replicates: dict[tuple[str, str], list[_Well]] = {}
+    controls: Controls = {}
+    replicates: Replicates = {}
     left_out = dict.fromkeys(("omitted", "standard or no-RT", "unnamed"), 0)
     for reaction in _wells(name, columns, rows):
         if reaction.is_no_template:
@@ -216,7 +240,9 @@ def _plate(name: str, columns: dict[str, int], rows: Rows) -> Grid:
             left_out["unnamed"] += reaction.ct < UNDETERMINED
         else:
             left_out["omitted"] += reaction.omitted
-            replicates.setdefault((reaction.sample, reaction.target), []).append(reaction)
+            measured = replicates.setdefault((reaction.sample, reaction.target), [])
+            if not (reaction.omitted or math.isnan(reaction.ct)):
+                measured.append(reaction)
     if not replicates:
         raise InputError(
             f"{name} has no well with both a sample and a target, other than controls.",
@@ -224,35 +250,48 @@ def _plate(name: str, columns: dict[str, int], rows: Rows) -> Grid:
         )
     grid = features_grid(name, _arranged(name, replicates, controls))
     grid.notes = [f"{name}: left out {n:,} {kind} well(s)." for kind, n in left_out.items() if n]
+    if repeated := [f"{t} of {s}" for (s, t), wells in replicates.items() if _spans_plates(wells)]:
+        grid.notes.append(
+            f"{name}: these are on several plates, and count as missing: {some(repeated)}. "
+            "Omit the wells of all but one plate."
+        )
     if amplified := [target for (_, target), ct in controls.items() if ct < DETECTION_LIMIT]:
         targets = some(target or "a well without a target" for target in dict.fromkeys(amplified))
         grid.notes.append(f"{name}: the no-template control amplified for {targets}.")
     return grid
 
 
-def _arranged(
-    name: str,
-    replicates: dict[tuple[str, str], list[_Well]],
-    controls: dict[tuple[str, str], float],
-) -> pd.DataFrame:
+def _spans_plates(wells: list[_Well]) -> bool:
+    """Wells on different plates may have had different amounts of RNA, so are not replicates."""
+    return len({reaction.plate for reaction in wells}) > 1
+
+
+def _arranged(name: str, replicates: Replicates, controls: Controls) -> pd.DataFrame:
     samples = {sample: at for at, sample in enumerate(dict.fromkeys(s for s, _ in replicates))}
     targets = {target: at for at, target in enumerate(dict.fromkeys(t for _, t in replicates))}
-    most = max(map(len, replicates.values()))
+    # A control counts even if no sample has its target.
+    controlled = list(dict.fromkeys([*targets, *(target for _, target in controls if target)]))
+    most = max(1, *map(len, replicates.values()))
     if most > MAX_REPLICATES:
         raise past_limit(name, f"over {MAX_REPLICATES} wells of one sample and target")
-    if len(targets) * len(samples) * most > MAX_VALUES:
+    if len(controlled) * len(samples) * most > MAX_VALUES:
         raise past_limit(name, f"room for over {MAX_VALUES:,} wells")
     cts = np.full((len(targets), len(samples), most), np.nan)
-    no_templates = np.full(cts.shape[:2], np.nan)
+    plates: dict[str, set[int]] = {}
     for (sample, target), wells in replicates.items():
-        cell = targets[target], samples[sample]
-        kept = [reaction.ct for reaction in wells if not reaction.omitted]
-        cts[cell][: len(kept)] = kept
-        # A control without a target may stand for any of its plate's.
-        keys = {(reaction.plate, own) for reaction in wells for own in (target, "")}
-        no_templates[cell] = np.fmin.reduce([controls.get(key, math.nan) for key in keys])
+        if not _spans_plates(wells):
+            cts[targets[target], samples[sample], : len(wells)] = [each.ct for each in wells]
+        for reaction in wells:
+            plates.setdefault(reaction.plate, set()).add(samples[sample])
+    no_templates = np.full((len(controlled), len(samples)), np.nan)
+    rows = {target: at for at, target in enumerate(controlled)}
+    for (plate, target), ct in controls.items():
+        # A control without a target stands for all of its plate's.
+        cells = rows[target] if target else slice(None), list(plates.get(plate, ()))
+        no_templates[cells] = np.fmin(no_templates[cells], ct)
     means, _ = combine_wells(cts, UNDETERMINED, TOLERANCE)
-    means[(means == UNDETERMINED) | (no_templates < DETECTION_LIMIT)] = np.nan
+    means[(means == UNDETERMINED) | (no_templates[: len(targets)] < DETECTION_LIMIT)] = np.nan
     wells_ids = [well(target, number) for number in range(1, most + 1) for target in targets]
     values = np.vstack([means, no_templates, *np.moveaxis(cts, 2, 0)])
-    return pd.DataFrame(values, [*targets, *map(no_template, targets), *wells_ids], list(samples))
+    ids = [*targets, *map(no_template, controlled), *wells_ids]
+    return pd.DataFrame(values, ids, list(samples))

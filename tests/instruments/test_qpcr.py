@@ -173,6 +173,8 @@ def test_an_undetermined_target_is_at_the_detection_limit():
         ("sample,target,Ct\nNTC,A,20\n", "no well with both a sample and a target"),
         ("SDS 2.1\nWell\tSample\tDetector\tCt\tRn\n1\tP\tA\t20.1\t1\n2\tP\tB\t2", "cut short"),
         ("SDS 2.1\nSample\tDetector\tCt\nP\tA\t2\t20.1\n", "line 3 has more cells"),
+        ("[Results]\nSample\tTarget\tCt\nP\tA\t20\n" * 2, "holds several qPCR exports"),
+        ("sample,target,Ct\nP1,ESR1,20\nNTC,Esr1,25\n", "differ only in case: ESR1, Esr1"),
         ("* Chemistry = TAQMAN\n\n[Results]\nWell\tCT\n", "qPCR export without a table"),
     ],
 )
@@ -244,3 +246,45 @@ def test_delta_ct_matches_ddct(data, oracle, files, genes):
     theirs = theirs.set_index(["Sample", "Detector"])["dCt"].dropna()
     assert len(theirs) >= 7
     np.testing.assert_allclose(-ours[theirs.index], theirs, rtol=0, atol=1e-9)
+
+
+def test_wells_on_another_plate_are_not_replicates(locked):
+    # Pooled, the second plate's reference wells would be strays, and GENE01 two cycles early.
+    first, richer = wells(expression(1, 2)), wells(expression(1, 2) + 2)
+    again = richer[richer["target"].isin(["GENE01", "REF1", "REF2", "REF3"])]
+    again = again.drop_duplicates(["sample", "target"])
+    both = pd.concat([first[first["target"] != "GENE01"].assign(plate=1), again.assign(plate=2)])
+    results = locked.score("sum", both)
+    assert results["call"].tolist() == ["no-call"]
+    assert "on several plates, and count as missing: REF1 of P000" in results.attrs["warnings"][0]
+
+    expected = locked.score("sum", first)["score"].tolist()
+    spread = first.assign(plate=first["target"])
+    failed = changed(richer, "NTC", "GENE01", 30.0).assign(plate=1, omit="true")
+    repeated = pd.concat([failed, first.assign(plate=2, omit="false")])
+    for plates in (spread, repeated):
+        assert locked.score("sum", plates)["score"].tolist() == expected
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+@pytest.mark.parametrize("name", ["NTC", "ddH2O", "NoTemplateControl"])
+def test_a_control_fails_a_sample_that_lacks_its_gene(locked, samples, name):
+    plate = changed(wells(expression(samples, 2)), "NTC", "GENE05", 30.0)
+    plate = plate[(plate["sample"] != "P000") | (plate["target"] != "GENE05")]
+    reasons = locked.score("sum", plate.replace({"sample": {"NTC": name}}))["reason"]
+    failure = "the run failed, as its no-template control amplified for GENE05"
+    assert reasons.tolist() == [failure] * samples
+
+
+def test_blank_wells_and_an_id_in_brackets_hide_no_later_well(locked):
+    plate = wells(expression(1, 2))
+    blanks = plate[:1].assign(Ct="").loc[[0] * 9]
+    unused = plate[:1].assign(sample="[empty]", Ct="Undetermined")
+    found = locked.score("sum", pd.concat([blanks, unused, plate]))
+    assert found["score"][0] == locked.score("sum", plate)["score"][0]
+
+
+def test_a_sample_id_in_two_unicode_forms_is_refused():
+    plate = pd.DataFrame({"sample": ["Zo\u00eb", "Zoe\u0308"], "target": "A", "Ct": 20})
+    with pytest.raises(InputError, match="in two Unicode forms"):
+        raw(plate)
