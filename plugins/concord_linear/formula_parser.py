@@ -226,7 +226,9 @@ class _Parser:
             self._fail(name, f"there is no function {name}", suggest(name.text, FUNCTIONS))
         count = 0
         while count == 0 or self._next.text == ",":
-            self._take()
+            separator = self._take()
+            if FUNCTIONS[name.text] is None:
+                self._check_comma(separator)
             self._sum(depth + 1)
             count += 1
         self._close()
@@ -238,6 +240,17 @@ class _Parser:
                 "Separate arguments with commas, and write decimals with a point.",
             )
         self._steps.append([name.text, count])
+
+    def _check_comma(self, token: _Token) -> None:
+        """Refuse `max(A, 6,5)`, where a decimal comma would pass for another argument."""
+        before, after = self._tokens[self._at - 2], self._next
+        joined = before.start + len(before.text) + 1 == after.start
+        if joined and before.text.isdecimal() and after.text.isdecimal():
+            self._fail(
+                token,
+                f"'{listed([f'{before.text},{after.text}'])}' could be one number or two",
+                "Write decimals with a point, or put a space after the comma.",
+            )
 
     def _name(self, name: _Token) -> None:
         if name.text in self._names:

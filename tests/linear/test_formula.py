@@ -70,6 +70,8 @@ def test_a_sample_gets_the_same_bits_alone(registry):
         ("a = A +\nb = a", "line 2, column 1, a number, a name or '(' should come before 'b'"),
         ("(A + B", "column 7, an operator or ')' should come before the end"),
         ("HLA-A + B", "column 1, 'HLA-A' could be one id or a subtraction"),
+        ("max(A, 6,5)", "column 9, '6,5' could be one number or two"),
+        ("mean(0,5 * A, B)", "column 7, '0,5' could be one number or two"),
         ("B + 205225_at", "column 5, '205225_at' is not a number, a name or"),
         ("A ^ 2", "column 3, '^' is not a number"),
         ("`HLA-A + B", "column 1, '`' is not a number"),
