@@ -40,9 +40,12 @@ class RegisteredModel:
         self._registry = Registry(next(stores, None))
 
     def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
-        """Give what `Registry.score` gives. A CSV request is read as `concord score` reads it."""
+        """Give what `Registry.score` gives. A CSV request is read as `concord score` reads it.
+
+        MLflow passes one table, so any clinical variables are columns beside the genes.
+        """
         with _as_sent(model_input) as source:
-            results = self._registry.score(self._name, source, expect=self._digest)
+            results = self._registry.score(self._name, source, expect=self._digest, clinical=source)
         predictions = Predictions(results)
         predictions.attrs = results.attrs
         return predictions

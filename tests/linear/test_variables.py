@@ -1,3 +1,6 @@
+import json
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -228,3 +231,35 @@ def test_the_command_line_and_the_service_give_the_same_bits(registry, locked, c
             assert [row["score"] for row in answer.json()["results"]] == wanted, answer.text
         refused = client.post(route, json=body | {"clinical": {FIRST: {"age": [50]}}})
         assert refused.status_code == 422, refused.text
+
+
+def test_the_console_takes_a_clinical_file(registry, locked):
+    run, clinical = NEW.expression[:5], NEW.clinical[::-1]
+    files = {"file": ("run.csv", run.to_csv()), "clinical": ("c.csv", clinical.to_csv())}
+    with TestClient(create_app(registry, Settings())) as client:
+        token = registry.people_token("web", "operator").secret
+        page = client.post("/sign-in", data={"token": token})
+        form = {"ref": locked, "proof": re.search(r'name="proof" value="(\w+)"', page.text)[1]}
+        for sent, called in ((files, 5), (files | {"clinical": ("unchosen", "")}, 0)):
+            built = client.build_request("POST", "/score", data=form, files=sent)
+            # For a file that was not chosen, a browser sends a part with an empty name.
+            content = built.read().replace(b'filename="unchosen"', b'filename=""')
+            headers = {"Content-Type": built.headers["Content-Type"]}
+            page = client.post("/score", content=content, headers=headers)
+            assert page.status_code == 200, page.text
+            results = read_results(client.get(f"{page.url}/csv").text)
+            assert results["score"].count() == called
+            np.testing.assert_allclose(results["score"][:called], expected(NEW)[:called])
+
+
+def test_mlflow_takes_variables_beside_the_genes(registry, locked, tmp_path, monkeypatch):
+    from concord_registry.pyfunc import RegisteredModel
+
+    monkeypatch.setattr("concord_registry.pyfunc.Registry", lambda store: registry)
+    pointer = {"name": locked, "digest": registry.show(locked)["digest"]}
+    (tmp_path / "pointer.json").write_text(json.dumps(pointer))
+    model, table = RegisteredModel(tmp_path), NEW.expression.join(NEW.clinical[["age", "grade"]])
+    assert_scores(model.predict(table), expected(NEW))
+    assert_scores(model.predict(table[:1].reset_index()), expected(NEW)[:1])
+    with pytest.raises(InputError, match="no column 'age'"):
+        model.predict(NEW.expression)
