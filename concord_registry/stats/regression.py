@@ -114,8 +114,9 @@ def _stratified_cox(z: Floats, time: Floats, event: Floats, strata: Positions) -
     parts = [_cox(z[rows], time[rows], event[rows]) for rows in members]
 
     def at(beta: Floats) -> tuple[float, Floats, Floats]:
-        values, gradients, informations = zip(*(part(beta) for part in parts), strict=True)
-        return sum(values), sum(gradients), sum(informations)
+        values = [part(beta) for part in parts]
+        value, gradient, information = (sum(terms) for terms in zip(*values, strict=True))
+        return value, gradient, information
 
     return at
 
