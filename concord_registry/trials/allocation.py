@@ -114,7 +114,7 @@ class Allocator:
             return False
         if data.randomised not in design.protocol.strategies and data.arm != data.randomised:
             return False
-        values = data.factors | subject_values(data)[0]
+        values = {**data.factors, **subject_values(data)[0]}
         if not values.keys() >= set(design.factors):
             return False
         if self.seed is None:

@@ -9,7 +9,7 @@ from concord_contracts.errors import InputError, IntegrityError, NotAllowedError
 from concord_registry import Registry
 from concord_registry.ledger.state import Credential
 from tests.service.support import SCORE, SUBJECT, bearer, body, entries
-from tests.trials.support import ROLES
+from tests.trials.support import ROLES, protocol
 
 ANY, READERS = set(ROLES), {"operator", "approver", "auditor"}
 ALLOWED = {
@@ -20,6 +20,8 @@ ALLOWED = {
     "GET /v1/signatures/{ref}/diff/{other}": ANY,
     "GET /v1/trials": READERS,
     "GET /v1/trials/{trial}": READERS,
+    "POST /v1/protocols/check": ANY,
+    "POST /v1/trials/{trial}/enrol": {"operator"},
     "POST /v1/trials/{trial}/assign": {"operator"},
     "GET /v1/trials/{trial}/subjects/{subject}": {"operator", "auditor"},
     "GET /v1/ledger": {"auditor"},
@@ -30,11 +32,15 @@ ALLOWED = {
     "GET /v1/openapi.json": ANY,
 }
 OPEN = {"GET /v1/health", "GET /v1/health/ready"}
+# These need a randomised trial, so test_trial_statistics.py tests their roles.
+STATISTICS = {"POST /v1/protocols/simulate", "POST /v1/trials/{trial}/analyse"}
+BODIES = {"/v1/protocols/check": protocol(), "/v1/trials/T/enrol": {"subjects": {"LATER": {}}}}
 
 
 def test_each_route_takes_its_roles_and_no_bad_token(client, tokens, store):
     paths = client.get("/v1/openapi.json").json()["paths"]
-    assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == {*ALLOWED, *OPEN}
+    guarded = {*ALLOWED, *STATISTICS}
+    assert {f"{m.upper()} {path}" for path in paths for m in paths[path]} == guarded | OPEN
     entry = client.post(SCORE, json=body()).json()["entry"]
     del client.headers["Authorization"]
     names = {"ref": "sim:1", "other": "sim:2", "trial": "T", "subject": SUBJECT, "entry": entry}
@@ -43,11 +49,11 @@ def test_each_route_takes_its_roles_and_no_bad_token(client, tokens, store):
 
     def status(route, headers):
         method, path = route.format(**names).split()
-        sent = body() if method == "POST" else None
+        sent = BODIES.get(path, body()) if method == "POST" else None
         return client.request(method, path, json=sent, headers=headers).status_code
 
     assert {status(route, {}) for route in OPEN} == {200}
-    assert {status(route, headers) for route in ALLOWED for headers in bad} == {401}
+    assert {status(route, headers) for route in guarded for headers in bad} == {401}
     assert not entries(store, "refusal")
     for route, allowed in ALLOWED.items():
         found = {role: status(route, bearer(tokens[role])) for role in ROLES}
