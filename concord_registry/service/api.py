@@ -32,6 +32,7 @@ from concord_registry.service.models import (
     samples,
 )
 from concord_registry.service.runtime import Caller, Json, caller, service
+from concord_registry.trials.protocol import Protocol
 
 if TYPE_CHECKING:
     from concord_registry.trials.analysis import TrialAnalysis
@@ -136,13 +137,7 @@ def status(registry: Caller, trial: str) -> Response:
     tags=["Trials"],
     response_model=models.CheckedProtocol,
     responses=SENDING | problems(412),
-    openapi_extra=models.json_object(
-        {
-            "trial": "T",
-            "signature": "sim:1",
-            "arms": {"sensitive": "a", "resistant": "b", "no-call": "b"},
-        }
-    ),
+    openapi_extra=request_body("application/json", models.object_schema(*Protocol.model_fields)),
 )
 async def check_protocol(request: Request, registry: Caller) -> Response:
     """Check a protocol, sent as JSON, and draw its schema. Nothing is opened."""
@@ -157,7 +152,7 @@ async def check_protocol(request: Request, registry: Caller) -> Response:
     tags=["Trials"],
     response_model=models.Enrolments,
     responses=SENDING,
-    openapi_extra=models.json_object({"subjects": {"P1": {"site": "north"}}}),
+    openapi_extra=request_body("application/json", models.object_schema("subjects")),
 )
 async def enrol(request: Request, registry: Caller, trial: str) -> Response:
     """Register subjects with their variables. Takes the coordinator or operator role.

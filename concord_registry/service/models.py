@@ -226,6 +226,11 @@ def request_body(media_type: str, schema: dict[str, Any]) -> dict[str, Any]:
     return {"requestBody": {"required": True, "content": {media_type: {"schema": schema}}}}
 
 
+def object_schema(*names: str) -> dict[str, Any]:
+    """Give the schema of a JSON object with these keys, whose values its route checks."""
+    return {"type": "object", "properties": {name: {} for name in names}}
+
+
 def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, Any]:
     """Describe a request with samples. Its route parses the body itself, for speed."""
 
@@ -255,12 +260,6 @@ def samples(*parameters: dict[str, Any], subjects: bool = False) -> dict[str, An
         ),
     }
     return {"parameters": [*parameters, key], "requestBody": {"required": True, "content": content}}
-
-
-def json_object(example: dict[str, Any]) -> dict[str, Any]:
-    """Describe a request whose route reads a JSON object itself."""
-    content = {"application/json": {"schema": {"type": "object"}, "example": example}}
-    return {"requestBody": {"required": True, "content": content}}
 
 
 LARGEST = 2**63 - 1
