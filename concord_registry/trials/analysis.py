@@ -180,6 +180,8 @@ def _as_allocated(histories: Histories, trial: Trial, primary: Primary | None) -
         arm, changed = data.randomised or data.arm, history[-1].data.arm != data.arm
         allocated[data.subject] = (data.group or "", arm, bool(data.draw), changed, ratio)
         own, ranks = subject_values(data)
+        # An erased subject keeps only the variables that stratified their draw.
+        own = {**data.factors, **own}
         values.append(own)
         factors.append({name: own.get(name) for name in design.factors} if ratio else {})
         percentiles.append(ranks)

@@ -22,6 +22,7 @@ from concord_registry import Registry
 from concord_registry.ledger import kinds, objects
 from concord_registry.store import arrays
 from concord_registry.store.store import Store
+from tests.assays.test_precision import repeats
 from tests.audit import forging
 from tests.support import ON_SERVER, sql
 from tests.trials.support import CONTROL, held, protocol, samples, with_control
@@ -228,6 +229,17 @@ def test_a_training_sample_goes_and_validation_and_bridging_cope(registry, store
     assert f"erased by entry {done.entry}" in " ".join(result.leakage.checks)
     assert registry.bridge("sim:1", cohort + 1, representative=True).state == "draft"
     registry.audit_verify()
+
+
+def test_a_specimen_goes_from_a_precision_study_with_all_its_repeats(registry, store):
+    expression, design = repeats(samples(10, 14), days=2)
+    registry.precision("sim:1", expression, design, specimen="specimen", factors="day")
+    assert values_in(every_byte(store), samples(10, 11)) > 0
+    registry.erase("NEW-011", WHY)
+    assert values_in(every_byte(store), samples(10, 11)) == 0
+    assert b"NEW-011" not in every_byte(store)
+    registry.audit_verify()
+    assert registry.audit_replay().erased == 8
 
 
 def test_it_lists_the_backups_and_bundles_that_hold_the_values(concord, registry, tmp_path):
