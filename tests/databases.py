@@ -15,6 +15,7 @@ ON_BOTH = (
     "tests/core/test_locking",
     "tests/core/test_store",
     "tests/deploy/test_backup",
+    "tests/deploy/test_format_1",
     "tests/deploy/test_releases",
     "tests/deploy/test_sync",
     "tests/deploy/test_upgrading",

@@ -239,8 +239,9 @@ class _Plan:
         for table in data.sample_tables():
             has_rows |= self._search_table(transaction, entry, table, ids)
         is_about = not ids.isdisjoint(map(folded, data.about_people()))
-        if data.personal and folded(self.identifier) in map(folded, data.about_people()):
-            self.subjects.add((entry.trial, folded(data.subject)))
+        subject = getattr(data, "subject", None)
+        if subject and folded(self.identifier) in map(folded, data.about_people()):
+            self.subjects.add((entry.trial, folded(subject)))
         documents = transaction.get_many(data.shared_objects(), "An analysis")
         pieces = {digest: unpack_pieces(content) for digest, content in documents.items()}
         parsed = [parse_json(piece) for each in pieces.values() for piece in each if piece]
@@ -255,9 +256,10 @@ class _Plan:
         for position, line in enumerate((entry.private or b"").splitlines()):
             if position in entry.erased:
                 continue
-            texts = [value for name, value in parse_json(line).items() if name != "salt"]
-            is_personal = data.personal and position == 0
-            if all_lines or (not is_personal and names_person(texts)):
+            fields = parse_json(line)
+            del fields["salt"]
+            # Another subject's variables are their own, even if one reads like this id.
+            if all_lines or names_person(fields.get("reason") if subject else [*fields.values()]):
                 self.lines.setdefault(entry.seq, []).append(position)
                 self.affected[entry.seq] = entry
         if entry.seq in self.affected and not (has_rows or is_about):

@@ -5,7 +5,8 @@ released kind's fields, roles or rule, give it a new format and keep reading the
 format1.py does. docs/audit.md specifies what is stored.
 
 Erasure follows from these declarations. Free text and clinical variables belong in
-`private_fields`, and objects with a piece for each person in `sample_tables`.
+`private_fields`, and objects with a piece for each person in `sample_tables`. An entry
+about one person names them in a field `subject`.
 """
 
 from typing import Any, ClassVar, Literal
@@ -57,8 +58,6 @@ class EntryData(Struct, frozen=True, gc=False):
         in_trial: Whether the header names a trial. None allows both.
         private_fields: Fields that may need erasing. They are stored apart from the hashed body,
             so each needs a default.
-        personal: Whether those, bar a reason, are one person's alone. Then no other erasure takes
-            them, whatever words they have.
     """
 
     kind: ClassVar[str]
@@ -69,7 +68,6 @@ class EntryData(Struct, frozen=True, gc=False):
     action: ClassVar[str] = "record this"
     in_trial: ClassVar[bool | None] = False
     private_fields: ClassVar[tuple[str, ...]] = ()
-    personal: ClassVar[bool] = False
 
     def objects(self) -> list[str]:
         """Return the digests of the objects that are stored with the entry."""
@@ -91,7 +89,7 @@ class EntryData(Struct, frozen=True, gc=False):
 
     def about_people(self) -> list[str]:
         """Return the ids of the subjects and samples whose erasure takes its private fields."""
-        return []
+        return [getattr(self, name) for name in ("subject", "sample") if hasattr(self, name)]
 
     def free_text(self) -> list[Any]:
         return [getattr(self, name) for name in self.private_fields]
@@ -389,15 +387,11 @@ class Enrolment(EntryData, frozen=True, kw_only=True):
     """All of a subject's variables from now on. Coordinators of the `site` may see the subject."""
 
     in_trial = True
-    personal = True
     private_fields: ClassVar[tuple[str, ...]] = ("variables",)
 
     subject: str
     site: str | None
     variables: dict[str, str | float] = {}
-
-    def about_people(self) -> list[str]:
-        return [self.subject]
 
     def summary(self) -> list[str]:
         return [", ".join(f"{name} {value}" for name, value in self.variables.items())]
@@ -477,7 +471,6 @@ class Assignment(VersionUse, frozen=True, kw_only=True):
     """
 
     in_trial = True
-    personal = True
     private_fields: ClassVar[tuple[str, ...]] = ("values", "quality", "variables")
 
     subject: str
@@ -506,9 +499,6 @@ class Assignment(VersionUse, frozen=True, kw_only=True):
     @property
     def status(self) -> str:
         return "assigned" if self.arm else self.no_arm or "void"
-
-    def about_people(self) -> list[str]:
-        return [self.subject, self.sample]
 
     def all_results(self) -> list[SignatureResult]:
         only = SignatureResult(ONLY_SIGNATURE, self.version, self.call, self.score, self.percentile)

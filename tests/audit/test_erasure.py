@@ -22,7 +22,7 @@ from concord_registry import Registry
 from concord_registry.ledger import kinds, objects
 from concord_registry.store import arrays
 from concord_registry.store.store import Store
-from tests.assays.test_precision import repeats
+from tests.assays.test_precision import one_gene, repeats
 from tests.audit import forging
 from tests.support import ON_SERVER, sql
 from tests.trials.support import CONTROL, held, protocol, samples, with_control
@@ -233,7 +233,7 @@ def test_a_training_sample_goes_and_validation_and_bridging_cope(registry, store
 
 def test_a_specimen_goes_from_a_precision_study_with_all_its_repeats(registry, store):
     expression, design = repeats(samples(10, 14), days=2)
-    registry.precision("sim:1", expression, design, specimen="specimen", factors="day")
+    registry.precision(one_gene(registry), expression, design, specimen="specimen", factors="day")
     assert values_in(every_byte(store), samples(10, 11)) > 0
     registry.erase("NEW-011", WHY)
     assert values_in(every_byte(store), samples(10, 11)) == 0
@@ -348,6 +348,3 @@ def test_every_kind_declares_its_personal_data(kind):
     assert personal <= set(kind.private_fields)
     if fields & {"inputs", "rows", "profiles"}:
         assert kind.sample_tables is not kinds.EntryData.sample_tables
-    if "subject" in fields:
-        assert kind.personal
-        assert kind.about_people is not kinds.EntryData.about_people

@@ -17,7 +17,7 @@ from concord_registry.ledger import format1, kinds, objects, rules
 from concord_registry.ledger.chain import Chain
 from concord_registry.store.keys import load_key
 from concord_registry.store.store import Actor, Store
-from tests.assays.test_precision import repeats
+from tests.assays.test_precision import one_gene, repeats
 from tests.audit import forging
 from tests.support import sql
 from tests.trials.randomised import assign, example, run
@@ -33,7 +33,8 @@ def every_kind(once, eventful, keys, new_patients):
         owner.validate("sim:1", new_patients.expression, new_patients.clinical, response="response")
         outcomes = new_patients.clinical.rename(index=lambda name: name.replace("NEW", "OTHER"))
         owner.trial_analyse("T", outcomes, response="response")
-        owner.precision("sim:1", *repeats(samples(10, 14), 2), specimen="specimen", factors="day")
+        repeated = repeats(samples(10, 14), days=2)
+        owner.precision(one_gene(owner), *repeated, specimen="specimen", factors="day")
         owner.diff("sim:1", "sim:2", samples())
         signatures = {"taxane": "sim:1", "anthracycline": "sim:2"}
         owner.trial_open(example("all-comers", signatures=signatures), accept_cautions=True)

@@ -18,7 +18,7 @@ from tests.audit import forging
 from tests.audit.test_erasure import every_byte, unpacked, values_in
 from tests.deploy.make_release_store import GENES, RELEASES, write_key
 from tests.deploy.test_releases import move_to_server
-from tests.support import sql
+from tests.support import ON_SERVER, sql
 
 NEW = patients(30, seed=3, prefix="NEW").expression.iloc[:, :GENES]
 KILLED_UPGRADE = """
@@ -53,6 +53,7 @@ def owner(hashes, database, tmp_path, request, monkeypatch):
         url = request.getfixturevalue("postgres").new_database()
         move_to_server(tmp_path / "store" / "records.db", url)
         monkeypatch.setenv("CONCORD_DATABASE_URL", url)
+        monkeypatch.setitem(ON_SERVER, tmp_path / "store", url)
     with closing(Registry(tmp_path / "store", write_key(tmp_path, "owner"))) as registry:
         yield registry
 

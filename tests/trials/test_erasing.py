@@ -53,6 +53,13 @@ def test_an_erased_subjects_draw_cannot_be_changed(registry, store):  # noqa: F8
         check_allocations(trial, entries, trial.revealed_seed)
 
 
+def test_a_variable_that_reads_like_the_id_is_not_erased(registry):
+    registry.trial_open(randomised(), accept_cautions=True)
+    registry.trial_enrol("R", {"x": {"site": "y"}, "P-2": {"site": "x"}})
+    assert len(registry.erase("x", WHY, trial="R").entries) == 1
+    assert list(registry.audit_log(subject="P-2")["detail"]) == ["site x"]
+
+
 def test_a_subjects_outcome_goes_from_an_analysis(registry, store, tmp_path):  # noqa: F811
     registry.trial_open(randomised(), accept_cautions=True)
     registry.trial_enrol("R", SITES)
