@@ -1,0 +1,258 @@
+// Verify a Concord audit bundle without Concord. This follows "Formats" in docs/audit.md.
+//
+//     node verify-bundle.mjs BUNDLE.zip FOUNDER.pub
+//
+// It needs Node 20 and reads the bundle into memory, so up to 2 GiB. It checks who wrote what, and
+// that nothing was changed. It does not check the order of steps, or score anything again.
+// It exits with 0 if the bundle is sound, 3 if it is not, and 2 if it cannot tell.
+
+import { createHash, createPublicKey, verify } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { inflateRawSync } from "node:zlib";
+
+const ZEROS = "0".repeat(64);
+const PIECES = Buffer.from("concord pieces\n\0");
+const ROLES = ["owner", "author", "approver", "operator", "auditor"];
+
+// The roles that may write each kind. With none listed, any key may.
+const SIGNED = {
+  found: [],
+  admit: ["owner"],
+  revoke: ["owner"],
+  register: ["author"],
+  lock: ["author"],
+  approve: ["approver"],
+  import: ["author"],
+  retire: ["approver"],
+  open: ["approver"],
+  amend: ["approver"],
+  close: ["approver"],
+  release: ["approver"],
+  correct: ["approver"],
+};
+const UNSIGNED = {
+  score: ["operator", "author"],
+  rescore: ["approver"],
+  run: ["operator", "approver"],
+  assign: ["operator"],
+  validate: ["author"],
+  precision: ["author"],
+  analysis: [],
+  export: ["author", "approver", "auditor"],
+  bundle: ["auditor"],
+  backup: ["auditor"],
+  refusal: [],
+};
+
+class Fault extends Error {}
+
+function check(condition, fault) {
+  if (!condition) throw new Fault(fault);
+}
+
+const sha256 = (bytes) => createHash("sha256").update(bytes).digest();
+const digest = (bytes) => sha256(bytes).toString("hex");
+const isSigned = (kind) => Object.hasOwn(SIGNED, kind);
+const dsse = (type, payload) =>
+  `DSSEv1 ${Buffer.byteLength(type)} ${type} ${Buffer.byteLength(payload)} ${payload}`;
+
+function checkSignature(key, signature, message) {
+  const x = Buffer.from(key.split(" ")[1] ?? "", "base64").subarray(-32).toString("base64url");
+  check(key.startsWith("ssh-ed25519 "), "it is not signed with an Ed25519 key");
+  const publicKey = createPublicKey({ format: "jwk", key: { kty: "OKP", crv: "Ed25519", x } });
+  const good = verify(null, Buffer.from(message), publicKey, Buffer.from(signature, "base64"));
+  check(good, "the signature is wrong");
+}
+
+// Return a zip's files by name, from its central directory.
+function unzip(zip) {
+  const files = new Map();
+  const end = zip.lastIndexOf("PK\x05\x06");
+  check(end >= 0, "it is not a zip file");
+  let room = 50 * zip.length + 2 ** 24;
+  let at = zip.readUInt32LE(end + 16);
+  while (zip.readUInt32LE(at) === 0x02014b50) {
+    const [nameSize, extraSize, commentSize] = [28, 30, 32].map((n) => zip.readUInt16LE(at + n));
+    const name = zip.toString("utf8", at + 46, at + 46 + nameSize);
+    const local = zip.readUInt32LE(at + 42);
+    const start = local + 30 + zip.readUInt16LE(local + 26) + zip.readUInt16LE(local + 28);
+    const stored = zip.subarray(start, start + zip.readUInt32LE(at + 20));
+    const deflated = zip.readUInt16LE(at + 10) === 8;
+    check(!files.has(name), `${name} is there twice`);
+    files.set(name, deflated ? inflateRawSync(stored, { maxOutputLength: room }) : stored);
+    room -= files.get(name).length;
+    at += 46 + nameSize + extraSize + commentSize;
+  }
+  return files;
+}
+
+function checkHeader(line, before) {
+  const { seq, previous, time, kind, trial, body_digest } = line;
+  check(seq === before.seq + 1 && previous === before.hash, "it does not follow the entry before");
+  check(time >= before.time, "it is dated before the entry before");
+  const hash = digest([seq, previous, time, kind, trial, body_digest].join("\n"));
+  check(line.hash === hash, "its hash is wrong");
+  check((kind === "found") === (seq === 1), "entry 1, and no other, founds the ledger");
+  if (!isSigned(kind) && !Object.hasOwn(UNSIGNED, kind)) throw new Error(`unknown kind ${kind}`);
+}
+
+// Check a format 2 signing, and return its statement. `after` is the latest signed entry before it.
+function readStatement(line, body, lines, after) {
+  const statement = JSON.parse(body.statement);
+  checkSignature(statement.key, body.signature, dsse("concord statement", body.statement));
+  const { kind, trial, store, time, expires, seen, seen_hash } = statement;
+  check(kind === line.kind && trial === line.trial, "it was signed as another kind or trial");
+  check(store === (line.seq === 1 ? ZEROS : lines[0].hash), "it was signed for another store");
+  check(time <= line.time && line.time <= expires, "it was signed for another time");
+  const earliest = expires === time ? line.seq - 1 : after.seq;
+  check(earliest <= seen && seen < line.seq, "it was signed at another place in the ledger");
+  check(seen_hash === (seen === 0 ? ZEROS : lines[seen - 1].hash), "its signer saw other entries");
+  return statement;
+}
+
+// Check a line's body and private part, and return the body's keys, or those of its statement.
+function readBody(line, lines, after) {
+  check(digest(line.body) === line.body_digest, "its body was changed");
+  let body = JSON.parse(line.body);
+  const format = body.format ?? 1;
+  if ("format" in body && format !== 2) throw new Error(`unknown format ${format}`);
+  if (isSigned(line.kind) && format === 2) {
+    body = readStatement(line, body, lines, after);
+  } else if (isSigned(line.kind)) {
+    const header = [line.previous, line.time, line.kind, line.trial].map((text) => `"${text}"`);
+    const unsigned = line.body.replace(/,"signature":"[^"]*"}$/, "}");
+    checkSignature(body.key, body.signature, `concord ledger entry\n[${header},${unsigned}]`);
+  }
+  check(body.after === after.hash, "it does not follow the latest signing");
+  const held = line.private === undefined ? undefined : digest(line.private);
+  check(held === body.private, "its private part is missing or changed");
+  return { ...body, format };
+}
+
+// Check that a key has one of these roles at this time, under this name.
+function checkRole(people, { key, person }, roles, time) {
+  const holder = people.get(key);
+  const allowed = roles.some((role) => holder?.roles.has(role));
+  check(allowed, `${person} lacks the role ${roles.join(" or ")}`);
+  check(holder.name === person, `the key is not ${person}'s`);
+  check(!holder.expires || time < holder.expires, `${person}'s token has expired`);
+}
+
+// Apply an entry to `people`, which has the name, roles and expiry of each key.
+function follow(people, kind, { key, person, data }) {
+  const holder = people.get(data.key);
+  if (kind === "found") {
+    people.set(key, { name: person, roles: new Set(ROLES) });
+  } else if (kind === "admit") {
+    check(holder?.roles.size !== 0, "it admits a revoked key");
+    check(!holder || holder.name === data.name, "it admits a key under a second name");
+    check(!data.key.startsWith("token:") || !data.roles.includes("owner"), "a token is an owner");
+    const roles = new Set([...(holder?.roles ?? []), ...data.roles]);
+    people.set(data.key, { name: data.name, roles, expires: data.expires });
+  } else if (kind === "revoke") {
+    check(holder, "it revokes an unknown key");
+    data.roles.forEach((role) => holder.roles.delete(role));
+    check([...people.values()].some(({ roles }) => roles.has("owner")), "no owner is left");
+  }
+}
+
+// Check every line, give each its `content` unless it is withheld, and return the people.
+function checkLedger(lines, founder) {
+  const people = new Map();
+  let before = { seq: 0, hash: ZEROS, time: "" };
+  let after = before;
+  let format = 1;
+  for (const line of lines) {
+    try {
+      checkHeader(line, before);
+      if (line.body === undefined) {
+        check(!isSigned(line.kind) || line.trial !== "", "its body is withheld");
+        line.content = undefined;
+      } else {
+        const content = (line.content = readBody(line, lines, after));
+        check(content.format >= format, "it has format 1, after an entry of format 2");
+        format = content.format;
+        check(line.seq > 1 || content.key === founder, "another key founded this ledger");
+        const released = line.kind === "assign" && content.data.release;
+        const roles = released ? ["approver"] : (SIGNED[line.kind] ?? UNSIGNED[line.kind]);
+        if (roles.length > 0) checkRole(people, content, roles, line.time);
+        follow(people, line.kind, content);
+      }
+    } catch (error) {
+      error.message = `entry ${before.seq + 1}: ${error.message}`;
+      throw error;
+    }
+    before = line;
+    if (isSigned(line.kind)) after = line;
+  }
+  return people;
+}
+
+function objectName(bytes) {
+  if (!bytes.subarray(0, 16).equals(PIECES)) return digest(bytes);
+  const parts = [PIECES];
+  for (let at = 16; at < bytes.length; ) {
+    const size = bytes.readUInt32BE(at);
+    check(size > 0, "a piece of an object was removed");
+    parts.push(sha256(bytes.subarray(at + 4, at + 4 + size)));
+    at += 4 + size;
+  }
+  return digest(Buffer.concat(parts));
+}
+
+// Return the names of the objects that a bundle must hold for a line.
+function neededObjects({ kind, content }, manifest) {
+  if (content === undefined) return [];
+  const { data } = content;
+  if (["score", "run", "rescore"].includes(kind)) {
+    return [data.digest, ...(content.objects ?? [data.results, ...data.inputs])];
+  }
+  const registered = kind === "register" && `${data.name}:${data.number}` === manifest.version;
+  return registered || ["open", "amend"].includes(kind) ? [data.digest] : [];
+}
+
+function verifyBundle(files, founder) {
+  check(files.has("manifest.json") && files.has("ledger.jsonl"), "it lacks a manifest or ledger");
+  const signed = JSON.parse(files.get("manifest.json"));
+  if (signed.format !== 2) throw new Error(`unknown manifest format ${signed.format}`);
+  const manifest = JSON.parse(signed.payload);
+  const lines = files.get("ledger.jsonl").toString().trimEnd().split("\n").map(JSON.parse);
+  const people = checkLedger(lines, founder);
+
+  checkSignature(signed.key, signed.signature, dsse("concord audit bundle 2", signed.payload));
+  const last = lines.at(-1);
+  check(manifest.seq === last.seq && manifest.hash === last.hash, "the manifest names another end");
+  checkRole(people, { key: signed.key, person: manifest.person }, ["auditor"], last.time);
+  if (manifest.trial !== null) {
+    const opens = ({ kind, content }) => kind === "open" && content?.data.trial === manifest.trial;
+    const id = lines.find(opens)?.trial;
+    check(id, `no entry opens the trial ${manifest.trial}`);
+    const withheld = lines.find((line) => line.trial === id && line.content === undefined);
+    check(!withheld, `entry ${withheld?.seq} is of this trial, and its body is withheld`);
+  }
+
+  const expected = new Map(Object.entries(manifest.files));
+  check(expected.has("ledger.jsonl"), "the manifest does not cover the ledger");
+  for (const name of lines.flatMap((line) => neededObjects(line, manifest))) {
+    expected.set(`objects/${name}`, name);
+  }
+  for (const [name, wanted] of expected) {
+    check(files.has(name), `${name} is missing`);
+    const found = (name.startsWith("objects/") ? objectName : digest)(files.get(name));
+    check(found === wanted, `${name} was changed`);
+  }
+  for (const name of files.keys()) {
+    check(name === "manifest.json" || expected.has(name), `${name} does not belong in the bundle`);
+  }
+  const subject = manifest.trial ?? manifest.version;
+  return `${subject}: ${lines.length} entries, exported by ${manifest.person}, ending ${last.hash}`;
+}
+
+try {
+  if (process.argv.length !== 4) throw new Error("give a bundle and its founder's public key file");
+  const founder = readFileSync(process.argv[3], "utf8").trim().split(/\s+/, 2).join(" ");
+  console.log(`Verified ${verifyBundle(unzip(readFileSync(process.argv[2])), founder)}`);
+} catch (error) {
+  console.error(`${error instanceof Fault ? "Not sound" : "Cannot verify"}: ${error.message}`);
+  process.exitCode = error instanceof Fault ? 3 : 2;
+}
