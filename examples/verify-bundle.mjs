@@ -29,12 +29,17 @@ const SIGNED = {
   close: ["approver"],
   release: ["approver"],
   correct: ["approver"],
+  revise: ["approver"],
+  erase: ["approver"],
 };
 const UNSIGNED = {
   score: ["operator", "author"],
   rescore: ["approver"],
   run: ["operator", "approver"],
+  part: ["operator", "approver"],
+  enrol: ["coordinator", "operator", "approver"],
   assign: ["operator"],
+  look: ["author", "approver", "auditor"],
   validate: ["author"],
   precision: ["author"],
   analysis: [],
@@ -110,7 +115,7 @@ function readStatement(line, body, lines, after) {
   return statement;
 }
 
-// Check a line's body and private part, and return the body's keys, or those of its statement.
+// Check a line's body, and return its keys, or those of its statement.
 function readBody(line, lines, after) {
   check(digest(line.body) === line.body_digest, "its body was changed");
   let body = JSON.parse(line.body);
@@ -124,9 +129,14 @@ function readBody(line, lines, after) {
     checkSignature(body.key, body.signature, `concord ledger entry\n[${header},${unsigned}]`);
   }
   check(body.after === after.hash, "it does not follow the latest signing");
-  const held = line.private === undefined ? undefined : digest(line.private);
-  check(held === body.private, "its private part is missing or changed");
   return { ...body, format };
+}
+
+function rolesFor(kind, { format, data }) {
+  if (format === 1 && ["validate", "export", "bundle"].includes(kind)) return [];
+  if (kind === "assign" && data.release) return ["approver"];
+  if (kind === "look" && data.interim) return ["auditor"];
+  return SIGNED[kind] ?? UNSIGNED[kind];
 }
 
 // Check that a key has one of these roles at this time, under this name.
@@ -139,7 +149,7 @@ function checkRole(people, { key, person }, roles, time) {
 }
 
 // Apply an entry to `people`, which has the name, roles and expiry of each key.
-function follow(people, kind, { key, person, data }) {
+function applyRoleChange(people, kind, { key, person, data }) {
   const holder = people.get(data.key);
   if (kind === "found") {
     people.set(key, { name: person, roles: new Set(ROLES) });
@@ -173,10 +183,9 @@ function checkLedger(lines, founder) {
         check(content.format >= format, "it has format 1, after an entry of format 2");
         format = content.format;
         check(line.seq > 1 || content.key === founder, "another key founded this ledger");
-        const released = line.kind === "assign" && content.data.release;
-        const roles = released ? ["approver"] : (SIGNED[line.kind] ?? UNSIGNED[line.kind]);
+        const roles = rolesFor(line.kind, content);
         if (roles.length > 0) checkRole(people, content, roles, line.time);
-        follow(people, line.kind, content);
+        applyRoleChange(people, line.kind, content);
       }
     } catch (error) {
       error.message = `entry ${before.seq + 1}: ${error.message}`;
@@ -188,27 +197,61 @@ function checkLedger(lines, founder) {
   return people;
 }
 
-function objectName(bytes) {
-  if (!bytes.subarray(0, 16).equals(PIECES)) return digest(bytes);
-  const parts = [PIECES];
+// Return what the `erase` entries removed. The keys are "SEQ POSITION" for a line of a private part,
+// "DIGEST POSITION" for a piece, and "DIGEST" for a whole object.
+function readErasures(lines) {
+  const erased = new Map();
+  for (const { seq, content } of lines.filter(({ kind }) => kind === "erase")) {
+    const { lines: parts, pieces, whole } = content.data;
+    for (const [holder, positions] of [...parts, ...Object.entries(pieces)]) {
+      positions.forEach((position) => erased.set(`${holder} ${position}`, seq));
+    }
+    Object.entries(whole).forEach(([name, rows]) => erased.set(name, rows));
+  }
+  return erased;
+}
+
+function checkPrivate({ seq, content, private: text }, erased) {
+  const digests = content?.private?.split(" ") ?? [];
+  const parts = text?.split("\n") ?? [];
+  const isSound = (part, position) => {
+    const erasure = erased.get(`${seq} ${position}`);
+    return erasure ? part === `erased by entry ${erasure}` : digest(part) === digests[position];
+  };
+  const sound = parts.length === digests.length && parts.every(isSound);
+  check(sound, `entry ${seq}: its private part is missing or changed`);
+}
+
+// Whether these bytes are the object of this name, without exactly what was erased.
+function isObject(bytes, name, erased) {
+  if (erased.has(name)) {
+    return bytes.equals(Buffer.concat([PIECES, Buffer.alloc(36 * erased.get(name))]));
+  }
+  if (!bytes.subarray(0, 16).equals(PIECES)) return digest(bytes) === name;
+  const hashes = [];
   for (let at = 16; at < bytes.length; ) {
     const size = bytes.readUInt32BE(at);
-    check(size > 0, "a piece of an object was removed");
-    parts.push(sha256(bytes.subarray(at + 4, at + 4 + size)));
-    at += 4 + size;
+    if ((size === 0) !== erased.has(`${name} ${hashes.length}`)) return false;
+    const piece = bytes.subarray(at + 4, at + 4 + (size || 32));
+    hashes.push(size ? sha256(piece) : piece);
+    at += 4 + piece.length;
   }
-  return digest(Buffer.concat(parts));
+  return digest(Buffer.concat([PIECES, ...hashes])) === name;
 }
 
 // Return the names of the objects that a bundle must hold for a line.
 function neededObjects({ kind, content }, manifest) {
   if (content === undefined) return [];
   const { data } = content;
-  if (["score", "run", "rescore"].includes(kind)) {
-    return [data.digest, ...(content.objects ?? [data.results, ...data.inputs])];
+  if (["score", "run", "part", "rescore"].includes(kind)) {
+    if (content.format === 1) return [data.digest, ...content.objects];
+    return [data.digest, data.results, ...data.inputs, data.profiles].filter(Boolean);
+  }
+  if (["open", "amend"].includes(kind)) {
+    return [data, ...(data.signatures ?? [])].map((pinned) => pinned.digest);
   }
   const registered = kind === "register" && `${data.name}:${data.number}` === manifest.version;
-  return registered || ["open", "amend"].includes(kind) ? [data.digest] : [];
+  return registered ? [data.digest] : [];
 }
 
 function verifyBundle(files, founder) {
@@ -218,6 +261,8 @@ function verifyBundle(files, founder) {
   const manifest = JSON.parse(signed.payload);
   const lines = files.get("ledger.jsonl").toString().trimEnd().split("\n").map(JSON.parse);
   const people = checkLedger(lines, founder);
+  const erased = readErasures(lines);
+  lines.forEach((line) => checkPrivate(line, erased));
 
   checkSignature(signed.key, signed.signature, dsse("concord audit bundle 2", signed.payload));
   const last = lines.at(-1);
@@ -238,8 +283,11 @@ function verifyBundle(files, founder) {
   }
   for (const [name, wanted] of expected) {
     check(files.has(name), `${name} is missing`);
-    const found = (name.startsWith("objects/") ? objectName : digest)(files.get(name));
-    check(found === wanted, `${name} was changed`);
+    const bytes = files.get(name);
+    const sound = name.startsWith("objects/")
+      ? isObject(bytes, wanted, erased)
+      : digest(bytes) === wanted;
+    check(sound, `${name} was changed`);
   }
   for (const name of files.keys()) {
     check(name === "manifest.json" || expected.has(name), `${name} does not belong in the bundle`);
