@@ -3,7 +3,8 @@
 //     node verify-bundle.mjs BUNDLE.zip FOUNDER.pub
 //
 // It needs Node 20 and reads the bundle into memory, so up to 2 GiB. It checks who wrote what, and
-// that nothing was changed. It does not check the order of steps, or score anything again.
+// that nothing was changed. It does not check the order of steps or the two-person rule, and does
+// not score or draw again.
 // It exits with 0 if the bundle is sound, 3 if it is not, and 2 if it cannot tell.
 
 import { createHash, createPublicKey, verify } from "node:crypto";
@@ -30,6 +31,7 @@ const SIGNED = {
   release: ["approver"],
   correct: ["approver"],
   revise: ["approver"],
+  unblind: ["approver", "coordinator"],
   erase: ["approver"],
 };
 const UNSIGNED = {
