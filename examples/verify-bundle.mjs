@@ -31,7 +31,6 @@ const SIGNED = {
   release: ["approver"],
   correct: ["approver"],
   revise: ["approver"],
-  unblind: ["approver", "coordinator"],
   erase: ["approver"],
 };
 const UNSIGNED = {
@@ -209,6 +208,9 @@ function readErasures(lines) {
       positions.forEach((position) => erased.set(`${holder} ${position}`, seq));
     }
     Object.entries(whole).forEach(([name, rows]) => erased.set(name, rows));
+  }
+  for (const { content } of lines.filter(({ kind }) => kind === "register")) {
+    check(!erased.has(content.data.digest), "an erasure lists a version's signature");
   }
   return erased;
 }
