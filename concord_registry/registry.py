@@ -61,6 +61,7 @@ from concord_registry.trials.planning import load_design
 from concord_registry.trials.protocol import ProtocolSource, read_protocol
 from concord_registry.trials.status import TrialStatus
 from concord_registry.trials.subjects import Cells, SubjectSource
+from concord_registry.trials.unblinding import unblind
 
 if TYPE_CHECKING:
     from concord_registry.crossvalidation.workflow import Crossvalidation
@@ -640,6 +641,16 @@ class Registry:
             return lifecycle.amend_trial(
                 self._context, trial, ref, protocol, reason, dry_run, accept_cautions
             )
+
+    def trial_unblind(self, trial: str, subject: str, reason: str) -> pd.DataFrame:
+        """In an emergency, sign for one subject of a blind trial, and return their assignment.
+
+        Takes an approver, or the coordinator of the subject's site. Nobody else is shown more than
+        before. `attrs` hold the ledger `entry`. Raises `NotFoundError` for a subject with no
+        result, and `StateError` if the trial is not blind.
+        """
+        with self._store.recording_refusal("unblind", trial=trial):
+            return unblind(self._store, trial, subject, reason)
 
     def trial_close(self, trial: str, reason: str) -> Trial:
         """End a trial for good, and sign for all of its records. Takes the approver role."""

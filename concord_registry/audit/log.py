@@ -22,6 +22,7 @@ from concord_registry.ledger.kinds import RESULT_KINDS
 from concord_registry.ledger.objects import Result, read_results
 from concord_registry.ledger.state import Credential
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.blinding import View
 
 COLUMNS = ["seq", "time", "kind", "person", "version", "trial", "subject", "sample", "detail"]
 COLUMNS += ["hash"]
@@ -68,6 +69,7 @@ def rows(
 ) -> Iterator[Row]:
     trials = {trial.id: trial.name for trial in transaction.state.trials.values()}
     people, erasures = transaction.state.credentials, transaction.state.erasures
+    views = {each.id: View.of(transaction, each) for each in transaction.state.trials.values()}
     for chunk in chunks(entries):
         digests = [e.data.results for e in chunk if by_result and e.kind in RESULT_KINDS]
         results = transaction.get_many(digests, "A result")
@@ -81,12 +83,13 @@ def rows(
                 parts = [("", *found) for found in memberships(transaction, entry, ids)]
             elif isinstance(data, kinds.Assignment):
                 parts = [(data.subject, data.sample, _detail(entry, erasures))]
-            elif isinstance(data, kinds.Enrolment):
+            elif isinstance(data, kinds.Enrolment | kinds.Unblind):
                 parts = [(data.subject, "", _detail(entry, erasures))]
             else:
                 parts = [("", "", _detail(entry, erasures))]
-            for part in parts:
-                yield *start, trial, *part, entry.hash
+            blinded = views[entry.trial].detail(data) if entry.trial in views else None
+            for subject, sample, detail in parts:
+                yield *start, trial, subject, sample, blinded or detail, entry.hash
 
 
 def _person(people: Mapping[str, Credential], entry: Entry) -> str:

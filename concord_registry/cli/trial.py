@@ -55,6 +55,7 @@ class StatusTable(StrEnum):
     groups = "groups"
     enrolled = "enrolled"
     looks = "looks"
+    unblindings = "unblindings"
 
 
 def _emit_trial(context: typer.Context, found: Trial) -> None:
@@ -150,15 +151,17 @@ def release(
 
 def _count_arms(name: str, results: pd.DataFrame) -> None:
     new = results.attrs["new"]
-    arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
+    arms = "withheld, as the trial is blind"
+    if "arm" in results:
+        arms = ", ".join(f"{n} {arm}" for arm, n in results["arm"].value_counts().items())
     say(f"{name}: {new} assigned now, {len(results) - new} before. Arms: {arms or 'none'}.")
     for state in ("ineligible", "pending") if "status" in results else ():
         if count := (results["status"] == state).sum():
             say(f"{count} subject(s) are {state}.")
-    borderline = results["borderline"].sum()
+    borderline = results["borderline"].sum() if "borderline" in results else 0
     if borderline:
         say(f"{borderline} result(s) are borderline.")
-    retests = (results["retests_left"] > 0).sum()
+    retests = (results["retests_left"] > 0).sum() if "retests_left" in results else 0
     if retests:
         say(f"{retests} no-call(s) may be retested.")
 
@@ -204,9 +207,23 @@ def correct(
         row, about = corrected.iloc[0], corrected.attrs
         was, now = about["was"] or about["was_status"], row["arm"] or row.get("status", "void")
         say(f"The assignment of {subject} was {was}, and is now {now}.")
-        for warning in about["warnings"]:
-            say(warning)
+    for warning in corrected.attrs.get("warnings", []):
+        say(warning)
     emit(context, corrected)
+
+
+@trial.command()
+def unblind(
+    context: typer.Context,
+    name: Name,
+    subject: Annotated[str, typer.Argument(help="Whose arm and results to show.")],
+    reason: Reason,
+    as_json: Json = False,
+) -> None:
+    """In an emergency, show one subject of a blind trial. This is signed and recorded."""
+    shown = registry(context).trial_unblind(name, subject, reason)
+    say(f"Ledger entry {shown.attrs['entry']} records that you unblinded {subject}.")
+    emit(context, shown)
 
 
 @trial.command()
@@ -234,6 +251,9 @@ def amend(
         emit(context, compared, file)
     changed, pins = compared["reclassified"], compared.attrs
     say(f"{name} {'would move' if dry_run else 'moved'} from {pins['from']} to {pins['to']}.")
+    if pins.get("withheld"):
+        say("The trial is blind, so only an auditor sees who would be reclassified. Arms stand.")
+        return
     say(f"{changed.sum()} of {len(changed)} subject(s) would be reclassified. Their arms stand.")
     unknown = changed.isna().sum()
     if unknown:
@@ -275,19 +295,33 @@ def _summarise(found: TrialStatus) -> None:
     say(f"{summary['trial']} is {summary['state']}, on {summary['signature']}.")
     if summary["state"] == "stopped":
         say("That version, or one that it embeds, is retired. Amend the trial to go on.")
-    say(
-        f"{summary['subjects']} subject(s): {arms}. {summary['no_calls']} no-call(s), "
-        f"{summary['corrections']} correction(s), {summary['failed_runs']} failed run(s), "
-        f"{summary['held_runs']} held."
+    if note := found.blinding():
+        say(note)
+
+    def counts(**labels: str) -> str:
+        shown = (name for name in labels if summary[name] is not None)
+        return ", ".join(f"{summary[name]} {labels[name]}" for name in shown)
+
+    events = counts(
+        no_calls="no-call(s)",
+        corrections="correction(s)",
+        failed_runs="failed run(s)",
+        held_runs="held",
     )
+    say(f"{summary['subjects']} subject(s){': ' if arms else ''}{arms}. {events}.")
     if summary["seed_hash"]:
-        say(
-            f"{summary['randomised']} randomised, {summary['ineligible']} ineligible, "
-            f"{summary['pending']} pending a retest, {summary['enrolled']} with no result yet."
+        progress = counts(
+            randomised="randomised",
+            ineligible="ineligible",
+            pending="pending a retest",
+            enrolled="with no result yet",
         )
+        say(f"{progress}.")
     if len(found.looks):
         interim = (found.looks["analysis"] == "interim").sum()
         say(f"The outcomes were analysed {len(found.looks)} time(s), {interim} before closing.")
+    if summary["unblinded"]:
+        say(f"{summary['unblinded']} subject(s) were unblinded. See --table unblindings.")
     for warning in summary["warnings"]:
         say(warning)
 

@@ -420,6 +420,22 @@ class Revise(Enrolment, frozen=True, kw_only=True):
         return [*super().summary(), self.reason]
 
 
+class Unblind(Signed, frozen=True, kw_only=True):
+    """Its signer was shown the `subject`'s arm and results, which are in the entry `assignment`."""
+
+    kind = "unblind"
+    meaning = "I break this subject's blind, for an emergency."
+    allowed_roles = ("approver", COORDINATOR)
+    action = "unblind a subject"
+    in_trial = True
+
+    subject: str
+    assignment: int
+
+    def summary(self) -> list[str]:
+        return [f"was shown the assignment in entry {self.assignment}", self.reason]
+
+
 class Release(VersionSigning, frozen=True, kw_only=True):
     """Lets the held `run` assign these `subjects`, in spite of the causes in `holds`."""
 
@@ -897,7 +913,7 @@ KINDS: dict[str, type[EntryData]] = {
     for each in (
         *(Found, Admit, Revoke),
         *(Register, Lock, Approve, Import, Retire),
-        *(Open, Amend, Close, Release, Enrol, Revise, Assign, Correct),
+        *(Open, Amend, Close, Release, Enrol, Revise, Assign, Correct, Unblind),
         *(Score, Run, RunPart, Rescore, Validate, Precision, Analysis, Look),
         *(Export, Bundle, Backup, Refusal, Erase),
     )

@@ -347,6 +347,10 @@ def _amend(state: LedgerState, entry: Entry[kinds.Amend]) -> LedgerState:
     _check_terms(state, entry)
     if state.trials[entry.trial].seed_hash not in (None, entry.data.seed_hash):
         raise StateError("It changes the trial's seed.", "Check the entry.")
+    if state.trials[entry.trial].is_blind != entry.data.protocol.blind:
+        raise StateError(
+            "An amendment cannot change `blind`.", "Keep it as it was. Closing ends the blinding."
+        )
     return amended
 
 
@@ -369,6 +373,14 @@ def _enrol(state: LedgerState, entry: Entry[kinds.Enrol]) -> LedgerState:
 def _correct(state: LedgerState, entry: Entry) -> LedgerState:
     _writer(state, entry)
     _open_trial(state, entry)
+    return state
+
+
+def _unblind(state: LedgerState, entry: Entry[kinds.Unblind]) -> LedgerState:
+    _writer(state, entry)
+    trial = _open_trial(state, entry)
+    if not trial.is_blind:
+        raise StateError(f"{trial.name} is not blind.", "See `concord trial status`.")
     return state
 
 
@@ -448,6 +460,7 @@ RULES: dict[tuple[str, int], Rule] = {
     ("release", 2): _use_version,
     ("enrol", 2): _enrol,
     ("revise", 2): _correct,
+    ("unblind", 2): _unblind,
     ("part", 2): _use_pinned_version,
     ("look", 2): _look,
     ("validate", 2): _with_role,

@@ -81,6 +81,11 @@ class Trial:
         return list(self.terms[-1].versions())
 
     @property
+    def is_blind(self) -> bool:
+        """Closing ends a trial's blinding."""
+        return self.state == "open" and self.terms[-1].protocol.blind
+
+    @property
     def seed_hash(self) -> str | None:
         return self.terms[-1].seed_hash
 

@@ -47,12 +47,13 @@ def status_report(
     tables: Mapping[str, pd.DataFrame],
     protocol: Mapping[str, Any],
     signings: Sequence[Entry],
+    blinding: str = "",
 ) -> Report:
     """Build the report from the `summary` and the tables of a `TrialStatus`.
 
     `protocol` describes the one in force, and `signings` are the trial's signed entries.
+    `blinding` says what was left out for this reader.
     """
-    called = summary["subjects"] - summary["no_calls"]
     stopped = (
         f"{summary['signature']}, or another version that the trial relies on, is retired. Nobody "
         "can be assigned until the trial is amended."
@@ -61,25 +62,16 @@ def status_report(
         summary["trial"],
         kind="Trial status",
         summary=f"The trial is {summary['state']}, and pins {summary['signature']}. Counts are of "
-        "standing assignments. Times are UTC.",
+        f"standing assignments. Times are UTC. {blinding}".strip(),
         headlines=[
-            Headline("Subjects", summary["subjects"], f"{summary['borderline']} borderline"),
-            Headline(
-                "Positivity",
-                _percent(summary["positivity"]),
-                f"{summary['positives']} {summary['positive_call']} of {called} called",
-            ),
-            Headline(
-                "No-calls",
-                _percent(summary["no_call_rate"]),
-                f"{summary['no_calls']} of {summary['subjects']}",
-            ),
+            *_result_headlines(summary),
             Headline("Failed runs", summary["failed_runs"], f"of {summary['runs']}"),
             Headline("Held runs", summary["held_runs"], "awaiting a decision"),
         ],
         cautions=([stopped] if summary["state"] == "stopped" else []) + summary["warnings"],
         sections=[
             _protocol(protocol, signings),
+            _optional("Unblindings", "Emergency unblindings", tables["unblindings"]),
             _accrual(tables["accrual"], tables["arms"]),
             _optional("Groups", "Subjects by group", tables["groups"]),
             _optional("Enrolled", "Subjects with no result yet", tables["enrolled"]),
@@ -89,6 +81,22 @@ def status_report(
             *_subjects(tables["assignments"], tables["history"]),
         ],
     )
+
+
+def _result_headlines(summary: Mapping[str, Any]) -> list[Headline]:
+    borderline, no_calls = summary["borderline"], summary["no_calls"]
+    note = "" if borderline is None else f"{borderline} borderline"
+    subjects = Headline("Subjects", summary["subjects"], note)
+    if no_calls is None:
+        return [subjects]
+    # A reader who is shown no single result has rates of only the subjects who are counted.
+    total = summary["counted"] if borderline is None else summary["subjects"]
+    positives = f"{summary['positives']} {summary['positive_call']} of {total - no_calls} called"
+    return [
+        subjects,
+        Headline("Positivity", _percent(summary["positivity"]), positives),
+        Headline("No-calls", _percent(summary["no_call_rate"]), f"{no_calls} of {total}"),
+    ]
 
 
 def _optional(section: str, title: str, frame: pd.DataFrame) -> Section:
@@ -138,12 +146,13 @@ def _signing(entry: Entry) -> dict[str, Any]:
 def _accrual(accrual: pd.DataFrame, arms: pd.DataFrame) -> Section:
     if accrual.empty:
         return Section("Accrual", ["Nobody has been assigned."])
+    by_arm = any(name.startswith("arm_") for name in accrual)
     return Section(
         "Accrual",
         [
-            titled("Arms", arms),
-            _accrual_plot(accrual, arms),
-            _rates_plot(accrual),
+            *([titled("Arms", arms)] if len(arms) else []),
+            *([_accrual_plot(accrual, arms)] if by_arm else []),
+            *([_rates_plot(accrual)] if "positivity" in accrual else []),
             titled("By period", accrual, "A subject counts in the period of their first sample."),
         ],
         FOLD,
@@ -226,13 +235,17 @@ def _control_plot(name: str, runs: pd.DataFrame) -> Plot:
 def _subjects(assignments: pd.DataFrame, history: pd.DataFrame) -> list[Section]:
     changed = history[history["subject"].duplicated(keep=False)].sort_values(["subject", "entry"])
     placed = [name for name in ("group", "randomised", "status") if name in history]
-    note = "" if placed else "No arm means void."
-    changes = titled("Every assignment of these subjects", changed[HISTORY_COLUMNS + placed], note)
+    note = "No arm means void." if "arm" in history and not placed else ""
+
+    def shown(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+        return frame[[name for name in names + placed if name in frame]]
+
+    changes = titled("Every assignment of these subjects", shown(changed, HISTORY_COLUMNS), note)
     return [
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(
             "Subjects",
-            [titled("Standing assignments", assignments[ASSIGNMENT_COLUMNS + placed])]
+            [titled("Standing assignments", shown(assignments, ASSIGNMENT_COLUMNS))]
             if len(history)
             else [],
             FOLD,

@@ -77,10 +77,20 @@ class Results(BaseModel):
     entry: int = Field(description="The ledger entry that recorded these results")
 
 
-class Assignment(Outcome):
+class Assignment(BaseModel):
+    """In a blind trial, the fields that the caller may not see are absent."""
+
+    model_config = ConfigDict(extra="allow")
     subject: str
-    arm: str | None = Field(description="Null if it is void, ineligible or pending a retest")
-    borderline: bool
+    sample: str
+    score: float | None = Field(None, description="Null for a no-call")
+    percentile: float | None = Field(None, description="From 0 to 1, among the reference")
+    call: str | None = None
+    reason: str = Field("", description="Why it is a no-call, or which features were filled")
+    signature: str
+    digest: str
+    arm: str | None = Field(None, description="Null if it is void, ineligible or pending a retest")
+    borderline: bool = False
     attempt: int
     entry: int
     time: str

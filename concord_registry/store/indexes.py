@@ -26,7 +26,7 @@ def mentioned(entry: Entry, fetch: Callable[[str], bytes]) -> set[str]:
     data = entry.data
     if isinstance(data, kinds.Assignment):
         return {folded(data.subject), folded(data.sample), data.values} - {""}
-    if isinstance(data, kinds.Enrolment):
+    if isinstance(data, kinds.Enrolment | kinds.Unblind):
         return {folded(data.subject)}
     ids = {REQUEST + entry.request} if entry.request else set()
     if isinstance(data, kinds.Results):

@@ -33,6 +33,7 @@ from concord_registry.trials.assignments import (
     sample_owners,
     table,
 )
+from concord_registry.trials.blinding import View
 from concord_registry.trials.holds import (
     Readings,
     RunHistory,
@@ -91,11 +92,12 @@ def assign(
                     refusal = run.failure(run.record(transaction, subjects))
         except AnsweredError as repeat:
             retried = repeat.entry
+    view = View.of(transaction, run.snapshot.trial)
     if retried:
-        return _first_answer(run, retried)
+        return view.columns(_first_answer(run, retried))
     if refusal:
         raise refusal
-    return _results(context, run, subjects, fresh, histories)
+    return view.columns(_results(context, run, subjects, fresh, histories))
 
 
 def _first_answer(run: Run, entry: Entry) -> pd.DataFrame:
@@ -167,7 +169,8 @@ def release(
         _place(transaction, run, fresh, variables, histories, sources)
     for hold in known:
         log.info(f"Released in spite of this: {hold.text}")
-    return _results(context, run, subjects, fresh, histories)
+    results = _results(context, run, subjects, fresh, histories)
+    return View.of(transaction, snapshot.trial).columns(results)
 
 
 def _new_results(

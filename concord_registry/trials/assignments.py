@@ -22,6 +22,7 @@ from concord_registry.schemas import ASSIGNMENTS
 from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.store import Store, Transaction
+from concord_registry.trials.blinding import View
 from concord_registry.trials.enrolment import enrolment_table, enrolments_of, is_at, own_site
 from concord_registry.trials.protocol import RESULT_FIELDS
 
@@ -219,4 +220,5 @@ def subject_history(store: Store, name: str, subject: str) -> pd.DataFrame:
         )
     if not history:
         raise NotFoundError(f"{name} has no subject '{subject}'.", "Check the id.")
-    return table(history, trial).assign(values=[entry.data.values for entry in history])
+    frame = table(history, trial).assign(values=[entry.data.values for entry in history])
+    return View.of(transaction, trial).columns(frame)

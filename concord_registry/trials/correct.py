@@ -6,7 +6,14 @@ from typing import Any
 import pandas as pd
 from msgspec.structs import asdict, replace
 
-from concord_contracts.errors import InputError, NotFoundError, StateError, some, suggest
+from concord_contracts.errors import (
+    InputError,
+    NotAllowedError,
+    NotFoundError,
+    StateError,
+    some,
+    suggest,
+)
 from concord_contracts.progress import log
 from concord_registry.access.approval import check_reason
 from concord_registry.cohorts.variables import ClinicalSource
@@ -26,6 +33,7 @@ from concord_registry.trials.assignments import (
     sample_owners,
     table,
 )
+from concord_registry.trials.blinding import View
 from concord_registry.trials.design import Design
 from concord_registry.trials.runs import Run, read_run
 from concord_registry.trials.subjects import Cells
@@ -74,6 +82,11 @@ def correct_arm(
         transaction.require(ACTION, "approver")
         trial = transaction.state.trial(name)
         current = _current_assignment(transaction, trial, subject)
+        if arm is not None and not View.of(transaction, trial).full:
+            raise NotAllowedError(
+                f"{name} is blind, and whoever sets an arm knows it.",
+                "Correct the values with --file, or ask an approver who is also an auditor.",
+            )
         arms = {arm for terms in trial.terms for arm in Design.of(terms).protocol.all_arms}
         if arm is not None and arm not in arms:
             raise InputError(f"{name} has no arm '{arm}'.", suggest(arm, sorted(arms)))
@@ -115,7 +128,8 @@ def correct_variables(
         revised = transaction.append(kinds.Revise(**fields, reason=check_reason(reason)), trial.id)
         # A correction would end the retests, and the next sample will take the new variables.
         if not history or history[-1].data.retests_left:
-            return enrolment.enrolment_table([revised], design.protocol.variables)
+            revision = enrolment.enrolment_table([revised], design.protocol.variables)
+            return View.of(transaction, trial).columns(revision)
         current = history[-1]
         again = not current.data.draw and not is_void(current) and _is_current(trial, current)
         return _supersede(transaction, trial, current, {"by_protocol": again}, reason)
@@ -233,12 +247,10 @@ def _supersede(
         with allocating(transaction, trial) as allocator:
             data = replace(data, **allocator.place(design, data, current.data)._asdict())
     entry = transaction.append(data, trial.id)
-    corrected = table([entry], trial)
+    view = View.of(transaction, trial)
+    corrected = view.columns(table([entry], trial))
     related = look_up(transaction, trial, [data.subject, data.sample, data.values])
     warnings = duplicate_warnings(related, {folded(data.subject)})
-    corrected.attrs = {
-        "was": current.data.arm,
-        "was_status": current.data.status,
-        "warnings": warnings,
-    }
+    was = {"was": current.data.arm, "was_status": current.data.status} if view.full else {}
+    corrected.attrs = was | {"warnings": warnings}
     return corrected

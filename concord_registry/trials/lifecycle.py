@@ -31,6 +31,7 @@ from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.allocation import new_seed, stored_allocator
 from concord_registry.trials.assignments import is_void, read_all, table
+from concord_registry.trials.blinding import View
 from concord_registry.trials.design import Design
 from concord_registry.trials.planning import load_design
 from concord_registry.trials.protocol import Protocol, ProtocolSource, read_protocol
@@ -92,6 +93,10 @@ def amend_trial(
         if design.protocol == old.design.protocol:
             raise StateError(f"{name} has these terms already.", "There is nothing to do.")
         compared = _compare(transaction, old.trial, design, scorers, context.plugins)
+        # Even a count would give a subject away, as a protocol's group can single one out.
+        withheld = not View.of(transaction, old.trial).full
+        if withheld:
+            compared = compared.iloc[:0]
         if dry_run:
             for marker in design.markers.values():
                 for caution in review(transaction, transaction.state.versions[marker.ref]):
@@ -106,6 +111,8 @@ def amend_trial(
         "from": ", ".join(old.trial.refs),
         "to": ", ".join(design.protocol.refs.values()),
     }
+    if withheld:
+        compared.attrs["withheld"] = True
     return compared
 
 
@@ -113,14 +120,22 @@ def _verified_design(
     transaction: Transaction, context: Context, protocol: Protocol, earlier: Sequence[Design]
 ) -> tuple[Design, dict[str, Scorer]]:
     """Check a protocol that is to be put in force, and load each of its signatures."""
-    if protocol.blind:
-        raise InputError("This release cannot blind a trial.", "Remove `blind`.")
     design, scorers = load_design(transaction, protocol, earlier), {}
+    if protocol.blind and not _randomises_all_alike(protocol):
+        log.warning(
+            "This blind protocol does not randomise all eligible subjects among the same arms. "
+            "Whoever has read it may infer an arm from a result, or a result from an arm."
+        )
     for name, marker in design.markers.items():
         version = transaction.state.versions[marker.ref]
         transaction.state.require_locked(version)
         scorers[name] = context.scorers.load(transaction, version)
     return design, scorers
+
+
+def _randomises_all_alike(protocol: Protocol) -> bool:
+    options = {tuple(group.options) for group in protocol.groups if not group.ineligible}
+    return len(options) == 1 and () not in options and not protocol.strategies
 
 
 def _carried_over(transaction: Transaction, old: Design, ref: str) -> Protocol:

@@ -4,27 +4,31 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from msgspec.structs import asdict
 
 from concord_contracts.method import NO_CALL
+from concord_registry.identity import folded
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.kinds import COORDINATOR
 from concord_registry.ledger.state import LedgerState, Trial
 from concord_registry.outputs import to_records
 from concord_registry.scoring.batches import unpack_results
+from concord_registry.store.entries import read_checked
 from concord_registry.store.indexes import mentioning
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.assignments import (
+    Histories,
     duplicate_warnings,
     history_table,
     is_void,
     read_all,
     table,
 )
+from concord_registry.trials.blinding import View, counted_subjects
 from concord_registry.trials.design import Design
 from concord_registry.trials.enrolment import enrolment_table, enrolments_of, is_at, own_site
 from concord_registry.trials.holds import recorded_holds
@@ -46,6 +50,7 @@ TABLES = (
     "assignments",
     "history",
     "looks",
+    "unblindings",
 )
 WARNINGS_SHOWN = 5
 
@@ -58,6 +63,9 @@ class TrialStatus:
     `holds` has a row for each cause of each held run, and `run_warnings` one for each warning.
     `groups` counts each group's subjects by arm, and `enrolled` has those with no result yet.
     `looks` has a row for each analysis of the outcomes, without what it found.
+
+    In a blind trial, what the reader may not see is left out of the tables, and is None in the
+    `summary`. `unblindings` lists the emergencies in which the blind was broken.
     """
 
     summary: dict[str, Any]
@@ -71,17 +79,27 @@ class TrialStatus:
     groups: pd.DataFrame
     enrolled: pd.DataFrame
     looks: pd.DataFrame
+    unblindings: pd.DataFrame
     trial: Trial
 
     def to_dict(self) -> dict[str, Any]:
         return self.summary | {name: to_records(getattr(self, name)) for name in TABLES}
+
+    def blinding(self) -> str:
+        """Say what was left out for this reader, if anything."""
+        if not self.summary["blinded"]:
+            return ""
+        note = "The trial is blind, so you see only what your role may."
+        if (counted := self.summary["counted"]) is None:
+            return note
+        return f"{note} Totals are of the first {counted} subjects, as they were first placed."
 
     def report(self) -> Report:
         from concord_registry.reports.trial import status_report
 
         tables = {name: getattr(self, name) for name in TABLES}
         facts = _protocol_facts(Design.of(self.trial.terms[-1]), self.trial)
-        return status_report(self.summary, tables, facts, self.trial.history)
+        return status_report(self.summary, tables, facts, self.trial.history, self.blinding())
 
 
 def _protocol_facts(design: Design, trial: Trial) -> dict[str, Any]:
@@ -99,6 +117,8 @@ def _protocol_facts(design: Design, trial: Trial) -> dict[str, Any]:
     facts["Groups" if protocol.groups else "Arms"] = design.outline()
     if plan := protocol.randomisation:
         facts["Randomisation"] = ", by ".join(filter(None, [plan.method, " and ".join(plan.by)]))
+    if protocol.blind:
+        facts["Blind"] = "until closing"
     if trial.seed_hash:
         facts["Hash of the seed"] = trial.seed_hash
         facts["Seed"] = trial.revealed_seed or "concealed until closing"
@@ -119,22 +139,26 @@ def read_status(store: Store, name: str) -> TrialStatus:
 
 
 def status(transaction: Transaction, trial: Trial, site: str | None = None) -> TrialStatus:
-    """Describe a trial, or only the subjects of one `site`, without the laboratory's runs."""
+    """Describe a trial, or only the subjects of one `site`, without the laboratory's runs.
+
+    It has only what the actor may see.
+    """
     histories, entries = read_all(transaction, trial)
     enrolled = enrolments_of(transaction, trial)
+    unblinded = read_checked(transaction.connection, ["unblind"], trial.id)
     if site is not None:
         enrolled = {subject: each for subject, each in enrolled.items() if is_at(each, site)}
         histories, entries = {s: each for s, each in histories.items() if s in enrolled}, []
+        unblinded = [entry for entry in unblinded if folded(entry.data.subject) in enrolled]
+    view = View.of(transaction, trial)
     unscored = [each for subject, each in enrolled.items() if subject not in histories]
     runs = [entry for entry in entries if entry.kind == "run"]
-    holds, warnings = _holds(transaction, trial, entries), _warnings(runs)
+    holds, warnings = _holds(transaction, trial, entries), _warnings(runs if view.results else [])
     waiting = holds[holds["state"] == "held"].drop_duplicates("entry")[["entry", "detail"]]
     terms = [Design.of(data) for data in trial.terms]
     arms = list(dict.fromkeys(arm for each in terms for arm in each.protocol.all_arms))
     kept = [history for history in histories.values() if not is_void(history[-1])]
-    counted = table([history[-1] for history in kept], trial)
-    positive = {each.first.ref: each.positive for each in terms}
-    counted["positive"] = counted["call"] == counted["signature"].map(positive)
+    counted = _with_positives([history[-1] for history in kept], trial)
     counted["enrolled"] = [history[0].time for history in kept]
     every = [entry for history in histories.values() for entry in history]
     summary = {
@@ -149,6 +173,7 @@ def status(transaction: Transaction, trial: Trial, site: str | None = None) -> T
         "randomised": sum(bool(history[-1].data.draw) for history in histories.values()),
         "ineligible": sum(history[-1].data.status == "ineligible" for history in kept),
         "pending": sum(history[-1].data.status == "pending" for history in kept),
+        "unblinded": len({entry.data.subject for entry in unblinded}),
         "site": site,
         "seed_hash": trial.seed_hash,
         "seed": trial.revealed_seed,
@@ -161,12 +186,11 @@ def status(transaction: Transaction, trial: Trial, site: str | None = None) -> T
             *_latest(warnings),
         ],
     }
-    sizes = counted["arm"].value_counts().reindex(arms, fill_value=0)
     latest = [history[-1] for history in histories.values()]
-    return TrialStatus(
+    whole = TrialStatus(
         summary,
-        _accrual(counted, arms),
-        pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": (sizes / sizes.sum()).array}),
+        _accrual(counted, arms if view.arms else []),
+        _arms(counted, arms),
         _controls(runs),
         holds,
         warnings,
@@ -175,8 +199,56 @@ def status(transaction: Transaction, trial: Trial, site: str | None = None) -> T
         _groups(latest),
         enrolment_table(unscored, terms[-1].protocol.variables),
         _looks(entries),
+        _unblindings(unblinded),
         trial,
     )
+    if view.full:
+        return replace(whole, summary=summary | {"blinded": False, "counted": len(counted)})
+    return _blinded(whole, view, histories)
+
+
+def _blinded(whole: TrialStatus, view: View, histories: Histories) -> TrialStatus:
+    """Keep what the view allows. `counted` is how many subjects an approver's totals have."""
+    summary = view.summary(whole.summary) | {"blinded": True, "counted": None}
+    arms = whole.arms if view.arms else whole.arms.iloc[:0]
+    if view.totals:
+        counted = _with_positives(counted_subjects(histories), whole.trial)
+        arms = _arms(counted, list(whole.arms["arm"]))
+        summary["counted"] = len(counted)
+        if not view.results:
+            summary |= _rates(counted) | {"subjects": summary["subjects"]}
+    return TrialStatus(
+        summary,
+        view.columns(whole.accrual).join(whole.accrual.filter(regex="^arm_")),
+        arms,
+        whole.controls,
+        whole.holds,
+        whole.run_warnings,
+        view.rows(whole.assignments),
+        view.rows(whole.history),
+        whole.groups.iloc[:0],
+        view.rows(whole.enrolled),
+        whole.looks,
+        view.columns(whole.unblindings),
+        whole.trial,
+    )
+
+
+def _with_positives(assignments: Sequence[Entry], trial: Trial) -> pd.DataFrame:
+    frame = table(assignments, trial)
+    positive = {each.first.ref: each.positive for each in map(Design.of, trial.terms)}
+    return frame.assign(positive=frame["call"] == frame["signature"].map(positive))
+
+
+def _arms(counted: pd.DataFrame, arms: list[str]) -> pd.DataFrame:
+    sizes = counted["arm"].value_counts().reindex(arms, fill_value=0)
+    shares = sizes / sizes.sum()
+    return pd.DataFrame({"arm": arms, "subjects": sizes.array, "share": shares.array})
+
+
+def _unblindings(entries: Sequence[Entry]) -> pd.DataFrame:
+    rows = [(e.data.subject, e.person, e.time, e.data.reason, e.seq) for e in entries]
+    return pd.DataFrame(rows, columns=["subject", "person", "time", "emergency", "entry"])
 
 
 def describe(state: LedgerState, trial: Trial) -> dict[str, Any]:

@@ -37,9 +37,12 @@ def every_kind(once, eventful, keys, new_patients):
         owner.precision(one_gene(owner), *repeated, specimen="specimen", factors="day")
         owner.diff("sim:1", "sim:2", samples())
         signatures = {"taxane": "sim:1", "anthracycline": "sim:2"}
-        owner.trial_open(example("all-comers", signatures=signatures), accept_cautions=True)
+        owner.trial_open(
+            example("all-comers", signatures=signatures, blind=True), accept_cautions=True
+        )
         assign(owner, run(0, 2))
         owner.trial_correct("R", "P-000", "a typo", variables={"site": "south"})
+        owner.trial_unblind("R", "P-000", "an emergency")
         owner.export("sim:1", folder / "sim.json")
         owner.import_(folder / "sim.json", owner.people_key(), name="copy")
         owner.retire("copy:1", "a duplicate")

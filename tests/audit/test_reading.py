@@ -23,7 +23,7 @@ def test_every_entry_is_described(registry, new_patients, store):
     log = registry.audit_log()
     assert list(log["seq"]) == [entry.seq for entry in forging.read(store)]
     assert (log["detail"] != "").all()
-    absent = set(KINDS) - set(log["kind"]) - {"enrol", "revise", "part", "precision"}
+    absent = set(KINDS) - set(log["kind"]) - {"enrol", "revise", "part", "precision", "unblind"}
     assert absent == {"revoke", "retire", "import", "export", "backup", "erase"}
     details = log.groupby("kind")["detail"].first()
     assert "n = 120" in details["validate"] and "FAILED: CTRL scored" in details["run"]

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from concord_contracts.errors import InputError, IntegrityError, StateError, StoreError
+from concord_contracts.errors import IntegrityError, StateError, StoreError
 from concord_registry.store.store import Transaction
 from concord_registry.trials.randomisation import commitment
 from tests.audit import forging
@@ -271,11 +271,6 @@ def test_every_pinned_version_must_be_approved(registry):
     signatures = {"taxane": "sim:1", "anthracycline": "sim-draft:1"}
     with pytest.raises(StateError, match="sim-draft:1 is not approved"):
         registry.trial_open(example("strategy", signatures=signatures), accept_cautions=True)
-
-
-def test_blinding_is_refused_until_it_is_whole(registry):
-    with pytest.raises(InputError, match="cannot blind"):
-        registry.trial_open(example("all-comers", blind=True))
 
 
 def test_retries_races_and_crashes_give_each_subject_one_draw(opened, acting, monkeypatch):

@@ -1,0 +1,35 @@
+"""The emergency unblinding of one subject of a blind trial."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from concord_contracts.errors import NotFoundError
+from concord_registry.access.approval import check_reason
+from concord_registry.identity import folded
+from concord_registry.ledger import kinds
+from concord_registry.store.store import Store
+from concord_registry.trials.assignments import look_up, table
+from concord_registry.trials.enrolment import enrolments_of, is_at, own_site
+
+
+def unblind(store: Store, name: str, subject: str, reason: str) -> pd.DataFrame:
+    """Sign a subject's unblinding, and return their assignment once that is recorded."""
+    with store.writing() as transaction:
+        person = transaction.require(kinds.Unblind.action, *kinds.Unblind.allowed_roles)
+        trial, site = transaction.state.trial(name), own_site(person, "approver")
+        history = look_up(transaction, trial, [subject]).get(folded(subject))
+        enrolment = enrolments_of(transaction, trial, [subject]).get(folded(subject))
+        if not history or (site is not None and not is_at(enrolment, site)):
+            raise NotFoundError(
+                f"{name} has no subject '{subject}' with a result.", "Check the id."
+            )
+        current = history[-1]
+        signing = kinds.Unblind(
+            subject=current.data.subject, assignment=current.seq, reason=check_reason(reason)
+        )
+        signed = transaction.append(signing, trial.id)
+    # The draw's number would help to foresee the next subjects' arms.
+    shown = table([current], trial).drop(columns="draw", errors="ignore")
+    shown.attrs = {"entry": signed.seq}
+    return shown
