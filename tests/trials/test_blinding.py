@@ -40,7 +40,10 @@ BLIND = {
     ],
     "randomisation": {"method": "blocks", "sizes": [46, 58], "by": ["site"]},
     "blind": True,
-    "analysis": {"outcome": {"response": "pcr"}},
+    "analysis": {
+        "outcome": {"response": "pcr"},
+        "primary": {"arm": "aspirin", "against": "placebo", "group": "lower-band"},
+    },
 }
 # Each person has a key and a token with these roles. Coordinators are at the north site, which
 # has the subjects with even numbers. The second set says what the walk must find, and no more.
