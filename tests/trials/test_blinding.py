@@ -42,7 +42,7 @@ BLIND = {
     "blind": True,
     "analysis": {
         "outcome": {"response": "pcr"},
-        "primary": {"arm": "aspirin", "against": "placebo", "group": "lower-band"},
+        "primary": {"arm": "aspirin", "against": "placebo", "group": "upper-band"},
     },
 }
 # Each person has a key and a token with these roles. Coordinators are at the north site, which
@@ -372,7 +372,7 @@ def test_no_route_shows_more_than_a_role_may_see(name, facts, store, registry, c
             for address in (each.format(**facts) for each in ROUTES[route]):
                 body = bodies.get(address) or bodies.get(address.split("/")[-1], {"data": fields})
                 answer = client.request(method, address, **(body if method == "POST" else {}))
-                assert answer.status_code < 500, f"{address}: {answer.text}"
+                assert answer.status_code < 500, f"{method} {address}"
                 outputs.append((f"{method} {address}", answer.text))
     secrets = Secrets.of(registry, store)
     check(name, secrets, outputs)
@@ -484,6 +484,6 @@ def test_closing_ends_the_blinding(person, registry):
 def test_opening_warns_of_a_design_in_which_a_call_gives_the_arm(registry, caplog):
     registry.trial_open(BLIND | {"trial": "ALIKE"}, accept_cautions=True)
     assert "may infer" not in caplog.text
-    groups = [BLIND["groups"][0], {"name": "rest", "arm": "placebo"}]
+    groups = [BLIND["groups"][0], {"name": "lower-band", "arm": "placebo"}]
     registry.trial_open(BLIND | {"trial": "FIXED", "groups": groups}, accept_cautions=True)
     assert "may infer an arm from a result" in caplog.text
