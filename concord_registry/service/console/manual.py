@@ -24,7 +24,7 @@ def operations(schema: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
                         for p in operation.get("parameters", ())
                     ],
                     "bodies": [
-                        (kind, list(body["schema"]["properties"]))
+                        (kind, list(body["schema"].get("properties", [])))
                         for kind, body in operation.get("requestBody", {})
                         .get("content", {})
                         .items()
