@@ -127,7 +127,7 @@ SETTLED = [
     Case("METABRIC", "metabric_489", on_itself("endorse", "clinical.csv", SURVIVAL, repeats=2)),
     Case("Hu", "survset_gse1992", from_lines("coxen-lda")),
 ]
-# These were first scored once the rule was fixed.
+# These were first scored once its checks and limits were chosen.
 OTHERS = [
     Case("TCGA", "tcga_brca_counts", from_lines("coxen-pcr")),
     Case("I-SPY 2", "ispy2_durvalumab", from_lines("ridge")),
@@ -226,6 +226,6 @@ def table(cases: list[Case]) -> Iterator[str]:
 
 def run() -> Iterator[str]:
     with quietly():
-        for title, cases in (("Settled the rule", SETTLED), ("Did not", OTHERS)):
+        for title, cases in (("The cohorts on which the rule was settled", SETTLED), ("The other cohorts", OTHERS)):
             yield f"\n{title}:\n"
             yield from table(cases)

@@ -32,8 +32,8 @@ FAR_SDS = 3
 HARMLESS_SHARE = 0.002
 # A feature's usual range is this many SDs around its mean, cut to the reference's range.
 USUAL_SDS = 2.5
-# A heavy feature may have given no signal if it lies among this lowest share of the sample's anchors,
-# and this many SDs below its least value in the reference.
+# A heavy feature may have given no signal if it lies among this lowest share of the sample's
+# anchors, and this many SDs below its least value in the reference.
 FLOOR_SHARE, SILENT_SDS = 0.02, 0.5
 # Z-scores are clipped here, so that the distance measures the sample and not its wildest gene.
 DISTANCE_CLIP = 5
