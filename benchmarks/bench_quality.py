@@ -226,6 +226,9 @@ def table(cases: list[Case]) -> Iterator[str]:
 
 def run() -> Iterator[str]:
     with quietly():
-        for title, cases in (("The cohorts on which the rule was settled", SETTLED), ("The other cohorts", OTHERS)):
+        for title, cases in (
+            ("The cohorts on which the rule was settled", SETTLED),
+            ("The other cohorts", OTHERS),
+        ):
             yield f"\n{title}:\n"
             yield from table(cases)

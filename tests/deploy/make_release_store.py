@@ -1,6 +1,7 @@
 """Makes this release's store in releases/, which every later release must open, verify and replay.
 
-Run `python -m tests.deploy.make_release_store` once for each release, and never again after it.
+Run `python -m tests.deploy.make_release_store` whenever a stored format changes before a
+release, and never again after it.
 The data are simulated.
 """
 
@@ -54,9 +55,16 @@ def studies(scratch):
     survivors = cohort(people, time="months", event="died")
     yield "endorse", {"cohorts": {"training": survivors}, "params": {"repeats": 1}}
     (scratch / "model.csv").write_text("term,coefficient\nGENE001,0.5\nGENE002,-0.25\nGENE003,1\n")
-    declared = {"link": "identity", "score": "risk", "higher": "worse", "favourable": "low"}
-    params = declared | {"coefficients": scratch / "model.csv"}
+    meaning = {"score": "risk", "higher": "worse", "favourable": "low"}
+    params = meaning | {"link": "identity", "coefficients": scratch / "model.csv"}
     yield "imported-linear", {"cohorts": {"reference": reference}, "params": params}
+    formula = {"formula": "score = max(GENE001, 6) - 0.5 * GENE002"} | meaning
+    transformed = reference | {"transform": {"name": "reference-genes", "genes": ["GENE003"]}}
+    yield "imported-formula", {"cohorts": {"reference": transformed}, "params": formula}
+    centroids = people.expression.iloc[:3, :20].T.set_axis(["a", "b", "c"], axis=1)
+    centroids.to_csv(scratch / "centroids.csv")
+    params = {"centroids": scratch / "centroids.csv"}
+    yield "imported-centroids", {"cohorts": {"reference": reference}, "params": params}
     partner = {"training": second, "reference": reference}
     yield "coxen-lda", {"name": "partner", "cohorts": partner}
     pair = {"components": ["coxen-lda", "partner"]}
@@ -92,6 +100,13 @@ def fill(scratch):
     approver.trial_open({"trial": "SIM-1", "signature": "coxen-pcr:1", "arms": arms})
     owner.trial_assign("SIM-1", scored)
     approver.trial_correct("SIM-1", "NEW-002", "enrolled in error", void=True)
+    groups = [{"name": "all", "randomise": {"drug": 1, "standard": 1}}]
+    design = {"groups": groups, "randomisation": {"method": "blocks", "sizes": [2, 4]}}
+    approver.trial_open({"trial": "SIM-2", "signatures": {"marker": "coxen-pcr:1"}, **design})
+    owner.trial_assign("SIM-2", new[10:16])
+    approver.erase("NEW-011", "consent withdrawn")
+    successor = Registry(scratch / "store", write_key(scratch, "successor"))
+    owner.people_add("successor", successor.people_key(), "owner")
     approver.close()
     owner.audit_checkpoint(scratch / "checkpoint.json")
     owner.store_backup(scratch / "read-only")

@@ -15,8 +15,6 @@ from tests.deploy.make_release_store import RELEASES, write_key
 from tests.support import sql
 
 THIS = f"{version('concord-registry')}.tar.xz"
-# No released store can hold these yet.
-UNRELEASED_METHODS = {"imported-centroids", "imported-formula"}
 
 
 def move_to_server(file, url):
@@ -54,6 +52,7 @@ def test_a_released_store_opens_verifies_and_replays(
     assert len(registry.trial_assign("SIM-1", patients(2, prefix="LATER").expression)) == 2
     registry.audit_verify(tmp_path / "checkpoint.json")
     if archive == THIS:
+        assert len(registry.trial_assign("SIM-2", patients(2, 5, "NEXT").expression)) == 2
         methods = {registry.show(ref)["method"] for ref in locked}
-        assert methods == {method["name"] for method in registry.methods()} - UNRELEASED_METHODS
+        assert methods == {method["name"] for method in registry.methods()}
     registry.close()
