@@ -146,7 +146,7 @@ def _signing(entry: Entry) -> dict[str, Any]:
 def _accrual(accrual: pd.DataFrame, arms: pd.DataFrame) -> Section:
     if accrual.empty:
         return Section("Accrual", ["Nobody has been assigned."])
-    by_arm = any(name.startswith("arm_") for name in accrual)
+    by_arm = any(name.startswith("arm_") for name in accrual.columns)
     return Section(
         "Accrual",
         [
