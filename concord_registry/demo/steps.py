@@ -229,7 +229,7 @@ def run_randomised_trial(demo: Workspace) -> None:
     demo.run(f"{AS_SECOND} trial close SIM-2 --reason 'follow-up complete'")
     # The simulated responses are to simulatin. On standard care, one in four responds.
     arms = pd.read_csv("sim-2-assignments.csv", index_col="subject")["arm"]
-    standard = (rng.random(len(clinical)) < 0.25).astype(int)
+    standard = pd.Series(rng.random(len(clinical)) < 0.25, clinical.index, dtype=int)
     clinical["response"] = clinical["response"].where(arms == "simulatin", standard)
     clinical[["response", "age", "grade"]].to_csv("simulated/trial-outcomes.csv")
     demo.run(

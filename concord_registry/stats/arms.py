@@ -98,7 +98,7 @@ def _log_ratio(arms: TwoArms) -> tuple[float, float]:
     if arms.outcome.event is None:
         estimate, se = mantel_haenszel_log_odds_ratio(arms.counts())
         return estimate[0], se[0]
-    fit = regress(arms.treated[:, None] * 1.0, arms.outcome, arms.strata)
+    fit = regress(arms.treated[:, None].astype(float), arms.outcome, arms.strata)
     return fit.coefficient[0], (fit.high[0] - fit.coefficient[0]) / Z
 
 

@@ -114,9 +114,8 @@ def _stratified_cox(z: Floats, time: Floats, event: Floats, strata: Positions) -
     parts = [_cox(z[rows], time[rows], event[rows]) for rows in members]
 
     def at(beta: Floats) -> tuple[float, Floats, Floats]:
-        values = [part(beta) for part in parts]
-        value, gradient, information = (sum(terms) for terms in zip(*values, strict=True))
-        return value, gradient, information
+        values, gradients, information = zip(*(part(beta) for part in parts), strict=True)
+        return sum(values), np.sum(gradients, axis=0), np.sum(information, axis=0)
 
     return at
 

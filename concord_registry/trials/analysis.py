@@ -210,7 +210,8 @@ def _findings(
         subjects.compared | (allocated["group"] == ""), allocated["group"] + ": " + allocated["arm"]
     )
     first = [analysis.primary.arm, analysis.primary.against] if analysis else []
-    arms = named.astype(pd.CategoricalDtype([*first, *sorted(set(named) - {*first})]))
+    order = pd.CategoricalDtype([*first, *sorted(set(named) - {*first})])
+    arms: pd.Series[Any] = named.astype(order)
     shown = arms[main].cat.set_categories(first) if first else arms
     members = {arm: (arms == arm).to_numpy()[known] for arm in arms.cat.categories}
     found = list(statistics.outcomes_by_arm(outcome.take(known), members))
@@ -232,7 +233,7 @@ def _findings(
         conclusion=conclusion,
         significant=significant,
         margin=analysis.primary.margin if analysis else None,
-        strata=list(subjects.factors),
+        strata=list(subjects.factors.columns),
         statistics=found,
         consort=_consort(subjects, known),
         baseline=statistics.baseline(characteristics, shown),

@@ -262,4 +262,5 @@ def _time_of_event(dates: Floats, arm: Positions, events: int) -> Floats:
         dates.partition(events - 1)
         return dates[:, events - 1].copy()
     planned = np.partition(np.where(outside, np.inf, dates), events - 1)[:, events - 1]
-    return np.minimum(planned, np.where(outside, 0, dates).max(axis=1))
+    end: Floats = np.minimum(planned, np.where(outside, 0, dates).max(axis=1))
+    return end

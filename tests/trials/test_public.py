@@ -54,6 +54,12 @@ def test_an_example_runs_on_public_patients_to_a_bundle_that_verifies(
             registry.trial_release(trial, int(held), "another cohort than the reference")
     registry.trial_close(trial, "complete")
     status = registry.trial_status(trial)
+    if "analysis" in protocol:
+        clinical = pd.read_csv(data / folder / "clinical.csv").merge(table[["sample", "subject"]])
+        analysis = registry.trial_analyse(trial, clinical)
+        print(analysis)
+        assert analysis.primary.p is not None, analysis.conclusion
+        assert "CONSORT" in analysis.report().html()
     registry.audit_verify()
     registry.audit_export(tmp_path / "bundle.zip", trial=trial)
     found = registry.audit_verify_bundle(tmp_path / "bundle.zip", registry.people_key())
