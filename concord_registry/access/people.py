@@ -81,7 +81,7 @@ def admit(
 
 
 def token_key(secret: str) -> str:
-    """A token is 256 random bits, so a plain hash is enough to keep it secret."""
+    """Give a token's key in the ledger. It has 256 random bits, so a plain hash hides it."""
     return TOKEN + digest_of(secret.encode(errors="replace"))
 
 

@@ -93,7 +93,7 @@ def rows(
 
 
 def _person(people: Mapping[str, Credential], entry: Entry) -> str:
-    """A stranger's refusal bears their login name, which may be that of someone admitted."""
+    """Name an entry's writer. Mark an unknown key, whose login name may match a real person's."""
     name, known = entry.person, people.get(entry.key)
     return name if known and known.admitted <= entry.time else f"{name} (key not admitted)"
 

@@ -123,12 +123,12 @@ def replay(entries: Iterable[Entry], state: LedgerState, fetch: Fetch, plugins: 
 
 
 def _is_from(entry: Entry, run: int) -> bool:
-    """A correction that only sets an arm computed nothing; one from values follows its own run."""
+    """Whether an assignment was computed from this run. A change of arm alone was not."""
     return bool(entry.data.run == run) and (entry.kind == "assign" or entry.data.rescored)
 
 
 def _groups(entries: Iterable[Entry], scorer_of: Callable[[str], Scorer]) -> Iterator[list[Entry]]:
-    """Put consecutive scorings of one version together: a batch changes no result."""
+    """Group consecutive scorings of one version, for speed. Batching changes no result."""
     group: list[Entry] = []
     cells = 0
     for entry in entries:

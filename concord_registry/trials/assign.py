@@ -308,7 +308,10 @@ def _readings(
     sources: Records | Sequence[Source] | None,
     clinical: ClinicalSource | None = None,
 ) -> Readings:
-    """Values are compared as they were first read, so an amendment makes no repeat look new."""
+    """Give a function that scores the run under any version that the trial has pinned.
+
+    A run that is sent again after an amendment is then still recognised as a repeat.
+    """
 
     @cache
     def under(ref: str) -> Batch | None:
@@ -365,7 +368,7 @@ def _refuse_rescoring(
 def _refuse_shared_samples(
     run: Run, fresh: Mapping[int, str], histories: Histories, about: dict[str, Any]
 ) -> None:
-    """Otherwise a sample could be scored again under another subject, or without `--subjects`."""
+    """Refuse a sample that is on record for another subject, so that none is scored twice."""
     held = sample_owners(histories)
     for row, subject in fresh.items():
         sample = run.batch.cohort.samples[row]

@@ -70,7 +70,7 @@ def read_all(transaction: Transaction, trial: Trial) -> tuple[Histories, list[En
 
 
 def _check_enrolled(histories: Histories, listed: Mapping[str, int], trial: Trial) -> None:
-    """Two tables lead to a subject, so that a row lost from either makes nobody look new."""
+    """Check that both look-up tables agree, so that a lost row cannot make a subject look new."""
     first = {subject: history[0].seq for subject, history in histories.items()}
     if differing := first.items() ^ listed.items():
         raise IntegrityError(
@@ -81,7 +81,7 @@ def _check_enrolled(histories: Histories, listed: Mapping[str, int], trial: Tria
 
 
 def values_digest(values: Floats) -> str:
-    """Name one sample's values. Blanks and zeros each have several bit patterns, but one name."""
+    """Give the digest of one sample's values. All NaNs hash alike, and so do 0.0 and -0.0."""
     return digest_of(np.where(np.isnan(values), np.nan, values + 0.0).astype("<f8").tobytes())
 
 

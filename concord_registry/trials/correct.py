@@ -96,7 +96,7 @@ def correct_arm(
             )
         if is_void(current):
             remedy = "Void that assignment first, or give this subject's own sample with --file."
-            _refuse_if_held(transaction, trial, current, current.data.sample, remedy)
+            _refuse_if_taken(transaction, trial, current, current.data.sample, remedy)
         return _supersede(transaction, trial, current, {"arm": arm, "no_arm": ""}, reason)
 
 
@@ -183,7 +183,7 @@ def correct_values(
             if sample is None and run.passed:
                 found = run.batch.cohort.samples[row]
                 remedy = "Check the file. To mend a swap, name the sample with --sample."
-                _refuse_if_held(transaction, trial, current, found, remedy)
+                _refuse_if_taken(transaction, trial, current, found, remedy)
             recorded = run.record(transaction, {row: current.data.subject})
             if run.passed:
                 changes = run.outcome(row) | {"run": recorded.seq, "row": 0, "release": None}
@@ -206,10 +206,10 @@ def _unknown(trial: Trial, subject: str) -> NotFoundError:
     )
 
 
-def _refuse_if_held(
+def _refuse_if_taken(
     transaction: Transaction, trial: Trial, current: Entry, sample: str, remedy: str
 ) -> None:
-    """Only an approver who names another subject's sample means to use it."""
+    """Refuse a sample that is on record for another subject."""
     held = sample_owners(look_up(transaction, trial, [sample])).get(folded(sample), set())
     if others := sorted(held - {current.data.subject}):
         raise StateError(f"The sample {sample} is on record for {some(others)}.", remedy)

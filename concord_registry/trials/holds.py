@@ -250,7 +250,7 @@ def assay_faults(runs: RunHistory, run: Run, subjects: Mapping[int, str]) -> lis
 
 
 def _part_of_held(runs: RunHistory, run: Run, subjects: Mapping[int, str]) -> list[Hold]:
-    """A fault of a whole run may not show in a part of it, which is no less suspect."""
+    """Hold a run that resends samples of a held one, as the fault may not show in a subset."""
     new = set(map(run.values_digest, subjects))
     for entry in runs.holding(subjects.values(), {"no-calls", "standardised", "drift"}):
         held = runs.recorded(entry, run)

@@ -31,7 +31,7 @@ from concord_registry.trials.subjects import check_id
 
 @dataclass(frozen=True)
 class TrialSnapshot:
-    """A trial as it stood when a command began."""
+    """A trial and its terms, as they were when a command began."""
 
     trial: Trial
     design: Design
@@ -101,7 +101,7 @@ class Run:
 
     @cached_property
     def former_controls(self) -> list[int]:
-        """A laboratory may go on running a control that an amendment dropped. It is no subject."""
+        """The rows of controls that an amendment dropped, which must not become subjects."""
         names = {folded(c) for each in self.snapshot.trial.terms for c in each.protocol.controls}
         rows = {self.rows[name] for name in names if name in self.rows}
         return sorted(rows.difference(self.control_rows.values()))

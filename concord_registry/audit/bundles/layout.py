@@ -23,7 +23,7 @@ def is_shared(entry: Entry) -> bool:
 
 
 def is_exportable(entry: Entry) -> bool:
-    """The refusal of a command that reads a cohort, as for leakage, can name its samples."""
+    """Whether a version's bundle may hold the entry. Some refusals name a cohort's samples."""
     signing_or_scoring = (*SIGNED_KINDS, "export", "score")
     return entry.kind != "refusal" or entry.data.command in signing_or_scoring
 

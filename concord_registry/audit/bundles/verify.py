@@ -165,21 +165,21 @@ class _BundleReader:
         return stage
 
     def _check_assignments(self, trial: Trial) -> None:
-        """People read the table and not the ledger, so the two must say the same."""
+        """Check assignments.csv against the ledger, as people read only the table."""
         entries = (e for e in _full_entries(self._archive) if e.trial == trial.id)
         histories = group_by_subject((e for e in entries if e.kind in ASSIGNING_KINDS), trial)
         expected = to_csv(history_table(histories, trial))
         written = self._archive.read(layout.ASSIGNMENTS).decode()
         try:
-            if _deciding(written) == _deciding(expected):
+            if _essential_columns(written) == _essential_columns(expected):
                 return
         except (KeyError, csv.Error):
             pass
         raise self._archive.fault(f"{layout.ASSIGNMENTS} does not agree with the ledger")
 
 
-def _deciding(text: str) -> list[list[str]]:
-    """Give only the columns that decide, so that a later release may add others."""
+def _essential_columns(text: str) -> list[list[str]]:
+    """Give the essential columns of assignments.csv. A later release may add others."""
     names = ("entry", "subject", "sample", "call", "arm", "stands")
     rows = csv.DictReader(io.StringIO(text, newline=""), restval="")
     placed = [name for name in ("group", "randomised", "draw") if name in (rows.fieldnames or ())]
