@@ -31,6 +31,7 @@ const SIGNED = {
   release: ["approver"],
   correct: ["approver"],
   revise: ["approver"],
+  unblind: ["approver", "coordinator"],
   erase: ["approver"],
 };
 const UNSIGNED = {

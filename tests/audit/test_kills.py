@@ -86,6 +86,12 @@ def look(registry, keys, folder):
     return lambda registry: registry.trial_analyse("R", outcomes)
 
 
+def unblind(registry, keys, folder):
+    open_randomised(registry, blind=True)
+    assign(registry, run(0, 3))
+    return lambda registry: registry.trial_unblind("R", "P-000", "an emergency")
+
+
 def erase(registry, keys, folder):
     return lambda registry: registry.erase("S2", "consent withdrawn")
 
@@ -101,6 +107,7 @@ JOBS = {
     part: {"enrol": 3, "part": 1, "run": 1, "assign": 3},
     revise: {"revise": 1, "correct": 1},
     look: {"look": 1},
+    unblind: {"unblind": 1},
     erase: {"erase": 1},
 }
 
