@@ -164,7 +164,7 @@ def _row_ids(transaction: Transaction, table: kinds.SampleTable) -> list[str]:
 
 def _column(content: bytes, *keys: str) -> list[str]:
     """Return the first of these keys that each row of JSON has, or a blank."""
-    rows = (parse_json(piece) if piece else {} for piece in unpack_pieces(content))
+    rows = (parse_json(piece or b"{}") for piece in unpack_pieces(content))
     return [next((str(row[key]) for key in keys if key in row), "") for row in rows]
 
 
