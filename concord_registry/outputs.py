@@ -22,7 +22,7 @@ _INNER_FORMULA = re.compile(r"""(?<=[;\t\r\n])(?=[ "]*[=+@-])""")
 _INNER_MARK = re.compile(r"""(?<=[;\t\r\n])'(?=[ "]*[=+@-])""")
 
 CHECKPOINT = "a checkpoint"
-# The files that no output replaces, by how they start.
+# Output never overwrites these kinds of file. Each is recognised by its first bytes.
 _PROTECTED = {
     "a key": rb"\s*(?:-----BEGIN [A-Z ]*KEY|PuTTY-User-Key-File|(?:ssh|ecdsa|sk)-\S+ AAAA)",
     "a database": rb"SQLite format 3\0",
@@ -66,9 +66,12 @@ def to_records(frame: pd.DataFrame) -> list[dict[Any, Any]]:
 def replacing(path: Path, checked: str | None = None) -> Iterator[Path]:
     """Give a file to write, which becomes `path` if the block succeeds.
 
-    A new file is private, and one that is replaced keeps its mode. Raises `InputError`, before any
-    work is done, if `path` cannot be written or is a key, a store's file or a checkpoint. `checked`
-    is a kind of file, such as `CHECKPOINT`, that the caller has made sure is safe to replace.
+    A new file is private, and one that is replaced keeps its mode. `checked` is a kind of file,
+    such as `CHECKPOINT`, that the caller has made sure is safe to replace.
+
+    Raises:
+        InputError: `path` cannot be written, or is a key, a store's file or a checkpoint. This is
+            checked before the block runs, and again after it.
     """
     draft = path.parent / f".{os.urandom(4).hex()}.{path.name}"
     try:

@@ -1,4 +1,4 @@
-"""One story that uses every feature, told for each interface. Later jobs need the earlier ones."""
+"""Jobs that use every feature, through each interface. Later jobs need the earlier ones."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -66,12 +66,15 @@ def bridge(
     clinical: ClinicalFile = None,
     where: Where = None,
     exclude: Exclude = None,
-    map_file: Annotated[Path | None, typer.Option("--map", help="A table of ids.")] = None,
+    map_file: Annotated[
+        Path | None,
+        typer.Option("--map", help="A table that maps the file's ids to the signature's."),
+    ] = None,
     source: Annotated[
-        str | None, typer.Option("--from", help="Its column of the file's ids.")
+        str | None, typer.Option("--from", help="The --map column with the file's ids.")
     ] = None,
     target: Annotated[
-        str | None, typer.Option("--to", help="Its column of the signature's ids.")
+        str | None, typer.Option("--to", help="The --map column with the signature's ids.")
     ] = None,
     transform: Annotated[
         str | None, typer.Option(help="As in a study: a name, or a mapping in YAML or JSON.")
@@ -79,7 +82,9 @@ def bridge(
     min_coverage: Annotated[float, typer.Option(help="Least share of weighted features.")] = 0.8,
     min_samples: Annotated[int, typer.Option(help="Fewest samples.")] = 20,
     name: Annotated[str | None, typer.Option(help="Register it under another name.")] = None,
-    intended_use: Annotated[str | None, typer.Option(help="Replace the parent's.")] = None,
+    intended_use: Annotated[
+        str | None, typer.Option(help="The intended use. Default: the parent's.")
+    ] = None,
     representative: Annotated[
         bool,
         typer.Option(
@@ -135,10 +140,11 @@ def rethreshold(
 ) -> None:
     """Register a draft that differs only in its thresholds."""
     store = registry(context)
-    # Registry validates both, and names what is wrong.
-    unparsed: Any = split_commas(cuts), scale
+    # These are still text, hence `Any`. Registry converts them, and reports any that is invalid.
+    unchecked_cuts: Any = split_commas(cuts)
+    unchecked_scale: Any = scale
     version = store.rethreshold(
-        ref, unparsed[0], reason, calls=split_commas(calls), scale=unparsed[1]
+        ref, unchecked_cuts, reason, calls=split_commas(calls), scale=unchecked_scale
     )
     _emit_version(context, store, version)
 
@@ -154,6 +160,6 @@ def lock(context: typer.Context, ref: Ref, reason: Reason, as_json: Json = False
 def retire(context: typer.Context, ref: Ref, reason: Reason, as_json: Json = False) -> None:
     """Stop a version from scoring. Its records stay."""
     version = registry(context).retire(ref, reason)
-    # No card is shown: a version is sometimes retired because it no longer loads.
+    # `_emit_version` would load the version, which may have been retired because it fails to load.
     row = {"name": version.name, "version": version.number, "state": version.state}
     emit_row(context, row | {"digest": version.digest})

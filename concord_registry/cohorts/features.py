@@ -1,9 +1,11 @@
 """Turns a file's rows into the wanted features: matches their ids, and combines repeats.
 
-`concord_contracts.genes` says which gene an id names. Each sample then takes the closest spelling
-for which it has a value. Several rows of one spelling are summed or averaged, as `how_to_combine`
-decides from the transform, the ids and the columns' names. It never looks at the values, so one
-patient's values cannot change another's result.
+`concord_contracts.genes` says which gene an id names. A file may spell one gene in several ways,
+such as ESR1 and Esr1. Each sample then takes the closest spelling for which it has a value.
+
+Several rows of one spelling are summed or averaged, as `how_to_combine` decides from the transform,
+the ids and the columns' names. It never looks at the values, so one patient's values cannot change
+another's result.
 """
 
 from __future__ import annotations
@@ -48,7 +50,7 @@ class Matcher(GeneMatcher):
 
 
 def exactly(wanted: Sequence[str]) -> Callable[[tuple[str, ...]], Match]:
-    """Match as `Matcher.match` does, but keep every spelling apart."""
+    """Return a function like `Matcher.match` that matches only identical ids."""
     columns = {name: column for column, name in enumerate(wanted)}
     return lambda ids: Match(
         wanted, [Link(columns[n], EXACT, n, at) for at, n in enumerate(ids) if n in columns]
@@ -61,7 +63,7 @@ def _matcher(wanted: tuple[str, ...]) -> Matcher:
 
 
 def matcher(wanted: Collection[str]) -> Matcher:
-    """Return the matcher for these ids, which is kept for the next patient."""
+    """Return a cached matcher for these ids."""
     return _matcher(tuple(wanted.tolist() if hasattr(wanted, "tolist") else wanted))
 
 
@@ -97,7 +99,10 @@ class Gathered:
 
 
 class Link(NamedTuple):
-    """The file's id `name`, at `position`, matches the wanted id at `column` by a `rule`."""
+    """The file's id `name`, at `position`, matches the wanted id at `column` by a `rule`.
+
+    A lower rule is a closer match, and `EXACT` is the lowest.
+    """
 
     column: int
     rule: int
@@ -118,7 +123,7 @@ class Match:
         return [self._wanted[column] for column in self.columns]
 
     def closest(self) -> dict[str, list[str]]:
-        """Return, for each of the file's ids, the wanted ids that no other matches more closely."""
+        """Map each of the file's ids to the wanted ids for which no other id is a closer match."""
         best: dict[int, int] = {}
         names: dict[str, list[str]] = {}
         for column, rule, name, _ in sorted(self._links):
@@ -128,7 +133,12 @@ class Match:
 
     @cached_property
     def _plan(self) -> tuple[Positions, Positions, dict[int, dict[tuple[int, str], list[int]]]]:
-        """The wanted columns that have one source, those sources, and the rest by spelling."""
+        """Separate the wanted ids that one row matches from those that several rows match.
+
+        Returns:
+            The columns of the former, and the row of each. Then, for each column of the latter,
+            its rows by rule and spelling. Rows are indexes into `positions`.
+        """
         slots = {position: slot for slot, position in enumerate(self.positions)}
         counts = Counter(link.column for link in self._links)
         columns, sources = [], []
@@ -148,12 +158,14 @@ class Match:
         """
         columns, sources, several = self._plan
         x = np.full((len(values), len(self._wanted)), np.nan)
+        # Copy about a million values at a time, to limit the temporary memory.
         step = max((1 << 20) // max(len(sources), 1), 1)
         for start in range(0, len(x), step):
             # Adding zero turns -0 into 0.
             x[start : start + step, columns] = values[start : start + step, sources] + 0.0
         repeated, ambiguous, unresolved = [], [], []
         for column, spellings in sorted(several.items()):
+            # Try the closest rule first. A sample is decided by the first that gives it a value.
             undecided = np.ones(len(x), dtype=bool)
             for rule in sorted({rule for rule, _ in spellings}):
                 names = sorted(name for closeness, name in spellings if closeness == rule)

@@ -21,18 +21,24 @@ from concord_registry.readers import BUILT_IN, Readers
 from concord_registry.readers.labels import dates_among, kind_of, lost_to_dates
 from concord_registry.readers.sources import Source, reading
 
+# In a file with more values than this, only evenly spaced features are surveyed.
 MAX_SURVEYED = 10_000_000
+# Values above this are taken to be unlogged.
 LARGEST_LOG = 30
+# Unlogged values are counts if more than this share of the non-zero ones are whole numbers.
 WHOLE_SHARE = 0.25
 COUNTS, UNLOGGED = "counts", "not logged, such as TPM, FPKM or intensities"
 
 
 @dataclass(frozen=True)
 class Survey:
-    """`facts` are plain data. `x` is samples x the ids asked for.
+    """What was found in an expression file.
 
-    `dated` has those of the ids that a spreadsheet turned into dates. `guessed` says that the
-    orientation is a guess.
+    Attributes:
+        facts: The description, as plain data.
+        x: The values, as samples x the ids asked for.
+        dated: Those of the ids that a spreadsheet turned into dates.
+        guessed: Whether the orientation (samples in rows or in columns) is a guess.
     """
 
     facts: dict[str, Any]
@@ -56,10 +62,10 @@ def survey(
         show_notes([*matrix.notes, *id_notes])
         if matrix.layout.chosen:
             log.info(f"{matrix.name}: read the column {matrix.layout.chosen}.")
-        spread = ids[:: len(ids) * len(matrix.samples) // MAX_SURVEYED + 1]
+        surveyed = ids[:: len(ids) * len(matrix.samples) // MAX_SURVEYED + 1]
         # Repeated rows are reported as such, so they should not show as blanks too.
         averaging = Matrix(matrix.name, grid, replace(matrix.layout, combine="mean"))
-        values = averaging.gather(exactly(spread)).x
+        values = averaging.gather(exactly(surveyed)).x
         x = values[:, :0]
         if wanted.known:
             gathered = matrix.gather(wanted.match)
@@ -77,7 +83,7 @@ def survey(
         "first_samples": matrix.samples[:3],
         "first_features": ids[:3],
         "id_type": kind_of(ids),
-        "features_surveyed": len(spread),
+        "features_surveyed": len(surveyed),
         "scale": "Cts" if instrument == "qPCR" else likely_scale(present, matrix.layout.unit),
         **dict(zip(("minimum", "median", "maximum"), spans, strict=True)),
         "missing_values": int(blank.sum()),

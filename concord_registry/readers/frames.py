@@ -22,7 +22,7 @@ class ColumnGrid(Grid):
 
     name: str
     height: int
-    # The columns whose type is not a number's.
+    # The columns that may hold text: those without a numeric type, and a frame's index.
     untyped: list[int]
 
     @abstractmethod
@@ -57,7 +57,7 @@ class ColumnGrid(Grid):
 
 
 class FrameGrid(ColumnGrid):
-    """The index comes first, as it does in the CSV that pandas would write."""
+    """A DataFrame as a grid. Its index comes first, as in the CSV that pandas would write."""
 
     def __init__(self, name: str, frame: pd.DataFrame) -> None:
         if frame.columns.nlevels > 1:

@@ -22,6 +22,8 @@ NO_ANNOTATION = "-666"
 
 
 class GctGrid(RowGrid):
+    """A GCT file. `fields` are the rows of sample annotations that 1.3 puts below the header."""
+
     def __init__(self, path: Path) -> None:
         rows = partial(rows_of, path, "\t")
         top = first_rows_of(path.name, islice(rows(), 20))[:3]
@@ -31,6 +33,7 @@ class GctGrid(RowGrid):
                 f"{path.name} lacks the line of sizes or the header that follow a GCT's version.",
                 "Copy or export it again.",
             )
+        # GCT 1.2 gives two sizes. It always has one annotation column and no sample annotations.
         self._height, width, annotations, fields = [*map(int, sizes), 1, 0][:4]
         below = (row for row in rows() if row.number > top[2].number and not row.blank)
         self.fields = list(islice(below, min(fields, MAX_SAMPLE_FIELDS)))
@@ -58,6 +61,7 @@ def read(path: Path) -> GctGrid:
 
 
 def samples(path: Path) -> pd.DataFrame:
+    """Read a GCT file's sample annotations as a clinical table."""
     grid = GctGrid(path)
     if not grid.fields:
         raise InputError(
@@ -79,9 +83,13 @@ def no_values(path: Path) -> NoReturn:
 
 
 def classes(path: Path) -> pd.DataFrame:
-    """CLS has no sample ids: its labels follow the order of the expression file's samples."""
+    """Read a CLS file as a clinical table.
+
+    CLS has no sample ids, so the rows are numbered in the order of the expression file's samples.
+    """
     top, *rest = [line.strip() for line in islice(lines(path), 10_000) if line.strip()]
     if top.startswith("#"):
+        # In a continuous CLS file, lines of names and lines of values alternate.
         profiles = zip(rest[::2], rest[1::2], strict=False)
         columns = {name.lstrip("# "): values.split() for name, values in profiles}
         if len(rest) % 2 or len(set(map(len, columns.values()))) != 1:

@@ -100,18 +100,20 @@ class RowGrid(Grid):
         """The table's body is the rows numbered above `after`."""
         self.header, self.separator = [unescaped(head) for head in trimmed(header)], separator
         self._name, self._rows, self._after = name, rows, after
-        self._numbers, self._sizes = array("q"), array("q")
+        # `text` records each body row's number and length, for the second pass to check.
+        self._row_numbers, self._row_sizes = array("q"), array("q")
         self._most_rows = MAX_ROWS
 
     def text(self, columns: Collection[int], most_rows: int) -> dict[int, list[str]]:
-        self._most_rows, self._numbers, self._sizes = most_rows, array("q"), array("q")
+        self._most_rows, self._row_numbers, self._row_sizes = most_rows, array("q"), array("q")
+        # A column that was not asked for is kept only until a number appears in it.
         kept: dict[int, list[str]] = {column: [] for column in range(len(self.header))}
         order, named, width = list(kept), set(columns), 0
         for row in self._body():
             width = width or max(row.width, len(self.header))
             self._check_width(row, width)
-            self._numbers.append(row.number)
-            self._sizes.append(row.size)
+            self._row_numbers.append(row.number)
+            self._row_sizes.append(row.size)
             for column, cell in zip(order, row.pick(order) if order else [], strict=True):
                 if column in named or not is_number(cell):
                     kept[column].append(sys.intern(unescaped(cell.strip())))
@@ -119,7 +121,7 @@ class RowGrid(Grid):
                     del kept[column]
             if len(kept) < len(order):
                 order = list(kept)
-            if len(order) * len(self._numbers) > MAX_KEPT_CELLS:
+            if len(order) * len(self._row_numbers) > MAX_KEPT_CELLS:
                 raise past_limit(self._name, f"over {MAX_KEPT_CELLS:,} cells of text")
         return kept
 
@@ -142,7 +144,7 @@ class RowGrid(Grid):
         return values
 
     def place(self, row: int) -> str:
-        return f"row {self._numbers[row]}"
+        return f"row {self._row_numbers[row]}"
 
     def _body(self) -> Iterator[Row]:
         for row in self._rows():
@@ -153,14 +155,14 @@ class RowGrid(Grid):
 
     def _is_comment(self, row: Row) -> bool:
         first = row.lead[0] if row.lead else row.rest or ""
-        # "#2" may be a sample.
+        # A "#" before a digit, as in "#2", may start a sample's id.
         remark = first.startswith("#") and not first[1:2].isdecimal()
         return remark and row.width < len(self.header)
 
     def _chosen(self, rows: Sequence[int]) -> Iterator[Row]:
         """Read some rows again, and refuse if they are not as `text` found them."""
         remaining = self._rows()
-        for number, size in ((self._numbers[row], self._sizes[row]) for row in rows):
+        for number, size in ((self._row_numbers[row], self._row_sizes[row]) for row in rows):
             found = next((row for row in remaining if row.number == number), None)
             if found is None or found.size != size:
                 raise InputError(f"{self._name} changed while it was being read.", "Try again.")

@@ -55,9 +55,9 @@ def reading(
 ) -> Iterator[tuple[Grid, str]]:
     """Yield a source's table and the name of its format. Read the table within the block.
 
-    With `clinical`, a format that also describes its samples gives that description. Of a
-    workbook's sheets, the one that has the `wanted` features is read. When features are read, a
-    table of qPCR wells is arranged by sample.
+    With `clinical`, a format that holds both expression and sample annotations gives the
+    annotations. Give `wanted` when reading expression: it picks the workbook sheet that has those
+    features, and lets a table with a row for each qPCR well be rearranged by sample.
 
     Raises:
         InputError: The source is absent, damaged, too large, or of no known format.
@@ -106,20 +106,21 @@ def _file_grid(
     reader = _reader(path, readers)
     if reader.name in BINARY and is_compressed(path):
         raise InputError(f"{name} is a compressed {reader.name} file.", "Unpack it first.")
-    own = reader in (*BUILT_IN, TEXT)
-    if own and reader.name == "workbook" and wanted is not None:
+    built_in = reader in (*BUILT_IN, TEXT)
+    if built_in and reader.name == "workbook" and wanted is not None:
         from concord_registry.readers.workbook import read_features
 
         return read_features(path, wanted), reader.name
-    with nullcontext() if own else parsed_by_library(f"{name} ({reader.name})"):
-        table = ((clinical and reader.read_clinical) or reader.read)(path)
+    with nullcontext() if built_in else parsed_by_library(f"{name} ({reader.name})"):
+        read = reader.read_clinical if clinical and reader.read_clinical else reader.read
+        table = read(path)
     if not isinstance(table, Grid | pd.DataFrame):
         raise PluginError(f"The reader '{reader.name}' gave no DataFrame.", "Tell its author.")
     return table if isinstance(table, Grid) else FrameGrid(name, table), reader.name
 
 
 def _reader(path: Path, readers: Readers) -> Reader:
-    """Another package's reader comes before a built-in one, and plain text comes last."""
+    """Choose a file's reader: a plugin's first, then a built-in one, and delimited text last."""
     start = head(path)
     claims = [reader for reader in readers if _recognises(reader, path, start)]
     others = [reader for reader in claims if reader not in BUILT_IN]

@@ -158,7 +158,7 @@ class PatientPages(Mapping[str, Report]):
     def _result(self, row: int) -> tuple[list[Headline], Section]:
         signature, recorded = self.signature, self.recorded
         score, percentile = float(recorded.score[row]), float(recorded.percentile[row])
-        digits, meaning = telling_digits(score, percentile, signature), signature.meaning
+        digits, meaning = digits_needed(score, percentile, signature), signature.meaning
         headlines = [
             Headline("Result", recorded.call[row]),
             Headline("Score", f"{score:.{digits}g}", f"higher means {meaning.higher}"),
@@ -260,7 +260,7 @@ def _print_scale(page: Report) -> float:
     return min(1.0, PAGE_HEIGHT / used)
 
 
-def telling_digits(score: float, percentile: float, signature: Signature) -> int:
+def digits_needed(score: float, percentile: float, signature: Signature) -> int:
     """Give enough digits that a value just under a threshold does not read as equal to it."""
     pairs = [(score, cut) for cut in score_cuts(signature)]
     if signature.thresholds.scale == "percentile":

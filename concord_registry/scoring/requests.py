@@ -56,10 +56,11 @@ class Request:
 
 @contextmanager
 def masking(actor: Actor, known: Container[str] = ()) -> Iterator[Callable[[str], str]]:
-    """Keep patients' values out of what a token is told about its files, and what is recorded.
+    """Mask patients' values in the errors and notes of a caller who uses a token.
 
-    An error that leaves the block is masked, and the block is given a function to do the same to a
-    note. The `known` ids stay whole. Someone who uses their own key has the files, and sees it all.
+    This keeps the values out of the response and the ledger. Errors that leave the block are
+    masked, and the block gets a function that masks a note. The `known` ids are not masked. Nothing
+    is masked for a caller who uses their own key, as they already have the files.
     """
     if not actor.is_token:
         yield str

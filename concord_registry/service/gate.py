@@ -52,7 +52,8 @@ class Quota:
         self.used += amount
 
     @contextmanager
-    def holding(self) -> Iterator[None]:
+    def slot(self) -> Iterator[None]:
+        """Use one unit of the quota until the block ends."""
         self.take(1)
         try:
             yield
@@ -113,7 +114,7 @@ class Gate:
         await self._authenticate(request)
         settings = self._service.settings
         with (
-            self._queue.holding(),
+            self._queue.slot(),
             self._limited_body(request, receive, settings.max_body) as limited_receive,
         ):
             await self._app(scope, limited_receive, send)
@@ -134,7 +135,7 @@ class Gate:
             # The cached state is enough to admit the body, as every call checks the token again.
             person = caller.bearer(fresh=False)
         except TokenError:
-            with self._unauthenticated.holding(), hide_store_errors():
+            with self._unauthenticated.slot(), hide_store_errors():
                 person = await run_in_threadpool(caller.bearer)
         request.scope["state"] |= {"caller": caller, "person": person}
 

@@ -1,8 +1,9 @@
-"""Checks on a run as a whole. They can hold a run, and never change a score.
+"""Checks on a run (a batch of samples) as a whole. They never change a score.
 
-A run is held if too many of its samples fail QC, if it was standardised by itself, or if it has
-drifted. Drift is a change in the mean of all genes (the level), in individual genes' means, in the
-mean percentile or in the spread. It must be both large and beyond chance.
+A trial holds a run, and so assigns no arms from it, if too many of its samples fail QC, if its
+genes were standardised across the run, or if it has drifted. Drift is a change in the mean of all
+genes (the level), in individual genes' means, in the mean percentile or in the spread. It must be
+both large and statistically significant.
 
 The checks work on profiles: for each sample, its percentile and then its z-scores on up to
 `PROFILE_GENES` genes, in half precision. A no-call's profile is blank. Runs store their profiles,
@@ -39,6 +40,7 @@ BASELINE_SAMPLES = 100
 USUAL_NO_CALL_RATE = 0.04
 MIN_NO_CALL_RATE = 0.2
 NO_CALL_P_VALUE = 1e-3
+# Outside a trial, a smaller batch is not tested for drift.
 FEWEST_TO_WARN = 20
 
 
@@ -60,7 +62,7 @@ def run_holds(path: ScoringPath, values: Floats) -> list[Hold]:
     """
     scored = path.score(values)
     run = profiles(path, values, scored)
-    found = [self_standardised(values), many_no_calls(scored), drifted(path, run, run[:0])]
+    found = [self_standardised(values), many_no_calls(scored), drifted(path, run, earlier=run[:0])]
     return [hold for hold in found if hold]
 
 
@@ -70,8 +72,10 @@ def drift(path: ScoringPath, values: Floats, scored: Scored) -> str | None:
     if hold is None and len(values) >= FEWEST_TO_WARN:
         rows = evenly_spaced(len(values), POOL_SIZES[-1])
         run = profiles(path, values[rows], scored.take(rows))
-        hold = drifted(path, run, run[:0])
-    return hold and (
+        hold = drifted(path, run, earlier=run[:0])
+    if hold is None:
+        return None
+    return (
         f"{hold.text} The scores are unchanged. Ask the laboratory whether the assay or its "
         "processing differs from the reference's. Different patients alone need no remedy."
     )
@@ -121,7 +125,7 @@ def self_standardised(values: Floats) -> Hold | None:
     varying = (errors > 0) & (x.min(axis=0) < 0)
     if varying.sum() <= (errors > 0).sum() / 2:
         return None
-    # Few genes can all lie near zero by chance, so they must lie nearer.
+    # A small panel's genes can all lie near zero by chance, so its limit is stricter.
     limit = min(0.15, 1e-5 ** (2 / varying.sum()))
     if not (np.median(centres[:, varying] / errors[varying], axis=1) < limit).any():
         return None
@@ -139,9 +143,9 @@ def drifted(path: ScoringPath, run: Profiles, earlier: Profiles, released: int =
         path: The signature.
         run: The new run's profiles.
         earlier: The profiles that the trial has accepted, in order.
-        released: How many of the first of `earlier` are a drift that an approver released. If
-            none, the baseline is the reference. Otherwise it is those samples, and as many of
-            the next as make `BASELINE_SAMPLES`.
+        released: The number of samples, at the start of `earlier`, whose drift an approver
+            accepted. If 0, the baseline is the reference. Otherwise it is those samples, topped
+            up to `BASELINE_SAMPLES` with the ones that follow.
     """
     size = max(released, BASELINE_SAMPLES) if released else 0
     new = _called(run)
@@ -162,16 +166,17 @@ def drifted(path: ScoringPath, run: Profiles, earlier: Profiles, released: int =
     usual = _usual_variance(path, baseline, centre)
     new, recent, baseline = (np.nan_to_num(part - centre) for part in (new, recent, baseline))
     noise = _Noise.of([new, recent, baseline])
+    # Each pool is the new run, topped up to the pool's size with the latest earlier samples.
     counts = {min(max(pool - len(new), 0), len(recent)) for pool in POOL_SIZES}
     for pooled in sorted({0, *counts}):
         pool = np.concatenate([recent[len(recent) - pooled :], new])
         # The baseline's means are estimates too, so they add sampling variance.
         unit_variance = 1 / len(pool) + 1 / baseline_size
-        how = _shift(pool.mean(axis=0), unit_variance, noise, centre[0])
-        how = how or _rescaling(spreads / usual, len(pool), unit_variance)
-        if how:
+        change = _shift(pool.mean(axis=0), unit_variance, noise, centre[0])
+        change = change or _rescaling(spreads / usual, len(pool), unit_variance)
+        if change:
             who = f"With the {pooled} samples before it, this run" if pooled else "This run"
-            return Hold("drift", f"{who} sits away from {name}: {how}.", pooled)
+            return Hold("drift", f"{who} sits away from {name}: {change}.", pooled)
     return None
 
 

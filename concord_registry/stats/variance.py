@@ -76,7 +76,12 @@ def variance_components(
 
 
 def _nested(factors: pd.DataFrame, top: Positions) -> tuple[list[str], list[Positions]]:
-    """Give the sources that can be told apart, and each value's group at `top` and in each."""
+    """Nest the factors within the groups `top`, dropping any factor that splits no group.
+
+    Returns:
+        The names of the sources of variance, and each value's group number at every level, starting
+        with `top`.
+    """
     names: list[str] = []
     levels = [top]
     for name, column in factors.items():

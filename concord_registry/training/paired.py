@@ -1,8 +1,11 @@
 """A paired bridge: a move to a new assay, learned from specimens that were measured on both.
 
+The parent is the version being moved, and its assay is the old one.
+
 1. The specimens are joined by id, and those that the parent cannot call are left out.
-2. The parent's reference is projected onto the new assay (projection.py), and bridged to.
-3. For the report, each pair is scored by a bridge that was fitted without it.
+2. The pairs predict how the parent's reference would measure on the new assay (projection.py).
+3. That prediction becomes the new signature's reference, as in an unpaired bridge (bridge.py).
+4. For the report, each pair is scored by a bridge that was fitted without it.
 """
 
 from __future__ import annotations
@@ -88,11 +91,11 @@ def join_pairs(parent: Scorer, old: Cohort, old_name: str, new: Measured, fewest
                 "--min-samples.",
             )
         log.warning(f"{cause}: {some(failed)}. {example} They are left out.")
-    return Pairs(_genes(parent, old), new, results).take(called)
+    return Pairs(_preprocessed(parent, old), new, results).take(called)
 
 
-def _genes(parent: ScoringPath, values: Cohort) -> Cohort:
-    """Apply the parent's own map and transform."""
+def _preprocessed(parent: ScoringPath, values: Cohort) -> Cohort:
+    """Turn raw values into gene values, with the parent's own id map and transform."""
     columns: dict[str, Floats] = {}
     for leaf in leaves(parent):
         x = leaf.preprocessor.measure(values.select(leaf.reads).x).x
@@ -165,6 +168,7 @@ def _usable(pairs: Pairs, reference: Cohort) -> pd.Index[str]:
     genes = reference.features[np.ptp(reference.x, axis=0) > 0]
     old = pairs.old.frame().reindex(columns=genes)
     new = pairs.new.cohort.frame().reindex(columns=genes).where(old.notna())
+    # The new assay has no blanks of its own, so this counts the old assay's values.
     measured = new.notna().mean() >= LEAST_MEASURED
     varying = (old.max() > old.min()) & (new.max() > new.min())
     usable: pd.Index[str] = genes[(measured & varying).to_numpy()]
@@ -195,8 +199,12 @@ def _check_identity(parent: Scorer, pairs: Pairs, reference: Cohort) -> None:
     if len(genes) >= FEWEST_TO_MATCH:
         first, second = (standardise(f.fillna(f.mean()).to_numpy()) for f in (old, new))
         r = np.corrcoef(first, second)[: len(old), len(old) :]
+        # Rows of `r` are specimens on the old assay, and columns are specimens on the new.
         own = np.diag(r)
-        if (mixed := old.index[(own < r.max(axis=0)) & (own < np.median(own) / 2)]).size:
+        closer_to_another = own < r.max(axis=0)
+        unlike_itself = own < np.median(own) / 2
+        mixed = old.index[closer_to_another & unlike_itself]
+        if mixed.size:
             log.warning(
                 f"In {name}, {some(mixed)} resemble(s) another specimen more than the one with "
                 "the same id. Correct any mix-up, or leave it out, and bridge again."
@@ -204,6 +212,7 @@ def _check_identity(parent: Scorer, pairs: Pairs, reference: Cohort) -> None:
 
 
 def _projected(parent: Scorer, pairs: Pairs, reference: Cohort) -> Measured:
+    """Predict the reference's values on the new assay."""
     genes, parts = _usable(pairs, reference), leaves(parent)
     old, new = pairs.old.select(genes), pairs.new.cohort.select(genes)
     preferred = anchors(parts[0].signature)
@@ -223,7 +232,9 @@ def _held_out(parent: Scorer, pairs: Pairs, reference: Cohort, plugins: Plugins)
     for number in track(range(FOLDS), FOLDS, "Holding out pairs"):
         held = fold == number
         source = _projected(parent, pairs.take(~held), reference)
-        scorer = bridged_scorer(parent, parent.digest, source, plugins, 0, None)
+        scorer = bridged_scorer(
+            parent, parent.digest, source, plugins, min_coverage=0, intended_use=None
+        )
         found = score_measured(scorer, pairs.new.cohort.take(held))
         score[held], percentile[held] = found.score, found.percentile
         call[held], reason[held] = found.call, found.reason
@@ -242,7 +253,7 @@ def _comparison(
             f"example: {new.reason[~called][0]}.",
             "Check the new file's scale and --transform, or add pairs.",
         )
-    # In order of score, so that a point's position does not name its sample.
+    # The plots' points are sorted by score, so that their order cannot identify the samples.
     order = np.flatnonzero(called)[np.argsort(old.score[called])]
     x, y = old.score[order], new.score[order]
     (intercept, slope), differences = passing_bablok(x, y), bland_altman(x, y)

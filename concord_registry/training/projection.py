@@ -1,7 +1,8 @@
 """Predicts how a reference cohort would measure on another assay, from specimens run on both.
 
-Each gene gets a line from the old assay to the new. The lines compare each specimen with itself,
-so they do not depend on which patients were chosen. docs/bridging.md gives the reasons.
+For each gene, a straight line maps the old assay's values to the new assay's. It is fitted to the
+same specimens on both, so it does not depend on which patients were chosen. docs/bridging.md gives
+the reasons.
 """
 
 from collections.abc import Collection
@@ -13,7 +14,7 @@ from concord_contracts.cohort import Cohort, Floats, Positions
 from concord_registry.signatures.correction import Baseline, LineFitter, on_baseline
 from concord_stats.scaling import moments, standardise
 
-# The floor of a gene's correlation between the assays, where it weighs that gene's own slope.
+# A gene's correlation between the assays is raised to this, so that its logarithm is finite.
 LEAST_CORRELATION = 0.01
 # Noise that only the old assay has can account for this share of a gene's variance at most.
 MOST_OLD_NOISE = 0.75
@@ -52,11 +53,12 @@ def project(
 
     mean, sd = moments(reference.x)
     new_mean = y_mean + slope * (mean - x_mean)
-    # The line carries the population's variance across, and the pairs show what noise adds.
+    # The new variance is the reference's, scaled by the slope, plus the extra noise in the pairs.
     carried = (slope * sd) ** 2
     added = np.nanvar(y, axis=0, ddof=1) - np.nanvar(slope * x, axis=0, ddof=1)
     new_sd = np.sqrt(carried + np.maximum(added, -MOST_OLD_NOISE * carried))
 
+    # Each reference sample borrows its noise level from one pair, taking the pairs in turn.
     pairs = np.arange(len(reference.samples)) % len(x)
     noise = _noise(np.nan_to_num(y - slope * x), pairs)
     noisy = new_mean + new_sd * standardise(slope * reference.x + noise)
@@ -77,7 +79,8 @@ def _slopes(x: Floats, y: Floats) -> Floats:
     xx, yy, xy = (np.nansum(product, axis=0) for product in (x * x, y * y, x * y))
     own = np.log(yy / xx) / 2
     r = np.clip(xy / np.sqrt(xx * yy), LEAST_CORRELATION, 1)
-    # Sampling error, and the doubt over which assay has the noise: the slope is within a factor r.
+    # The variance of a log slope has two parts: sampling error, and not knowing which assay has
+    # the noise, which leaves the true slope between r and 1 / r times the estimate.
     error = (1 - r**2) / (len(x) - 2) + np.log(r) ** 2 / 3 + 1e-12
     # The variance of the true slopes, by DerSimonian and Laird's method.
     weights = 1 / error
@@ -91,7 +94,7 @@ def _slopes(x: Floats, y: Floats) -> Floats:
 def _noise(residuals: Floats, pairs: Positions) -> Floats:
     """Draw a row of noise for each of `pairs`, with that pair's offset and size.
 
-    The residuals themselves are not reused, as QC would learn the few that there are.
+    The residuals themselves are not reused, because the QC limits would overfit so few.
     """
     offset = residuals.mean(axis=1, keepdims=True)
     rest = residuals - offset

@@ -25,7 +25,7 @@ OutcomeKind: TypeAlias = Literal["activity", "response", "survival"]
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One outcome per sample, turned so that higher `values` are always better.
+    """One outcome per sample, oriented so that higher `values` are always better.
 
     An activity rises with sensitivity, a response is 1 or 0, and survival is a time with `event`
     1 where the event was seen. NaN is missing; a method never sees one.
@@ -105,13 +105,13 @@ class Cohort:
     def digest(self) -> str:
         """SHA-256 of the parsed ids and values, so the file format does not matter."""
         hashed = hashlib.sha256(json.dumps([list(self.samples), list(self.features)]).encode())
-        # In blocks, as hashing makes copies.
+        # Hash in blocks, because each array is copied first.
         arrays = np.array_split(self.x, self.x.size // 2**18 + 1)
         if self.outcome is not None:
             hashed.update(self.outcome.kind.encode())
             arrays += [a for a in (self.outcome.values, self.outcome.event) if a is not None]
         for array in arrays:
-            # NaN and zero each have several bit patterns.
+            # NaN and zero each have several bit patterns, so each is reduced to one.
             hashed.update(np.where(np.isnan(array), np.nan, array + 0.0).astype("<f8").tobytes())
         for table in (self.covariates, self.variables):
             if table is not None:

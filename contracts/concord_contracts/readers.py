@@ -72,7 +72,7 @@ class Grid(ABC):
     separator: str = ""
     # The sheet of a workbook, counting from 1.
     sheet: int = 0
-    # What the user should be told about how the file was parsed.
+    # Notes for the user about how the file was parsed.
     notes: Sequence[str] = ()
 
     @abstractmethod

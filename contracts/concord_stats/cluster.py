@@ -54,7 +54,7 @@ class Backend(DaskDistributedBackend):  # type: ignore[misc]
                 future.set_exception(error)
 
     def effective_n_jobs(self, n_jobs: int) -> int:
-        # Told of only one worker thread, joblib would run the tasks on this machine.
+        # Report at least two workers, because with one joblib runs the tasks on this machine.
         return max(int(super().effective_n_jobs(n_jobs)), 2)
 
     def submit(self, func: Any, callback: Callable[[Any], None]) -> Any:

@@ -1,7 +1,10 @@
 """The parameters of the COXEN methods, and how the state of `coxen-lda` scores a sample.
 
-That score is logistic((weights . (x - midpoint) + prior) / spread). `coxen-pcr` needs no code here,
-because its state is a plain weighted sum.
+That score is logistic((weights . (x - midpoint) + prior) / spread). `prior` is the log of the
+ratio of sensitive to resistant training samples. `spread` is the SD of the log-odds on the
+reference, or None if they are not rescaled.
+
+`coxen-pcr` needs no code here, because its state is a plain weighted sum.
 """
 
 from typing import Annotated, Literal
@@ -23,6 +26,8 @@ Test = Annotated[
 
 
 class MarkerParams(Params):
+    """How both methods find markers in cell lines, and keep those co-expressed alike in tumours."""
+
     test: Test = "pearson"
     extremes: float = Field(
         default=0.25, gt=0, le=0.5, description="Share of lines in each extreme of an activity"

@@ -20,6 +20,7 @@ from concord_endorse.model import EndorseParams
 from concord_stats.performance import follow_up, performance
 from concord_stats.resampling import folds, run_tasks
 
+# The selection table lists this many genes or gene sets beyond those in the consensus.
 NEAR_MISSES = 50
 
 
@@ -67,7 +68,7 @@ class Problem:
 
 
 class FoldScaler:
-    """Standardises a fold by the other samples, just as new patients are by the reference."""
+    """Standardises a held-out fold with the means and SDs of the other samples."""
 
     def __init__(self, x: Floats) -> None:
         # Subtracting a fold from these totals avoids a pass over the whole matrix for each fold.
@@ -79,7 +80,8 @@ class FoldScaler:
         mean = (self._sums - x.sum(axis=0)) / others
         squares = self._squares - np.einsum("ij,ij->j", x, x) - others * mean**2
         x -= mean
-        x /= np.sqrt(np.where(squares > 1e-10 * self._squares, squares, np.inf) / (others - 1))
+        varies = squares > 1e-10 * self._squares
+        x /= np.sqrt(np.where(varies, squares, np.inf) / (others - 1))
         return x
 
 
@@ -98,7 +100,9 @@ def search(problem: Problem, seed: int) -> list[Selection]:
 
 def select(problem: Problem, held: Flags, rng: np.random.Generator) -> Selection:
     """Choose genes or gene sets, using only the samples that are not `held`."""
-    params, fold = problem.params, np.full(len(held), -1)
+    params = problem.params
+    # Samples in fold -1 take no part in the inner cross-validation.
+    fold = np.full(len(held), -1)
     fold[~held] = folds(problem.outcome.take(~held), params.inner_folds, rng)
     path = lasso_path(problem.design, fold)
     index = path.minimum if params.penalty == "minimum" else path.one_standard_error

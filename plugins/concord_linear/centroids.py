@@ -125,6 +125,7 @@ def _profiles(x: Floats, correlation: str) -> Floats:
     if correlation == "spearman":
         # Otherwise the last bit of a logarithm, which varies by machine, could break a tie.
         x = pd.DataFrame(x.round(RANKED_DECIMALS)).rank(axis=1).to_numpy()
+    # Subtracting the first value makes a constant row exactly zero, which its mean might not.
     x = x - x[:, :1]
     x = x - ordered_sum(x)[:, None] / x.shape[1]
     length = np.sqrt(ordered_sum(x * x))
@@ -143,8 +144,8 @@ def _check_distinct(profiles: Floats, classes: list[str]) -> None:
         raise FitError(f"The centroid of {some(flat)} is constant.", "Check the table.")
     for first, second in np.argwhere(np.triu(profiles @ profiles.T > 1 - 1e-12, 1)):
         raise FitError(
-            f"The centroids of {classes[first]} and {classes[second]} correlate perfectly, so no "
-            "sample could be told to be one or the other.",
+            f"The centroids of {classes[first]} and {classes[second]} correlate perfectly, so "
+            "the two classes cannot be distinguished.",
             "Check the table.",
         )
 

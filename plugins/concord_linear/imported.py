@@ -58,7 +58,11 @@ class ImportedLinear:
         return LINKS[state["link"]](Linear().score(state, x))
 
     def adapt(self, state: State, reference: Cohort, kept: Positions) -> State:
-        """Keep each feature's weight per SD, and the score of the reference's average sample."""
+        """Rescale the model for a bridge's new reference.
+
+        Each kept feature has the same weight per SD as before, and the new reference's average
+        sample gets the same score as the old one's.
+        """
         old = {key: np.asarray(state[key]) for key in ("weights", "mean", "sd")}
         genes, variables = np.split(old["weights"], [len(old["mean"])])
         mean, sd = moments(reference.x)
@@ -89,11 +93,12 @@ def _fit(reference: Cohort, params: ImportedParams) -> Fit:
     centre, spread = model.mean.copy(), model.sd.copy()
     if params.standardised:
         centre[genes], spread[genes] = mean, sd
-    own = model.coefficients / spread
-    # A level that the model takes as its baseline has no term.
+    # Fold any standardisation into the weights, so that the state applies to raw values.
+    term_weights = model.coefficients / spread
+    # A clinical variable's baseline level has no term, so its weight stays zero.
     weights = np.zeros(x.shape[1])
-    weights[terms.columns] = own
-    state = linear_state(weights, model.intercept - float(own @ centre))
+    weights[terms.columns] = term_weights
+    state = linear_state(weights, model.intercept - float(term_weights @ centre))
     state |= {"link": params.link, "mean": mean.tolist(), "sd": sd.tolist()}
     if params.mean_column:
         check_scale(model.mean[None, genes], mean, sd, f"The means in '{params.mean_column}'")
@@ -102,7 +107,7 @@ def _fit(reference: Cohort, params: ImportedParams) -> Fit:
     return Fit(
         state=state,
         features=features,
-        weights=dict(zip(features, (own[genes] * sd).tolist(), strict=True)),
+        weights=dict(zip(features, (term_weights[genes] * sd).tolist(), strict=True)),
         thresholds=Youden(calls=("low", "high")),
         cautions=[] if checked else [UNCHECKED],
         diagnostics=checked,

@@ -1,4 +1,9 @@
-"""The MiPP score, the forward search, and the rounds of searches over random splits."""
+"""The MiPP score, the forward search, and the rounds of searches over random splits.
+
+MiPP, the misclassification-penalised posterior, is the sum of the samples' posteriors for their
+true class, less the number misclassified. sMiPP is MiPP per sample, from -1 to 1. `cases` is a mask
+of the sensitive samples.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

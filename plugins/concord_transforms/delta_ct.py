@@ -48,6 +48,7 @@ class DeltaCt:
         frame = reference.frame()
         genes = [name for name in reference.features if not is_auxiliary(name)]
         references = find_genes(params.reference_genes, genes)
+        # Find the most replicate wells that any gene has, and allow at least `WELLS`.
         most = next(n for n in count(WELLS) if not any(well(g, n + 1) in frame for g in genes))
         values = frame.reindex(columns=_reads(references, most)).to_numpy()
         wells, no_templates = _split(values, len(references))
@@ -101,20 +102,20 @@ class FittedDeltaCt:
         if self._needs_no_template:
             uncontrolled = np.flatnonzero(np.isnan(no_templates).all(axis=1)).tolist()
             faults |= dict.fromkeys(uncontrolled, "the run has no no-template control")
-        faults |= self._naming(
+        faults |= self._messages(
             no_templates < settings.detection_limit,
             "the run failed, as its no-template control amplified for",
         )
-        faults |= self._naming(
+        faults |= self._messages(
             ~np.isnan(wells[:, :, -1]), f"there are more than {self._wells} wells of"
         )
-        faults |= self._naming(
+        faults |= self._messages(
             np.fmin.reduce(wells, axis=2) <= 0, "a Ct must be above 0, and is not for"
         )
 
-        notes = self._naming(strays, "with a stray well left out:")
+        notes = self._messages(strays, "with a stray well left out:")
         discordant = np.isnan(cts) & ~np.isnan(wells).all(axis=2)
-        for row, text in self._naming(discordant, "with wells that disagree:").items():
+        for row, text in self._messages(discordant, "with wells that disagree:").items():
             notes[row] = f"{text}; {notes[row]}" if row in notes else text
         return Transformed(x, faults, notes)
 
@@ -124,14 +125,17 @@ class FittedDeltaCt:
         cts[:, self._references] = self._controls.typical()
         return _triplicates(cts, self._wells)
 
-    def _naming(self, chosen: Flags, text: str) -> dict[int, str]:
-        """Follow `text` with the chosen genes, for each row that has any."""
+    def _messages(self, chosen: Flags, text: str) -> dict[int, str]:
+        """Return a message for each row that has chosen genes: `text`, and then their names."""
         rows = np.flatnonzero(chosen.any(axis=1)).tolist()
         return {row: f"{text} {listed(self._genes[chosen[row]])}" for row in rows}
 
 
 def _reads(genes: Sequence[str], wells: int) -> list[str]:
-    """List the genes, their no-template controls and their wells, with one more to show excess."""
+    """List the raw ids: the genes, then their no-template controls, then their wells.
+
+    Each gene gets one spare well. A value there shows that a sample has too many replicates.
+    """
     replicates = [well(gene, number) for gene in genes for number in range(1, wells + 2)]
     return [*genes, *map(no_template, genes), *replicates]
 

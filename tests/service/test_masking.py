@@ -1,4 +1,4 @@
-"""A token is told no patient's value, wherever the message was made. A key's holder sees it all."""
+"""No message to a token's holder shows a patient's value. A key's holder sees them all."""
 
 import ast
 import pickle

@@ -1,4 +1,4 @@
-"""Scoring a file, and reading its results."""
+"""The console's pages for scoring a file and reading its results."""
 
 from collections import Counter
 from typing import Any
@@ -13,7 +13,7 @@ from concord_registry import Registry
 from concord_registry.outputs import to_csv, to_records
 from concord_registry.reports import Plot
 from concord_registry.reports.distribution import call_table, distribution, shade
-from concord_registry.reports.patient import NO_RESULT, telling_digits
+from concord_registry.reports.patient import NO_RESULT, digits_needed
 from concord_registry.scoring.answers import Answer
 from concord_registry.service.bodies import form, uploads
 from concord_registry.service.console import sessions
@@ -84,7 +84,7 @@ def _rows(answer: Answer) -> list[dict[str, Any]]:
     rows = answer.rows()
     for row in rows:
         if row["score"] is not None:
-            digits = telling_digits(row["score"], row["percentile"], answer.signature)
+            digits = digits_needed(row["score"], row["percentile"], answer.signature)
             row["shown"] = [f"{row[name]:.{digits}g}" for name in ("score", "percentile")]
     return rows
 
@@ -93,7 +93,7 @@ def _bands(signature: Signature) -> dict[str, dict[str, Any]]:
     """Give each call's range of the reference's percentiles, and its colour in the plots."""
     thresholds, cuts = signature.thresholds, signature.thresholds.cuts
     if thresholds.by_class:
-        # A class has no stretch of its own.
+        # Classes are not ranges of the score, so the first band fills the strip, drawn in grey.
         cuts = [1.0] * (len(thresholds.calls) - 1)
     if thresholds.scale == "score":
         ranking = Ranking(np.array(signature.reference.scores))

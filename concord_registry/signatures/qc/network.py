@@ -3,6 +3,9 @@
 In a real sample the predictions agree with the values. With ids shifted against the values, or in
 noise, they do not, even where every gene's level looks ordinary. And a single gene that failed
 stands out from its prediction long before it leaves the reference's range.
+
+The "heavy" features are those with the largest weights in the signature. They come first in the
+network, and only they are compared with their predictions one by one.
 """
 
 from __future__ import annotations
@@ -27,7 +30,7 @@ PARTNERS = 16
 CANDIDATES, FEWEST_CANDIDATES, MOST_SAMPLES = 1500, 600, 600
 # Z-scores are clipped here, so that no one gene decides a prediction or the agreement.
 CLIP = 3
-# A suspect value is replaced by one this many SDs past its prediction, as the truth may lie there.
+# To see whether a suspect value matters, it is moved to its prediction and this many SDs further.
 BEYOND = 1
 
 
