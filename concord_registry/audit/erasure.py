@@ -12,6 +12,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from concord_contracts.errors import InputError, NotFoundError, StateError, listed, some
 from concord_registry.access.approval import check_reason
@@ -164,7 +165,7 @@ def _row_ids(transaction: Transaction, table: kinds.SampleTable) -> list[str]:
 
 def _column(content: bytes, *keys: str) -> list[str]:
     """Return the first of these keys that each row of JSON has, or a blank."""
-    rows = (parse_json(piece or b"{}") for piece in unpack_pieces(content))
+    rows: list[Any] = [parse_json(piece or b"{}") for piece in unpack_pieces(content)]
     return [next((str(row[key]) for key in keys if key in row), "") for row in rows]
 
 
