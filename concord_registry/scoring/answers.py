@@ -13,6 +13,7 @@ from concord_contracts.errors import InputError, NotFoundError, StateError, some
 from concord_registry.ledger.entry import Entry
 from concord_registry.ledger.erasures import erased_by
 from concord_registry.ledger.kinds import SCORING_ROLES
+from concord_registry.ledger.objects import read_sample_ids, unpack_pieces
 from concord_registry.ledger.versions import Version
 from concord_registry.schemas import RESULTS
 from concord_registry.scoring.batches import (
@@ -23,7 +24,6 @@ from concord_registry.scoring.batches import (
 )
 from concord_registry.signatures.document import Signature
 from concord_registry.signatures.path import Scored
-from concord_registry.store.arrays import unpack_values
 from concord_registry.store.entries import read_numbered
 from concord_registry.store.store import Store, Transaction
 from concord_registry.variables import Variables
@@ -120,10 +120,16 @@ def recorded_variables(store: Store, answer: Answer) -> dict[str, list[float | s
     variables = Variables(answer.signature.variables)
     if not variables:
         return {}
+    data, width = answer.entry.data, len(variables.columns)
     with store.reading() as transaction:
-        parts = [transaction.get(digest, "An input") for digest in answer.entry.data.inputs]
-    values = unpack_values(parts, 1).reshape(len(answer.samples), -1)
-    return variables.decode(values[:, -len(variables.columns) :])
+        samples = read_sample_ids(transaction.get(data.results, "A result"))
+        parts = [transaction.get(digest, "An input") for digest in data.inputs]
+    # The inputs keep a place for each erased sample, and the answer does not, so join them by id.
+    rows = dict(zip(samples, (row for part in parts for row in unpack_pieces(part)), strict=True))
+    if erased := [sample for sample in answer.samples if sample not in rows]:
+        raise NotFoundError(f"{some(erased)} has just been erased.", "Leave it out.")
+    values = [np.frombuffer(rows[sample], "<f8")[-width:] for sample in answer.samples]
+    return variables.decode(np.array(values))
 
 
 def _scoring_entry(transaction: Transaction, seq: int) -> Entry:

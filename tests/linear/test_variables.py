@@ -263,3 +263,15 @@ def test_mlflow_takes_variables_beside_the_genes(registry, locked, tmp_path, mon
     assert_scores(model.predict(table[:1].reset_index()), expected(NEW)[:1])
     with pytest.raises(InputError, match="no column 'age'"):
         model.predict(NEW.expression)
+
+
+@pytest.mark.parametrize("erased", [1, 2, 3])
+def test_after_an_erasure_each_page_has_its_own_patients_variables(registry, locked, erased):
+    results = registry.score(locked, NEW.expression[:4], clinical=NEW.clinical)
+    before = registry.patient_pages(results).variables
+    for sample in results["sample"][:erased]:
+        registry.erase(sample, "consent withdrawn")
+    pages = registry.patient_pages(results[erased:])
+    assert pages.variables == {name: values[erased:] for name, values in before.items()}
+    for sample in pages:
+        assert f">{NEW.clinical['age'][sample]:g}<" in pages[sample].html()
