@@ -1,6 +1,6 @@
 """Supersedes an assignment, signed and with a reason. The original stays."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -25,7 +25,7 @@ from concord_registry.ledger.state import Trial
 from concord_registry.readers.sources import Source
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials import enrolment
-from concord_registry.trials.allocation import allocating
+from concord_registry.trials.allocation import allocating, subject_values
 from concord_registry.trials.assignments import (
     duplicate_warnings,
     is_void,
@@ -35,6 +35,7 @@ from concord_registry.trials.assignments import (
 )
 from concord_registry.trials.blinding import View
 from concord_registry.trials.design import Design
+from concord_registry.trials.protocol import Value
 from concord_registry.trials.runs import Run, read_run
 from concord_registry.trials.subjects import Cells
 
@@ -105,7 +106,7 @@ def correct_variables(
 ) -> pd.DataFrame:
     """Sign a subject's right variables. One who was drawn stays as randomised.
 
-    Any other subject with a final result is placed again, and may be drawn now.
+    Any other subject whom this moves to another group is placed again, and may be drawn now.
     """
     with (
         store.recording_refusal("correct", trial=name, subjects=[subject]),
@@ -132,7 +133,19 @@ def correct_variables(
             return View.of(transaction, trial).columns(revision)
         current = history[-1]
         again = not current.data.draw and not is_void(current) and _is_current(trial, current)
+        again = again and _changes_group(trial, history, variables)
         return _supersede(transaction, trial, current, {"by_protocol": again}, reason)
+
+
+def _changes_group(trial: Trial, history: Sequence[Entry], variables: Mapping[str, Value]) -> bool:
+    """Whether the protocol that placed a subject would have given these variables another group."""
+    placed = next(e for e in reversed(history) if e.kind == "assign" or e.data.by_protocol)
+    design = Design.of(trial.terms_at(placed.seq))
+    named = {name for group in design.groups for name in group.when}
+    if named.intersection(design.invalid_variables(variables)):
+        return True
+    values = {**subject_values(placed.data)[0], **variables}
+    return bool(design.protocol.groups) and design.group(values).name != placed.data.group
 
 
 def forgo_retest(store: Store, name: str, subject: str, reason: str) -> pd.DataFrame:

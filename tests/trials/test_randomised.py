@@ -206,6 +206,23 @@ def test_a_corrected_variable_places_an_undrawn_subject_again(opened):
     registry.audit_verify()
 
 
+def test_a_corrected_variable_that_keeps_the_group_keeps_the_arm(opened):
+    """Mending a site must neither undo an approver's arm nor apply a later amendment."""
+    registry = opened("middle-band")
+    before = assign(registry, run(0, 20)).query("group == 'low'")
+    overruled, earlier = before["subject"][:2]
+    registry.trial_correct("R", overruled, "the doctor's choice", arm="chemo-endocrine")
+    wider = example("middle-band")
+    wider["variables"]["site"].append("west")
+    wider["groups"][0] = wider["groups"][1] | {"name": "low", "when": {"risk": "low"}}
+    registry.trial_amend("R", protocol=wider, reason="randomise more", accept_cautions=True)
+    for subject, arm in ((overruled, "chemo-endocrine"), (earlier, "endocrine")):
+        now = registry.trial_correct("R", subject, "typo", variables={"site": "west"}).iloc[0]
+        assert pd.isna(now["draw"]), f"{subject} was drawn"
+        assert (now["site"], now["arm"]) == ("west", arm)
+    registry.audit_verify()
+
+
 def test_an_amendment_changes_ratios_arms_and_sites_from_then_on(opened, tmp_path):
     registry = opened("all-comers", analysis=None)
     before = assign(registry, run(0, 9))
