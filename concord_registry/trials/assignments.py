@@ -23,7 +23,7 @@ from concord_registry.store import indexes as lookups
 from concord_registry.store.entries import read_checked, read_numbered
 from concord_registry.store.store import Store, Transaction
 from concord_registry.trials.blinding import View
-from concord_registry.trials.enrolment import enrolment_table, enrolments_of, is_at, own_site
+from concord_registry.trials.enrolment import enrolments_of, is_at, own_site
 from concord_registry.trials.protocol import RESULT_FIELDS
 
 Histories = dict[str, list[Entry[kinds.Assignment]]]
@@ -181,27 +181,6 @@ def _row(entry: Entry) -> dict[str, Any]:
         "entry": entry.seq,
         "time": entry.time,
     }
-
-
-def subjects_as_allocated(transaction: Transaction, trial: Trial) -> pd.DataFrame:
-    """Give a row for each subject, for an analysis by intention to treat.
-
-    A subject who was drawn has the calls and variables of that moment, with their present `arm` and
-    `status`. One who has no result yet has the status `enrolled`.
-    """
-    histories, _ = read_all(transaction, trial)
-    drawn = [next((e for e in each if e.data.draw), each[-1]) for each in histories.values()]
-    latest = [history[-1].data for history in histories.values()]
-    frame = table(drawn, trial).assign(
-        arm=pd.Series([data.arm for data in latest], dtype=object),
-        status=pd.Series([data.status for data in latest], dtype=object),
-    )
-    enrolments = enrolments_of(transaction, trial).items()
-    waiting = [entry for subject, entry in enrolments if subject not in histories]
-    if not waiting:
-        return frame
-    enrolled = enrolment_table(waiting, trial.terms[-1].protocol.variables)
-    return pd.concat([frame, enrolled.assign(status="enrolled")], ignore_index=True)
 
 
 def subject_history(store: Store, name: str, subject: str) -> pd.DataFrame:
