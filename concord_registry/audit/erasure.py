@@ -186,6 +186,8 @@ class _Plan:
     subjects: set[tuple[str, str]] = field(default_factory=set)
     # The person's ids in each trial, by its id. Those outside trials are under "".
     ids: dict[str, set[str]] = field(default_factory=dict)
+    # The trials, and the entries outside trials, in which each id that is a plain number has rows.
+    numbered: dict[str, set[str | int]] = field(default_factory=dict)
     searched: int = 0
 
     def search(self, transaction: Transaction) -> None:
@@ -294,6 +296,9 @@ class _Plan:
         ]
         if not rows:
             return False
+        for row in rows:
+            for number in filter(str.isdigit, ids & {samples[row], subjects[row]}):
+                self.numbered.setdefault(number, set()).add(entry.trial or entry.seq)
         if entry.format == 1:
             self._take_batch(transaction, entry, table, {samples[row] for row in rows})
             return True
@@ -359,6 +364,11 @@ class _Plan:
             yield (
                 f"This id belongs to several subjects, who may be different people: "
                 f"{some(subjects)}. --trial leaves other trials alone."
+            )
+        if reused := [number for number, places in self.numbered.items() if len(places) > 1]:
+            yield (
+                f"The plain number {some(reused)} is an id in separate batches, cohorts or trials, "
+                "where it may stand for different people. --dry-run lists the entries."
             )
         wanted = folded(self.identifier)
         if self.named_in and (wanted.isdigit() or wanted.isalpha()):

@@ -276,6 +276,15 @@ def test_who_may_erase_and_what_is_asked_first(registry, acting):
     assert registry.audit_replay(trial="C").erased == 0
 
 
+def test_a_number_that_is_also_an_id_elsewhere_is_not_erased_unasked(registry):
+    registry.score("sim:1", samples(30, 32).set_axis(["007", "8"]))
+    registry.trial_assign("T", samples(40, 41), {"NEW-041": "7"})
+    with pytest.raises(StateError, match="may stand for different people"):
+        registry.erase("7", WHY)
+    assert registry.audit_verify().erasures == 0
+    assert registry.erase("7", WHY, yes=True).trials == ["T"]
+
+
 @pytest.fixture
 def scoring(registry):
     batch = with_control(samples(30, 33, prefix="CLINIC"))
