@@ -21,7 +21,8 @@ Subject = Annotated[str | None, typer.Option(metavar="ID", help="A subject or sa
 Time = Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)]
 File = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
 Checkpoints = Annotated[
-    list[Path] | None, typer.Option(help="Hold the ledger to this file too. Repeat it for several.")
+    list[Path] | None,
+    typer.Option(help="Also check the ledger against this checkpoint. Repeatable."),
 ]
 
 
@@ -35,7 +36,10 @@ def log(
     since: Time = None,
     until: Time = None,
     cohort: Annotated[
-        str | None, typer.Option(metavar="DIGEST", help="What and whom this cohort touched.")
+        str | None,
+        typer.Option(
+            metavar="DIGEST", help="Only versions that used this cohort, and their results."
+        ),
     ] = None,
     kind: Annotated[str | None, typer.Option(help="Only entries of this kind.")] = None,
     last: Annotated[int | None, typer.Option(metavar="N", help="Only the last N rows.")] = None,

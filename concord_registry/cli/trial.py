@@ -126,7 +126,7 @@ def assign(
     output: Output = None,
     as_json: Json = False,
 ) -> None:
-    """Score a run, and give each subject one standing assignment."""
+    """Score a run, and give each subject one assignment."""
     with table_file(output, [*files, *filter(None, [subjects, clinical])]) as file:
         results = registry(context).trial_assign(name, files, subjects, clinical=clinical)
         emit(context, results, file)

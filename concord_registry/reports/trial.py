@@ -62,7 +62,7 @@ def status_report(
         summary["trial"],
         kind="Trial status",
         summary=f"The trial is {summary['state']}, and pins {summary['signature']}. Counts are of "
-        f"standing assignments. Times are UTC. {blinding}".strip(),
+        f"current assignments. Times are UTC. {blinding}".strip(),
         headlines=[
             *_result_headlines(summary),
             Headline("Failed runs", summary["failed_runs"], f"of {summary['runs']}"),
@@ -245,7 +245,7 @@ def _subjects(assignments: pd.DataFrame, history: pd.DataFrame) -> list[Section]
         Section("Retests and corrections", [changes] if len(changed) else [], FOLD),
         Section(
             "Subjects",
-            [titled("Standing assignments", shown(assignments, ASSIGNMENT_COLUMNS))]
+            [titled("Current assignments", shown(assignments, ASSIGNMENT_COLUMNS))]
             if len(history)
             else [],
             FOLD,

@@ -276,7 +276,7 @@ class Store:
         self.mlflow_uri: str | None = None
         self._key_file = key
         self._root = self
-        self._standing = LedgerState()
+        self._cached_state = LedgerState()
 
     def acting(self, actor: Actor) -> Store:
         """Give this store as another actor uses it, such as a token's holder."""
@@ -284,8 +284,8 @@ class Store:
 
     @property
     def known(self) -> LedgerState:
-        """The standing as this process last saw it, which may be out of date."""
-        return self._root._standing
+        """The ledger's state as this process last saw it, which may be out of date."""
+        return self._root._cached_state
 
     @property
     def actor(self) -> Actor:
@@ -381,7 +381,7 @@ class Store:
             head.check()
             if head.data.signed or head.after != state.after:
                 state = _follow_signings(connection, state, head)
-        self._root._standing = state
+        self._root._cached_state = state
         if self.through_token:
             # Even what takes no key is closed to a token that is no longer good.
             state.bearer(self.actor.key)

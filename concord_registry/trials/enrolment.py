@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any, TypeAlias
 
 import pandas as pd
@@ -43,10 +43,11 @@ def enrol(context: Context, name: str, source: Source | Mapping[str, Cells]) -> 
             trial.require_open()
             design = Design.of(trial.terms[-1])
             known = enrolments_of(transaction, trial, given)
-            if site is not None:
-                given = _at_site(design, given, known, site)
             assigned = first_assignments(transaction.connection, trial.id, given)
-            check_pattern(design, [s for s in given if folded(s) not in known.keys() | assigned])
+            on_record = known.keys() | assigned
+            if site is not None:
+                given = _at_site(design, given, known, on_record, site)
+            check_pattern(design, [s for s in given if folded(s) not in on_record])
             subjects = merged_variables(design, given, known)
             require_variables(design, subjects)
             new = append_enrolments(transaction, trial, subjects, known, site)
@@ -65,9 +66,9 @@ def is_at(enrolment: Entry[kinds.Enrolment] | None, site: str) -> bool:
 
 
 def _at_site(
-    design: Design, given: Mapping[str, Cells], known: Enrolments, site: str
+    design: Design, given: Mapping[str, Cells], known: Enrolments, on_record: Set[str], site: str
 ) -> dict[str, Cells]:
-    """Give a coordinator's subjects their site, and refuse any who belong to another."""
+    """Give a coordinator's subjects their site, and refuse any who is on record without it."""
     declared = design.protocol.variables.get(SITE)
     if declared and declared.read(site) is None:
         raise NotAllowedError(
@@ -77,7 +78,7 @@ def _at_site(
         subject
         for subject, cells in given.items()
         if folded(str(cells.get(SITE) or site)) != folded(site)
-        or (folded(subject) in known and not is_at(known[folded(subject)], site))
+        or (folded(subject) in on_record and not is_at(known.get(folded(subject)), site))
     ]
     if elsewhere:
         raise NotAllowedError(

@@ -108,3 +108,13 @@ def test_a_trial_is_checked_enrolled_and_assigned_over_http(trial):
         )
         send("GET", "/trials/R/subjects/P-001", nora, 404)
         assert send("GET", "/trials/R", nora)["subjects"] == 2
+
+
+def test_a_coordinator_cannot_claim_a_subject_who_was_assigned_elsewhere(registry, acting, keys):
+    registry.trial_open(example("two-arm"), accept_cautions=True)
+    registry.people_add("nora", keys / "stranger.pub", "coordinator", site="north")
+    registry.trial_assign("R", run(0, 2))
+    nora = acting("stranger")
+    with pytest.raises(NotAllowedError, match="enrol only at north"):
+        nora.trial_enrol("R", {"P-000": {}})
+    assert nora.trial_status("R").assignments.empty

@@ -44,7 +44,7 @@ def test_an_example_runs_on_public_patients_to_a_bundle_that_verifies(
     table = pd.DataFrame({"sample": values.index, "subject": [f"P-{n:03}" for n in range(180)]})
     for name, levels in protocol.get("variables", {}).items():
         table[name] = chance.choice(levels if isinstance(levels, list) else range(5, 40), 180)
-    trial = registry.trial_open(protocol | {"blind": False}, accept_cautions=True).name
+    trial = registry.trial_open(protocol, accept_cautions=True).name
     for start in range(0, 180, 60):
         try:
             registry.trial_assign(trial, values.iloc[start : start + 60], table)
@@ -57,13 +57,11 @@ def test_an_example_runs_on_public_patients_to_a_bundle_that_verifies(
     if "analysis" in protocol:
         clinical = pd.read_csv(data / folder / "clinical.csv").merge(table[["sample", "subject"]])
         analysis = registry.trial_analyse(trial, clinical)
-        print(analysis)
         assert analysis.primary.p is not None, analysis.conclusion
         assert "CONSORT" in analysis.report().html()
     registry.audit_verify()
     registry.audit_export(tmp_path / "bundle.zip", trial=trial)
     found = registry.audit_verify_bundle(tmp_path / "bundle.zip", registry.people_key())
     registry.close()
-    print(trial, status.summary["runs"], list(status.holds["detail"]), status.groups, sep="\n")
     assert found.assignments == 180
     assert found.draws == status.summary["randomised"] > 20

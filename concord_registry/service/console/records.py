@@ -41,9 +41,9 @@ def subject_page(request: Request, registry: Caller, id: str = "", trial: str = 
     trail = to_records(registry.audit_log(subject=id, trial=trial or None)) if id else []
     # The id may be a sample's, and one subject may be in several trials.
     found = dict.fromkeys((r["trial"], r["subject"]) for r in trail if r["kind"] in ASSIGNING)
-    standing = [to_records(registry.trial_subject(*pair))[-1] for pair in found]
+    current = [to_records(registry.trial_subject(*pair))[-1] for pair in found]
     return page(
-        request, "subject.html", id=id, trial=trial, trials=trials, trail=trail, standing=standing
+        request, "subject.html", id=id, trial=trial, trials=trials, trail=trail, current=current
     )
 
 
