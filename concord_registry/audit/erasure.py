@@ -29,6 +29,8 @@ from concord_registry.store.store import Store, Transaction
 
 # Scorings fill most ledgers, so they are found by the look-up table, and the rest by reading.
 SEARCHED_KINDS = sorted(kinds.KINDS.keys() - {"score"})
+# A folded id that names a place in a run rather than a person, so that each run may use it again.
+REUSED_ID = re.compile(r"(?:lane|well|sample|tube|array|position)?[ _-]?\d+|[a-h]\d\d?")
 
 
 class ConfirmationError(StateError):
@@ -186,7 +188,7 @@ class _Plan:
     subjects: set[tuple[str, str]] = field(default_factory=set)
     # The person's ids in each trial, by its id. Those outside trials are under "".
     ids: dict[str, set[str]] = field(default_factory=dict)
-    # The trials, and the entries outside trials, in which each id that is a plain number has rows.
+    # The trials, and the entries outside trials, in which each `REUSED_ID` has rows.
     numbered: dict[str, set[str | int]] = field(default_factory=dict)
     searched: int = 0
 
@@ -297,7 +299,7 @@ class _Plan:
         if not rows:
             return False
         for row in rows:
-            for number in filter(str.isdigit, ids & {samples[row], subjects[row]}):
+            for number in filter(REUSED_ID.fullmatch, ids & {samples[row], subjects[row]}):
                 self.numbered.setdefault(number, set()).add(entry.trial or entry.seq)
         if entry.format == 1:
             self._take_batch(transaction, entry, table, {samples[row] for row in rows})
@@ -367,7 +369,7 @@ class _Plan:
             )
         if reused := [number for number, places in self.numbered.items() if len(places) > 1]:
             yield (
-                f"The plain number {some(reused)} is an id in separate batches, cohorts or trials, "
+                f"The id {some(reused)} occurs in separate batches, cohorts or trials, "
                 "where it may stand for different people. --dry-run lists the entries."
             )
         wanted = folded(self.identifier)

@@ -285,6 +285,14 @@ def test_a_number_that_is_also_an_id_elsewhere_is_not_erased_unasked(registry):
     assert registry.erase("7", WHY, yes=True).trials == ["T"]
 
 
+@pytest.mark.parametrize("name", ["Lane1", "A01", "Sample 3"])
+def test_a_position_that_another_run_reused_is_not_erased_unasked(registry, name):
+    registry.score("sim:1", samples(30, 31).set_axis([name]))
+    registry.trial_assign("T", samples(40, 41).set_axis([name]), {name: "LATER-17"})
+    with pytest.raises(StateError, match="may stand for different people"):
+        registry.erase("LATER-17", WHY)
+
+
 @pytest.fixture
 def scoring(registry):
     batch = with_control(samples(30, 33, prefix="CLINIC"))
