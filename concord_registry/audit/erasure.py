@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from concord_contracts.errors import InputError, NotFoundError, StateError, listed, some
+from concord_contracts.errors import InputError, NotFoundError, StateError, listed
 from concord_registry.access.approval import check_reason
 from concord_registry.audit.bundles.layout import is_shared, needed_objects
 from concord_registry.identity import folded, folded_text
@@ -365,11 +365,11 @@ class _Plan:
             subjects = sorted(f"{each} of {trials[trial].name}" for trial, each in self.subjects)
             yield (
                 f"This id belongs to several subjects, who may be different people: "
-                f"{some(subjects)}. --trial leaves other trials alone."
+                f"{listed(subjects)}. --trial leaves other trials alone."
             )
         if reused := [number for number, places in self.numbered.items() if len(places) > 1]:
             yield (
-                f"The id {some(reused)} occurs in separate batches, cohorts or trials, "
+                f"The id {listed(reused)} occurs in separate batches, cohorts or trials, "
                 "where it may stand for different people. --dry-run lists the entries."
             )
         wanted = folded(self.identifier)

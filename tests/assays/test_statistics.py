@@ -12,6 +12,8 @@ from scipy import stats
 from concord_registry.stats.agreement import bland_altman, passing_bablok
 from concord_registry.stats.variance import bartlett_p, variance_components
 
+pytestmark = pytest.mark.fast
+
 
 @pytest.fixture
 def recorded(data):

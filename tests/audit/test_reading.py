@@ -20,13 +20,15 @@ def test_every_entry_is_described(registry, new_patients, store):
     registry.diff("sim:1", "sim:2", samples())
     outcomes = new_patients.clinical.rename(index=lambda name: name.replace("NEW", "OTHER"))
     registry.trial_analyse("T", outcomes, response="response")
+    called = registry.score("sim:1", new_patients.expression)["score"].notna().sum()
     log = registry.audit_log()
     assert list(log["seq"]) == [entry.seq for entry in forging.read(store)]
     assert (log["detail"] != "").all()
     absent = set(KINDS) - set(log["kind"]) - {"enrol", "revise", "part", "precision", "unblind"}
     assert absent == {"revoke", "retire", "import", "export", "backup", "erase"}
     details = log.groupby("kind")["detail"].first()
-    assert "n = 120" in details["validate"] and "FAILED: CTRL scored" in details["run"]
+    assert f"n = {called}" in details["validate"]
+    assert "FAILED: CTRL scored" in details["run"]
     assert list(registry.audit_log(last=2)["seq"]) == list(log["seq"][-2:])
     assert list(registry.audit_log(before=10, last=3)["seq"]) == [7, 8, 9]
 

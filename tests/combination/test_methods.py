@@ -14,6 +14,8 @@ from concord_contracts.method import Meaning
 from concord_contracts.params import Params
 from tests.coxen.support import table
 
+pytestmark = pytest.mark.fast
+
 
 def panel(activity, count=80, names="ab"):
     rng = np.random.default_rng(0)

@@ -16,9 +16,9 @@ RESULT = ["score", "percentile", "call", "reason"]
 
 @pytest.fixture(scope="module")
 def batch(new_patients, scorer):
-    """Ordinary samples, one with a blank, and two that fail QC."""
+    """Ordinary samples, ten with a blank, and two that fail QC."""
     frame = new_patients.expression.iloc[:40].copy()
-    frame.loc["NEW-002", scorer.signature.panel.features[3]] = np.nan
+    frame.loc[frame.index[:10], scorer.signature.panel.features[3]] = np.nan
     frame.loc["NEW-003"] = 2 ** frame.loc["NEW-003"]
     frame.loc["NEW-004"] = 0.0
     return frame
@@ -41,7 +41,8 @@ def assert_same(results, expected):
 
 def test_the_batch_has_every_kind_of_result(expected):
     assert set(expected["call"]) == {"sensitive", "resistant", "no-call"}
-    assert "reference mean" in expected.loc["NEW-002", "reason"]
+    for reason in ("given the reference mean", "the call depends on", "not logged", "identical"):
+        assert expected["reason"].str.contains(reason).any(), reason
 
 
 def test_each_patient_alone(shared, batch, expected):

@@ -12,6 +12,8 @@ from concord_registry.signatures.qc import network, rule2
 from concord_registry.signatures.qc.rule import Rule
 from concord_registry.signatures.verification import Scorer, seal
 
+pytestmark = pytest.mark.fast
+
 SEARCH = np.searchsorted
 SCORE = CoxenPcr().score
 

@@ -20,6 +20,8 @@ from concord_stats.scaling import moments
 from concord_stats.sums import ordered_dot
 from tests.support import oracle
 
+pytestmark = pytest.mark.fast
+
 
 @pytest.fixture(scope="module")
 def systems():

@@ -12,6 +12,8 @@ from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
 from tests.support import study
 
+pytestmark = pytest.mark.fast
+
 
 def trained(reference, **changes):
     """A signature whose reference is the given expression."""

@@ -10,6 +10,8 @@ from concord_contracts.simulation import patients
 from concord_registry import Registry
 from tests.deploy.make_release_store import RELEASES, write_key
 
+pytestmark = pytest.mark.fast
+
 EXPRESSION = patients(60, seed=11).expression
 
 

@@ -15,6 +15,8 @@ from sklearn.tree import DecisionTreeRegressor
 from concord_contracts.errors import PluginError
 from concord_stats.linear import Linear, sklearn_state
 
+pytestmark = pytest.mark.fast
+
 rng = np.random.default_rng(0)
 X, NEW = rng.normal(8, rng.uniform(0.2, 3, 150), (2, 60, 150))
 Y = (X[:, 0] + rng.normal(size=60) > 8).astype(int)

@@ -22,6 +22,8 @@ from concord_mipp.search import (
 from concord_stats.moderated import local_variance, lpe, lpe_z, sam
 from tests.support import oracle
 
+pytestmark = pytest.mark.fast
+
 TABLE, MIPP = oracle("classify_input.csv"), oracle("classify_mipp.json")
 GENES = TABLE.filter(like="g0")
 CASES, TRAINS = (TABLE["label"] == 1).to_numpy(), (TABLE["test"] == 0).to_numpy()

@@ -7,6 +7,8 @@ import pytest
 
 import concord_contracts
 
+pytestmark = pytest.mark.fast
+
 
 @pytest.mark.parametrize("name", concord_contracts.__all__)
 def test_each_public_name_is_the_contracts_own(name):

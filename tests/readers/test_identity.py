@@ -10,6 +10,8 @@ from concord_registry.crossvalidation.duplicates import find_copies
 from concord_registry.identity import folded, near_misses, respellings, same_samples
 from concord_registry.validation.leakage import UsedCohort, find_leakage
 
+pytestmark = pytest.mark.fast
+
 PAIRS = [
     ("p1", "P1", True),
     ("007", "7", True),

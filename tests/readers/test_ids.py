@@ -16,6 +16,8 @@ from concord_registry.signatures.panel import Panel, Preprocessor
 from concord_registry.training.preprocess import read_measured
 from tests.readers.support import needs, values, write
 
+pytestmark = pytest.mark.fast
+
 NAN = np.nan
 
 

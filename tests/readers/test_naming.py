@@ -15,6 +15,8 @@ from concord_registry.training.study import Roles
 from tests.readers.support import CLEAN, assert_same, index, needs, values, write
 from tests.readers.test_forms import STAR, workbook, zipped
 
+pytestmark = pytest.mark.fast
+
 PAIR = {"Control": [1, 3], "Case": [2, 4]}
 READ = {
     "counts of a sample called Case": ("gene,Control,Case\nTP53,1,2\nESR1,3,4\nX,5,6\n", PAIR),

@@ -9,6 +9,8 @@ from concord_contracts.errors import InputError
 from concord_registry.schemas import RESULTS, check_subjects
 from tests.readers.support import values, write
 
+pytestmark = pytest.mark.fast
+
 RESULT = {"sample": "P1", "score": 1.0, "percentile": 0.5, "call": "sensitive", "reason": ""}
 RESULT |= {"signature": "sim:1", "digest": "00"}
 

@@ -17,6 +17,8 @@ from concord_registry.trials.protocol import read_protocol
 from concord_registry.trials.randomisation import METHODS, draw, draw_order, random_numbers
 from concord_stats.jit import kernel
 
+pytestmark = pytest.mark.fast
+
 EXAMPLES = Path(__file__).parents[2] / "examples" / "protocols"
 PROTOCOLS = sorted(path for path in EXAMPLES.glob("*.yaml") if "scenario" not in path.name)
 DRUG = Marker("drug:1", "", Thresholds(cuts=[0], calls=["resistant", "sensitive"]), "high")

@@ -74,7 +74,7 @@ def test_the_documented_recipe_gives_every_draw(registry, plan, tmp_path):
     for number, entry in enumerate(entries["assign"], 1):
         digest = sha256(f"{seed}:draw:{number}".encode()).digest()
         u, v = (int.from_bytes(digest[at : at + 4], "big") / 2**32 for at in (0, 4))
-        values = entry["variables"] | {each["name"]: each["call"] for each in entry["results"]}
+        values = entry["factors"] | {each["name"]: each["call"] for each in entry["results"]}
         levels = [(name, values[name]) for name in plan.get("by", [])]
         strata = [tuple(levels)] if plan["method"] == "blocks" else levels
         slot = slot_of(plan, len(slots), [counts[stratum] for stratum in strata], u, v)

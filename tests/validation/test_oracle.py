@@ -20,6 +20,8 @@ from concord_stats.survival import kaplan_meier
 from tests.support import oracle
 from tests.validation.support import by_name, limits, response, survival
 
+pytestmark = pytest.mark.fast
+
 ROC, PROC = oracle("roc_input.csv"), oracle("roc_proc.json")
 LUNG, SURVIVAL = oracle("lung_input.csv").astype(float), oracle("lung_survival.json")
 DEATH = survival(LUNG["time"], LUNG["status"])

@@ -21,6 +21,8 @@ from concord_registry.stats.arms import (
     superiority,
 )
 
+pytestmark = pytest.mark.fast
+
 
 def two_arms(table, factors=(), response=None):
     if response:

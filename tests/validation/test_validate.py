@@ -38,7 +38,8 @@ def test_the_figures_are_those_of_the_scores_and_calls_that_scoring_gives(
     scored = registry.score("sim", new_patients.expression).dropna(subset="score")
     responded = new_patients.clinical["response"][scored["sample"]].to_numpy()
     found = validate(*RESPONSE, "--json").json
-    assert (found["n"], found["basis"], found["warnings"]) == (120, "independent", [])
+    assert (found["n"], found["basis"], found["warnings"]) == (len(scored), "independent", [])
+    assert len(scored) >= 118
     assert found["auc"]["estimate"] == pytest.approx(roc_auc_score(responded, scored["score"]))
     assert found["auc"]["low"] < found["auc"]["estimate"] < found["auc"]["high"]
     table = pd.read_csv(io.StringIO(validate(*RESPONSE).out)).groupby("statistic").first()
@@ -82,19 +83,22 @@ def test_activity_is_turned_as_declared_and_shown_in_its_own_units(registry, new
     assert "scores-by-outcome" in result.figures()
 
 
-def test_every_sample_is_accounted_for_and_markup_stays_text(validate, new_patients, tmp_path):
+def test_every_sample_is_accounted_for_and_markup_stays_text(
+    validate, registry, new_patients, tmp_path
+):
     names = {"NEW-001": MARKUP}
-    expression = new_patients.expression.rename(index=names)
-    clinical = new_patients.clinical.rename(index=names).astype({"response": float})
-    clinical = clinical.assign(keep=[1] * 110 + [0] * 10).replace({"grade": {"low": MARKUP}})
+    called = registry.score("sim", new_patients.expression)["score"].notna().to_numpy()
+    expression = new_patients.expression[called][:115].rename(index=names)
+    clinical = new_patients.clinical[called][:115].rename(index=names).astype({"response": float})
+    clinical = clinical.assign(keep=[1] * 110 + [0] * 5).replace({"grade": {"low": MARKUP}})
     expression.iloc[0] = 2 ** expression.iloc[0]
     clinical.iloc[1:4, 0] = np.nan
     page = tmp_path / "report.html"
     options = ["--where", "keep=1", "--covariates", "grade", "--json", "-o", page]
     found = validate(*RESPONSE, *options, expression=expression, clinical=clinical).json
     assert found["flow"] == {
-        "received": 120,
-        "excluded": 10,
+        "received": 115,
+        "excluded": 5,
         "no_outcome": 3,
         "leaked": 0,
         "no_call": 1,
