@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -76,6 +77,9 @@ def environment(once):
         patch.setenv("CONCORD_KEY", str(home / "owner"))
         patch.setenv("CONCORD_STORE", str(home / "no-store"))
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+        # Every trial gets one seed, so that a test's draws are the same each time.
+        seed = SimpleNamespace(token_hex=lambda size: "5eed" * (size // 2))
+        patch.setattr("concord_registry.trials.allocation.secrets", seed)
         yield
 
 

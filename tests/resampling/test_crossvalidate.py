@@ -133,7 +133,10 @@ def test_a_fold_gives_what_training_locking_and_scoring_would(registry, method, 
             roles = {"tuning": folded}
         return ridge(**roles, **other) | {"method": method, "params": params}
 
-    fold = registry.crossvalidate(described(TUNING), folds=2, repeats=1).scores.query("fold == 1")
+    # ENDORSE needs most of these patients' events to choose any gene.
+    folds = 4 if method == "endorse" else 2
+    scores = registry.crossvalidate(described(TUNING), folds=folds, repeats=1).scores
+    fold = scores.query("fold == 1")
     rest = PATIENTS.expression.drop(fold["sample"])
     version = registry.train(described(TUNING | {"expression": rest}))
     version = registry.bridge(version.ref, rest, representative=True) if bridged else version

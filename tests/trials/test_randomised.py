@@ -3,9 +3,9 @@
 import io
 import json
 import random
+import secrets
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -91,9 +91,14 @@ def test_the_seed_is_concealed_until_closing(opened, store, concord, tmp_path): 
     assert seed in concord("trial", "close", "R", "--reason", "complete").err
 
 
-def test_the_order_of_a_runs_samples_steers_nothing(opened, monkeypatch):
-    same_seed = SimpleNamespace(token_hex=lambda size: "55" * size)
-    monkeypatch.setattr("concord_registry.trials.allocation.secrets", same_seed)
+def test_each_trial_gets_a_seed_of_its_own(opened, monkeypatch):
+    monkeypatch.setattr("concord_registry.trials.allocation.secrets", secrets)
+    registry = opened("two-arm")
+    opened("two-arm", trial="S")
+    assert len({registry.trial_status(name).summary["seed_hash"] for name in "RS"}) == 2
+
+
+def test_the_order_of_a_runs_samples_steers_nothing(opened):
     registry = opened("two-arm")
     opened("two-arm", trial="S")
     forwards, backwards = assign(registry, run(0, 20)), assign(registry, run(0, 20)[::-1], "S")
