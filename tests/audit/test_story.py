@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -36,8 +37,14 @@ def test_the_whole_story_on_hatzis_validation_with_two_keys(concord, data, keys,
     lab = {"store": "laboratory", "key": "approver"}
     run("import", tmp_path / "version.json", "--signer", load_key().public, **lab)
     run("trial", "open", studies / "neo-1.protocol.yaml", "--accept-cautions", **lab)
-    first = run("trial", "assign", "NEO-1", expression, **lab)
-    assert run("trial", "assign", "NEO-1", expression, **lab) == first
+    # Two of this cohort's arrays are near copies, with a correlation of 0.97.
+    assigning = ["trial", "assign", "NEO-1", expression]
+    held = concord("--store", tmp_path / "laboratory", "--key", keys / "approver", *assigning)
+    assert held.code == 2, held.err
+    assert "GSM615786 and GSM615787 seem to be one specimen" in held.err
+    entry = re.search(r"ledger entry (\d+)", held.err)[1]
+    first = run("trial", "release", "NEO-1", entry, "--reason", "as published", **lab)
+    assert run(*assigning, **lab) == first
     assigned = read_results(first)
     columns = ["sample", "score", "call", "digest"]
     assert assigned[columns].equals(scores[columns])

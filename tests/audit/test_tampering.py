@@ -39,7 +39,7 @@ def attacks(rows, rng):
     at = rng.randrange(len(rows) - 1)
     yield "delete", rows[:at] + rows[at + 1 :], rows[at]["seq"]
     a, b = rng.sample(rows, 2)
-    while a["seq"] == b["seq"] or a | {"seq": b["seq"]} == b:
+    while a["seq"] == b["seq"] or a | {"seq": b["seq"]} in rows or b | {"seq": a["seq"]} in rows:
         a, b = rng.sample(rows, 2)
     swapped = [r for r in rows if r not in (a, b)] + [a | {"seq": b["seq"]}, b | {"seq": a["seq"]}]
     yield "reorder", swapped, min(a["seq"], b["seq"])
