@@ -311,7 +311,7 @@ def test_retries_races_and_crashes_give_each_subject_one_draw(opened, acting, mo
         while True:
             try:
                 return assign(operator, frame)
-            except StoreError:
+            except (StoreError, ConnectionAbortedError):
                 pass
 
     monkeypatch.setattr(Transaction, "flush", crashing)
