@@ -60,7 +60,8 @@ def _trained(folder):
 def _cold(folder, registry):
     import mlflow
 
-    signature = registry._context.load("sim")[1].signature
+    scorer = registry._context.load("sim")[1]
+    signature = scorer.signature
     features, reference = signature.panel.features, signature.reference
     scale = [values[: len(features)] for values in (reference.mean, reference.sd)]
     state = json.dumps([features, *scale, signature.state["weights"], signature.state["intercept"]])
@@ -69,11 +70,15 @@ def _cold(folder, registry):
         folder / "peer", python_model=str(folder / "model.py"), pip_requirements=[]
     )
     one, ours, theirs = folder / "one.csv", folder / "ours.csv", folder / "theirs.json"
-    patients(1, seed=23).expression.to_csv(one)
+    patient, corrected = patients(1, seed=23).expression, folder / "corrected.csv"
+    patient.to_csv(one)
+    # The peer undoes no offset or slope, so it is given values with that done.
+    values = scorer.measure(patient[scorer.reads].to_numpy())
+    pd.DataFrame(values, patient.index, features).to_csv(corrected)
     concord = [BIN / "concord", "--store", folder / "store", "--key", folder / "key"]
     seconds, _ = timed(lambda: _call(*concord, "score", "sim", one, "-o", ours), 5)
     predict = ["models", "predict", "-m", folder / "peer", "--env-manager", "local", "-t", "csv"]
-    peer, _ = timed(lambda: _call(BIN / "mlflow", *predict, "-i", one, "-o", theirs), 5)
+    peer, _ = timed(lambda: _call(BIN / "mlflow", *predict, "-i", corrected, "-o", theirs), 5)
     expected = json.loads(theirs.read_text())["predictions"]
     np.testing.assert_allclose(pd.read_csv(ours)["score"], expected, rtol=0, atol=1e-9)
     job = "`concord score`, one patient, cold"
