@@ -95,6 +95,6 @@ def _warm(folder, registry):
             frame = patients(count, seed=24).expression
             direct, results = timed(lambda frame=frame: registry.score("sim", frame), 5)
             through, again = timed(lambda frame=frame: loaded.predict(frame), 5)
-            pd.testing.assert_frame_equal(results, again, check_exact=True)
+            pd.testing.assert_frame_equal(results, pd.DataFrame(again), check_exact=True)
             yield Row(f"`Registry.score`, {count:,} x 800, recorded", direct)
             yield Row(f"MLflow pyfunc, {count:,} x 800, recorded", through, agreement="identical")
