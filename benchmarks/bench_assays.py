@@ -5,7 +5,6 @@ benchmark, and says nothing about any patient. These need CONCORD_DATA.
 """
 
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -13,11 +12,11 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks.harness import DATA
 from concord_registry import Registry
 from concord_registry.ledger.wording import with_interval
 from concord_registry.store.keys import create_key
 
-DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 IMMUNE = ["CD8A", "CXCL9", "CXCL10", "GZMB", "STAT1"]
 # MKI67, TOP2A, AURKA, BIRC5 and CCNB1.
 PROLIFERATION = ["4288", "7153", "6790", "332", "891"]

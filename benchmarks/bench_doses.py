@@ -1,6 +1,5 @@
 """`concord doses` on all of CCLE's curves (Barretina 2012), as a process from start to finish."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -10,9 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.harness import Row, timed
+from benchmarks.harness import DATA, Row, timed
 
-DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 CCLE = DATA / "ccle_dose_response"
 OPTIONS = "--scale change --dose-column dose_uM --response-column activity_median_pct --layout long"
 

@@ -5,7 +5,6 @@ wrong if it differs from the same sample's call on unspoilt values. In brackets 
 still gets a wrong arm in a trial, which holds doubtful runs. Needs CONCORD_DATA.
 """
 
-import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.harness import DATA
 from concord_contracts.cohort import Cohort
 from concord_contracts.method import NO_CALL
 from concord_contracts.progress import quietly
@@ -26,7 +26,6 @@ from concord_registry.training.fit import fit_signature
 from concord_registry.training.roles import read_cohorts
 from concord_registry.training.study import read_study
 
-DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 FOLDS, RUN = 4, 10
 SCRATCH = tempfile.TemporaryDirectory()
 

@@ -3,7 +3,6 @@
 Every patient is held out from the reference of the version that scores them.
 """
 
-import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.bench_audit import PROTOCOL
-from benchmarks.harness import Row, cpu_time, timed
+from benchmarks.harness import DATA, Row, cpu_time, timed
 from concord_contracts.errors import StateError
 from concord_contracts.progress import quietly
 from concord_contracts.simulation import patients
@@ -28,7 +27,6 @@ from concord_registry.signatures.verification import Scorer
 from concord_registry.stats.likeness import repeats
 from concord_registry.store.keys import create_key
 
-DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 RUN, RUNS, TRIALS = 10, 200, 20
 # By cohort: a binary outcome to train on, the reference's size, and an offset to add.
 COHORTS = {

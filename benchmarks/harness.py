@@ -10,6 +10,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 PEERS = Path(__file__).parent / ".peers"
+DATA = Path(os.environ.get("CONCORD_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
 @dataclass(frozen=True)
